@@ -1,0 +1,109 @@
+import type { AddressInfo } from "node:net";
+import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } from "fastify";
+import type { Logger } from "pino";
+import type { z } from "zod";
+import { pause } from "../loop/pause.ts";
+import { ConfigError, describeError } from "../model/errors.ts";
+import { bracketed, isLoopback } from "../model/ip.ts";
+import { HttpError } from "./errors.ts";
+import { requireBearer, requireLoopbackHost } from "./guard.ts";
+import type { Token } from "./token.ts";
+
+export interface ServerOptions {
+  host: string;
+  port: number;
+  token: Token | undefined;
+  /** PEM text. With `clientCa`, every client must show a certificate that it signed. */
+  tls: { cert: string; key: string; clientCa: string | undefined } | undefined;
+  /** False is `--no-auth`: the operator accepts an open listener. */
+  auth: boolean;
+}
+
+declare module "fastify" {
+  interface FastifyContextConfig {
+    /** The route tells nothing about the cluster, so it needs no token. */
+    open?: boolean;
+  }
+}
+
+/** How long the answers to parked queries get to drain at shutdown, before their connections are cut. */
+const DRAIN_MS = 1_000;
+
+/** A server with our auth, TLS and error format. Routes give zod schemas; a response schema only documents. */
+export function createServer(options: ServerOptions, log: Logger): FastifyInstance {
+  const { host, token, tls } = options;
+  const unguarded = options.auth && token === undefined && tls?.clientCa === undefined;
+  if (unguarded && !isLoopback(host)) {
+    throw new ConfigError(
+      `--listen ${bracketed(host)} is reachable beyond loopback: set ALLOCWATCH_TOKEN or --tls-client-ca, or pass --no-auth`,
+    );
+  }
+
+  const fail = (error: FastifyError | HttpError, _request: unknown, reply: FastifyReply): void => {
+    const { status, code, message } = asHttpError(error);
+    if (status === 500) log.error({ err: error }, "a request failed");
+    if (status === 401) reply.header("www-authenticate", "Bearer");
+    if (status === 429 || status === 503) reply.header("retry-after", "1");
+    reply.code(status).type("application/json").send({ error: { code, message } });
+  };
+  const app = Fastify({
+    https: tls ? { cert: tls.cert, key: tls.key, ca: tls.clientCa, requestCert: tls.clientCa !== undefined } : null,
+    requestTimeout: 30_000,
+    return503OnClosing: false,
+    frameworkErrors: fail,
+  }) as unknown as FastifyInstance;
+
+  app.setErrorHandler(fail);
+  app.setNotFoundHandler((request) => {
+    throw new HttpError(404, "no_route", `there is no ${request.method} ${request.url.split("?", 1)[0]}`);
+  });
+  app.setValidatorCompiler<z.ZodType>(({ schema }) => (input) => {
+    const result = schema.safeParse(input);
+    return result.success ? { value: result.data } : { error: badParameter(result.error) };
+  });
+  app.setSerializerCompiler(() => JSON.stringify);
+  app.addHook("onRequest", async (request) => {
+    if (unguarded) requireLoopbackHost(request.headers);
+    if (token !== undefined && !request.routeOptions.config.open) requireBearer(request.headers, token);
+  });
+  app.get("/healthz", { config: { open: true }, schema: { summary: "Liveness" } }, async () => "ok\n");
+  return app;
+}
+
+function badParameter({ issues: [issue] }: z.ZodError): HttpError {
+  return issue?.code === "unrecognized_keys"
+    ? new HttpError(400, "unknown_parameter", `unknown parameter ${JSON.stringify(issue.keys[0])}`)
+    : new HttpError(400, "bad_parameter", `${String(issue?.path[0])} ${issue?.message}`);
+}
+
+function asHttpError(error: FastifyError | HttpError): HttpError {
+  if (error instanceof HttpError) return error;
+  const status = error.statusCode ?? 500;
+  return status < 500
+    ? new HttpError(status, "bad_request", error.message)
+    : new HttpError(500, "internal", "something failed here; see the server's log");
+}
+
+/** Serves until the signal aborts. Parked queries must end on the same signal, so that they are answered first. */
+export async function listen(
+  app: FastifyInstance,
+  { host, port, tls }: ServerOptions,
+  log: Logger,
+  signal: AbortSignal,
+): Promise<void> {
+  try {
+    await app.listen({ host, port, backlog: 8192 });
+  } catch (error) {
+    throw new ConfigError(`cannot listen on ${bracketed(host)}:${port} (${describeError(error)}): change --listen`);
+  }
+  const url = `${tls ? "https" : "http"}://${bracketed(host)}:${(app.server.address() as AddressInfo).port}`;
+  log.info({ url }, "listening");
+  await pause(Number.POSITIVE_INFINITY, signal);
+
+  // close() alone would wait for every kept-alive connection.
+  const closeIdle = setInterval(() => app.server.closeIdleConnections(), 20);
+  const closeAll = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
+  await app.close();
+  clearInterval(closeIdle);
+  clearTimeout(closeAll);
+}

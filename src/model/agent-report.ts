@@ -1,0 +1,45 @@
+import { z } from "zod";
+
+const interfaceSchema = z.object({
+  name: z.string(),
+  addresses: z.array(z.string()).describe("Canonical IPs; no loopback, link-local, tentative or failed ones"),
+  scope: z.enum(["node", "cluster"]).nullable().describe("Set when the container runtime names the network"),
+});
+
+const taskNetSchema = z.object({
+  name: z.string(),
+  startedAt: z.string().describe("When this run started (RFC 3339): Nomad's time, else the container's"),
+  driverNetwork: z.object({ ip: z.string().nullable(), portMap: z.record(z.string(), z.number()) }).nullable(),
+  interfaces: z
+    .array(interfaceSchema)
+    .nullable()
+    .describe("Of its container; empty when it shares the host's or the group's network; null when not observed"),
+});
+
+export const allocationNetSchema = z.object({
+  id: z.string(),
+  interfaces: z.array(interfaceSchema).nullable().describe("Of the group's namespace; null when none is observed"),
+  tasks: z.array(taskNetSchema).describe("The running tasks"),
+});
+
+const probeSchema = z.object({
+  name: z.string(),
+  state: z.enum(["ok", "off", "failing"]).describe("`off`: cannot work here. `failing`: its last answer stands"),
+  message: z.string().nullable(),
+});
+
+/** What a node agent answers on `/v1/client/allocations/net`. */
+export const agentReportSchema = z.object({
+  index: z.number(),
+  probes: z.array(probeSchema),
+  allocations: z.array(allocationNetSchema),
+});
+
+/** The name of the probe that reads the Nomad client's state, the only one that sees the tasks of every driver. */
+export const CLIENT_STATE_PROBE = "client-state";
+
+export type NetInterface = z.infer<typeof interfaceSchema>;
+export type TaskNet = z.infer<typeof taskNetSchema>;
+export type AllocationNet = z.infer<typeof allocationNetSchema>;
+export type ProbeStatus = z.infer<typeof probeSchema>;
+export type AgentReport = z.infer<typeof agentReportSchema>;
