@@ -1,0 +1,80 @@
+import { createRequire } from "node:module";
+import { delimiter, dirname, join } from "node:path";
+import { pathToFileURL } from "node:url";
+import { Api, type TlsFiles } from "./http.ts";
+import type { Lab } from "./lab.ts";
+import type { Machine } from "./machine.ts";
+import type { Node } from "./node.ts";
+import type { Env } from "./process.ts";
+import { program, REPO, SEARCH_PATH } from "./programs.ts";
+
+/** Runs a TypeScript file from any directory. */
+export const TSX = [process.execPath, `--import=${pathToFileURL(createRequire(import.meta.url).resolve("tsx"))}`];
+
+/** The command line, run from its source so that no test depends on a build. */
+export const ALLOCWATCH = [...TSX, join(REPO, "src/cli/main.ts")];
+
+/** Where `startAgent` listens on a node that has its own network. */
+export const AGENT_URL = "http://{address}:4657";
+
+export interface AllocwatchOptions {
+  args?: string[];
+  env?: Env;
+  port?: number;
+  /** The path that must answer 200 before it counts as started, or false not to wait. */
+  ready?: string | false;
+  /** How to reach it when `args` turn TLS on. */
+  tls?: TlsFiles;
+}
+
+export type Allocwatch = Awaited<ReturnType<typeof start>>;
+
+async function start(machine: Machine, command: string[], port: number, options: AllocwatchOptions) {
+  const { args = [], env = {}, ready, tls } = options;
+  const listen = `${machine.address}:${port}`;
+  const api = new Api(machine.lab, `${tls ? "https" : "http"}://${listen}`, tls);
+  if (env.ALLOCWATCH_TOKEN) api.headers.Authorization = `Bearer ${env.ALLOCWATCH_TOKEN}`;
+  const open = machine.isolated && !env.ALLOCWATCH_TOKEN && !tls ? ["--no-auth"] : [];
+  const process = await machine.start([...ALLOCWATCH, ...command, "--listen", listen, ...open, ...args], {
+    env,
+    ready: ready ? () => api.text(ready).then(() => true) : undefined,
+  });
+
+  /** The sum of a metric's series that have these labels. A label may be matched by a pattern. */
+  async function metric(name: string, labels: Record<string, string | RegExp> = {}) {
+    const series = (await api.text("/metrics")).matchAll(new RegExp(`^${name}(\\{.*\\})? (\\S+)$`, "gm"));
+    let sum = 0;
+    for (const [, text = "", value] of series) {
+      const actual = Object.fromEntries([...text.matchAll(/(\w+)="([^"]*)"/g)].map(([, key, label]) => [key, label]));
+      const matches = Object.entries(labels).every(([key, wanted]) =>
+        typeof wanted === "string" ? actual[key] === wanted : wanted.test(actual[key] ?? ""),
+      );
+      if (matches) sum += Number(value);
+    }
+    return sum;
+  }
+  return { process, api, url: api.url, port, env: { ALLOCWATCH_ADDR: api.url }, metric };
+}
+
+/** Starts `allocwatch serve`, on the host's loopback unless given a machine. */
+export async function startServe(lab: Lab, options: AllocwatchOptions & { machine?: Machine }) {
+  // The default address would be the user's own Nomad.
+  if (!options.env?.NOMAD_ADDR) throw new Error("startServe needs env.NOMAD_ADDR");
+  const port = options.port ?? (await lab.freePort());
+  return start(options.machine ?? lab.host, ["serve"], port, { ready: "/readyz", ...options });
+}
+
+/** Starts `allocwatch agent` on a node. */
+export async function startAgent({ machine, dataDir }: Node, options: AllocwatchOptions = {}) {
+  const port = options.port ?? (await machine.port(4657));
+  // A node without its own /run would otherwise show the agent the user's own container engines.
+  const nowhere = `unix://${machine.directory}/no-engine`;
+  const engines = machine.isolated ? {} : { DOCKER_HOST: nowhere, CONTAINER_HOST: nowhere };
+  const env = { PATH: await pathWithNomad(), ...engines, ...options.env };
+  const ready = "/v1/client/allocations/net";
+  return start(machine, ["agent", "--nomad-data-dir", dataDir], port, { ready, ...options, env });
+}
+
+async function pathWithNomad() {
+  return [dirname(await program("nomad")), SEARCH_PATH].join(delimiter);
+}

@@ -1,0 +1,25 @@
+import { copyFileSync, mkdirSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import type { Machine } from "./machine.ts";
+import { program } from "./programs.ts";
+
+export const IMAGE = "lab/busybox:local";
+
+/** Starts a Docker engine with one image. Its socket has the usual path, in the machine's private /run. */
+export async function startDocker(machine: Machine) {
+  if (!machine.isolated) throw new Error("Docker needs a machine of its own, which takes root");
+  const client = await program("docker");
+  const docker = async (...args: string[]) =>
+    (await machine.run([client, "--host=unix:///run/docker.sock", ...args])).trim();
+  const argv = [await program("dockerd"), `--data-root=${join(machine.directory, "docker")}`, "--storage-driver=vfs"];
+  const process = await machine.start(argv, { ready: () => docker("version") });
+
+  // Built here because the lab reaches no registry.
+  const root = join(machine.directory, "image");
+  mkdirSync(join(root, "bin"), { recursive: true });
+  copyFileSync(await program("busybox"), join(root, "bin/busybox"));
+  for (const applet of ["sh", "sleep", "ip", "nc", "httpd", "ping"]) symlinkSync("busybox", join(root, "bin", applet));
+  await machine.run(["tar", "-C", root, "-cf", `${root}.tar`, "."]);
+  await docker("import", "--change", 'CMD ["/bin/sleep", "86400"]', `${root}.tar`, IMAGE);
+  return { process, docker };
+}

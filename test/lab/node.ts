@@ -1,0 +1,93 @@
+import { configureCni } from "./cni.ts";
+import type { Consul } from "./consul.ts";
+import { IMAGE, startDocker } from "./docker.ts";
+import { type Nomad, prepareAgent } from "./nomad.ts";
+import { missing } from "./programs.ts";
+
+export interface NodeOptions {
+  name?: string;
+  /** HCL that Nomad merges over the lab's own settings. */
+  config?: string;
+  /** Runs a Consul agent on the node, joined to this server. */
+  consul?: Consul;
+  docker?: boolean;
+  /** More CNI networks: each name's list of plugins. */
+  cni?: Record<string, object[]>;
+}
+
+export interface KernelAddress {
+  ip: string;
+  interface: string;
+}
+
+export type Node = Awaited<ReturnType<typeof startNode>>;
+
+/** Starts a Nomad client on its own machine, and resolves once it can take work. */
+export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
+  const machine = await nomad.lab.machine(options.name ?? nomad.lab.uniqueName("node"));
+  const { name, address } = machine;
+  const [engine, consul, cni] = await Promise.all([
+    options.docker ? startDocker(machine) : undefined,
+    options.consul?.startClient(machine),
+    missing("cni").then((absent) => (absent.length === 0 ? configureCni(machine, options.cni) : undefined)),
+  ]);
+  const role = `
+    client {
+      enabled = true
+      servers = ${JSON.stringify(nomad.servers.map((server) => server.rpcAddress))}
+      network_interface = "${machine.isolated ? "eth0" : process.platform === "darwin" ? "lo0" : "lo"}"
+      # Made up, so that the scheduler never runs out.
+      cpu_total_compute = 100000
+      memory_total_mb = 100000
+      # A full disk would otherwise make the client collect dead allocations at once.
+      gc_disk_usage_threshold = 100
+      options {
+        "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
+        "driver.allowlist" = "raw_exec,exec,mock_driver${engine ? ",docker" : ""}"
+      }
+    }
+    plugin "raw_exec" { config { enabled = true } }
+    plugin "docker" {
+      config {
+        endpoint = "unix://${engine ? "/run/docker.sock" : `${machine.directory}/no-docker`}"
+        infra_image = "${IMAGE}"
+        gc { image = false }
+        volumes { enabled = true }
+      }
+    }
+    ${consul ? `consul { address = "${new URL(consul.api.url).host}", token = "${consul.token ?? ""}" }` : ""}`;
+
+  const { api, start } = await prepareAgent(machine, nomad.options);
+  if (nomad.token) api.headers["X-Nomad-Token"] = nomad.token;
+  let id = "";
+  const agent = await start([role, cni, options.config], async () => {
+    id = (await api.get("/v1/agent/self")).stats.client.node_id;
+    const { Status, Drivers, Attributes } = await nomad.api.get(`/v1/node/${id}`);
+    return Status === "ready" && (!engine || Drivers.docker.Healthy) && (!consul || Attributes["consul.version"]);
+  });
+
+  function docker(...args: string[]) {
+    if (!engine) throw new Error(`${name} was started without Docker`);
+    return engine.docker(...args);
+  }
+
+  /** The words that put a command in an allocation's network namespace, or in that of one of its containers. */
+  async function enter(allocId: string, task?: string) {
+    const sandbox = (container: string) => docker("inspect", "--format={{.NetworkSettings.SandboxKey}}", container);
+    if (task) return ["nsenter", `--net=${await sandbox(`${task}-${allocId}`)}`];
+    const own = `/run/netns/${allocId}`;
+    return ["nsenter", `--net=${engine ? await sandbox(`nomad_init_${allocId}`).catch(() => own) : own}`];
+  }
+
+  /** What the kernel says that an allocation, or one of its containers, holds: no loopback or link-local. */
+  async function addresses(allocId: string, task?: string): Promise<KernelAddress[]> {
+    const links: { ifname: string; addr_info: { local?: string; scope?: string }[] }[] = JSON.parse(
+      await machine.run([...(await enter(allocId, task)), "ip", "-j", "addr"]),
+    );
+    return links.flatMap(({ ifname, addr_info }) =>
+      addr_info.flatMap(({ local, scope }) => (local && scope === "global" ? [{ ip: local, interface: ifname }] : [])),
+    );
+  }
+
+  return { ...agent, id, name, address, consul, dockerd: engine?.process, docker, enter, addresses };
+}

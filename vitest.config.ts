@@ -1,0 +1,12 @@
+import { defineConfig } from "vitest/config";
+
+export default defineConfig({
+  test: {
+    include: ["test/**/*.test.ts"],
+    // Longer than the lab's own waits, whose failures say what was missing.
+    testTimeout: 150_000,
+    hookTimeout: 180_000,
+    // Tests on real programs mostly wait, so more files than cores can run at once.
+    maxWorkers: 3,
+  },
+});
