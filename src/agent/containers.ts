@@ -1,0 +1,83 @@
+import { Agent } from "node:http";
+import { backoffMs, pause } from "../loop/pause.ts";
+import { together } from "../loop/together.ts";
+import { Wakeup } from "../loop/wakeup.ts";
+import { describeError } from "../model/errors.ts";
+import { type Container, DockerApi } from "./docker-api.ts";
+import { Health, isAbsent, type ProbeOptions } from "./probe.ts";
+import { ownerOf } from "./report.ts";
+
+/** So that one slow container does not hold up the others. */
+const PARALLEL_INSPECTS = 4;
+
+/** Follows the containers that Nomad runs in Docker, or in Podman. */
+export class ContainerProbe {
+  readonly health: Health;
+  readonly containers = new Map<string, Container>();
+  readonly #socketPath: string;
+  readonly #options: ProbeOptions;
+  #failures = 0;
+
+  constructor(name: string, socketPath: string, options: ProbeOptions) {
+    this.health = new Health(name, options.log);
+    this.#socketPath = socketPath;
+    this.#options = options;
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      try {
+        await this.#session(signal);
+      } catch (error) {
+        if (signal.aborted) return;
+        const before = this.health.status;
+        this.health.fail(`cannot follow ${this.#socketPath}: ${describeError(error)}`, isAbsent(error));
+        if (this.health.status !== before) this.#options.changed();
+      }
+      await pause(backoffMs(++this.#failures), signal);
+    }
+  }
+
+  /** Lists and follows until something fails. */
+  #session(signal: AbortSignal): Promise<void> {
+    const agent = new Agent({ keepAlive: true });
+    const api = new DockerApi(this.#socketPath, agent);
+    const due = new Set<string>();
+    const wakeup = new Wakeup();
+
+    const inspect = async (scope: AbortSignal): Promise<void> => {
+      let rescanAt = 0;
+      while (!scope.aborted) {
+        if (performance.now() >= rescanAt) {
+          for (const id of this.containers.keys()) due.add(id);
+          for (const { id, names } of await api.list()) if (names.some(ownerOf)) due.add(id);
+          rescanAt = performance.now() + this.#options.rescanMs;
+        }
+        const ids = [...due];
+        due.clear();
+        await Promise.all(Array.from({ length: PARALLEL_INSPECTS }, () => this.#inspectAll(api, ids, scope)));
+        if (scope.aborted) return;
+        this.#failures = 0;
+        this.health.ok();
+        this.#options.changed();
+        await wakeup.wait(scope, rescanAt - performance.now());
+      }
+    };
+    const follow = (scope: AbortSignal): Promise<void> => {
+      scope.addEventListener("abort", () => agent.destroy());
+      return api.follow((id) => {
+        due.add(id);
+        wakeup.notify();
+      });
+    };
+    return together(signal, [follow, inspect]);
+  }
+
+  async #inspectAll(api: DockerApi, ids: string[], signal: AbortSignal): Promise<void> {
+    for (let id = ids.shift(); id !== undefined && !signal.aborted; id = ids.shift()) {
+      const container = await api.inspect(id);
+      if (container !== null && ownerOf(container.name)) this.containers.set(id, container);
+      else this.containers.delete(id);
+    }
+  }
+}

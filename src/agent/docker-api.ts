@@ -1,0 +1,126 @@
+import { type Agent, get, type IncomingMessage } from "node:http";
+import { text } from "node:stream/consumers";
+import { pipeline } from "node:stream/promises";
+import split from "split2";
+import { z } from "zod";
+import { canonicalIp } from "../model/ip.ts";
+import type { Scope } from "../model/record.ts";
+
+/** A running container. The rest of what the runtime tells, its environment included, is dropped at once. */
+export interface Container {
+  id: string;
+  name: string;
+  startedAt: string;
+  networkMode: string;
+  /** The path of its network namespace, if the runtime made it one. */
+  sandbox: string | null;
+  networks: { scope: Scope; mac: string | null; ips: string[] }[];
+}
+
+/** A runtime that is starting a container can take seconds to answer about it. */
+const TIMEOUT_MS = 10_000;
+const MAX_EVENT_BYTES = 1 << 20;
+/** The others, such as a health check's `exec_start`, come all the time and change no address. */
+const ACTIONS = new Set(["start", "restart", "die", "died", "destroy", "remove", "rename", "connect", "disconnect"]);
+
+const optional = z.string().nullish();
+const listSchema = z.array(z.object({ Id: z.string(), Names: z.array(z.string()).nullish() }));
+const eventSchema = z.object({
+  Action: z.string(),
+  Actor: z.object({ ID: z.string(), Attributes: z.object({ container: optional }).nullish() }),
+});
+const containerSchema = z.object({
+  Id: z.string(),
+  Name: z.string(),
+  State: z.object({ Running: z.boolean(), Paused: z.boolean(), Restarting: z.boolean(), StartedAt: z.string() }),
+  HostConfig: z.object({ NetworkMode: z.string() }),
+  NetworkSettings: z.object({
+    SandboxKey: optional,
+    Networks: z
+      .record(z.string(), z.object({ MacAddress: optional, IPAddress: optional, GlobalIPv6Address: optional }))
+      .nullish(),
+  }),
+});
+
+/** The three reads that we make of Docker's API, which Podman serves too. It uses node:http to keep the agent small. */
+export class DockerApi {
+  readonly #socketPath: string;
+  readonly #agent: Agent;
+
+  constructor(socketPath: string, agent: Agent) {
+    this.#socketPath = socketPath;
+    this.#agent = agent;
+  }
+
+  /** The ids and names of the running containers. */
+  async list(): Promise<{ id: string; names: string[] }[]> {
+    const containers = listSchema.parse(await json(await this.#get("/containers/json")));
+    return containers.map(({ Id, Names }) => ({ id: Id, names: (Names ?? []).map(withoutSlash) }));
+  }
+
+  /** Null unless it is running. */
+  async inspect(id: string): Promise<Container | null> {
+    const response = await this.#get(`/containers/${encodeURIComponent(id)}/json`);
+    if (response.statusCode === 404) {
+      response.resume();
+      return null;
+    }
+    const { Id, Name, State, HostConfig, NetworkSettings } = containerSchema.parse(await json(response));
+    if (!(State.Running || State.Paused) || State.Restarting) return null;
+    // Told by the answer, not by our flag: Podman is often linked in the place of Docker's socket.
+    const defaults = response.headers["libpod-api-version"] ? ["bridge", "podman"] : ["bridge"];
+    return {
+      id: Id,
+      name: withoutSlash(Name),
+      startedAt: State.StartedAt,
+      networkMode: HostConfig.NetworkMode,
+      sandbox: NetworkSettings.SandboxKey || null,
+      networks: Object.entries(NetworkSettings.Networks ?? {}).map(([name, network]) => ({
+        scope: defaults.includes(name) ? "node" : "cluster",
+        mac: network.MacAddress || null,
+        ips: [network.IPAddress, network.GlobalIPv6Address].flatMap((ip) => canonicalIp(ip ?? "") ?? []),
+      })),
+    };
+  }
+
+  /** Tells of each container that may have changed from this call on. It ends only by throwing. */
+  async follow(changed: (id: string) => void): Promise<never> {
+    // Docker answers before it subscribes, and `since` covers that gap.
+    const query = new URLSearchParams({
+      since: String(Math.floor(Date.now() / 1000) - 1),
+      filters: JSON.stringify({ type: ["container", "network"] }),
+    });
+    const response = requireOk(await this.#get(`/events?${query}`));
+    response.setTimeout(0);
+    await pipeline(response, split({ maxLength: MAX_EVENT_BYTES }), async (lines: AsyncIterable<string>) => {
+      for await (const line of lines) {
+        const { Action, Actor } = eventSchema.parse(JSON.parse(line));
+        // On a container's own events the attributes are its labels, which a job can set.
+        if (ACTIONS.has(Action)) changed((Action.endsWith("connect") && Actor.Attributes?.container) || Actor.ID);
+      }
+    });
+    throw new Error("the event stream ended");
+  }
+
+  #get(path: string): Promise<IncomingMessage> {
+    return new Promise((resolve, reject) => {
+      const request = get({ socketPath: this.#socketPath, agent: this.#agent, path, timeout: TIMEOUT_MS }, resolve);
+      request.on("timeout", () => request.destroy(new Error(`no answer in ${TIMEOUT_MS / 1000} s`)));
+      request.on("error", reject);
+    });
+  }
+}
+
+function requireOk(response: IncomingMessage): IncomingMessage {
+  if (response.statusCode === 200) return response;
+  response.resume();
+  throw new Error(`it answered ${response.statusCode}`);
+}
+
+async function json(response: IncomingMessage): Promise<unknown> {
+  return JSON.parse(await text(requireOk(response)));
+}
+
+function withoutSlash(name: string): string {
+  return name.replace(/^\//, "");
+}
