@@ -1,12 +1,12 @@
 import { createRequire } from "node:module";
-import { delimiter, dirname, join } from "node:path";
+import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { Api, type TlsFiles } from "./http.ts";
 import type { Lab } from "./lab.ts";
 import type { Machine } from "./machine.ts";
 import type { Node } from "./node.ts";
 import type { Env } from "./process.ts";
-import { program, REPO, SEARCH_PATH } from "./programs.ts";
+import { REPO } from "./programs.ts";
 
 /** Runs a TypeScript file from any directory. */
 export const TSX = [process.execPath, `--import=${pathToFileURL(createRequire(import.meta.url).resolve("tsx"))}`];
@@ -68,13 +68,9 @@ export async function startServe(lab: Lab, options: AllocwatchOptions & { machin
 export async function startAgent({ machine, dataDir }: Node, options: AllocwatchOptions = {}) {
   const port = options.port ?? (await machine.port(4657));
   // A node without its own /run would otherwise show the agent the user's own container engines.
-  const nowhere = `unix://${machine.directory}/no-engine`;
-  const engines = machine.isolated ? {} : { DOCKER_HOST: nowhere, CONTAINER_HOST: nowhere };
-  const env = { PATH: await pathWithNomad(), ...engines, ...options.env };
+  const nowhere = join(machine.directory, "no-engine");
+  const engines = machine.isolated ? {} : { ALLOCWATCH_DOCKER_SOCKET: nowhere, ALLOCWATCH_PODMAN_SOCKET: nowhere };
+  const env = { ...engines, ...options.env };
   const ready = "/v1/client/allocations/net";
   return start(machine, ["agent", "--nomad-data-dir", dataDir], port, { ready, ...options, env });
-}
-
-async function pathWithNomad() {
-  return [dirname(await program("nomad")), SEARCH_PATH].join(delimiter);
 }

@@ -22,11 +22,18 @@ const beside = (file: string) => fileURLToPath(new URL(file, import.meta.url));
 const linkOf = (slot: number) => `awlab${slot}`;
 const hasLink = (slot: number) => existsSync(`/sys/class/net/${linkOf(slot)}`);
 
+/** Resolves with nothing when the loopback port is taken. */
 function listen(port: number) {
   return new Promise<Server | undefined>((resolve) => {
     const server = createServer((socket) => socket.destroy()).unref();
     server.on("error", () => resolve(undefined)).listen(port, "127.0.0.1", () => resolve(server));
   });
+}
+
+export async function isFree(port: number) {
+  const probe = await listen(port);
+  if (probe) await once(probe.close(), "close");
+  return probe !== undefined;
 }
 
 export async function openLab() {
@@ -80,6 +87,7 @@ export class Lab {
 
   /** A new machine with its own network, mounts, processes and cgroups. Without root, a directory on the host. */
   async machine(name = this.uniqueName("machine")) {
+    this.assertOpen();
     if (!this.isolated) return new Machine(this, name, "127.0.0.1");
     const number = 10 + ++this.#machines;
     const cgroups = cgroupsNamed(`${basename(this.directory)}-${name}`);
@@ -110,10 +118,7 @@ export class Lab {
   async freePort(): Promise<number> {
     if (++this.#ports >= PORTS_PER_SLOT) throw new Error("This lab has used all of its ports");
     const port = FIRST_PORT + this.slot * PORTS_PER_SLOT + this.#ports;
-    const probe = await listen(port);
-    if (!probe) return this.freePort();
-    await once(probe.close(), "close");
-    return port;
+    return (await isFree(port)) ? port : this.freePort();
   }
 
   /** `node1`, then `node2`, and so on. */
@@ -126,6 +131,11 @@ export class Lab {
   /** Registers something, such as a connection, to be closed before the lab's programs end. */
   onClose(closer: () => unknown) {
     this.#closers.unshift(closer);
+  }
+
+  /** A start-up that was still under way when the lab closed must not make what nobody would remove. */
+  assertOpen() {
+    if (!this.#janitor.stdin.writable) throw new Error("The lab is closed");
   }
 
   tellJanitor(line: string) {

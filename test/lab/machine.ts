@@ -29,6 +29,7 @@ export class Machine {
 
   /** Writes a file in the machine's directory, and gives its path. */
   write(name: string, content: string, mode = 0o644) {
+    this.lab.assertOpen();
     const path = join(this.directory, name);
     mkdirSync(dirname(path), { recursive: true });
     writeFileSync(path, content, { mode });
@@ -40,7 +41,7 @@ export class Machine {
   }
 
   start(argv: string[], options: ProcessOptions = {}) {
-    const process = new Process([...this.enter, ...argv], options, (line) => this.lab.tellJanitor(line));
+    const process = new Process([...this.enter, ...argv], options, this.lab);
     this.lab.processes.push(process);
     return process.start();
   }

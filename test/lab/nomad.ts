@@ -160,6 +160,13 @@ export class Nomad {
     return this.api.delete(`${pathOf(job)}&purge=true`);
   }
 
+  /** Resolves once the task `main` of a stopped allocation is sitting out its shutdown_delay. */
+  inShutdownDelay(id: string) {
+    return until(async () =>
+      /shutdown delay/i.test(JSON.stringify((await this.allocation(id)).TaskStates.main.Events)),
+    );
+  }
+
   createNamespace(name: string) {
     return this.api.put(`/v1/namespace/${name}`, { Name: name });
   }

@@ -1,5 +1,6 @@
 import { type ChildProcess, execFile, spawn, spawnSync } from "node:child_process";
 import { promisify } from "node:util";
+import type { Lab } from "./lab.ts";
 import { SEARCH_PATH } from "./programs.ts";
 import { Hopeless, until } from "./until.ts";
 
@@ -37,7 +38,7 @@ export class Process {
   constructor(
     readonly argv: string[],
     readonly options: ProcessOptions,
-    private readonly tellJanitor: (line: string) => void,
+    private readonly lab: Lab,
   ) {}
 
   /** The program's own id on the host: nsenter forks to enter a PID namespace, and passes on no signal. */
@@ -48,12 +49,13 @@ export class Process {
   }
 
   async start() {
+    this.lab.assertOpen();
     const [file = "", ...args] = this.argv;
     // Detached, so that Ctrl-C reaches only the lab's owner and the janitor finds strays by their process group.
     const child = spawn(file, args, { env: environment(this.options.env), detached: true });
     this.#child = child;
     this.running = true;
-    this.tellJanitor(`started ${child.pid}`);
+    this.lab.tellJanitor(`started ${child.pid}`);
     child.stdout.setEncoding("utf8").on("data", (text) => {
       this.log += text;
       this.stdout += text;
@@ -69,7 +71,7 @@ export class Process {
     this.exited = new Promise((resolve) => {
       child.on("close", (code, signal) => {
         this.running = false;
-        this.tellJanitor(`ended ${child.pid}`);
+        this.lab.tellJanitor(`ended ${child.pid}`);
         resolve(code ?? String(signal));
       });
     });
