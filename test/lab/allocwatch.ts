@@ -65,12 +65,18 @@ export async function startServe(lab: Lab, options: AllocwatchOptions & { machin
 }
 
 /** Starts `allocwatch agent` on a node. */
-export async function startAgent({ machine, dataDir }: Node, options: AllocwatchOptions = {}) {
+export async function startAgent(
+  { machine, dataDir }: Pick<Node, "machine" | "dataDir">,
+  options: AllocwatchOptions = {},
+) {
   const port = options.port ?? (await machine.port(4657));
   // A node without its own /run would otherwise show the agent the user's own container engines.
-  const nowhere = join(machine.directory, "no-engine");
-  const engines = machine.isolated ? {} : { ALLOCWATCH_DOCKER_SOCKET: nowhere, ALLOCWATCH_PODMAN_SOCKET: nowhere };
-  const env = { ...engines, ...options.env };
+  const sockets = machine.isolated ? "/run" : machine.directory;
+  const env = {
+    ALLOCWATCH_DOCKER_SOCKET: `${sockets}/docker.sock`,
+    ALLOCWATCH_PODMAN_SOCKET: `${sockets}/podman/podman.sock`,
+    ...options.env,
+  };
   const ready = "/v1/client/allocations/net";
   return start(machine, ["agent", "--nomad-data-dir", dataDir], port, { ready, ...options, env });
 }
