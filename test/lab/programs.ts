@@ -34,6 +34,7 @@ const SOURCES = {
   nft: { apt: ["nftables"] },
   nsenter: { apt: ["util-linux"] },
   openssl: { apt: ["openssl"] },
+  podman: { apt: ["podman"] },
   prometheus: { apt: ["prometheus"] },
   promtool: { apt: ["prometheus"] },
   ps: { apt: ["procps"] },

@@ -1,0 +1,175 @@
+import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import fc from "fast-check";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { TornReadError } from "../../src/agent/bolt.ts";
+import { readTasks } from "../../src/agent/state-file.ts";
+import { describeError } from "../../src/model/errors.ts";
+import {
+  describeWith,
+  eventually,
+  job,
+  mockTask,
+  openLab,
+  program,
+  SECOND_NS,
+  startAgent,
+  startNode,
+  startNomad,
+  until,
+} from "../lab/index.ts";
+import { allocation, EVENTS_ONLY, probeBecomes, report } from "./reports.ts";
+
+const describe = await describeWith("mock_driver");
+const SECRET = "planted-secret-7f3a";
+const reader = (file: Buffer) => (position: number, length: number) => file.subarray(position, position + length);
+
+describe("the client-state probe", () => {
+  let lab, nomad, node, agent, early: Buffer, late: Buffer;
+  const live = () => join(node.dataDir, "client/state.db");
+  /** Two reads that agree were not torn. */
+  const snapshot = () =>
+    until(() => {
+      const file = readFileSync(live());
+      return file.equals(readFileSync(live())) && file;
+    });
+  const tasksOf = async (id: string) => (await allocation(agent, id))?.tasks;
+
+  beforeAll(async () => {
+    lab = await openLab();
+    nomad = await startNomad(lab);
+    node = await startNode(nomad);
+    // The large variable spreads a task's state over several pages.
+    const Env = { TOKEN: SECRET, ["__proto__"]: "a name that decoders refuse", LARGE: "x".repeat(9000) };
+    const tasks = [
+      mockTask({ driver_ip: "10.7.0.1", driver_port_map: "redis:6379" }, { Env }),
+      mockTask({ driver_ip: "FD00:0::7" }, { Name: "six" }),
+      mockTask({}, { Name: "plain" }),
+    ];
+    [agent] = await Promise.all([startAgent(node, EVENTS_ONLY), nomad.run(job("first", { tasks }))]);
+    early = await snapshot();
+    // Enough allocations for the tree to grow branch pages.
+    await nomad.run(job("many", { count: 70, tasks: [mockTask({ driver_ip: "10.7.0.2" })] }));
+    late = await snapshot();
+  });
+  afterAll(() => lab?.close());
+
+  test("reports what `nomad operator client-state` prints, and no secret", async () => {
+    const copy = join(lab.directory, "copy");
+    mkdirSync(copy);
+    writeFileSync(join(copy, "state.db"), late);
+    const printed = JSON.parse(await lab.host.run([await program("nomad"), "operator", "client-state", copy]));
+    expect(JSON.stringify(printed)).toContain(SECRET);
+    const expected = Object.keys(printed.Allocations)
+      .sort()
+      .map((id) => ({
+        id,
+        interfaces: null,
+        tasks: Object.keys(printed.Allocations[id].Tasks).map((name) => {
+          const { LocalState, RemoteState } = printed.Allocations[id].Tasks[name];
+          const { IP, PortMap } = LocalState.DriverNetwork;
+          const driverNetwork = { ip: IP.replace("FD00:0::7", "fd00::7") || null, portMap: PortMap ?? {} };
+          return { name, startedAt: RemoteState.StartedAt, driverNetwork, interfaces: null };
+        }),
+      }));
+    expect(expected).toHaveLength(71);
+    await eventually(async () => expect((await report(agent)).allocations).toEqual(expected));
+    const output = (await agent.api.text("/v1/client/allocations/net")) + agent.process.log;
+    expect(output).toContain('{"ip":"10.7.0.1","portMap":{"redis":6379}}');
+    expect(output).not.toContain(SECRET);
+    expect(output).not.toContain("failing");
+  });
+
+  test("keeps a task through its shutdown_delay, and drops it when it has ended", async () => {
+    const slow = job("slow", { tasks: [mockTask({ driver_ip: "10.7.0.3" }, { ShutdownDelay: 3600 * SECOND_NS })] });
+    const brief = job("brief", { tasks: [mockTask({ driver_ip: "10.7.0.4" })] });
+    const [[{ ID }], [other]] = await Promise.all([nomad.run(slow), nomad.run(brief)]);
+    const [before] = await Promise.all([until(() => tasksOf(ID)), until(() => tasksOf(other.ID))]);
+    await nomad.stop(slow);
+    await until(async () => JSON.stringify((await nomad.allocation(ID)).TaskStates).includes("shutdown_delay"));
+    await nomad.stop(brief);
+    await until(async () => !(await tasksOf(other.ID)));
+    expect(await tasksOf(ID)).toEqual(before);
+  });
+
+  test("gives a restarted task its new start time, and never the host's address", async () => {
+    const [{ ID, TaskStates }] = await nomad.run(job("again", { tasks: [mockTask({ driver_ip: node.address })] }));
+    await node.api.put(`/v1/client/allocation/${ID}/restart`, {});
+    await eventually(async () => {
+      const { StartedAt } = (await nomad.allocation(ID)).TaskStates.main;
+      expect(StartedAt).not.toBe(TaskStates.main.StartedAt);
+      expect(await tasksOf(ID)).toMatchObject([{ startedAt: StartedAt, driverNetwork: { ip: null } }]);
+    });
+  });
+
+  test("finds a file that comes later, and keeps its last answer while the file is damaged", async () => {
+    const directory = join(lab.directory, "elsewhere");
+    const args = [...EVENTS_ONLY.args, "--nomad-state-dir", directory];
+    const second = await startAgent(node, { args, port: await lab.freePort() });
+    const place = (file: Buffer) => {
+      writeFileSync(join(directory, "next"), file);
+      renameSync(join(directory, "next"), join(directory, "state.db"));
+    };
+    await probeBecomes(second, "client-state", "off");
+    mkdirSync(directory);
+    place(early);
+    await probeBecomes(second, "client-state", "ok");
+    const { allocations } = await report(second);
+    expect(allocations).toHaveLength(1);
+
+    place(late.subarray(0, 8192));
+    expect((await probeBecomes(second, "client-state", "failing"))?.message).toMatch(/state\.db: it is damaged/);
+    expect((await report(second)).allocations).toEqual(allocations);
+    place(late);
+    await until(async () => (await report(second)).allocations.length === 71);
+  });
+
+  test("refuses an empty file, another kind of file, and a layout that it does not know", () => {
+    expect(() => readTasks(reader(Buffer.alloc(0)))).toThrow("not a bbolt database");
+    expect(() => readTasks(reader(Buffer.alloc(20_000, "text")))).toThrow("not a bbolt database");
+    const newer = Buffer.from(early.toString("latin1").replaceAll("version3", "version4"), "latin1");
+    expect(() => readTasks(reader(newer))).toThrow("of layout 3");
+  });
+
+  test("notices commits at any point of a read", () => {
+    const whole = [readTasks(reader(early)), readTasks(reader(late))];
+    let torn = 0;
+    for (let reads = 0, point = 0; reads >= point - 1; point++) {
+      reads = 0;
+      try {
+        expect(whole).toContainEqual(readTasks((...range) => reader(reads++ < point ? early : late)(...range)));
+      } catch (error) {
+        expect(error).toBeInstanceOf(TornReadError);
+        torn++;
+      }
+    }
+    expect(torn).toBeGreaterThan(20);
+  });
+
+  test("ends on any damage, with bounded reads and no secret in its error", () => {
+    // Damage to what is never read would test nothing.
+    const ranges: [number, number][] = [];
+    readTasks((...range) => {
+      if (range[1] > 0) ranges.push(range);
+      return reader(early)(...range);
+    });
+    const damage = fc.tuple(fc.constantFrom(...ranges), fc.nat(), fc.nat(255));
+    let refused = 0;
+    fc.assert(
+      fc.property(fc.array(damage, { minLength: 1, maxLength: 4 }), (changes) => {
+        const file = Buffer.from(early);
+        for (const [[position, length], offset, byte] of changes) file[position + (offset % length)] = byte;
+        let reads = 0;
+        try {
+          readTasks((...range) => reader(reads++ < 100_000 ? file : Buffer.alloc(0))(...range));
+        } catch (error) {
+          expect(describeError(error)).not.toMatch(new RegExp(`${SECRET}|xxxxxxxx|call stack`));
+          refused++;
+        }
+        expect(reads).toBeLessThan(100_000);
+      }),
+      { numRuns: 1500 },
+    );
+    expect(refused).toBeGreaterThan(100);
+  });
+});
