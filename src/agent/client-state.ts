@@ -7,7 +7,7 @@ import { Wakeup } from "../loop/wakeup.ts";
 import { CLIENT_STATE_PROBE } from "../model/agent-report.ts";
 import { describeError } from "../model/errors.ts";
 import { canonicalIp } from "../model/ip.ts";
-import { TornReadError } from "./bolt.ts";
+import { type ReadAt, TornReadError } from "./bolt.ts";
 import { watchDirectory } from "./directory.ts";
 import { Health, isAbsent, type ProbeOptions } from "./probe.ts";
 import { readTasks, type StoredTask } from "./state-file.ts";
@@ -15,8 +15,10 @@ import { readTasks, type StoredTask } from "./state-file.ts";
 const FILE = "state.db";
 /** A torn read is ordinary while Nomad is busy. This many in a row take about a second, and mean that we are behind. */
 const MAX_TORN_READS = 30;
-/** Nomad commits a dozen times for each task that starts: one read serves all that came during this rest. */
-const REST_MS = 25;
+const MAX_TORN_PAUSE_MS = 50;
+/** Nomad commits a dozen times for each task that starts. Resting this much longer than a read took bounds our share. */
+const REST_FACTOR = 20;
+const MAX_REST_MS = 300;
 
 /** Follows the tasks in the Nomad client's state. */
 export class ClientStateProbe {
@@ -44,35 +46,39 @@ export class ClientStateProbe {
 
   async #follow(signal: AbortSignal): Promise<void> {
     const path = join(this.#directory, FILE);
+    let stored: StoredTask[] = [];
     let failures = 0;
     let tornReads = 0;
     while (!signal.aborted) {
+      const startedAt = performance.now();
       try {
-        this.tasks = withoutHostIps(readFile(path));
+        stored = readFile(path, stored);
+        this.tasks = withoutHostIps(stored);
         this.health.ok();
         failures = tornReads = 0;
       } catch (error) {
         if (error instanceof TornReadError && ++tornReads < MAX_TORN_READS) {
-          await pause(Math.random() * REST_MS, signal);
+          await pause(Math.random() * MAX_TORN_PAUSE_MS, signal);
           continue;
         }
         failures++;
         this.health.fail(`cannot read ${path}: ${describeError(error)}`, isAbsent(error));
       }
       this.#options.changed();
-      await pause(REST_MS, signal);
+      await pause(Math.min(REST_FACTOR * (performance.now() - startedAt), MAX_REST_MS), signal);
       await this.#wakeup.wait(signal, failures > 0 ? backoffMs(failures) : this.#options.rescanMs);
     }
   }
 }
 
-function readFile(path: string): StoredTask[] {
+function readFile(path: string, before: StoredTask[]): StoredTask[] {
   const fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
+  const readAt: ReadAt = (position, length) => {
+    const bytes = Buffer.allocUnsafe(length);
+    return bytes.subarray(0, readSync(fd, bytes, 0, length, position));
+  };
   try {
-    return readTasks((position, length) => {
-      const bytes = Buffer.allocUnsafe(length);
-      return bytes.subarray(0, readSync(fd, bytes, 0, length, position));
-    });
+    return readTasks(readAt, before);
   } finally {
     closeSync(fd);
   }

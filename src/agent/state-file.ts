@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import { decode } from "@msgpack/msgpack";
 import { z } from "zod";
 import type { TaskNet } from "../model/agent-report.ts";
@@ -14,6 +15,15 @@ export interface StoredTask {
   /** Of the latest run that the driver started, as is `containerId`: both outlive their run. */
   driverNetwork: TaskNet["driverNetwork"];
   containerId: string | null;
+  /** Of the bytes that this was decoded from. */
+  digest: string;
+}
+
+interface EncodedTask {
+  allocationId: string;
+  name: string;
+  state: Buffer;
+  local: Buffer | undefined;
 }
 
 /** Nomad raises this when it changes the file's layout. */
@@ -41,28 +51,36 @@ const localStateSchema = z.object({
 
 const containerHandleSchema = z.object({ ContainerID: text });
 
-/** Every task in a Nomad client's `state.db`, dead ones included. */
-export function readTasks(readAt: ReadAt): StoredTask[] {
+/** Every task in a Nomad client's `state.db`, dead ones included. Those still as they were `before` are not decoded. */
+export function readTasks(readAt: ReadAt, before: readonly StoredTask[] = []): StoredTask[] {
+  const known = new Map(before.map((task) => [task.digest, task]));
   // Decoding waits until the view is over: the shorter that is, the less often a commit tears it.
-  return viewBolt(readAt, encodedTasks).map(({ allocationId, name, state, local }) => {
-    const taskState = taskStateSchema.parse(unpack(state));
-    const { DriverNetwork: network, TaskHandle: handle } = local ? localStateSchema.parse(unpack(local)) : {};
-    return {
-      allocationId,
-      name,
-      run: taskRun(taskState),
-      startedAt: taskState.StartedAt,
-      driverNetwork: network ? { ip: workloadIp(network.IP), portMap: sorted(network.PortMap ?? {}) } : null,
-      containerId: handle?.DriverState ? containerId(handle.DriverState) : null,
-    };
+  return viewBolt(readAt, encodedTasks).map((encoded) => {
+    const { allocationId, name, state, local = "" } = encoded;
+    const digest = createHash("sha256").update(`${allocationId} ${name}`).update(state).update(local).digest("base64");
+    return known.get(digest) ?? decodeTask(encoded, digest);
   });
 }
 
-function encodedTasks(root: Bucket): { allocationId: string; name: string; state: Buffer; local?: Buffer }[] {
+function decodeTask({ allocationId, name, state, local }: EncodedTask, digest: string): StoredTask {
+  const taskState = taskStateSchema.parse(unpack(state));
+  const { DriverNetwork: network, TaskHandle: handle } = local ? localStateSchema.parse(unpack(local)) : {};
+  return {
+    allocationId,
+    name,
+    run: taskRun(taskState),
+    startedAt: taskState.StartedAt,
+    driverNetwork: network ? { ip: workloadIp(network.IP), portMap: sorted(network.PortMap ?? {}) } : null,
+    containerId: handle?.DriverState ? containerId(handle.DriverState) : null,
+    digest,
+  };
+}
+
+function encodedTasks(root: Bucket): EncodedTask[] {
   if (root.get("meta")?.bucket().get("version")?.value().toString() !== LAYOUT) {
     throw new Error(`it is not a Nomad client's state of layout ${LAYOUT}`);
   }
-  const tasks = [];
+  const tasks: EncodedTask[] = [];
   for (const [allocationId, allocation] of root.get("allocations")?.bucket() ?? []) {
     for (const [key, entry] of allocation.bucket()) {
       if (!key.startsWith(TASK_PREFIX)) continue;

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { setFlagsFromString } from "node:v8";
 import { Command, InvalidArgumentError } from "commander";
 import { Board } from "../agent/board.ts";
 import { observe } from "../agent/observer.ts";
@@ -36,6 +37,8 @@ export function agentCommand(): Command {
 }
 
 async function runAgent(flags: AgentFlags): Promise<void> {
+  // It runs on every node and is mostly idle. Left alone, V8 keeps 30 MB more after each burst of work.
+  setFlagsFromString("--optimize-for-size");
   const log = createLogger(flags);
   const options = serverOptions(flags);
   const app = createServer(options, log);

@@ -25,6 +25,7 @@ const stored = (run: number, phase: "running" | "waiting") => ({
   startedAt: at(run * 10 + 1),
   driverNetwork: { ip: `10.0.0.${run}`, portMap: {} },
   containerId: `container-${run}`,
+  digest: "",
 });
 const task = (tasks, containers, links = (path: string) => [link(path)]) =>
   describeAllocations({ tasks, containers, groups: new Map(), links })[0]?.tasks[0];

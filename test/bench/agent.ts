@@ -1,5 +1,6 @@
 // What the node agent costs when idle. Alone, as root: npx tsx test/bench/agent.ts
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import type { AgentReport } from "../../src/model/agent-report.ts";
@@ -39,6 +40,9 @@ export async function measureIdleAgent({ allocations = 100, seconds = 300 } = {}
       return report.allocations.filter((a) => a.interfaces?.length && a.tasks.length).length === allocations && report;
     };
     const report = await until(whole, "every allocation", 600_000);
+    // The client goes on writing its state for some seconds after its last task has started.
+    const stateFile = join(node.dataDir, "client/state.db");
+    await until(() => Date.now() - statSync(stateFile).mtimeMs > 5_000, "Nomad to be idle", 600_000);
 
     const pids = await family(agent.pid);
     const before = cpuSeconds(pids);
