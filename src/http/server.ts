@@ -66,7 +66,7 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
     if (unguarded) requireLoopbackHost(request.headers);
     if (token !== undefined && !request.routeOptions.config.open) requireBearer(request.headers, token);
   });
-  app.get("/healthz", { config: { open: true }, schema: { summary: "Liveness" } }, async () => "ok\n");
+  app.get("/healthz", { config: { open: true } }, async () => "ok\n");
   return app;
 }
 

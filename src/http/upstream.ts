@@ -1,0 +1,180 @@
+import type { IncomingHttpHeaders } from "node:http";
+import { pipeline, type Readable } from "node:stream";
+import type { ConnectionOptions } from "node:tls";
+import { createGunzip } from "node:zlib";
+import { type Dispatcher, Pool } from "undici";
+import { scoped } from "../loop/together.ts";
+import { describeError } from "../model/errors.ts";
+import type { Meter } from "../model/meter.ts";
+import { describeEndpoint, type Endpoint } from "./endpoint.ts";
+import type { Token } from "./token.ts";
+
+export interface UpstreamOptions {
+  /** Equal servers. We stay with one until `moveOn`. */
+  endpoints: Endpoint[];
+  token: Token | undefined;
+  /** The header that carries the token bare; without one it goes as a bearer token. */
+  tokenHeader?: string;
+  /** `user:password`, for a proxy in front. */
+  credentials?: string | undefined;
+  tls?: ConnectionOptions;
+}
+
+export interface Call {
+  /** The path with `:name` for each of `params`; metrics use it as it is. */
+  route: string;
+  params?: Record<string, string>;
+  query?: Record<string, string | number | string[] | undefined>;
+  /** Makes it a blocking query. */
+  block?: { index: number; waitMs: number };
+  /** For the whole answer, on top of the wait. */
+  timeoutMs?: number;
+  /** For a stream, which has no deadline: the longest silence. */
+  silenceMs?: number;
+  gzip?: boolean;
+  headers?: Record<string, string>;
+  signal: AbortSignal;
+}
+
+export type Read<T> = (body: AsyncIterable<Buffer>, headers: IncomingHttpHeaders) => Promise<T>;
+
+/** A failed call. `status` is the HTTP status, if that is what was wrong. */
+export class UpstreamError extends Error {
+  constructor(
+    message: string,
+    readonly status: number | undefined,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
+export function statusOf(error: unknown): number | undefined {
+  return error instanceof UpstreamError ? error.status : undefined;
+}
+
+const TIMEOUT_MS = 10_000;
+
+/** The client of one outside API. */
+export class Upstream {
+  readonly #name: string;
+  readonly #options: UpstreamOptions;
+  readonly #meter: Meter | undefined;
+  #moves = 0;
+  #pool: Pool | null = null;
+
+  constructor(name: string, options: UpstreamOptions, meter?: Meter) {
+    this.#name = name;
+    this.#options = options;
+    this.#meter = meter;
+  }
+
+  get address(): string {
+    return describeEndpoint(this.#endpoint);
+  }
+
+  get #endpoint(): Endpoint {
+    const { endpoints } = this.#options;
+    return endpoints[this.#moves % endpoints.length] as Endpoint;
+  }
+
+  /** Fails every call in flight, since a broken server can keep a stream open and silent, and turns to the next. */
+  async moveOn(): Promise<void> {
+    this.#moves++;
+    await this.close();
+  }
+
+  async close(): Promise<void> {
+    const pool = this.#pool;
+    this.#pool = null;
+    await pool?.destroy();
+  }
+
+  /** GETs and hands a 200's body to `read`. Whatever goes wrong, in `read` too, is an UpstreamError. */
+  async get<T>(call: Call, read: Read<T>): Promise<T> {
+    const { address } = this;
+    // Nomad and Consul add up to a sixteenth to the wait.
+    const deadlineMs = ((call.block?.waitMs ?? 0) * 17) / 16 + (call.timeoutMs ?? TIMEOUT_MS);
+    return scoped(call.signal, async (scope) => {
+      const timer = setTimeout(
+        () => scope.abort(new Error(`no answer in ${Math.round(deadlineMs / 1000)} s`)),
+        deadlineMs,
+      );
+      try {
+        const { statusCode, headers, body } = await this.#send(call, scope.signal);
+        if (call.silenceMs !== undefined) clearTimeout(timer);
+        try {
+          const content = this.#decode(body, headers);
+          if (statusCode !== 200) throw new UpstreamError(`${statusCode} ${await excerpt(content)}`, statusCode);
+          const result = await read(content, headers);
+          this.#meter?.request(this.#name, call.route, true);
+          return result;
+        } finally {
+          body.on("error", () => {}).destroy();
+        }
+      } catch (error) {
+        if (!call.signal.aborted) this.#meter?.request(this.#name, call.route, false);
+        throw new UpstreamError(`${address}${call.route}: ${describeError(error)}`, statusOf(error), { cause: error });
+      } finally {
+        clearTimeout(timer);
+      }
+    });
+  }
+
+  #send(
+    { route, params, query, block, silenceMs, gzip, headers }: Call,
+    signal: AbortSignal,
+  ): Promise<Dispatcher.ResponseData> {
+    const { origin, prefix, socketPath, credentials = this.#options.credentials } = this.#endpoint;
+    const { token, tokenHeader, tls } = this.#options;
+    // No cap on connections: undici cannot time out a call that is queued behind a long poll. Callers bound themselves.
+    this.#pool ??= new Pool(origin, { connect: { ...tls, ...(socketPath && { socketPath }), timeout: 5_000 } });
+
+    const search = new URLSearchParams();
+    const blocking = block && { index: block.index, wait: `${block.waitMs}ms` };
+    for (const [key, values] of Object.entries({ ...query, ...blocking })) {
+      for (const value of [values ?? []].flat()) search.append(key, String(value));
+    }
+    const path = prefix + route.replace(/:(\w+)/g, (_, name: string) => encodeURIComponent(params?.[name] ?? ""));
+    return this.#pool.request({
+      method: "GET",
+      path: search.size === 0 ? path : `${path}?${search}`,
+      headers: {
+        ...headers,
+        ...(gzip && { "accept-encoding": "gzip" }),
+        ...(credentials && { authorization: `Basic ${Buffer.from(credentials).toString("base64")}` }),
+        ...(token && (tokenHeader ? { [tokenHeader]: token() } : { authorization: `Bearer ${token()}` })),
+      },
+      headersTimeout: 0,
+      bodyTimeout: silenceMs ?? 0,
+      signal,
+    });
+  }
+
+  #decode(body: Readable, headers: IncomingHttpHeaders): AsyncIterable<Buffer> {
+    const counted = this.#counted(body);
+    // Errors surface where the result is read.
+    return headers["content-encoding"] === "gzip"
+      ? pipeline(counted, createGunzip({ chunkSize: 2 ** 16 }), () => {})
+      : counted;
+  }
+
+  async *#counted(body: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
+    for await (const chunk of body) {
+      this.#meter?.received(this.#name, chunk.length);
+      yield chunk;
+    }
+  }
+}
+
+async function excerpt(body: AsyncIterable<Buffer>): Promise<string> {
+  for await (const chunk of body) return chunk.toString("utf8", 0, 300).replace(/\p{Cc}+/gu, " ");
+  return "";
+}
+
+/** The index header of a blocking query's answer. Without one, the answer is not from the API that we asked. */
+export function indexIn(headers: IncomingHttpHeaders, name: string): number {
+  const index = Number(headers[name] ?? Number.NaN);
+  if (!Number.isSafeInteger(index) || index < 0) throw new Error(`the answer has no ${name} header`);
+  return index;
+}

@@ -1,0 +1,76 @@
+import { type Claim, type Evidence, type Placement, type Registration, runOf, type ServiceSpec } from "./evidence.ts";
+import { matchesParts } from "./glob.ts";
+import { workloadIp } from "./ip.ts";
+import type { Provider } from "./record.ts";
+
+// When a service registration proves a driver's address, and for how long. A registration names neither its address
+// mode nor the run that made it, so the first comes from the job and the second from when we saw it.
+
+/** Takes in all of one provider's registrations for an allocation, as just read. */
+export function withRegistrations(evidence: Evidence, provider: Provider, read: readonly Registration[]): Evidence {
+  const { placement } = evidence;
+  const registrations = [...evidence.registrations.filter(({ service }) => service.provider !== provider), ...read];
+  let claims = evidence.claims.filter(
+    (claim) => claim.provider !== provider || holds(claim, placement) || read.some(({ key }) => key === claim.key),
+  );
+
+  for (const { key, version, service } of read) {
+    const specs = declaring(placement, provider, key);
+    const task = specs[0]?.task;
+    if (task == null) continue;
+    const advertised = fromDriver(specs) ? workloadIp(service.address ?? "") : null;
+    const ip = advertised !== null && placement.hostIps.includes(advertised) ? null : advertised;
+    const old = claims.find((claim) => claim.provider === provider && claim.key === key);
+    if (old !== undefined && (old.version === version || (isCurrent(old, placement) && (ip ?? old.ip) === old.ip))) {
+      continue;
+    }
+
+    const replaced = (claim: Claim): boolean =>
+      ip !== null && claim.task === task && claim.ip !== ip && isCurrent(claim, placement);
+    const { phase, endedUs } = runOf(placement, task);
+    const early = phase === "running" && claims.some((claim) => replaced(claim) || (claim.early && claim.ip === ip));
+    claims = claims
+      .filter((claim) => claim !== old)
+      .map((claim) => (replaced(claim) ? voided(claim, evidence.registrations) : claim))
+      .concat({ provider, key, task, ip, version, endedUs, early });
+  }
+  return { ...evidence, registrations, claims };
+}
+
+/** Carries claims over to Nomad's newer word. Those of a run that has ended stay, to mark their version as used. */
+export function claimsUnder(placement: Placement, { claims, registrations }: Evidence): readonly Claim[] {
+  if (claims.length === 0) return claims;
+  return claims.map((claim) => {
+    const specs = declaring(placement, claim.provider, claim.key);
+    // The job was updated in place, and we may have read what was typed into it while we still knew the old version.
+    if (specs.length > 0 && !fromDriver(specs)) return voided(claim, registrations);
+    const { endedUs } = runOf(placement, claim.task);
+    return claim.early && claim.endedUs !== endedUs ? { ...claim, endedUs, early: false } : claim;
+  });
+}
+
+/** Whether the claim's task has its address now. */
+export function holds(claim: Claim, placement: Placement): claim is Claim & { ip: string } {
+  return isCurrent(claim, placement) && runOf(placement, claim.task).phase === "running";
+}
+
+function isCurrent(claim: Claim, placement: Placement): boolean {
+  return claim.ip !== null && claim.endedUs === runOf(placement, claim.task).endedUs;
+}
+
+function voided(claim: Claim, registrations: readonly Registration[]): Claim {
+  const latest = registrations.find(({ key, service }) => key === claim.key && service.provider === claim.provider);
+  return { ...claim, ip: null, early: false, version: latest?.version ?? claim.version };
+}
+
+/** The job's services that could have made this ID. Its parts may hold dashes and variables, so several can. */
+function declaring({ spec, group }: Placement, provider: Provider, key: string): ServiceSpec[] {
+  return spec.services.filter((service) => {
+    const pattern = `${service.task ?? `group-${group}`}-${service.name}-${service.portLabel}`;
+    return service.provider === provider && matchesParts(pattern.split(/\$\{[^}]*\}/), key);
+  });
+}
+
+function fromDriver(specs: ServiceSpec[]): boolean {
+  return specs.every(({ origin, task }) => origin !== "other" && task === specs[0]?.task);
+}

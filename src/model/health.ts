@@ -1,0 +1,60 @@
+import { z } from "zod";
+import type { Allocation } from "./record.ts";
+
+export const sourceStatusSchema = z.object({
+  name: z.enum(["nomad", "consul", "agents"]),
+  state: z.enum(["starting", "ok", "failing"]),
+  message: z.string().nullable(),
+  answeredAt: z.string().nullable().describe("When it last answered"),
+  nodes: z.array(z.string()).nullable().describe("The nodes whose evidence is old; null for all of them"),
+});
+
+export type SourceStatus = z.infer<typeof sourceStatusSchema>;
+
+export interface Health {
+  /** Nomad, Redis or the writer is failing. */
+  stale: boolean;
+  /** What is wrong with Redis or the writer. */
+  problem: string | null;
+  sources: SourceStatus[];
+}
+
+/** Differs between two healths exactly when some answer's `stale` could. */
+export function staleness({ stale, sources }: Health): string {
+  return JSON.stringify([stale, sources.map(({ name, nodes }) => [name, nodes])]);
+}
+
+/** Whether Consul or an agent, while failing, could be hiding a change to these records. */
+export function sourceIsStale(sources: SourceStatus[], records: readonly Allocation[]): boolean {
+  return sources.some(({ name, state, nodes }) => {
+    if (state === "ok") return false;
+    const failing = nodes && new Set(nodes);
+    return records.some(
+      (record) => (failing?.has(record.node.id) ?? true) && (name !== "consul" || needsConsul(record)),
+    );
+  });
+}
+
+function needsConsul({ services, addressStatus, addresses }: Allocation): boolean {
+  return (
+    addressStatus === "pending" ||
+    addressStatus === "unobserved" ||
+    services.some(({ provider }) => provider === "consul") ||
+    addresses.some(({ sources }) => sources.includes("consul"))
+  );
+}
+
+/** The answer of `/v1/status`. */
+export const statusSchema = z.object({
+  version: z.string(),
+  role: z.enum(["starting", "standby", "writer"]),
+  region: z.string().nullable(),
+  store: z.enum(["memory", "redis"]),
+  index: z.number().nullable(),
+  allocations: z.number(),
+  stale: z.boolean(),
+  problem: z.string().nullable().describe("What is wrong with Redis or the writer"),
+  sources: z.array(sourceStatusSchema.extend({ ageSeconds: z.number().nullable() })),
+});
+
+export type Status = z.infer<typeof statusSchema>;

@@ -1,0 +1,117 @@
+import { setMaxListeners } from "node:events";
+import { type Endpoint, parseEndpoint } from "../../http/endpoint.ts";
+import { blockOn, follow } from "../../http/follow.ts";
+import { readJson } from "../../http/json.ts";
+import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
+import { pause } from "../../loop/pause.ts";
+import { scoped } from "../../loop/together.ts";
+import { type AllocationNet, agentReportSchema, CLIENT_STATE_PROBE } from "../../model/agent-report.ts";
+import { ConfigError } from "../../model/errors.ts";
+import { bracketed, workloadIp } from "../../model/ip.ts";
+import type { Node } from "../../model/record.ts";
+import type { ClusterNode, Source, SourceContext } from "../contract.ts";
+import { Monitor } from "../monitor.ts";
+
+export interface AgentOptions extends Omit<UpstreamOptions, "endpoints"> {
+  urlTemplate: string;
+}
+
+export interface AgentSink {
+  /** `watched`: the agent sees the tasks of every driver. A failing agent is reported with no allocations. */
+  sighted(nodeId: string, allocations: AllocationNet[], watched: boolean): void;
+}
+
+/** A node that loses power closes no connection, so only the end of the wait shows that its agent is gone. */
+const WAIT_MS = 20_000;
+const TIMEOUT_MS = 5_000;
+/** Room for some 20,000 allocations on one node. */
+const MAX_REPORT_BYTES = 8 * 2 ** 20;
+
+/** Holds one blocking query on the agent of each node that is not down. */
+export class AgentSource implements Source {
+  readonly monitor: Monitor;
+  readonly #options: AgentOptions;
+  readonly #sink: AgentSink;
+  readonly #context: SourceContext;
+  readonly #stop = new AbortController();
+  readonly #followed = new Map<string, { node: Node; leave: () => void }>();
+  readonly #loops = new Set<Promise<void>>();
+
+  constructor(options: AgentOptions, sink: AgentSink, context: SourceContext) {
+    this.#options = options;
+    this.#sink = sink;
+    this.#context = context;
+    this.monitor = new Monitor("agents", context.log, context.statusChanged);
+  }
+
+  setNodes(nodes: ClusterNode[]): void {
+    const wanted = new Map(nodes.filter(({ down }) => !down).map(({ node }) => [node.id, node]));
+    for (const [id, { node, leave }] of this.#followed) {
+      if (wanted.get(id)?.address === node.address && wanted.get(id)?.name === node.name) continue;
+      leave();
+      this.#followed.delete(id);
+      this.monitor.forget(id);
+    }
+    for (const node of wanted.values()) {
+      if (this.#followed.has(node.id)) continue;
+      this.monitor.expect(node.id, true);
+      const loop = scoped(this.#stop.signal, (scope) => {
+        this.#followed.set(node.id, { node, leave: () => scope.abort() });
+        return this.#follow(node, scope.signal);
+      }).finally(() => this.#loops.delete(loop));
+      this.#loops.add(loop);
+    }
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    setMaxListeners(0, this.#stop.signal);
+    await pause(Number.POSITIVE_INFINITY, signal);
+    this.#stop.abort();
+    await Promise.all(this.#loops);
+  }
+
+  async #follow(node: Node, signal: AbortSignal): Promise<void> {
+    let upstream: Upstream | undefined;
+    await follow(signal, {
+      floorMs: () => 20,
+      failed: (error) => {
+        this.monitor.fail(node.id, error, true);
+        this.#sink.sighted(node.id, [], false);
+      },
+      ask: async (previous) => {
+        const endpoints = [agentEndpoint(this.#options.urlTemplate, node)];
+        upstream ??= new Upstream("agent", { ...this.#options, endpoints }, this.#context.meter);
+        const call = { route: "/v1/client/allocations/net", block: blockOn(previous, WAIT_MS), timeoutMs: TIMEOUT_MS };
+        const { index, probes, allocations } = await upstream.get({ ...call, signal }, async (body) =>
+          agentReportSchema.parse(await readJson(body, MAX_REPORT_BYTES)),
+        );
+        const watched = probes.some(({ name, state }) => name === CLIENT_STATE_PROBE && state !== "off");
+        this.#sink.sighted(node.id, allocations.map(withWorkloadIps), watched);
+        const failing = probes.find(({ state }) => state === "failing");
+        if (failing === undefined) this.monitor.ok(node.id);
+        else this.monitor.fail(node.id, `the ${failing.name} probe on ${node.name} fails: ${failing.message}`, true);
+        return index;
+      },
+    });
+    await upstream?.close();
+  }
+}
+
+/** Where a node's agent is. A node chooses its own name, so what is filled in cannot change the URL's structure. */
+export function agentEndpoint(template: string, { id, name, address }: Node): Endpoint {
+  const url = template.replace(/\{([^}]*)\}/g, (placeholder, key: string) => {
+    if (key === "id" || key === "name") return encodeURIComponent(key === "id" ? id : name);
+    if (key !== "address") throw new ConfigError(`--agent-url has ${placeholder}: use {address}, {name} or {id}`);
+    if (address === null || !/^[\w.:-]+$/.test(address)) throw new Error(`Nomad gives no address for the node ${name}`);
+    return bracketed(address);
+  });
+  return parseEndpoint(url, "--agent-url", { port: 4657 });
+}
+
+/** An agent is another program on another machine: what is no workload's address is dropped here too. */
+function withWorkloadIps(net: AllocationNet): AllocationNet {
+  const clean = (interfaces: AllocationNet["interfaces"]): AllocationNet["interfaces"] =>
+    interfaces?.map((link) => ({ ...link, addresses: link.addresses.flatMap((ip) => workloadIp(ip) ?? []) })) ?? null;
+  const tasks = net.tasks.map((task) => ({ ...task, interfaces: clean(task.interfaces) }));
+  return { id: net.id, interfaces: clean(net.interfaces), tasks };
+}

@@ -1,0 +1,64 @@
+import PQueue from "p-queue";
+import { z } from "zod";
+import { readJson, readJsonArray } from "../../http/json.ts";
+import { type Call, indexIn, type Upstream } from "../../http/upstream.ts";
+import { ConfigError } from "../../model/errors.ts";
+
+/** With the five watches this stays well under 20 connections; Nomad allows one address 100. */
+const CONCURRENT_READS = 8;
+/** Nomad takes seconds to build the list of a large cluster. */
+const LIST_TIMEOUT_MS = 120_000;
+
+/** Nomad's HTTP API, for one region. No call here allows a stale read: a restarted server answers those with `[]`. */
+export class NomadApi {
+  readonly upstream: Upstream;
+  readonly region: string;
+  /** Every read that is not a watch goes through here. */
+  readonly reads = new PQueue({ concurrency: CONCURRENT_READS });
+
+  constructor(upstream: Upstream, region: string) {
+    this.upstream = upstream;
+    this.region = region;
+  }
+
+  async one(call: Call): Promise<unknown> {
+    return this.upstream.get(this.inRegion(call), (body) => readJson(body));
+  }
+
+  /** Hands over each element with the answer's index, which it also returns. */
+  async each(call: Call, onElement: (element: unknown, nomadIndex: number) => void): Promise<number> {
+    return this.upstream.get(this.inRegion({ timeoutMs: LIST_TIMEOUT_MS, ...call }), async (body, headers) => {
+      const nomadIndex = indexIn(headers, "x-nomad-index");
+      await readJsonArray(body, (element) => onElement(element, nomadIndex));
+      return nomadIndex;
+    });
+  }
+
+  async list<T>(call: Call, schema: z.ZodType<T>): Promise<{ nomadIndex: number; rows: T[] }> {
+    const rows: T[] = [];
+    const nomadIndex = await this.each(call, (element) => rows.push(schema.parse(element)));
+    return { nomadIndex, rows };
+  }
+
+  inRegion(call: Call): Call {
+    return { ...call, query: { ...call.query, region: this.region } };
+  }
+}
+
+/** Nomad publishes an event just before it commits it. A read with this waits until the change is there. */
+export function notBefore(nomadIndex: number, waitMs = 1_000): Call["block"] {
+  return nomadIndex > 1 ? { index: nomadIndex - 1, waitMs } : undefined;
+}
+
+/** The region to watch: the one that is asked for, else the only one. */
+export async function findRegion(upstream: Upstream, wanted: string | undefined, signal: AbortSignal): Promise<string> {
+  const regions = await upstream.get({ route: "/v1/regions", timeoutMs: 5_000, signal }, async (body) =>
+    z
+      .array(z.string())
+      .min(1)
+      .parse(await readJson(body)),
+  );
+  const region = wanted ?? (regions.length === 1 ? regions[0] : undefined);
+  if (region !== undefined && regions.includes(region)) return region;
+  throw new ConfigError(`one feed covers one Nomad region: set NOMAD_REGION to one of ${regions.join(", ")}`);
+}

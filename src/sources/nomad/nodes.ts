@@ -1,0 +1,56 @@
+import { z } from "zod";
+import { blockOn, follow } from "../../http/follow.ts";
+import { canonicalIp } from "../../model/ip.ts";
+import type { Node } from "../../model/record.ts";
+import type { ClusterNode, ConsulNode } from "../contract.ts";
+import type { Monitor } from "../monitor.ts";
+import type { NomadApi } from "./api.ts";
+
+const text = z.string().nullish();
+const stubSchema = z.object({
+  ID: z.string(),
+  Name: text,
+  Address: text,
+  Datacenter: text,
+  Status: text,
+  ModifyIndex: z.number().default(0),
+});
+const attributesSchema = z.object({
+  Attributes: z.object({ "unique.consul.name": text, "consul.datacenter": text }).nullish(),
+});
+
+/** Follows the list of nodes, which has all that a record says of one. */
+export async function watchNodes(
+  api: NomadApi,
+  monitor: Monitor,
+  report: (nodes: ClusterNode[]) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  let count = 0;
+  await follow(signal, {
+    // Each answer holds every node, so a larger cluster is asked less often.
+    floorMs: () => 100 + 2 * count,
+    failed: (error) => monitor.fail("nodes", error),
+    ask: async (previous) => {
+      const call = { route: "/v1/nodes", block: blockOn(previous, 120_000), timeoutMs: 30_000, gzip: true, signal };
+      const { nomadIndex, rows } = await api.list(call, stubSchema);
+      count = rows.length;
+      report(rows.map((row) => ({ node: toNode(row), down: row.Status === "down", version: row.ModifyIndex })));
+      monitor.ok("nodes");
+      return nomadIndex;
+    },
+  });
+}
+
+function toNode({ ID, Name, Address, Datacenter }: z.infer<typeof stubSchema>): Node {
+  const address = Address ? (canonicalIp(Address) ?? Address) : null;
+  return { id: ID, name: Name ?? "", address, datacenter: Datacenter ?? "" };
+}
+
+/** What Consul calls a node; null if the node has found no Consul agent. */
+export async function readConsulNode(api: NomadApi, id: string, signal: AbortSignal): Promise<ConsulNode | null> {
+  const json = await api.reads.add(() => api.one({ route: "/v1/node/:id", params: { id }, gzip: true, signal }));
+  const attributes = attributesSchema.parse(json).Attributes;
+  const name = attributes?.["unique.consul.name"];
+  return name ? { name, datacenter: attributes["consul.datacenter"] || undefined } : null;
+}

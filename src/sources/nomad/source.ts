@@ -1,0 +1,180 @@
+import { z } from "zod";
+import { blockOn, follow } from "../../http/follow.ts";
+import { statusOf } from "../../http/upstream.ts";
+import { together } from "../../loop/together.ts";
+import type { Placement } from "../../model/evidence.ts";
+import type { ClusterNode, Source, SourceContext } from "../contract.ts";
+import { Monitor } from "../monitor.ts";
+import type { NomadApi } from "./api.ts";
+import { watchIndex } from "./index-watch.ts";
+import { Intake } from "./intake.ts";
+import { watchNodes } from "./nodes.ts";
+import { checkJob, reconcile } from "./reconcile.ts";
+import { Schedule } from "./schedule.ts";
+import { NativeServices, type ServiceSink } from "./services.ts";
+import { EventStream, type StreamEvent } from "./stream.ts";
+import { Table, type TableSink } from "./table.ts";
+
+export interface NomadSink extends TableSink, ServiceSink {
+  nodes(nodes: ClusterNode[]): void;
+}
+
+const jobSchema = z.object({ ID: z.string(), Namespace: z.string(), JobModifyIndex: z.number().default(0) });
+const serviceSchema = z.object({ AllocID: z.string() });
+
+/** The long poll on the allocations index is the authority; the event stream is how we learn cheaply what moved it. */
+export class NomadSource implements Source {
+  readonly monitor: Monitor;
+  readonly services: NativeServices;
+  readonly #api: NomadApi;
+  readonly #sink: NomadSink;
+  readonly #context: SourceContext;
+  readonly #table: Table;
+  readonly #intake: Intake;
+  readonly #reconciles = new Schedule();
+  #listIndex: number | null = null;
+  #nodesListed = false;
+  /** Counts what has gone wrong, so that a reconcile clears only the failures from before it began. */
+  #failures = 0;
+
+  constructor(api: NomadApi, sink: NomadSink, stored: Iterable<Placement>, context: SourceContext) {
+    this.#api = api;
+    this.#sink = sink;
+    this.#context = context;
+    this.monitor = new Monitor("nomad", context.log, context.statusChanged);
+    this.#table = new Table(sink, stored);
+    this.#intake = new Intake(api, this.#table, context.meter, context.log);
+    this.services = new NativeServices(api, this.#table, this.monitor, sink);
+  }
+
+  /** Whether every allocation and node has been read once. */
+  get whole(): boolean {
+    return this.#listIndex !== null && this.#nodesListed;
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    for (const part of ["allocations", "nodes", "services"]) this.monitor.expect(part);
+    const stream: EventStream = new EventStream(this.#api, {
+      opened: () => this.#streamChanged(null),
+      closed: (reason) => this.#streamChanged(reason),
+      event: (event, nomadIndex) => {
+        this.#onEvent(event, nomadIndex, signal).catch((error: unknown) => signal.aborted || this.#failed(error));
+      },
+    });
+    const onNodes = (nodes: ClusterNode[]): void => {
+      this.#nodesListed = true;
+      this.#sink.nodes(nodes);
+    };
+    await together(signal, [
+      (signal) => stream.run(signal),
+      (signal) => this.#watchAllocations(stream, signal),
+      (signal) => this.#watchNamespaces(stream, signal),
+      (signal) => watchNodes(this.#api, this.monitor, onNodes, signal),
+      (signal) => this.services.run(stream, signal),
+      (signal) =>
+        this.#reconciles.run(signal, {
+          read: (cause) => this.#reconcile(cause, stream, signal),
+          failed: (error) => this.#failed(error),
+        }),
+    ]);
+    await this.#api.reads.onIdle();
+  }
+
+  /** The first reconcile waits for this, so that nothing can fall between the list and the stream. */
+  #streamChanged(closedBecause: string | null): void {
+    const { log } = this.#context;
+    const note = closedBecause && `the event stream is off, so each change costs a list (${closedBecause})`;
+    if (note !== null && this.monitor.note !== null) return;
+    if (note !== null) log.warn(note);
+    else log.info("following Nomad's event stream");
+    this.monitor.note = note;
+    this.#intake.jobs.clear();
+    this.#reconciles.now(this.#listIndex === null ? "start" : "stream");
+  }
+
+  async #onEvent({ Topic, Type, Payload }: StreamEvent, nomadIndex: number, signal: AbortSignal): Promise<void> {
+    if (Topic === "Allocation") return this.#intake.streamed(Payload?.Allocation, signal);
+    if (Topic === "Service") return this.services.look(serviceSchema.parse(Payload?.Service).AllocID, nomadIndex);
+    if (Topic !== "Job") return;
+    const { Namespace: namespace, ID: job, JobModifyIndex } = jobSchema.parse(Payload?.Job);
+    this.#intake.jobs.registered(namespace, job, JobModifyIndex);
+    if (Type !== "JobDeregistered") return;
+    this.#context.meter.reconcile("purge");
+    await checkJob(this.#api, this.#table, { namespace, job, nomadIndex }, signal);
+  }
+
+  async #reconcile(cause: string, stream: EventStream, signal: AbortSignal): Promise<number> {
+    this.#context.meter.reconcile(cause);
+    const failures = this.#failures;
+    const result = await reconcile(this.#api, this.#table, this.#intake, signal);
+    this.#context.log.debug({ cause, ...result }, "reconciled");
+    this.#listIndex = result.listIndex;
+    this.#intake.jobs.prune();
+    this.#context.statusChanged();
+    // Registrations can only be matched to allocations that we hold, and whatever made us miss one may have hidden them.
+    if (cause !== "index" && cause !== "timer") this.services.sweeps.now(cause);
+
+    if (result.restored) {
+      this.#context.log.warn("Nomad's index fell: its state was restored or replaced");
+      this.#reconciles.now("restore");
+    } else if (cause === "index" && stream.open && result.newest > stream.nomadIndex) {
+      stream.reopen("it has missed a change");
+    }
+    if (result.unreadable.length > 0) {
+      throw new Error(`the token can no longer read the namespaces ${result.unreadable.join(", ")}`);
+    }
+    if (failures === this.#failures) this.monitor.ok("allocations");
+    return result.listMs;
+  }
+
+  #failed(error: unknown): void {
+    this.#failures++;
+    this.monitor.fail("allocations", error);
+    this.#reconciles.now("retry");
+  }
+
+  async #watchAllocations(stream: EventStream, signal: AbortSignal): Promise<void> {
+    let failing = false;
+    await watchIndex(
+      this.#api,
+      {
+        // One row is the least that can be asked for, and it comes with the index of the whole table.
+        call: { route: "/v1/allocations", query: { namespace: "*", per_page: 1, task_states: "false" } },
+        explained: (nomadIndex) =>
+          nomadIndex <= Math.max(stream.open ? stream.nomadIndex : 0, this.#listIndex ?? Infinity),
+        streaming: () => stream.open,
+        floorMs: () => 50,
+        unexplained: (fell) => (stream.open && !fell ? this.#reconciles.soon("index") : this.#reconciles.now("index")),
+        answered: () => {
+          if (failing) stream.reopen("Nomad answers again");
+          failing = false;
+          this.monitor.ok("index");
+        },
+        failed: async (error) => {
+          failing = true;
+          this.monitor.fail("index", error);
+          this.#failed(error);
+          if (statusOf(error) !== 403) await this.#api.upstream.moveOn();
+        },
+      },
+      signal,
+    );
+  }
+
+  /** A subscription to `*` covers the namespaces that exist when it is made. */
+  async #watchNamespaces(stream: EventStream, signal: AbortSignal): Promise<void> {
+    let known: Set<string> | null = null;
+    await follow(signal, {
+      floorMs: () => 250,
+      failed: (error) => this.monitor.fail("namespaces", error),
+      ask: async (previous) => {
+        const call = { route: "/v1/namespaces", block: blockOn(previous, 120_000), signal };
+        const { nomadIndex, rows } = await this.#api.list(call, z.object({ Name: z.string() }));
+        if (rows.some(({ Name }) => known?.has(Name) === false)) stream.reopen("there is a new namespace");
+        known = new Set(rows.map(({ Name }) => Name));
+        this.monitor.ok("namespaces");
+        return nomadIndex;
+      },
+    });
+  }
+}

@@ -1,0 +1,102 @@
+import { pipeline } from "node:stream/promises";
+import split2 from "split2";
+import { z } from "zod";
+import { backoffMs } from "../../loop/pause.ts";
+import { scoped } from "../../loop/together.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
+import { describeError } from "../../model/errors.ts";
+import type { NomadApi } from "./api.ts";
+
+/** One line holds all of one Raft transaction, which can be the placement of tens of thousands of allocations. */
+const MAX_LINE_LENGTH = 256 * 2 ** 20;
+/** An allowed stream says `{}` at once. A denied one is a 200 that says nothing, ever. */
+const GREETING_MS = 3_000;
+/** Nomad's heartbeat comes every 30 s. */
+const SILENCE_MS = 45_000;
+/** A stream that is disabled stays so, and the long poll covers for it meanwhile. */
+const MAX_RETRY_MS = 15_000;
+
+const eventSchema = z.object({
+  Topic: z.string(),
+  Type: z.string().nullish(),
+  Payload: z.record(z.string(), z.unknown()).nullish(),
+});
+const frameSchema = z.object({ Index: z.number().default(0), Events: z.array(eventSchema).nullish() });
+
+export type StreamEvent = z.infer<typeof eventSchema>;
+
+export interface StreamSink {
+  opened(): void;
+  closed(reason: string): void;
+  event(event: StreamEvent, nomadIndex: number): void;
+}
+
+/** Nomad's event stream. It only makes us quick: it can miss anything, and says nothing when it does. */
+export class EventStream {
+  /** The index of the last frame. */
+  nomadIndex = 0;
+  open = false;
+  readonly #api: NomadApi;
+  readonly #sink: StreamSink;
+  readonly #retry = new Wakeup();
+  #connection: AbortController | null = null;
+
+  constructor(api: NomadApi, sink: StreamSink) {
+    this.#api = api;
+    this.#sink = sink;
+  }
+
+  /** Subscribes anew, at once. The sink hears only of the outcome. */
+  reopen(reason: string): void {
+    this.#connection?.abort(new Error(reason));
+    this.#connection = null;
+    this.#retry.notify();
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    let failures = 0;
+    while (!signal.aborted) {
+      const startedAt = performance.now();
+      const reason = await scoped(signal, (connection) => this.#read(connection)).then(() => "it ended", describeError);
+      if (signal.aborted) return;
+      // A stream that opens only to break must not make us list the cluster over and over.
+      failures = this.open && performance.now() - startedAt > GREETING_MS ? 1 : failures + 1;
+      this.open = false;
+      if (this.#connection !== null) this.#sink.closed(reason);
+      await this.#retry.wait(signal, backoffMs(failures, MAX_RETRY_MS));
+    }
+  }
+
+  async #read(connection: AbortController): Promise<void> {
+    this.#connection = connection;
+    const greeting = setTimeout(
+      () => connection.abort(new Error("it is silent: the token may not read it")),
+      GREETING_MS,
+    );
+    const onLine = (line: string): undefined => {
+      const { Index, Events } = frameSchema.parse(JSON.parse(line));
+      if (!this.open) {
+        clearTimeout(greeting);
+        this.open = true;
+        this.nomadIndex = 0;
+        this.#sink.opened();
+      }
+      this.nomadIndex = Math.max(this.nomadIndex, Index);
+      for (const event of Events ?? []) this.#sink.event(event, Index);
+    };
+    // An index ahead of Nomad's starts at the newest frame. Older ones could show an allocation that was purged since,
+    // and the reconcile that follows every opening covers the gap anyway.
+    const query = { namespace: "*", topic: ["Allocation", "Job", "Service"], index: Number.MAX_SAFE_INTEGER };
+    const call = { route: "/v1/event/stream", query, silenceMs: SILENCE_MS, signal: connection.signal };
+    try {
+      await this.#api.upstream.get(this.#api.inRegion(call), (body) =>
+        pipeline(
+          body,
+          split2((line: string) => (line === "" ? undefined : onLine(line)), { maxLength: MAX_LINE_LENGTH }).resume(),
+        ),
+      );
+    } finally {
+      clearTimeout(greeting);
+    }
+  }
+}
