@@ -1,0 +1,139 @@
+import { applyEvents } from "../model/diff.ts";
+import { type Health, staleness } from "../model/health.ts";
+import type { AllocationEvent, Batch } from "../model/message.ts";
+import { MultiMap } from "../model/multimap.ts";
+import { type Allocation, compareText } from "../model/record.ts";
+import { lookupKeys, type Selector } from "../model/selector.ts";
+import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
+
+/** The store that all replicas share, as far as a reader of the feed needs it. */
+export interface Archive {
+  /** A page of the stored batches above `index`. */
+  above(index: number): Promise<Batch[]>;
+  /** The newest stored index; null when there is no snapshot. */
+  latest(): Promise<number | null>;
+}
+
+/** A batch with a selected record, a new snapshot, or a change in what is stale. */
+export type News = Batch | "reset" | "health";
+
+interface Listener {
+  selector: Selector;
+  hear(news: News): void;
+}
+
+/** A feed's keeper vouches for it every second. After this long without that, the process itself was frozen. */
+const VOUCHED_MS = 7_000;
+const EVERYTHING = ["*"];
+
+/** The snapshot and the ordered log, in memory. The writer keeps it on one replica, and Redis's reader on the others. */
+export class Feed {
+  readonly archive: Archive | null;
+  readonly #retention: Retention;
+  #index: number | null = null;
+  #records = new Map<string, Allocation>();
+  #filed = new MultiMap<string>();
+  #log: Log;
+  #health: Health = { stale: true, problem: null, sources: [] };
+  #vouchedAt = 0;
+  readonly #listeners = new Set<Listener>();
+  readonly #listenersByKey = new MultiMap<Listener>();
+
+  constructor(retention: Retention, archive: Archive | null) {
+    this.archive = archive;
+    this.#retention =
+      archive === null ? retention : { ...retention, events: Math.min(retention.events, RECENT_EVENTS) };
+    this.#log = new Log(this.#retention, 0);
+  }
+
+  /** Null until the first snapshot is whole. */
+  get index(): number | null {
+    return this.#index;
+  }
+
+  get records(): ReadonlyMap<string, Allocation> {
+    return this.#records;
+  }
+
+  get health(): Health {
+    return performance.now() - this.#vouchedAt < VOUCHED_MS ? this.#health : { ...this.#health, stale: true };
+  }
+
+  /** The selected records, by ID. */
+  select(selector: Selector): Allocation[] {
+    const ids =
+      selector.keys &&
+      new Set(selector.keys.flatMap((key) => (key.startsWith("id:") ? key.slice(3) : [...this.#filed.get(key)])));
+    const selected: Allocation[] = [];
+    for (const record of ids === null ? this.#records.values() : [...ids].map((id) => this.#records.get(id))) {
+      if (record !== undefined && selector.matches(record)) selected.push(record);
+    }
+    return selected.sort((a, b) => compareText(a.id, b.id));
+  }
+
+  /** A page of the batches above `index`, up to our own. The caller checks that the first one begins where it must. */
+  async above(index: number): Promise<Batch[]> {
+    const page = this.#log.above(index) ?? (await this.archive?.above(index)) ?? [];
+    return page.filter((batch) => batch.index <= (this.#index ?? 0));
+  }
+
+  /** Calls `hear` with each piece of news, until the returned function is called. */
+  listen(selector: Selector, hear: (news: News) => void): () => void {
+    const listener = { selector, hear };
+    const keys = selector.keys ?? EVERYTHING;
+    this.#listeners.add(listener);
+    for (const key of keys) this.#listenersByKey.add(key, listener);
+    return () => {
+      this.#listeners.delete(listener);
+      for (const key of keys) this.#listenersByKey.delete(key, listener);
+    };
+  }
+
+  replace(index: number, records: Map<string, Allocation>): void {
+    this.#index = index;
+    this.#records = records;
+    this.#filed = new MultiMap();
+    for (const record of records.values()) for (const key of lookupKeys(record)) this.#filed.add(key, record.id);
+    this.#log = new Log(this.#retention, index);
+    this.#tellAll("reset");
+  }
+
+  apply(batch: Batch): void {
+    const woken = new Set<Listener>();
+    for (const event of batch.events) {
+      const before = event.before === null ? [] : lookupKeys(event.before);
+      const after = event.after === null ? [] : lookupKeys(event.after);
+      for (const key of before) if (!after.includes(key)) this.#filed.delete(key, event.id);
+      for (const key of after) this.#filed.add(key, event.id);
+      for (const key of new Set([...before, ...after, `id:${event.id}`, ...EVERYTHING])) {
+        for (const listener of this.#listenersByKey.get(key)) {
+          if (!woken.has(listener) && concerns(event, listener.selector)) woken.add(listener);
+        }
+      }
+    }
+    applyEvents(this.#records, batch.events);
+    this.#index = batch.index;
+    this.#log.append(batch);
+    for (const listener of woken) listener.hear(batch);
+  }
+
+  vouch(health: Health): void {
+    const changed = staleness(health) !== staleness(this.health);
+    this.#health = health;
+    this.#vouchedAt = performance.now();
+    if (changed) this.#tellAll("health");
+  }
+
+  #tellAll(news: News): void {
+    for (const listener of [...this.#listeners]) listener.hear(news);
+  }
+}
+
+function concerns({ before, after }: AllocationEvent, { matches }: Selector): boolean {
+  return (before !== null && matches(before)) || (after !== null && matches(after));
+}
+
+/** Selects one allocation. */
+export function byId(id: string): Selector {
+  return { keys: [`id:${id}`], matches: (record) => record.id === id };
+}

@@ -1,0 +1,89 @@
+import { Cluster, Redis, type RedisOptions } from "ioredis";
+import { Wakeup } from "../../loop/wakeup.ts";
+import { describeError } from "../../model/errors.ts";
+import type { RedisTarget } from "./url.ts";
+
+/** No command of ours is large, so this means a Redis that is frozen or cut off. It is half of the writer's lease. */
+const TIMEOUT_MS = 3_000;
+const RECONNECT_MS = 200;
+
+/** A connection that fails at once while Redis is away, and never sends a command twice. */
+export class RedisConnection {
+  readonly client: Redis | Cluster;
+  #lastError: unknown = "still connecting";
+
+  /** Starts connecting. */
+  constructor(target: RedisTarget) {
+    this.client = open(target);
+    this.client.on("error", (error: unknown) => {
+      this.#lastError = error;
+    });
+    this.client.on("ready", () => {
+      this.#lastError = "the connection was lost";
+    });
+  }
+
+  /** Gives the first attempt to connect a chance to end, so that start-up does not begin with a failure. */
+  async settled(signal: AbortSignal): Promise<void> {
+    if (this.client.status === "ready") return;
+    const wakeup = new Wakeup();
+    for (const event of ["ready", "error"]) this.client.once(event, () => wakeup.notify());
+    await wakeup.wait(signal, TIMEOUT_MS);
+  }
+
+  /** Runs commands. Without a connection, the error gives the reason that there is none. */
+  async use<T>(commands: (client: Redis | Cluster) => Promise<T>): Promise<T> {
+    try {
+      return await commands(this.client);
+    } catch (error) {
+      throw new Error(`Redis: ${describeError(this.client.status === "ready" ? error : this.#lastError)}`);
+    }
+  }
+
+  close(): void {
+    this.client.disconnect();
+  }
+}
+
+function open({ mode, hosts, socketPath, name, sentinelPassword, ...common }: RedisTarget): Redis | Cluster {
+  const options = {
+    ...common,
+    // A script whose reply was lost may have run. The writer finds out for itself.
+    autoResendUnfulfilledCommands: false,
+    maxRetriesPerRequest: 0,
+    commandTimeout: TIMEOUT_MS,
+    connectTimeout: TIMEOUT_MS,
+    socketTimeout: TIMEOUT_MS,
+    disconnectTimeout: 0,
+  } satisfies RedisOptions;
+  if (mode === "cluster") {
+    return new Cluster(hosts, {
+      redisOptions: options,
+      enableOfflineQueue: false,
+      retryDelayOnFailover: 0,
+      clusterRetryStrategy: () => RECONNECT_MS,
+      // Certificates name hosts, so those must not be replaced with their addresses.
+      dnsLookup: (address, found) => found(null, address),
+    });
+  }
+  const single = {
+    ...options,
+    enableOfflineQueue: false,
+    retryStrategy: () => RECONNECT_MS,
+    // We are talking to a primary that has been demoted.
+    reconnectOnError: (error: Error) => error.message.includes("READONLY"),
+  };
+  if (mode === "standalone")
+    return new Redis(socketPath ? { ...single, path: socketPath } : { ...single, ...hosts[0] });
+  return new Redis({
+    ...single,
+    sentinels: hosts,
+    name,
+    sentinelPassword,
+    sentinelTLS: common.tls,
+    enableTLSForSentinelMode: common.tls !== undefined,
+    sentinelCommandTimeout: TIMEOUT_MS,
+    sentinelRetryStrategy: () => RECONNECT_MS,
+    failoverDetector: true,
+  });
+}

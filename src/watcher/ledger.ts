@@ -1,0 +1,92 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Row } from "../feed/redis/store.ts";
+import { Wakeup } from "../loop/wakeup.ts";
+import type { Evidence } from "../model/evidence.ts";
+import { Holders } from "../model/holders.ts";
+import { MultiMap } from "../model/multimap.ts";
+import type { Allocation, Node } from "../model/record.ts";
+import { type Rules, resolve } from "../model/resolve.ts";
+
+/** The evidence of every live allocation, and which of it has yet to be published. */
+export class Ledger {
+  /** Notified when there is something to publish. */
+  readonly changed = new Wakeup();
+  readonly #rules: Rules;
+  readonly #evidence = new Map<string, Evidence>();
+  readonly #byNode = new MultiMap<string>();
+  readonly #nodes = new Map<string, Node>();
+  readonly #holders = new Holders();
+  #dirty = new Set<string>();
+
+  constructor(rules: Rules) {
+    this.#rules = rules;
+  }
+
+  get(id: string): Evidence | undefined {
+    return this.#evidence.get(id);
+  }
+
+  all(): Iterable<Evidence> {
+    return this.#evidence.values();
+  }
+
+  onNode(nodeId: string): Evidence[] {
+    return [...this.#byNode.get(nodeId)].flatMap((id) => this.#evidence.get(id) ?? []);
+  }
+
+  set(evidence: Evidence): void {
+    const { id, nodeId } = evidence.placement;
+    const old = this.#evidence.get(id);
+    if (old?.placement === evidence.placement && isDeepStrictEqual(old, evidence)) return;
+    this.#evidence.set(id, evidence);
+    if (old === undefined) this.#byNode.add(nodeId, id);
+    this.touch(id);
+  }
+
+  delete(id: string): void {
+    const old = this.#evidence.get(id);
+    if (old === undefined) return;
+    this.#evidence.delete(id);
+    this.#byNode.delete(old.placement.nodeId, id);
+    this.touch(id);
+  }
+
+  /** A node that Nomad no longer lists is kept for as long as an allocation is on it. */
+  setNodes(nodes: Node[]): void {
+    const listed = new Set(nodes.map(({ id }) => id));
+    for (const id of this.#nodes.keys()) if (!listed.has(id) && !this.#byNode.has(id)) this.#nodes.delete(id);
+    for (const node of nodes) {
+      if (isDeepStrictEqual(node, this.#nodes.get(node.id))) continue;
+      this.#nodes.set(node.id, node);
+      for (const id of this.#byNode.get(node.id)) this.touch(id);
+    }
+  }
+
+  /** Has the allocation looked at again by the next `take`. */
+  touch(id: string): void {
+    this.#dirty.add(id);
+    this.changed.notify();
+  }
+
+  /** The allocations that may have changed since the last call, as they are now. */
+  take(): Required<Row>[] {
+    const dirty = this.#dirty;
+    this.#dirty = new Set();
+    const rows: Required<Row>[] = [];
+    // The iterator also visits those that are added on the way: the others in a conflict that has begun or ended.
+    for (const id of dirty) {
+      const evidence = this.#evidence.get(id) ?? null;
+      const record = evidence && this.#resolve(evidence);
+      for (const other of this.#holders.update(id, record)) dirty.add(other);
+      rows.push({ id, record, evidence });
+    }
+    for (const row of rows) row.record &&= this.#holders.withConflicts(row.record);
+    return rows;
+  }
+
+  #resolve(evidence: Evidence): Allocation {
+    const { nodeId: id, nodeName: name } = evidence.placement;
+    // An allocation can reach us a moment before its node does.
+    return resolve(evidence, this.#nodes.get(id) ?? { id, name, address: null, datacenter: "" }, this.#rules);
+  }
+}

@@ -1,0 +1,232 @@
+import { setImmediate } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+import type { Logger } from "pino";
+import type { Feed } from "../feed/feed.ts";
+import { type Commit, DamagedError, type RedisStore, type Row } from "../feed/redis/store.ts";
+import { backoffMs, pause } from "../loop/pause.ts";
+import { diff, split } from "../model/diff.ts";
+import { ConfigError, describeError } from "../model/errors.ts";
+import type { Evidence } from "../model/evidence.ts";
+import { type Health, staleness } from "../model/health.ts";
+import { type Batch, HEARTBEAT_MS, heartbeat, type Message, nextIndex, reset } from "../model/message.ts";
+import type { Meter } from "../model/meter.ts";
+import type { Watcher } from "./watcher.ts";
+
+/** The lease is renewed, and the feed vouched for, at least this often. */
+const TICK_MS = 1_000;
+/** With no snapshot to stand in for them, how long Consul and the agents get to answer once Nomad has. */
+const OTHER_SOURCES_MS = 10_000;
+const EVIDENCE_PER_COMMIT = 500;
+
+/** Where a term as the writer starts from. */
+export interface Inheritance {
+  /** The feed's snapshot is the stored one, and the watcher has the evidence for all of it. */
+  whole: boolean;
+  /** The stored index, or 0. */
+  storedIndex: number;
+  /** The evidence that is stored, which need not be written again. */
+  evidence: Map<string, Evidence>;
+}
+
+/** Turns the ledger's changes into batches, and commits them: to Redis if there is one, then to the feed in memory. */
+export class Publisher {
+  readonly #watcher: Watcher;
+  readonly #feed: Feed;
+  readonly #store: RedisStore | null;
+  readonly #meter: Meter;
+  readonly #log: Logger;
+  readonly #inherited: Inheritance["evidence"];
+  #mustRebuild: boolean;
+  /** The highest index that we know of. A higher one in Redis is another writer's. */
+  #highest: number;
+  /** The batch whose commit has begun and not been confirmed. */
+  #doubtful: Batch | null = null;
+  #wholeAt: number | null = null;
+  #committedAt = 0;
+  #announced = { staleness: "", stale: true, at: 0 };
+
+  constructor(
+    watcher: Watcher,
+    inheritance: Inheritance,
+    context: { feed: Feed; store: RedisStore | null; meter: Meter; log: Logger },
+  ) {
+    this.#watcher = watcher;
+    this.#feed = context.feed;
+    this.#store = context.store;
+    this.#meter = context.meter;
+    this.#log = context.log;
+    this.#inherited = inheritance.evidence;
+    this.#mustRebuild = !inheritance.whole;
+    this.#highest = Math.max(inheritance.storedIndex, context.feed.index ?? 0);
+  }
+
+  /** Publishes until the signal aborts or another replica takes over. */
+  async run(signal: AbortSignal): Promise<void> {
+    let failures = 0;
+    while (!signal.aborted) {
+      try {
+        if (failures > 0 && !(await this.#recover())) return;
+        await this.#step();
+        if (failures > 0) this.#log.info("writing to Redis again");
+        failures = 0;
+        await this.#watcher.ledger.changed.wait(signal, Math.min(TICK_MS, this.#heartbeatDueMs()));
+      } catch (error) {
+        if (error instanceof ConfigError || this.#store === null) throw error;
+        if (error instanceof DamagedError) this.#mustRebuild = true;
+        const problem = describeError(error);
+        if (failures === 0)
+          this.#log.warn({ error: problem }, "a write to Redis failed: answers are stale until one works");
+        this.#feed.vouch({ stale: true, problem, sources: this.#watcher.statuses() });
+        await pause(backoffMs(++failures, 500), signal);
+      }
+    }
+    // Subscribers hear at once that nobody is watching. If this fails, the silence tells them.
+    if (failures === 0) await this.#announce({ ...this.#health(), stale: true }).catch(() => {});
+  }
+
+  async #step(): Promise<void> {
+    // Taken first: the changes that are published next must be all that this health speaks for.
+    const health = this.#health();
+    if (this.#watcher.whole) this.#wholeAt ??= performance.now();
+    if (this.#wholeAt !== null && !this.#mustRebuild) await this.#publishChanges(health);
+    else if (
+      this.#wholeAt !== null &&
+      (!this.#watcher.awaited || performance.now() - this.#wholeAt > OTHER_SOURCES_MS)
+    ) {
+      await this.#rebuild(health);
+    }
+
+    if (this.#mustRebuild) {
+      if (this.#store !== null && !(await this.#renew(this.#store))) throw new Error("another replica has the lease");
+    } else if (staleness(health) !== this.#announced.staleness || this.#heartbeatDueMs() <= 0) {
+      await this.#announce(health);
+    } else if (performance.now() - this.#committedAt >= TICK_MS / 2) {
+      await this.#commit(heartbeat(this.#index, health.stale), [], false);
+    }
+    this.#feed.vouch(this.#mustRebuild ? { ...health, stale: true } : health);
+  }
+
+  async #publishChanges({ stale }: Health): Promise<void> {
+    const { ledger, oldestChangeMs } = this.#watcher;
+    this.#watcher.oldestChangeMs = null;
+    const unsent = new Map(ledger.take().map((row) => [row.id, row]));
+    try {
+      const events = [...unsent.values()].flatMap(
+        ({ id, record }) => diff(this.#feed.records.get(id) ?? null, record) ?? [],
+      );
+      for (const part of split(events)) {
+        // After an outage, the feed is fresh only once every part of the change is out. A heartbeat then says so.
+        const batch = this.#nextBatch(part, stale || this.#announced.stale);
+        this.#doubtful = batch;
+        await this.#commit(
+          batch,
+          part.flatMap(({ id }) => unsent.get(id) ?? []),
+          true,
+        );
+        this.#confirm(batch);
+        for (const { id } of part) unsent.delete(id);
+        // Without Redis nothing above waits, and readers would not be served until the last part.
+        if (part.length < events.length) await setImmediate();
+      }
+      if (oldestChangeMs !== null) this.#meter.lag(Math.max(0, Date.now() - oldestChangeMs) / 1000);
+      await this.#storeEvidence([...unsent.values()]);
+    } catch (error) {
+      for (const id of unsent.keys()) ledger.touch(id);
+      throw error;
+    }
+  }
+
+  /** Evidence that changed no record is stored too, so that the next writer reads only what has changed since. */
+  async #storeEvidence(unchanged: Row[]): Promise<void> {
+    const rows = unchanged
+      .filter(({ id, evidence }) => evidence !== null && !isDeepStrictEqual(evidence, this.#inherited.get(id)))
+      .map(({ id, evidence }) => ({ id, evidence }));
+    this.#inherited.clear();
+    for (let sent = 0; sent < rows.length; sent += EVIDENCE_PER_COMMIT) {
+      await this.#commit(
+        heartbeat(this.#index, this.#announced.stale),
+        rows.slice(sent, sent + EVIDENCE_PER_COMMIT),
+        false,
+      );
+    }
+  }
+
+  async #rebuild({ stale, sources }: Health): Promise<void> {
+    const { ledger } = this.#watcher;
+    for (const { placement } of ledger.all()) ledger.touch(placement.id);
+    const rows = ledger.take().filter(({ record }) => record !== null);
+    this.#highest = nextIndex(this.#highest);
+    await this.#store?.rebuild(reset(this.#highest, stale), rows, sources);
+    this.#feed.replace(
+      this.#highest,
+      new Map(rows.flatMap(({ id, record }) => (record === null ? [] : [[id, record]]))),
+    );
+    this.#mustRebuild = false;
+    this.#inherited.clear();
+    this.#watcher.oldestChangeMs = null;
+    this.#announced = { staleness: staleness({ stale, sources, problem: null }), stale, at: performance.now() };
+    this.#log.info({ allocations: rows.length, index: this.#highest }, "built a new snapshot");
+  }
+
+  /** After a failed or doubtful write, finds out where Redis stands. False if we are no longer the writer. */
+  async #recover(): Promise<boolean> {
+    if (this.#store === null || !(await this.#store.claim())) return false;
+    const storedIndex = await this.#store.stored.latest();
+    if (storedIndex !== null && storedIndex > this.#highest) return false;
+    if (storedIndex === this.#doubtful?.index) this.#confirm(this.#doubtful);
+    this.#doubtful = null;
+    if (storedIndex !== this.#feed.index) this.#mustRebuild = true;
+    // Readers may have seen the lease lapse, or an older `stale`.
+    this.#announced.staleness = "";
+    return true;
+  }
+
+  #nextBatch(events: Batch["events"], stale: boolean): Batch {
+    this.#highest = nextIndex(this.#highest);
+    return {
+      type: "batch",
+      index: this.#highest,
+      prevIndex: this.#index,
+      time: new Date().toISOString(),
+      stale,
+      events,
+    };
+  }
+
+  #confirm(batch: Batch): void {
+    this.#doubtful = null;
+    this.#feed.apply(batch);
+    this.#meter.published(batch.events.length);
+  }
+
+  async #announce(health: Health): Promise<void> {
+    if (this.#mustRebuild) return;
+    await this.#commit(heartbeat(this.#index, health.stale), [], true, health.sources);
+    this.#announced = { staleness: staleness(health), stale: health.stale, at: performance.now() };
+  }
+
+  async #commit(message: Message, rows: Row[], publish: boolean, sources?: Commit["sources"]): Promise<void> {
+    await this.#store?.commit({ message, publish, count: this.#feed.records.size, rows, ...(sources && { sources }) });
+    this.#committedAt = performance.now();
+  }
+
+  async #renew(store: RedisStore): Promise<boolean> {
+    if (performance.now() - this.#committedAt < TICK_MS / 2) return true;
+    this.#committedAt = performance.now();
+    return store.claim();
+  }
+
+  #health(): Health {
+    const sources = this.#watcher.statuses();
+    const stale = !this.#watcher.whole || sources.some(({ name, state }) => name === "nomad" && state !== "ok");
+    return { stale, problem: null, sources };
+  }
+
+  #heartbeatDueMs(): number {
+    return this.#mustRebuild ? TICK_MS : this.#announced.at + HEARTBEAT_MS - performance.now();
+  }
+
+  get #index(): number {
+    return this.#feed.index ?? 0;
+  }
+}
