@@ -1,0 +1,29 @@
+import swagger from "@fastify/swagger";
+import type { FastifyInstance } from "fastify";
+import { jsonSchemaTransform, jsonSchemaTransformObject } from "fastify-type-provider-zod";
+import { allocationRoutes } from "./allocation.ts";
+import { allocationsRoute } from "./allocations.ts";
+import type { ApiContext } from "./context.ts";
+import { eventsRoute } from "./events.ts";
+import { prometheusRoute } from "./prometheus.ts";
+import { statusRoutes } from "./status.ts";
+
+const ROUTES = [allocationsRoute, allocationRoutes, eventsRoute, prometheusRoute, statusRoutes];
+
+/** Adds the central service's routes to a server. */
+export async function addApi(app: FastifyInstance, context: ApiContext): Promise<void> {
+  await app.register(swagger, {
+    openapi: {
+      openapi: "3.1.0",
+      info: { title: "allocwatch", version: "1", description: "The real network addresses of Nomad allocations" },
+      components: { securitySchemes: { token: { type: "http", scheme: "bearer" } } },
+      security: [{}, { token: [] }],
+      // The server has this route before the plugin can see it.
+      paths: { "/healthz": { get: { summary: "Liveness", responses: { 200: { description: "Alive" } } } } },
+    },
+    transform: jsonSchemaTransform,
+    transformObject: jsonSchemaTransformObject,
+  });
+  for (const addRoutes of ROUTES) addRoutes(app, context);
+  app.get("/openapi.json", { config: { open: true }, schema: { summary: "This document" } }, async () => app.swagger());
+}

@@ -1,0 +1,112 @@
+import type { ServerResponse } from "node:http";
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { errorSchema, HttpError } from "../http/errors.ts";
+import { blockingParameters, INDEX_HEADER, indexParameter } from "../http/parking.ts";
+import { type Batch, HEARTBEAT_MS, heartbeat, type Message, messageSchema, reset } from "../model/message.ts";
+import { selectorSchema } from "../model/selector.ts";
+import { envelope } from "./answers.ts";
+import type { ApiContext } from "./context.ts";
+import { Cursor, currentIndex, isStale, type Selection, selection } from "./cursor.ts";
+
+/** A reader that takes nothing of what we have written for this long is cut off. It can resume where it was. */
+const SLOW_READER_MS = 30_000;
+
+const querystring = selectorSchema.extend(blockingParameters);
+
+const schema = {
+  summary: "The batches after `index`, once there are any; with `Accept: text/event-stream`, as server-sent events",
+  querystring,
+  response: {
+    200: z.object({ index: z.number(), stale: z.boolean(), batches: z.array(messageSchema) }),
+    default: errorSchema,
+  },
+};
+
+export function eventsRoute(app: FastifyInstance, context: ApiContext): void {
+  const { feed, answers } = context;
+  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/events", { schema }, async ({ query, headers }, reply) => {
+    const { index, wait, ...selector } = query;
+    const streamed = headers.accept?.includes("text/event-stream") ?? false;
+    const lastEventId = streamed ? headers["last-event-id"] : undefined;
+    const from = lastEventId ? indexParameter.safeParse(lastEventId).data : index;
+    if (from === undefined) {
+      throw new HttpError(400, "bad_parameter", "index (or Last-Event-ID) is required: take it from /v1/allocations");
+    }
+
+    const selected = selection(selector);
+    const cursor = new Cursor(context, selected, from, reply.raw);
+    const batches = await cursor.next(streamed ? 0 : wait);
+    if (batches === null) {
+      throw new HttpError(
+        410,
+        "gone",
+        `index ${from} is not in the retained log: take a new snapshot from /v1/allocations`,
+      );
+    }
+    if (streamed) return stream(context, selected, cursor, { from, batches }, reply.hijack().raw);
+    reply.header(INDEX_HEADER, cursor.index);
+    const around = envelope(cursor.index, isStale(feed, selected), "batches");
+    return answers.send(reply, { key: `${from} ${selected.key}`, around, items: batches });
+  });
+}
+
+/** Nothing is queued for a reader: it is a cursor on the log, and moves only as fast as it takes what we write. */
+async function stream(
+  { feed, parking, answers }: ApiContext,
+  selected: Selection,
+  cursor: Cursor,
+  first: { from: number; batches: Batch[] },
+  response: ServerResponse,
+): Promise<void> {
+  const frame = (message: Message): string => `id: ${message.index}\ndata: ${JSON.stringify(message)}\n\n`;
+  response.writeHead(200, {
+    "content-type": "text/event-stream",
+    "cache-control": "no-store",
+    "x-accel-buffering": "no",
+  });
+  let delivered = first.from;
+  let batches: Batch[] | null = first.batches;
+  let announced = { stale: false, at: Number.NEGATIVE_INFINITY };
+  try {
+    while (!parking.over(response)) {
+      if (batches === null) {
+        // A reader that reconnects with an id from here would skip the new snapshot, so this frame has none.
+        cursor.index = currentIndex(feed);
+        delivered = cursor.index;
+        response.write(`data: ${JSON.stringify(reset(delivered, isStale(feed, selected)))}\n\n`);
+      }
+      for (const batch of batches ?? []) {
+        const chained = { ...batch, prevIndex: delivered };
+        response.write(answers.shared(`sse ${delivered} ${batch.index} ${selected.key}`, () => frame(chained)));
+        delivered = batch.index;
+      }
+      const stale = isStale(feed, selected);
+      if (
+        cursor.index === feed.index &&
+        (announced.stale !== stale || performance.now() - announced.at >= HEARTBEAT_MS)
+      ) {
+        // It moves the reader past what was skipped, so its prevIndex too is the last index delivered.
+        response.write(frame({ ...heartbeat(cursor.index, stale), prevIndex: delivered }));
+        delivered = cursor.index;
+        announced = { stale, at: performance.now() };
+      }
+      if (response.writableNeedDrain && !(await drained(response, parking))) break;
+      batches = await cursor.next(announced.at + HEARTBEAT_MS - performance.now());
+    }
+  } catch (error) {
+    // It is too late for a status. The reader reconnects, and is told then.
+    if (!(error instanceof HttpError)) throw error;
+  } finally {
+    if (response.writableNeedDrain) response.destroy();
+    else response.end();
+  }
+}
+
+function drained(response: ServerResponse, parking: ApiContext["parking"]): Promise<true | undefined> {
+  return parking.park<true>(response, SLOW_READER_MS, (wake) => {
+    const onDrain = (): void => wake(true);
+    response.once("drain", onDrain);
+    return () => response.off("drain", onDrain);
+  });
+}

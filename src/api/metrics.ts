@@ -1,0 +1,103 @@
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
+import type { Feed } from "../feed/feed.ts";
+import type { Parking } from "../http/parking.ts";
+import type { Meter } from "../model/meter.ts";
+import { type Allocation, allocationSchema } from "../model/record.ts";
+
+/** The service's Prometheus metrics. docs/operating.md lists them. */
+export class Metrics implements Meter {
+  readonly registry = new Registry();
+  readonly #requests = this.#counter(
+    "upstream_requests_total",
+    "Requests to Nomad, Consul and agents",
+    "source",
+    "route",
+  );
+  readonly #errors = this.#counter("upstream_errors_total", "Requests that failed", "source", "route");
+  readonly #bytes = this.#counter("upstream_received_bytes_total", "Bytes of answers, as sent", "source");
+  readonly #reconciles = this.#counter("reconciles_total", "Comparisons with Nomad's list of allocations", "cause");
+  readonly #malformed = this.#counter("malformed_allocations_total", "Allocations skipped as unreadable");
+  readonly #batches = this.#counter("batches_total", "Batches published by this replica");
+  readonly #events = this.#counter("events_total", "Events published by this replica");
+  readonly #serialised = this.#counter("answers_serialised_total", "Answers turned into JSON; equal ones share one");
+  readonly #lag = new Histogram({
+    name: "allocwatch_lag_seconds",
+    help: "From Nomad's time of an address change to its batch",
+    buckets: [0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60],
+    registers: [this.registry],
+  });
+
+  /** Adds the gauges, which are read from the running service at each scrape. */
+  observe(feed: Feed, parking: Parking, replica: { role: string }): void {
+    collectDefaultMetrics({ register: this.registry });
+    const count = (test: (record: Allocation) => boolean): number => {
+      let found = 0;
+      for (const record of feed.records.values()) if (test(record)) found++;
+      return found;
+    };
+    this.#gauge("writer", "1 on the replica that writes", [], (gauge) => gauge.set(Number(replica.role === "writer")));
+    this.#gauge("ready", "1 once there is a whole snapshot", [], (gauge) => gauge.set(Number(feed.index !== null)));
+    this.#gauge("stale", "1 while Nomad, Redis or the writer is failing", [], (gauge) =>
+      gauge.set(Number(feed.health.stale)),
+    );
+    this.#gauge("parked_queries", "Blocked queries and event streams", [], (gauge) => gauge.set(parking.size));
+    this.#gauge("source_up", "1 while every part of the source answers", ["source"], (gauge) => {
+      for (const { name, state } of feed.health.sources) gauge.set({ source: name }, Number(state === "ok"));
+    });
+    this.#gauge("allocations", "Live allocations", ["address_status"], (gauge) => {
+      for (const status of allocationSchema.shape.addressStatus.options) {
+        gauge.set(
+          { address_status: status },
+          count(({ addressStatus }) => addressStatus === status),
+        );
+      }
+    });
+    this.#gauge("conflicts", "Allocations with an address that another claims too", [], (gauge) =>
+      gauge.set(count(({ addresses }) => addresses.some(({ conflict }) => conflict))),
+    );
+  }
+
+  request(source: string, route: string, ok: boolean): void {
+    this.#requests.inc({ source, route });
+    this.#errors.inc({ source, route }, ok ? 0 : 1);
+  }
+
+  received(source: string, bytes: number): void {
+    this.#bytes.inc({ source }, bytes);
+  }
+
+  reconcile(cause: string): void {
+    this.#reconciles.inc({ cause });
+  }
+
+  malformed(): void {
+    this.#malformed.inc();
+  }
+
+  published(events: number): void {
+    this.#batches.inc();
+    this.#events.inc(events);
+  }
+
+  lag(seconds: number): void {
+    this.#lag.observe(seconds);
+  }
+
+  serialised(): void {
+    this.#serialised.inc();
+  }
+
+  #counter(name: string, help: string, ...labelNames: string[]): Counter {
+    return new Counter({ name: `allocwatch_${name}`, help, labelNames, registers: [this.registry] });
+  }
+
+  #gauge(name: string, help: string, labelNames: string[], read: (gauge: Gauge) => void): void {
+    const gauge: Gauge = new Gauge({
+      name: `allocwatch_${name}`,
+      help,
+      labelNames,
+      registers: [this.registry],
+      collect: () => read(gauge),
+    });
+  }
+}

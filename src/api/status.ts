@@ -1,0 +1,47 @@
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { errorSchema } from "../http/errors.ts";
+import { type Status, statusSchema } from "../model/health.ts";
+import type { ApiContext } from "./context.ts";
+
+/** The routes that tell how the service is doing. */
+export function statusRoutes(app: FastifyInstance, { feed, metrics, replica, version }: ApiContext): void {
+  // A stale replica is ready: its answers say so, and are better than none.
+  app.get(
+    "/readyz",
+    { config: { open: true }, schema: { summary: "Readiness: 503 until there is a whole snapshot" } },
+    async (_, reply) =>
+      feed.index === null
+        ? reply
+            .code(503)
+            .send({ error: { code: "not_ready", message: "there is no whole snapshot yet; see /v1/status" } })
+        : "ok\n",
+  );
+
+  app.get("/metrics", { schema: { summary: "Prometheus metrics" } }, async (_, reply) =>
+    reply.type(metrics.registry.contentType).send(await metrics.registry.metrics()),
+  );
+
+  const schema = {
+    summary: "Each source's state and age. For people: its content may change",
+    querystring: z.strictObject({}),
+    response: { 200: statusSchema, default: errorSchema },
+  };
+  app.get("/v1/status", { schema }, async (): Promise<Status> => {
+    const { stale, problem, sources } = feed.health;
+    return {
+      version,
+      role: replica.role,
+      region: replica.region,
+      store: feed.archive === null ? "memory" : "redis",
+      index: feed.index,
+      allocations: feed.records.size,
+      stale,
+      problem,
+      sources: sources.map((source) => ({
+        ...source,
+        ageSeconds: source.answeredAt === null ? null : Math.max(0, Date.now() - Date.parse(source.answeredAt)) / 1000,
+      })),
+    };
+  });
+}
