@@ -1,0 +1,13 @@
+# All that `allocwatch serve` needs from Nomad.
+#   nomad acl policy apply allocwatch deploy/policies/nomad.hcl
+
+# Allocations, jobs, native services and their events. Nomad hides the namespaces that a token
+# cannot read, and denies the event stream of all namespaces if even one is hidden.
+namespace "*" {
+  capabilities = ["read-job"]
+}
+
+# Each node's name, address and datacenter, and its allocations in one request.
+node {
+  policy = "read"
+}
