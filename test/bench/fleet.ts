@@ -1,0 +1,121 @@
+import { randomInt } from "node:crypto";
+import PQueue from "p-queue";
+import type { Api } from "../lab/http.ts";
+import { job, service, task } from "../lab/jobs.ts";
+import { until } from "../lab/until.ts";
+import { goTime, type Rpc } from "./rpc.ts";
+
+export interface Placed {
+  id: string;
+  job: string;
+  nodeId: string;
+  ip: string;
+}
+
+const NETWORK = "cni/frontend";
+const STARTED = Date.now();
+
+export const nodeName = (id: string) => `node-${Number.parseInt(id.slice(0, 8), 16)}`;
+const uuid = (n: number) => `${n.toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`;
+const secretOf = (nodeId: string) => `${nodeId.slice(0, -1)}1`;
+
+/** A job of ordinary size: one group with a CNI network and a port, and one task with some environment. */
+export function benchJob(id: string, { consul = false, count = 1, group = {}, extra = {}, version = 0 } = {}) {
+  const Env = Object.fromEntries(Array.from({ length: 10 }, (_, n) => [`SETTING_${n}`, `value ${n} of ${version}`]));
+  const tasks = [task("raw_exec", { command: "/bin/server" }, { Env })];
+  const services = consul ? [service("svc-${meta.shard}", "consul", { PortLabel: "http", AddressMode: "alloc" })] : [];
+  return job(id, { count, network: NETWORK, ports: { http: 80 }, tasks, services, group, extra });
+}
+
+/** Simulated nodes of a real Nomad server. They run nothing, and report what a real client would. */
+export class Fleet {
+  readonly placed: Placed[] = [];
+  #addresses = randomInt(2 ** 22);
+
+  constructor(
+    readonly api: Api,
+    readonly rpc: Rpc,
+  ) {}
+
+  /** Registers the nodes, and runs `jobs` system jobs, each with one allocation on every node. */
+  async populate(nodes: number, jobs: number, consul: boolean) {
+    const queue = new PQueue({ concurrency: 50 });
+    await queue.addAll(Array.from({ length: nodes }, (_, n) => () => this.#register(n + 1)));
+    for (let n = 0; n < jobs; n++) {
+      await this.api.put("/v1/jobs", { Job: benchJob(`job-${n}`, { consul, extra: { Type: "system" } }) });
+      const summary = async () => (await this.api.get(`/v1/job/job-${n}/summary`)).Summary.web.Starting === nodes;
+      await until(summary, `job-${n} to be placed`, 600_000);
+    }
+    await this.load(jobs);
+    const byNode = new Map<string, Placed[]>();
+    for (const placed of this.placed) byNode.set(placed.nodeId, [...(byNode.get(placed.nodeId) ?? []), placed]);
+    await queue.addAll([...byNode.values()].map((allocations) => () => this.report(allocations)));
+  }
+
+  async load(jobs: number) {
+    for (let n = 0; n < jobs; n++) this.placed.push(...(await this.stubs(`job-${n}`)));
+  }
+
+  async stubs(job: string): Promise<(Placed & { ClientStatus: string; DesiredStatus: string })[]> {
+    const stubs = await this.api.get(`/v1/job/${job}/allocations`);
+    return stubs.map(({ ID, NodeID, ClientStatus, DesiredStatus }) => {
+      return { id: ID, job, nodeId: NodeID, ip: this.nextIp(), ClientStatus, DesiredStatus };
+    });
+  }
+
+  /** An address that nothing has had before. Nothing is ever sent to it. */
+  nextIp() {
+    const n = ++this.#addresses;
+    return `10.${n >> 16}.${(n >> 8) & 255}.${n & 255}`;
+  }
+
+  /** One node's report of these allocations. */
+  report(allocations: Placed[], extra: object = {}) {
+    const Events = ["Received", "Task Setup", "Started"].map((Type) => ({ Type, DisplayMessage: `${Type} by client` }));
+    const Alloc = allocations.map(({ id, nodeId, ip }) => ({
+      ID: id,
+      NodeID: nodeId,
+      ClientStatus: "running",
+      NetworkStatus: { InterfaceName: "eth0", Address: ip },
+      TaskStates: { main: { State: "running", StartedAt: goTime(STARTED), Events } },
+      ...extra,
+    }));
+    return this.rpc.call("Node.UpdateAlloc", { AuthToken: secretOf(allocations[0].nodeId), Alloc });
+  }
+
+  #register(n: number) {
+    const ID = uuid(n);
+    const address = `198.19.${n >> 8}.${n & 255}`;
+    const Cores = Array.from({ length: 16 }, (_, ID) => ({ ID, NodeID: 0, SocketID: 0, Grade: true, BaseSpeed: 3000 }));
+    const Node = {
+      ID,
+      SecretID: secretOf(ID),
+      Name: nodeName(ID),
+      Datacenter: "dc1",
+      HTTPAddr: `${address}:4646`,
+      Status: "ready",
+      Attributes: {
+        "kernel.name": "linux",
+        "nomad.version": "1.11.3",
+        "consul.version": "1.16.0",
+        "unique.consul.name": nodeName(ID),
+      },
+      Drivers: { raw_exec: { Detected: true, Healthy: true } },
+      ReservedResources: {},
+      NodeResources: {
+        Memory: { MemoryMB: 262_144 },
+        Disk: { DiskMB: 1_000_000 },
+        Networks: [
+          { Mode: "host", Device: "eth0", IP: address, CIDR: `${address}/32`, MBits: 10_000 },
+          { Mode: NETWORK },
+        ],
+        NodeNetworks: [
+          { Mode: "host", Device: "eth0", Addresses: [{ Family: "ipv4", Alias: "default", Address: address }] },
+          { Mode: NETWORK },
+        ],
+        Processors: { Topology: { Nodes: Buffer.of(0), Distances: [Buffer.of(10)], Cores } },
+      },
+    };
+    return this.rpc.call("Node.Register", { Node });
+  }
+}

@@ -1,0 +1,72 @@
+import { readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { TSX } from "../lab/allocwatch.ts";
+import { build } from "../lab/build.ts";
+import { Api } from "../lab/http.ts";
+import type { Lab } from "../lab/lab.ts";
+import { startNomad } from "../lab/nomad.ts";
+import type { Env } from "../lab/process.ts";
+import { startRedis } from "../lab/redis.ts";
+import { until } from "../lab/until.ts";
+import { Fleet } from "./fleet.ts";
+import { Rpc } from "./rpc.ts";
+
+const SERVER = `
+  server { heartbeat_grace = "24h" }
+  limits { rpc_max_conns_per_client = 0 }`;
+
+export type Rig = Awaited<ReturnType<typeof rigAround>>;
+export type Serve = Awaited<ReturnType<Rig["serve"]>>;
+
+/** A real Nomad server with `jobs` allocations on each of `nodes` simulated nodes, and a real Redis. */
+export async function startRig(lab: Lab, nodes: number, jobs: number, { consul = false } = {}) {
+  const { api, servers } = await startNomad(lab, { config: SERVER });
+  const fleet = new Fleet(api, new Rpc(servers[0].rpcAddress));
+  await fleet.populate(nodes, jobs, consul);
+  return rigAround(lab, fleet, servers[0].process.pid);
+}
+
+export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number) {
+  lab.onClose(() => fleet.rpc.close());
+  const [main, redis] = await Promise.all([build(lab), startRedis(lab)]);
+
+  /** Starts the compiled service, and waits until it is ready and fresh. */
+  async function serve(env: Env = redis.env, args: string[] = []) {
+    const listen = `127.0.0.1:${await lab.freePort()}`;
+    const api = new Api(lab, `http://${listen}`);
+    const startedAt = performance.now();
+    const argv = [process.execPath, main, "serve", "--listen", listen, ...args];
+    const child = await lab.host.start(argv, { env: { NOMAD_ADDR: fleet.api.url, ...env } });
+    const fresh = async () => !child.running || !(await api.get("/v1/status")).stale;
+    await until(fresh, "the service to be ready", 1_800_000);
+    const readyMs = performance.now() - startedAt;
+    if (!child.running) throw new Error(`The service ended after ${Math.round(readyMs / 1000)} s:\n${child.log}`);
+
+    /** The sum of the series whose line begins with `allocwatch_` and this. */
+    async function metric(start: string) {
+      const lines = (await api.text("/metrics")).split("\n").filter((line) => line.startsWith(`allocwatch_${start}`));
+      return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
+    }
+    return { process: child, api, readyMs, metric };
+  }
+  return { lab, fleet, nomadPid, redis, serve };
+}
+
+/** The command that runs one of the benchmark's own programs. */
+export function script(name: string, ...args: (string | number)[]) {
+  const path = fileURLToPath(new URL(name, import.meta.url));
+  return [...(name.endsWith(".ts") ? TSX : [process.execPath]), path, ...args.map(String)];
+}
+
+/** User and system time, of a process and of the children that it has waited for. */
+export function cpuSeconds(pid: number) {
+  const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
+  return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / 100;
+}
+
+/** Resident memory: now, or the most that it has been. */
+export function residentMb(pid: number, field: "VmRSS" | "VmHWM" = "VmRSS") {
+  return (
+    (Number(new RegExp(`${field}:\\s+(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) * 1024) / 1e6
+  );
+}

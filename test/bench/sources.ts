@@ -1,0 +1,105 @@
+import { once } from "node:events";
+import { createServer, type ServerResponse } from "node:http";
+import { setTimeout as sleep } from "node:timers/promises";
+import { startConsul } from "../lab/consul.ts";
+import { until } from "../lab/until.ts";
+import { measureDelay } from "./delay.ts";
+import { nodeName, type Placed } from "./fleet.ts";
+import type { Rig } from "./rig.ts";
+
+/** The most operations that Consul takes in one transaction. */
+const TRANSACTION = 64;
+
+/** The delay with an agent on every node, and every allocation registered in a real Consul under one of many names. */
+export async function measureSources(rig: Rig, serviceNames: number, seconds: number) {
+  const { fleet, lab } = rig;
+  const consul = await startConsul(lab);
+  const agents = await standInForAgents(rig);
+  const names = new Map(fleet.placed.map(({ id }, n) => [id, `svc-${n % serviceNames}`]));
+  const registration = ({ id, nodeId, ip }: Placed) => {
+    const Service = {
+      ID: `_nomad-task-${id}-group-web-${names.get(id)}-http`,
+      Service: names.get(id),
+      Address: ip,
+      Port: 80,
+    };
+    return { Service: { Verb: "set", Node: nodeName(nodeId), Service } };
+  };
+  const nodes = [...new Set(fleet.placed.map(({ nodeId }) => nodeName(nodeId)))];
+  const operations = [
+    // Consul never contacts a node that has no agent.
+    ...nodes.map((Node) => ({ Node: { Verb: "set", Node: { Node, Address: "127.0.0.1" } } })),
+    ...fleet.placed.map(registration),
+  ];
+  while (operations.length > 0) await consul.api.put("/v1/txn", operations.splice(0, TRANSACTION));
+
+  const serve = await rig.serve({ ...rig.redis.env, ...consul.env }, ["--agent-url", `${agents.url}/{id}`]);
+  const allWell = async () => (await serve.api.get("/v1/status")).sources.every(({ state }) => state === "ok");
+  await until(allWell, "every source to answer", 200_000);
+
+  const connections = { nomad: 0, consul: 0 };
+  const count = async () => {
+    const sockets = (await lab.host.run(["ss", "-Htnp", "state", "established"])).split("\n");
+    for (const [name, { url }] of Object.entries({ nomad: fleet.api, consul: consul.api })) {
+      const ours = sockets.filter(
+        (line) => line.includes(new URL(url).host) && line.includes(`pid=${serve.process.pid},`),
+      );
+      connections[name] = Math.max(connections[name], ours.length);
+    }
+  };
+  // Counting is slow enough to disturb the timing, so it has a run of its own. Start-up's connections are still open.
+  const changed = async (placed: Placed) => {
+    // A real agent tells of an address before Nomad does. These tell afterwards, so that they cannot flatter the delay.
+    await sleep(50);
+    agents.changed(placed.nodeId);
+    await consul.api.put("/v1/txn", [registration(placed)]);
+  };
+  await count();
+  const delay = await measureDelay(rig, serve, seconds, changed);
+  await measureDelay(rig, serve, 5, (placed) =>
+    changed(placed).then(() => (Math.random() < 0.2 ? count() : undefined)),
+  );
+
+  const { allocations } = await serve.api.get("/v1/allocations");
+  const whole = allocations.filter(
+    ({ services, addresses }) => services.length === 1 && addresses[0].sources.includes("agent"),
+  );
+  await serve.process.stop();
+  return { delay, connections, seenByAll: whole.length };
+}
+
+/** One server that answers as the agent of every node, under the node's ID. */
+async function standInForAgents({ fleet, lab }: Rig) {
+  const nodes = new Map<string, { index: number; allocations: Placed[]; parked?: ServerResponse }>();
+  for (const placed of fleet.placed) {
+    nodes.set(placed.nodeId, { index: 1, allocations: [...(nodes.get(placed.nodeId)?.allocations ?? []), placed] });
+  }
+  const startedAt = new Date().toISOString();
+  const answer = (node, response?: ServerResponse) => {
+    const allocations = node.allocations.map(({ id, ip }) => ({
+      id,
+      interfaces: [{ name: "eth0", addresses: [ip], scope: null }],
+      tasks: [{ name: "main", startedAt, driverNetwork: null, interfaces: null }],
+    }));
+    const probes = [{ name: "client-state", state: "ok", message: null }];
+    if (response?.writableEnded === false) response.end(JSON.stringify({ index: node.index, probes, allocations }));
+  };
+  const server = createServer((request, response) => {
+    const url = new URL(request.url, "http://localhost");
+    const node = nodes.get(url.pathname.split("/")[1]);
+    if (Number(url.searchParams.get("index")) !== node.index) return answer(node, response);
+    node.parked = response;
+    const waitMs = Number.parseInt(url.searchParams.get("wait"), 10) * (1 + Math.random() / 16);
+    setTimeout(() => answer(node, response), waitMs).unref();
+  });
+  await once(server.listen({ port: await lab.freePort(), host: "127.0.0.1", backlog: 4096 }), "listening");
+  lab.onClose(() => server.close().closeAllConnections());
+  return {
+    url: `http://127.0.0.1:${server.address().port}`,
+    changed(nodeId: string) {
+      const node = nodes.get(nodeId);
+      node.index++;
+      answer(node, node.parked);
+    },
+  };
+}

@@ -1,0 +1,25 @@
+import { type Rig, residentMb, script } from "./rig.ts";
+
+/** A cold start into an empty Redis against a bare download, then a start from the snapshot that it left. */
+export async function measureStart(rig: Rig) {
+  await rig.redis.connect().flushall();
+  const startedAt = performance.now();
+  await rig.lab.host.run(script("baseline.js", "download", rig.fleet.api.url));
+  const limitMs = performance.now() - startedAt;
+
+  const cold = await rig.serve();
+  const coldPeakMb = residentMb(cold.process.pid, "VmHWM");
+  await cold.process.stop();
+  const warm = await rig.serve();
+  const reads = (route: string) => warm.metric(`upstream_requests_total{source="nomad",route="${route}"`);
+  const result = {
+    limitMs,
+    coldMs: cold.readyMs,
+    coldPeakMb,
+    warmMs: warm.readyMs,
+    warmPeakMb: residentMb(warm.process.pid, "VmHWM"),
+    warmFetches: (await reads("/v1/node/:id/allocations")) + (await reads("/v1/allocation/:id")),
+  };
+  await warm.process.stop();
+  return result;
+}
