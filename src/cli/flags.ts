@@ -1,8 +1,8 @@
-import { readFileSync } from "node:fs";
+import { X509Certificate } from "node:crypto";
 import { InvalidArgumentError, Option } from "commander";
-import { fileToken, fixedToken, type Token } from "../http/token.ts";
+import { fileToken, fixedToken, readSetting, type Token } from "../http/token.ts";
 import { parseDurationMs } from "../model/duration.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
+import { ConfigError } from "../model/errors.ts";
 
 /** An option that can also be set by its variable: `--redis-prefix` by ALLOCWATCH_REDIS_PREFIX. */
 export function flag(flags: string, description: string): Option {
@@ -47,14 +47,29 @@ export function tokenFrom(file: string | undefined, fileOrigin: string, variable
 /** The text of a PEM file that the setting `origin` names. */
 export function readPem(path: string | undefined, origin: string): string | undefined {
   if (path === undefined) return undefined;
-  let text: string;
-  try {
-    text = readFileSync(path, "utf8").trim();
-  } catch (error) {
-    throw new ConfigError(`${origin} cannot be read: ${describeError(error)}`);
-  }
+  if (path.includes("-----BEGIN ")) throw new ConfigError(`${origin} must be the path of a PEM file, not its content`);
+  // OpenSSL skips, without a word, a block that a template has indented or that follows a byte order mark.
+  const lines = readSetting(path, origin).split(/[\r\n]+/);
+  const text = `${lines.flatMap((line) => line.trim() || []).join("\n")}\n`;
   if (!text.includes("-----BEGIN ")) throw new ConfigError(`${origin} ${path} must be a PEM file`);
-  return `${text}\n`;
+  if (/ENCRYPTED PRIVATE KEY|^Proc-Type:.*ENCRYPTED/m.test(text)) {
+    throw new ConfigError(`${origin} ${path} has a passphrase: remove it with \`openssl pkey\``);
+  }
+  return text;
+}
+
+/** The certificates in a PEM file. Node would take any text for a CA, and then trust nobody. */
+export function readCertificates(path: string | undefined, origin: string): string | undefined {
+  const blocks = readPem(path, origin)?.split(/(?=-----BEGIN )/);
+  if (blocks === undefined) return undefined;
+  const certificates = blocks.filter((block) => /^-----BEGIN [A-Z0-9 ]*CERTIFICATE-----/.test(block));
+  if (certificates.length === 0)
+    throw new ConfigError(`${origin} ${path} holds no certificate: give a PEM file that does`);
+  try {
+    return certificates.map((block) => new X509Certificate(block).toString()).join("");
+  } catch {
+    throw new ConfigError(`${origin} ${path} holds a damaged certificate: copy the file again`);
+  }
 }
 
 export function durationMs(text: string): number {

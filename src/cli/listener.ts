@@ -1,8 +1,9 @@
+import { isIP } from "node:net";
 import { createSecureContext } from "node:tls";
 import { type Command, InvalidArgumentError } from "commander";
 import type { ServerOptions } from "../http/server.ts";
 import { ConfigError, describeError } from "../model/errors.ts";
-import { flag, readPem, tokenFrom } from "./flags.ts";
+import { flag, readCertificates, readPem, tokenFrom } from "./flags.ts";
 
 interface Endpoint {
   host: string;
@@ -34,11 +35,15 @@ export function addListenerFlags(command: Command, defaultPort: number): Command
 }
 
 export function parseListen(text: string): Endpoint {
-  const [, ipv6, name, port] = /^(?:https?:\/\/)?(?:\[([^\]]+)\]|([^:/[\]\s]*)):(\d{1,5})\/?$/.exec(text) ?? [];
-  if (port === undefined || Number(port) > 65_535) {
+  const [, ipv6, name = "", port] = /^(?:https?:\/\/)?(?:\[(.+)\]|([\w.-]*)):(\d{1,5})\/?$/i.exec(text.trim()) ?? [];
+  // The resolver would read `0` and `127.1` as addresses.
+  const isHost = ipv6 === undefined ? !/^[\d.]+$/.test(name) || isIP(name) === 4 : isIP(ipv6) === 6;
+  if (port === undefined || Number(port) > 65_535 || !isHost) {
     throw new InvalidArgumentError("Give HOST:PORT, such as 127.0.0.1:4656 or [::1]:4656.");
   }
-  return { host: ipv6 ?? (name || "0.0.0.0"), port: Number(port) };
+  // Whether the listener is open must not depend on what a resolver says of `localhost`.
+  const host = ipv6 ?? (name.toLowerCase() === "localhost" ? "127.0.0.1" : name || "0.0.0.0");
+  return { host, port: Number(port) };
 }
 
 export function serverOptions(flags: ListenerFlags): ServerOptions {
@@ -47,9 +52,9 @@ export function serverOptions(flags: ListenerFlags): ServerOptions {
 }
 
 function serverTls(flags: ListenerFlags): ServerOptions["tls"] {
-  const cert = readPem(flags.tlsCert, "--tls-cert");
+  const cert = readCertificates(flags.tlsCert, "--tls-cert");
   const key = readPem(flags.tlsKey, "--tls-key");
-  const clientCa = readPem(flags.tlsClientCa, "--tls-client-ca");
+  const clientCa = readCertificates(flags.tlsClientCa, "--tls-client-ca");
   if ((cert ?? key ?? clientCa) === undefined) return undefined;
   if (cert === undefined || key === undefined) throw new ConfigError("TLS needs both --tls-cert and --tls-key");
   try {

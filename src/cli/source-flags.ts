@@ -49,7 +49,10 @@ function parsePrefix(text: string): string {
 export function agentOptions(flags: SourceFlags, ownToken: Token | undefined): AgentOptions | undefined {
   const urlTemplate = flags.agentUrl;
   if (urlTemplate === undefined) return undefined;
-  agentEndpoint(urlTemplate, { id: "id", name: "name", address: "127.0.0.1", datacenter: "" });
+  const { origin } = agentEndpoint(urlTemplate, { id: "id", name: "name", address: "127.0.0.1", datacenter: "" });
+  if ((flags.agentCaCert ?? flags.agentClientCert) !== undefined && !origin.startsWith("https:")) {
+    throw new ConfigError("certificates for the agents are given, but --agent-url is not TLS: begin it with https://");
+  }
   return {
     urlTemplate,
     token: tokenFrom(flags.agentTokenFile, "--agent-token-file", "ALLOCWATCH_AGENT_TOKEN") ?? ownToken,
@@ -58,6 +61,12 @@ export function agentOptions(flags: SourceFlags, ownToken: Token | undefined): A
       [flags.agentClientCert, "--agent-client-cert"],
       [flags.agentClientKey, "--agent-client-key"],
     ),
+    settings: {
+      address: "--agent-url",
+      token: "the agents' token",
+      ca: "--agent-ca-cert",
+      cert: "--agent-client-cert",
+    },
   };
 }
 

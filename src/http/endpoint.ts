@@ -12,23 +12,26 @@ export interface Endpoint {
   credentials?: string;
 }
 
+/** Stricter than URL, which reads `http:/nomad` as the host `http`, and a password with a slash as a path. */
+const ADDRESS =
+  /^(?:(https?):\/\/)?(?:([^/?#]*)@)?(\[[\da-f:.]+\]|[^\s:/?#@\\[\]"'%,;]+)(?::(\d{1,5}))?(\/(?!\/+[^/])[^\s?#@"']*)?$/i;
+
 /** Reads an address as people type it. `setting` names it in errors, which never repeat it: it may hold a password. */
 export function parseEndpoint(text: string, setting: string, defaults: { port: number; https?: boolean }): Endpoint {
   const address = text.trim();
-  const socketPath = /^unix:(?:\/\/)?(.+)$/i.exec(address)?.[1];
+  const socketPath = /^unix:(?:\/\/|(?!\/\/))(.+)$/i.exec(address)?.[1];
   if (socketPath !== undefined) return { origin: "http://localhost", prefix: "", socketPath };
 
-  const bare = !address.includes("://");
-  const url = URL.parse(bare ? `http://${isIP(address) === 6 ? `[${address}]` : address}` : address);
-  if (url === null || !/^https?:$/.test(url.protocol) || url.search !== "" || url.hash !== "") {
+  const [, scheme, userinfo, host = "", typedPort, path = ""] =
+    ADDRESS.exec(isIP(address) === 6 ? `[${address}]` : address) ?? [];
+  const port = typedPort ?? (scheme === undefined ? defaults.port : "");
+  const url = URL.parse(`${defaults.https ? "https" : (scheme ?? "http")}://${host}:${port}${path}`);
+  // URL also reads `4646` and `010.0.0.1` as IP addresses, and the token would go there.
+  if (url === null || url.port === "0" || (isIP(url.hostname) === 4 && url.hostname !== host)) {
     throw new ConfigError(`${setting} is not an address: write it as http://HOST:${defaults.port} or unix:///PATH`);
   }
-  const port = url.port || (bare ? (/:80(\/|$)/.test(address) ? "80" : String(defaults.port)) : "");
-  const endpoint: Endpoint = {
-    origin: `${defaults.https ? "https:" : url.protocol}//${url.hostname}${port && `:${port}`}`,
-    prefix: url.pathname.replace(/\/+$/, ""),
-  };
-  if (url.username !== "") endpoint.credentials = querystring.unescape(`${url.username}:${url.password}`);
+  const endpoint: Endpoint = { origin: url.origin, prefix: url.pathname.replace(/\/+$/, "") };
+  if (userinfo) endpoint.credentials = querystring.unescape(userinfo.includes(":") ? userinfo : `${userinfo}:`);
   return endpoint;
 }
 

@@ -21,6 +21,38 @@ export async function readJson(body: AsyncIterable<Buffer>, limitBytes = MAX_DOC
   return JSON.parse(Buffer.concat(chunks).toString());
 }
 
+/** Hands over each line of JSON as it arrives. Every byte is looked at once, however long its line. */
+export async function readJsonLines(
+  body: AsyncIterable<Buffer>,
+  onLine: (value: unknown) => void,
+  lineLimitBytes = MAX_DOCUMENT_BYTES,
+): Promise<void> {
+  let held: Buffer[] = [];
+  let heldBytes = 0;
+  const hold = (piece: Buffer): void => {
+    heldBytes += piece.length;
+    if (heldBytes > lineLimitBytes) throw new TooLargeError("one line of the answer", lineLimitBytes);
+    held.push(piece);
+  };
+  const flush = (): void => {
+    const line = Buffer.concat(held).toString();
+    held = [];
+    heldBytes = 0;
+    if (line.trim() !== "") onLine(JSON.parse(line));
+  };
+
+  for await (const chunk of body) {
+    let start = 0;
+    for (let end = chunk.indexOf("\n"); end !== -1; end = chunk.indexOf("\n", start)) {
+      hold(chunk.subarray(start, end));
+      flush();
+      start = end + 1;
+    }
+    hold(chunk.subarray(start));
+  }
+  flush();
+}
+
 const [QUOTE, BACKSLASH, COMMA, OPEN_SQUARE, CLOSE_SQUARE, OPEN_CURLY, CLOSE_CURLY] = Buffer.from('"\\,[]{}');
 
 /**

@@ -1,4 +1,5 @@
-import type { AddressInfo } from "node:net";
+import { maxHeaderSize, STATUS_CODES } from "node:http";
+import type { AddressInfo, Socket } from "node:net";
 import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } from "fastify";
 import type { Logger } from "pino";
 import type { z } from "zod";
@@ -28,6 +29,8 @@ declare module "fastify" {
 
 /** How long the answers to parked queries get to drain at shutdown, before their connections are cut. */
 const DRAIN_MS = 1_000;
+/** An answer holds on to the records that it lists, so a reader that takes none of it for this long is cut off. */
+const STALLED_MS = 30_000;
 
 /** A server with our auth, TLS and error format. Routes give zod schemas; a response schema only documents. */
 export function createServer(options: ServerOptions, log: Logger): FastifyInstance {
@@ -51,6 +54,7 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
     requestTimeout: 30_000,
     return503OnClosing: false,
     frameworkErrors: fail,
+    clientErrorHandler: refuseUnreadable,
   }) as unknown as FastifyInstance;
 
   app.setErrorHandler(fail);
@@ -66,8 +70,24 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
     if (unguarded) requireLoopbackHost(request.headers);
     if (token !== undefined && !request.routeOptions.config.open) requireBearer(request.headers, token);
   });
+  app.addHook("onSend", (_request, reply, _payload, done) => {
+    reply.raw.setTimeout(STALLED_MS);
+    done();
+  });
   app.get("/healthz", { config: { open: true } }, async () => "ok\n");
   return app;
+}
+
+/** Answers, in our format, what Node's parser gave up on. */
+function refuseUnreadable(error: Error & { code?: string }, socket: Socket): void {
+  const [status, code, message] =
+    error.code === "HPE_HEADER_OVERFLOW"
+      ? [431, "request_too_large", `the URL and headers are over ${maxHeaderSize} bytes: use fewer selectors, or *`]
+      : [error.code === "ERR_HTTP_REQUEST_TIMEOUT" ? 408 : 400, "bad_request", "this is not a whole HTTP request"];
+  const body = JSON.stringify({ error: { code, message } });
+  const head = `content-type: application/json\r\ncontent-length: ${body.length}\r\nconnection: close`;
+  if (socket.writable) socket.write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${head}\r\n\r\n${body}`);
+  socket.destroy();
 }
 
 function badParameter({ issues: [issue] }: z.ZodError): HttpError {

@@ -18,16 +18,7 @@ export function fixedToken(text: string, origin: string): Token {
 
 /** Follows a file as it is rotated. While it is missing or half written, the last good token stands. */
 export function fileToken(path: string, origin: string): Token {
-  const read = (): Token => {
-    let bytes: Buffer;
-    try {
-      bytes = readFileSync(path);
-    } catch (error) {
-      throw new ConfigError(`${origin} cannot be read: ${describeError(error)}`);
-    }
-    // PowerShell's `>` writes UTF-16.
-    return fixedToken(bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf16le" : "utf8"), `${origin} ${path}`);
-  };
+  const read = (): Token => fixedToken(readSetting(path, origin), `${origin} ${path}`);
   let token = read();
   let readAt = performance.now();
   return () => {
@@ -41,4 +32,15 @@ export function fileToken(path: string, origin: string): Token {
     }
     return token();
   };
+}
+
+/** The text of a file that the setting `origin` names. */
+export function readSetting(path: string, origin: string): string {
+  try {
+    const bytes = readFileSync(path);
+    // PowerShell's `>` writes UTF-16.
+    return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf16le" : "utf8");
+  } catch (error) {
+    throw new ConfigError(`${origin} must name a readable file: ${describeError(error)}`);
+  }
 }

@@ -4,8 +4,8 @@ import type { ConnectionOptions } from "node:tls";
 import { createGunzip } from "node:zlib";
 import { type Dispatcher, Pool } from "undici";
 import { scoped } from "../loop/together.ts";
-import { describeError } from "../model/errors.ts";
 import type { Meter } from "../model/meter.ts";
+import { explain, type SettingNames } from "./advice.ts";
 import { describeEndpoint, type Endpoint } from "./endpoint.ts";
 import type { Token } from "./token.ts";
 
@@ -18,6 +18,8 @@ export interface UpstreamOptions {
   /** `user:password`, for a proxy in front. */
   credentials?: string | undefined;
   tls?: ConnectionOptions;
+  /** For errors to name. */
+  settings?: SettingNames;
 }
 
 export interface Call {
@@ -114,7 +116,8 @@ export class Upstream {
         }
       } catch (error) {
         if (!call.signal.aborted) this.#meter?.request(this.#name, call.route, false);
-        throw new UpstreamError(`${address}${call.route}: ${describeError(error)}`, statusOf(error), { cause: error });
+        const why = explain(error, statusOf(error), this.#options.settings);
+        throw new UpstreamError(`${address}${call.route}: ${why}`, statusOf(error), { cause: error });
       } finally {
         clearTimeout(timer);
       }

@@ -1,11 +1,18 @@
+import { isIP } from "node:net";
 import { Cluster, Redis, type RedisOptions } from "ioredis";
+import { explain } from "../../http/advice.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { describeError } from "../../model/errors.ts";
 import type { RedisTarget } from "./url.ts";
 
 /** No command of ours is large, so this means a Redis that is frozen or cut off. It is half of the writer's lease. */
 const TIMEOUT_MS = 3_000;
 const RECONNECT_MS = 200;
+const SETTINGS = {
+  address: "REDIS_URL",
+  token: "the user and password in REDIS_URL",
+  ca: "--redis-ca-cert",
+  cert: "--redis-client-cert",
+};
 
 /** A connection that fails at once while Redis is away, and never sends a command twice. */
 export class RedisConnection {
@@ -15,8 +22,10 @@ export class RedisConnection {
   /** Starts connecting. */
   constructor(target: RedisTarget) {
     this.client = open(target);
-    this.client.on("error", (error: unknown) => {
-      this.#lastError = error;
+    this.client.on("error", (error: Error & { command?: { name: string }; lastNodeError?: unknown }) => {
+      this.#lastError = error.lastNodeError ?? error;
+      // ioredis would carry on in database 0, which may hold another feed.
+      if (error.command?.name === "select") this.client.disconnect(true);
     });
     this.client.on("ready", () => {
       this.#lastError = "the connection was lost";
@@ -36,7 +45,9 @@ export class RedisConnection {
     try {
       return await commands(this.client);
     } catch (error) {
-      throw new Error(`Redis: ${describeError(this.client.status === "ready" ? error : this.#lastError)}`);
+      throw new Error(
+        `Redis: ${explain(this.client.status === "ready" ? error : this.#lastError, undefined, SETTINGS)}`,
+      );
     }
   }
 
@@ -45,7 +56,8 @@ export class RedisConnection {
   }
 }
 
-function open({ mode, hosts, socketPath, name, sentinelPassword, ...common }: RedisTarget): Redis | Cluster {
+function open(target: RedisTarget): Redis | Cluster {
+  const { mode, hosts, socketPath, name, sentinelUsername, sentinelPassword, ...common } = target;
   const options = {
     ...common,
     // A script whose reply was lost may have run. The writer finds out for itself.
@@ -73,12 +85,17 @@ function open({ mode, hosts, socketPath, name, sentinelPassword, ...common }: Re
     // We are talking to a primary that has been demoted.
     reconnectOnError: (error: Error) => error.message.includes("READONLY"),
   };
-  if (mode === "standalone")
-    return new Redis(socketPath ? { ...single, path: socketPath } : { ...single, ...hosts[0] });
+  if (socketPath !== undefined) return new Redis({ ...single, path: socketPath });
+  if (mode === "standalone") {
+    // Hosted Redis routes by the name in the handshake, which Node sends only when told to.
+    const servername = hosts.find(({ host }) => isIP(host) === 0)?.host;
+    return new Redis({ ...single, ...hosts[0], tls: common.tls && { ...common.tls, servername } });
+  }
   return new Redis({
     ...single,
     sentinels: hosts,
     name,
+    sentinelUsername,
     sentinelPassword,
     sentinelTLS: common.tls,
     enableTLSForSentinelMode: common.tls !== undefined,

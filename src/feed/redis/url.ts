@@ -11,56 +11,80 @@ export interface RedisTarget {
   db: number;
   username?: string;
   password?: string;
+  sentinelUsername?: string;
   sentinelPassword?: string;
   tls?: ConnectionOptions;
 }
 
-const URL_PATTERN = /^(?:redis(s)?(?:\+(sentinel|cluster))?:\/\/)?(?:(.*)@)?([^/?@]+)((?:\/[^/?]+)*)\/?(?:\?(.*))?$/i;
-const HOST_PATTERN = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d{1,5}))?$/i;
+/** Passwords are rarely escaped. So the credentials run to the last `@`, and only a known parameter ends them sooner. */
+const QUERY = /\?(?=(?:db|sentinelUsername|sentinelPassword)=)/;
+const URL_PATTERN = /^(?:([\w+.-]+):\/\/)?(?:(.*)@)?([^/?@]*)([^?@\n]*)(\?.*)?$/;
+const SCHEME = /^redis(s)?(?:\+(sentinel|cluster))?$/;
+const HOST = /^(?:\[([\da-f:.]+)\]|([\w.-]+))(?::(\d{1,5}))?$/i;
+const PARAMETERS = { standalone: ["db"], sentinel: ["db", "sentinelUsername", "sentinelPassword"], cluster: ["db"] };
 
 /**
- * Reads `redis[s][+sentinel|+cluster]://[[user]:password@]host[:port][,host…][/primary][/db]` or `unix:///path`.
- * Errors never repeat the URL, since it may hold a password.
+ * Reads `redis[s][+sentinel|+cluster]://[[user]:password@]host[:port][,host…][/primary][/db]` or
+ * `unix://[[user]:password@]/path[?db=N]`. Errors never repeat the URL, since it may hold a password.
  */
 export function parseRedisUrl(text: string, tls: ConnectionOptions = {}): RedisTarget {
-  const socketPath = /^unix:\/\/(\/.+)$/.exec(text.trim())?.[1];
-  if (socketPath !== undefined) return { mode: "standalone", hosts: [], socketPath, db: 0 };
-  const [, secure, kind, userinfo, authority, path = "", search] = URL_PATTERN.exec(text.trim()) ?? [];
-  if (authority === undefined || path.includes(":")) throw badUrl("write it as redis://HOST:6379");
-  const mode = (kind?.toLowerCase() ?? "standalone") as RedisTarget["mode"];
+  const [address = "", ...query] = text.trim().split(QUERY);
+  const [, typedScheme, userinfo, authority = "", path = "", unknownQuery] = URL_PATTERN.exec(address) ?? [];
+  const scheme = typedScheme?.toLowerCase() ?? (authority === "" ? "unix" : "redis");
+  const isSocket = /^(redis\+)?unix$/.test(scheme) && authority === "" && path.length > 1;
+  const [known, secure, kind = "standalone"] = SCHEME.exec(scheme) ?? [];
+  if (!isSocket && (known === undefined || /[:\s]/.test(path) || (!typedScheme && address.includes(":/")))) {
+    throw badUrl("write it as redis://HOST:6379, rediss://HOST:6379 or unix:///PATH");
+  }
+  const mode = kind as RedisTarget["mode"];
+  const { db: dbParameter, ...sentinelLogin } = parseParameters(unknownQuery ?? query.join("&"), PARAMETERS[mode]);
 
-  const hosts = authority.split(",").map((part) => {
-    const [, ipv6, name, port = mode === "sentinel" ? "26379" : "6379"] = HOST_PATTERN.exec(part.trim()) ?? [];
-    const host = ipv6 ?? name;
-    if (host === undefined || Number(port) > 65_535)
-      throw badUrl("write it as redis://HOST:6379, with IPv6 in brackets");
-    return { host, port: Number(port) };
-  });
-  if (mode === "standalone" && hosts.length > 1)
-    throw badUrl("several hosts need redis+sentinel:// or redis+cluster://");
-
-  const segments = path.split("/").slice(1);
+  const segments = isSocket ? [] : path.split("/").filter(Boolean);
   const name = mode === "sentinel" ? segments.shift() : undefined;
   if (mode === "sentinel" && name === undefined) throw badUrl("name the primary, as in redis+sentinel://HOST/mymaster");
-  const db = segments.join("/") || "0";
-  if (!(mode === "cluster" ? /^0$/ : /^\d{1,5}$/).test(db))
-    throw badUrl("its path must be a database number, and 0 in a cluster");
+  const db = segments.concat(dbParameter ?? []).join("/") || "0";
+  if (!(mode === "cluster" ? /^0$/ : /^\d{1,5}$/).test(db)) {
+    throw badUrl("its path must be one database number, and 0 in a cluster");
+  }
 
-  const { sentinelPassword, ...unknown } = querystring.parse(search ?? "");
-  if (Object.keys(unknown).length > 0 || Array.isArray(sentinelPassword))
-    throw badUrl("its only parameter is sentinelPassword");
   // With no colon it is the password, as for redis-cli.
-  const [, username = "", password = ""] = /^(?:([^:]*):)?(.*)$/s.exec(userinfo ?? "") ?? [];
+  const [, username, password] = /^(?:([^:]*):)?(.*)$/.exec(userinfo ?? "") ?? [];
   return {
     mode,
-    hosts,
+    ...(isSocket ? { hosts: [], socketPath: path } : { hosts: parseHosts(authority, mode) }),
     db: Number(db),
     ...(name && { name: querystring.unescape(name) }),
     ...(username && { username: querystring.unescape(username) }),
     ...(password && { password: querystring.unescape(password) }),
-    ...(sentinelPassword && { sentinelPassword }),
+    ...sentinelLogin,
     ...(secure && { tls }),
   };
+}
+
+function parseHosts(authority: string, mode: RedisTarget["mode"]): RedisTarget["hosts"] {
+  const parts = authority.split(",");
+  if (mode === "standalone" && parts.length > 1)
+    throw badUrl("several hosts need redis+sentinel:// or redis+cluster://");
+  return parts.map((part) => {
+    const [, ipv6, name, port = mode === "sentinel" ? "26379" : "6379"] = HOST.exec(part.trim()) ?? [];
+    const host = ipv6 ?? name;
+    // The resolver would take a lone port for an IP address.
+    if (host === undefined || /^\d+$/.test(host) || Number(port) < 1 || Number(port) > 65_535) {
+      throw badUrl("write it as redis://HOST:6379, with IPv6 in brackets");
+    }
+    return { host, port: Number(port) };
+  });
+}
+
+/** Not URLSearchParams, which turns the `+` of a base64 password into a space. */
+function parseParameters(query: string, allowed: string[]): Record<string, string> {
+  const parameters: Record<string, string> = {};
+  for (const pair of query.split("&").filter(Boolean)) {
+    const [, key = "", value = ""] = /^(\w+)=(.+)$/.exec(pair) ?? [];
+    if (!allowed.includes(key) || key in parameters) throw badUrl(`its only parameters are: ${allowed.join(", ")}`);
+    parameters[key] = querystring.unescape(value);
+  }
+  return parameters;
 }
 
 function badUrl(fix: string): ConfigError {

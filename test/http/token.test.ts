@@ -1,0 +1,72 @@
+import { mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import fc from "fast-check";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { requireBearer } from "../../src/http/guard.ts";
+import { fileToken, fixedToken } from "../../src/http/token.ts";
+
+const FUZZ = { seed: 4656, numRuns: 500 };
+
+let directory, path;
+beforeEach(() => {
+  directory = mkdtempSync(join(tmpdir(), "allocwatch-"));
+  path = join(directory, "token");
+  vi.useFakeTimers({ toFake: ["performance"] });
+});
+afterEach(() => {
+  vi.useRealTimers();
+  rmSync(directory, { recursive: true });
+});
+
+test("a token file reads the same however an editor saved it", () => {
+  const blank = fc.string({ unit: fc.constantFrom(" ", "\t", "\n", "\r\n") });
+  const saved = fc.constantFrom(["", "utf8"], ["\ufeff", "utf8"], ["\ufeff", "utf16le"]);
+  fc.assert(
+    fc.property(fc.stringMatching(/^[!-~]+$/), blank, blank, saved, (token, before, after, [mark, encoding]) => {
+      writeFileSync(path, mark + before + token + after, encoding);
+      expect(fileToken(path, "--token-file")()).toBe(token);
+    }),
+    FUZZ,
+  );
+});
+
+test("any text is a token that opens our own API, or is refused without being repeated", () => {
+  fc.assert(
+    fc.property(fc.oneof(fc.string(), fc.string({ unit: "binary" })), (text) => {
+      let token;
+      try {
+        token = fixedToken(text, "T");
+      } catch (error) {
+        return void expect(error.message).toMatch(/^T (is empty: put the token in it|must hold .* printable ASCII)$/);
+      }
+      requireBearer({ authorization: `Bearer ${text.trim()}` }, token);
+      expect(() => requireBearer({ authorization: `Bearer ${text.trim()}x` }, token)).toThrow("send the token");
+    }),
+    FUZZ,
+  );
+});
+
+test.each([
+  ["", "is empty"],
+  ["Secret ID = 1234\n", "must hold the token alone"],
+  ["first\nsecond\n", "must hold the token alone"],
+])("a file of %j is refused", (content, message) => {
+  writeFileSync(path, content);
+  expect(() => fileToken(path, "--token-file")).toThrow(`--token-file ${path} ${message}`);
+});
+
+test("a file is followed as it is rewritten, emptied, removed and linked elsewhere", () => {
+  writeFileSync(path, "first");
+  const token = fileToken(path, "--token-file");
+  const after = (change) => {
+    change();
+    vi.advanceTimersByTime(1_000);
+    return token();
+  };
+  expect(after(() => writeFileSync(path, "second"))).toBe("second");
+  expect(after(() => writeFileSync(path, ""))).toBe("second");
+  expect(after(() => rmSync(path))).toBe("second");
+  writeFileSync(join(directory, "next"), "third");
+  expect(after(() => symlinkSync("next", path))).toBe("third");
+});
