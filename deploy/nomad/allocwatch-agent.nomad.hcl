@@ -1,0 +1,76 @@
+# The agent on every Linux node. It needs raw_exec, because every other driver hides the host's namespaces from it.
+
+variable "command" {
+  description = "Where allocwatch is installed on the nodes"
+  type        = string
+  default     = "allocwatch"
+}
+
+variable "nomad_data_dir" {
+  description = "The clients' data_dir"
+  type        = string
+  default     = "/opt/nomad/data"
+}
+
+job "allocwatch-agent" {
+  type      = "system"
+  node_pool = "all"
+
+  constraint {
+    attribute = "${attr.kernel.name}"
+    value     = "linux"
+  }
+
+  group "agent" {
+    network {
+      port "http" {
+        static = 4657
+      }
+    }
+
+    # A system job is not rescheduled, so it must never give up.
+    restart {
+      mode     = "delay"
+      delay    = "5s"
+      interval = "1m"
+      attempts = 10
+    }
+
+    task "agent" {
+      driver = "raw_exec"
+
+      # docs/agent.md says what each capability is for.
+      config {
+        command = "setpriv"
+        args = [
+          "--no-new-privs",
+          "--inh-caps=-all",
+          "--bounding-set=-all,+sys_admin,+net_admin,+net_broadcast,+dac_read_search",
+          var.command,
+          "agent",
+        ]
+      }
+
+      env {
+        ALLOCWATCH_LISTEN         = "0.0.0.0:${NOMAD_PORT_http}"
+        ALLOCWATCH_NOMAD_DATA_DIR = var.nomad_data_dir
+      }
+
+      # Each item of the variable becomes an environment variable.
+      template {
+        destination = "secrets/env"
+        env         = true
+        data        = <<-EOT
+          {{ with nomadVar "nomad/jobs/allocwatch-agent" }}{{ range .Tuples }}
+          {{ .K }}={{ .V | toJSON }}
+          {{ end }}{{ end }}
+        EOT
+      }
+
+      resources {
+        cpu    = 50
+        memory = 192
+      }
+    }
+  }
+}

@@ -1,0 +1,46 @@
+# Scrape every replica of one feed under one `job` label.
+groups:
+  - name: allocwatch
+    rules:
+      - alert: AllocwatchNoWriter
+        # A standby takes over within 10 s. With every replica down, there is no series at all.
+        expr: sum by (job) (allocwatch_writer) < 1 or absent(allocwatch_writer)
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica of allocwatch is writing, so no address change is published.
+          description: Check that a replica runs and can reach Redis. GET /v1/status names the problem.
+
+      - alert: AllocwatchStale
+        expr: allocwatch_stale == 1
+        # An election in Nomad takes up to 20 s.
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} serves addresses that may be out of date."
+          description: Nomad, Redis or the writer is failing. GET /v1/status says which.
+
+      - alert: AllocwatchSourceDown
+        expr: min by (job, source) (allocwatch_source_up{source!="nomad"}) == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The source {{ $labels.source }} is failing, so some addresses may be missing or old."
+          description: GET /v1/status gives the error.
+
+      - alert: AllocwatchLagging
+        expr: histogram_quantile(0.9, sum by (job, le) (rate(allocwatch_lag_seconds_bucket[5m]))) > 5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: One address change in ten takes over 5 s to be published.
+          description: Look for a denied event stream, a slow Redis, or a clock that differs from the Nomad servers'.
+
+      - alert: AllocwatchAddressConflict
+        expr: max by (job) (allocwatch_conflicts) > 0
+        # A new allocation can show an address just before its last holder shows as ended.
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} allocations claim an address that another claims too. Such an address grants nothing."
+          description: If its range repeats on every node, name the range in --node-scoped.

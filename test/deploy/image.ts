@@ -1,0 +1,30 @@
+import { cpSync } from "node:fs";
+import { join, relative } from "node:path";
+import { type Node, REPO, run } from "../lab/index.ts";
+
+/** Installs a build on a node as a program, and as an image like the Dockerfile's, whose base cannot be pulled here. */
+export async function install({ machine, docker }: Node, main: string) {
+  const command = machine.write("allocwatch", `#!/bin/sh\nexec "${process.execPath}" "${main}" "$@"\n`, 0o755);
+
+  const root = join(machine.directory, "root");
+  const libraries = (await run(["ldd", process.execPath])).match(/\/\S+/g) ?? [];
+  for (const file of [process.execPath, ...libraries]) cpSync(file, join(root, file), { dereference: true });
+  for (const path of ["dist", "package.json"]) {
+    cpSync(join(main, "../../..", path), join(root, path), { recursive: true });
+  }
+  const packages = await run(["npm", "ls", "--prefix", REPO, "--omit=dev", "--all", "--parseable"]);
+  for (const path of packages.trim().split("\n").slice(1)) {
+    cpSync(path, join(root, relative(REPO, path)), { recursive: true });
+  }
+  await run(["tar", "--mode=a+rX", "-cf", `${root}.tar`, "-C", root, "."]);
+
+  const image = "lab/allocwatch:local";
+  const settings = [
+    "USER 1000:1000",
+    "ENV ALLOCWATCH_LISTEN=0.0.0.0:4656",
+    `ENTRYPOINT ${JSON.stringify([process.execPath, "/dist/cli/main.js"])}`,
+    'CMD ["serve"]',
+  ];
+  await docker("import", ...settings.map((setting) => `--change=${setting}`), `${root}.tar`, image);
+  return { command, image };
+}
