@@ -1,16 +1,22 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "commander";
 import { ConfigError } from "../model/errors.ts";
+import { EXIT, Exit } from "./exit.ts";
 import { tidyVariables } from "./flags.ts";
 import { version } from "./version.ts";
-
-/** A wrong flag or setting, as opposed to a failure at work. */
-const EXIT_USAGE = 2;
 
 /** Only the command that is asked for is loaded: the agent runs on every node, and `ip` at every start of a task. */
 const COMMANDS: Record<string, () => Promise<Command>> = {
   serve: async () => (await import("./serve.ts")).serveCommand(),
   agent: async () => (await import("./agent.ts")).agentCommand(),
+  list: async () => (await import("./consume/list.ts")).listCommand(),
+  status: async () => (await import("./consume/status.ts")).statusCommand(),
+  watch: async () => (await import("./consume/watch.ts")).watchCommand(),
+  who: async () => (await import("./consume/who.ts")).whoCommand(),
+  ip: async () => (await import("./consume/ip.ts")).ipCommand(),
+  exec: async () => (await import("./consume/exec.ts")).execCommand(),
+  nft: async () => (await import("./consume/nft.ts")).nftCommand(),
+  doctor: async () => (await import("./doctor/command.ts")).doctorCommand(),
 };
 
 const program = new Command("allocwatch")
@@ -30,7 +36,9 @@ try {
   }
   await program.parseAsync();
 } catch (error) {
-  if (error instanceof ConfigError) console.error(`error: ${error.message}`);
-  else if (!(error instanceof CommanderError)) throw error;
-  process.exitCode = error instanceof CommanderError && error.exitCode === 0 ? 0 : EXIT_USAGE;
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT.usage;
+  else if (error instanceof ConfigError || error instanceof Exit) {
+    console.error(`error: ${error.message}`);
+    process.exitCode = error instanceof Exit ? error.code : EXIT.usage;
+  } else throw error;
 }

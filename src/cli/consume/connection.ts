@@ -1,0 +1,65 @@
+import type { Command } from "commander";
+import { Service, ServiceError, type ServiceOptions } from "../../client/service.ts";
+import { parseEndpoint } from "../../http/endpoint.ts";
+import type { Token } from "../../http/token.ts";
+import { ConfigError } from "../../model/errors.ts";
+import { EXIT, Exit } from "../exit.ts";
+import { flag, tokenFrom } from "../flags.ts";
+import { clientTls } from "../upstreams.ts";
+
+export interface ConnectionFlags {
+  addr: string;
+  tokenFile?: string;
+  caCert?: string;
+  clientCert?: string;
+  clientKey?: string;
+}
+
+/** How to reach the service. The names differ from `serve`'s `--tls-*`, whose variables may be in the same environment. */
+export function addConnectionFlags(command: Command): Command {
+  return command
+    .addOption(flag("--addr <url>", "the service; several replicas with commas").default("http://127.0.0.1:4656"))
+    .addOption(flag("--token-file <path>", "file with the service's token, in place of ALLOCWATCH_TOKEN"))
+    .addOption(flag("--ca-cert <path>", "CA of the service's certificate"))
+    .addOption(flag("--client-cert <path>", "certificate to show to the service"))
+    .addOption(flag("--client-key <path>", "the key of --client-cert"));
+}
+
+export function serviceOptions(flags: ConnectionFlags): ServiceOptions & { token: Token | undefined } {
+  const address = flags.addr.split(/[\s,]+/).filter(Boolean);
+  for (const each of address) parseEndpoint(each, "--addr (ALLOCWATCH_ADDR)", { port: 4656 });
+  return {
+    address,
+    token: tokenFrom(flags.tokenFile, "--token-file", "ALLOCWATCH_TOKEN"),
+    tls: clientTls(
+      [[flags.caCert, "--ca-cert"]],
+      [flags.clientCert, "--client-cert"],
+      [flags.clientKey, "--client-key"],
+    ),
+  };
+}
+
+/** For a command that asks and ends. It needs no orderly shutdown, so its signal never aborts. */
+export async function withService<T>(
+  flags: ConnectionFlags,
+  work: (service: Service, signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const service = new Service(serviceOptions(flags));
+  try {
+    return await work(service, new AbortController().signal).catch(exitFor);
+  } finally {
+    await service.close();
+  }
+}
+
+/** Turns a failed call into the command's last words. */
+export function exitFor(error: unknown): never {
+  if (!(error instanceof ServiceError)) throw error;
+  const { code, status, message } = error;
+  if (status === 401) throw new ConfigError("the service wants its token: set ALLOCWATCH_TOKEN or --token-file");
+  if (code === undefined) throw new Exit(EXIT.failure, `${message}. Is allocwatch serve at --addr (ALLOCWATCH_ADDR)?`);
+  if (code === "no_route") throw new ConfigError(`${message}: check the path in --addr (ALLOCWATCH_ADDR)`);
+  if (status === 400 || status === 403) throw new ConfigError(message);
+  if (status === 410 || code === "stale") throw new Exit(EXIT.unsure, `cannot tell: ${message}`);
+  throw new Exit(status === 404 ? EXIT.none : EXIT.failure, message);
+}

@@ -1,0 +1,119 @@
+import { networkInterfaces } from "node:os";
+import type { Command } from "commander";
+import { type Service, ServiceError } from "../../client/service.ts";
+import { pause } from "../../loop/pause.ts";
+import { ConfigError } from "../../model/errors.ts";
+import { canonicalIp } from "../../model/ip.ts";
+import type { Allocation } from "../../model/record.ts";
+import { EXIT, Exit } from "../exit.ts";
+import { durationMs, flag, variable } from "../flags.ts";
+import { shutdownSignal } from "../shutdown.ts";
+import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
+import { whyMissing } from "./reasons.ts";
+
+/** An interface can come up without the record changing, so no query blocks for longer. */
+const LOOK_MS = 1_000;
+const RETRY_MS = 100;
+
+export interface AddressFlags extends ConnectionFlags {
+  alloc?: string;
+  task?: string;
+  family?: string;
+  wait: number;
+  outside?: true;
+}
+
+export interface Found {
+  ip: string;
+  record: Allocation;
+}
+
+interface Question {
+  id: string;
+  task: string | undefined;
+  family: string | undefined;
+}
+
+type Answer = { index: number; allocation: Allocation };
+
+export function addAddressFlags(command: Command): Command {
+  command
+    .addOption(flag("--alloc <id>", "another allocation than NOMAD_ALLOC_ID; implies --outside"))
+    .addOption(flag("--task <name>", "another task than NOMAD_TASK_NAME"))
+    .addOption(flag("--family <version>", "only IPv4 or IPv6").choices(["4", "6"]))
+    .addOption(flag("--wait <duration>", "how long to wait for it").argParser(durationMs).default(60_000, "1m"))
+    .addOption(flag("--outside", "accept an address that is not on one of this process's interfaces"));
+  return addConnectionFlags(command);
+}
+
+/** Waits for a task's address, through outages of the service too. */
+export async function findAddress(flags: AddressFlags): Promise<Found> {
+  const ownId = variable("NOMAD_ALLOC_ID");
+  const ownTask = variable("NOMAD_TASK_NAME");
+  const id = flags.alloc ?? ownId;
+  if (id === undefined) throw new ConfigError("NOMAD_ALLOC_ID is not set: run this in a Nomad task, or give --alloc");
+  const task = flags.task ?? (id === ownId ? ownTask : undefined);
+  const question = { id, task, family: flags.family };
+  const inside = !flags.outside && id === ownId && task === ownTask;
+  const deadline = performance.now() + flags.wait;
+  // As process 1 of a container, we would otherwise ignore SIGTERM.
+  const signal = shutdownSignal();
+
+  return withService(flags, async (service) => {
+    const ask = inside ? confirmed(service, question, signal) : reported(service, question, signal);
+    for (;;) {
+      try {
+        return await ask(Math.round(Math.max(0, Math.min(LOOK_MS, deadline - performance.now()))));
+      } catch (error) {
+        if (signal.aborted) throw new Exit(EXIT.failure, "stopped while waiting for the address");
+        if (!(error instanceof ServiceError) || isFinal(error, id) || performance.now() >= deadline) throw error;
+      }
+      await pause(RETRY_MS, signal);
+    }
+  });
+}
+
+function isFinal({ refused, status, code }: ServiceError, id: string): boolean {
+  // A whole ID may be that of an allocation that the service has yet to hear of.
+  if (code === "not_found") return id.length < 36;
+  return refused && (status !== 404 || code === "host" || code === "no_route");
+}
+
+/** The kernel has the last word: just after a restart, the record may still hold the previous run's address. */
+function confirmed(
+  service: Service,
+  { id, family }: Question,
+  signal: AbortSignal,
+): (waitMs: number) => Promise<Found> {
+  let index: number | undefined;
+  return async (waitMs) => {
+    const block = index === undefined ? undefined : { index, waitMs };
+    const answer = await service.json<Answer>({ route: "/v1/allocation/:id", params: { id }, block, signal });
+    const record = answer.allocation;
+    index = answer.index;
+    const local = Object.values(networkInterfaces()).flatMap((link = []) =>
+      link.map((its) => canonicalIp(its.address)),
+    );
+    const listed = record.addresses.filter((address) => family === undefined || address.family === Number(family));
+    const own = listed.filter(({ ip }) => local.includes(ip));
+    const address = own.find(({ conflict }) => !conflict);
+    if (address !== undefined) return { ip: address.ip, record };
+
+    const elsewhere = `${listed.map(({ ip }) => ip).join(", ")} is on no interface here (outside the task, give --outside)`;
+    const reason =
+      own.length > 0
+        ? "another live allocation claims the same address"
+        : (whyMissing(record) ?? (listed.length > 0 ? elsewhere : `it has no IPv${family} address`));
+    throw new ServiceError(reason, 404, record.addressStatus);
+  };
+}
+
+function reported(service: Service, question: Question, signal: AbortSignal): (waitMs: number) => Promise<Found> {
+  const { id, task, family } = question;
+  return async (waitMs) => {
+    const query = { task, family, wait: `${waitMs}ms` };
+    const ip = (await service.text({ route: "/v1/allocation/:id/ip", params: { id }, query, signal })).trim();
+    const { allocation } = await service.json<Answer>({ route: "/v1/allocation/:id", params: { id }, signal });
+    return { ip, record: allocation };
+  };
+}

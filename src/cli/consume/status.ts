@@ -1,0 +1,92 @@
+import { Command } from "commander";
+import { bracketed } from "../../model/ip.ts";
+import { type Allocation, identity } from "../../model/record.ts";
+import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
+import { columns, jsonFlag, noteIfStale, print, printJson, shortId } from "./output.ts";
+import { whyMissing } from "./reasons.ts";
+
+const HELP = `
+Example:
+  allocwatch status 3898027f`;
+
+export function statusCommand(): Command {
+  const command = new Command("status")
+    .description("show one allocation's addresses, where each comes from, and why any is missing")
+    .argument("<alloc>", "the allocation's ID, or the start of it")
+    .addOption(jsonFlag());
+  return addConnectionFlags(command).addHelpText("after", HELP).action(status);
+}
+
+async function status(id: string, flags: ConnectionFlags & { json?: true }): Promise<void> {
+  await withService(flags, async (service, signal) => {
+    const call = { route: "/v1/allocation/:id", params: { id }, signal };
+    const answer = await service.json<{ stale: boolean; allocation: Allocation }>(call);
+    const { allocation, stale } = answer;
+    if (flags.json) await printJson(answer);
+    else {
+      const ip = allocation.addresses.filter(({ conflict }) => conflict).map(({ ip }) => ip);
+      const claimants = ip.length > 0 ? (await service.snapshot({ ip }, signal)).allocations : [];
+      await print(describe(allocation, claimants));
+    }
+    noteIfStale(stale);
+  });
+}
+
+function describe(record: Allocation, claimants: Allocation[]): string[] {
+  const { addresses, ports, services, node } = record;
+  const at = (host: string | null, port: number | null): string =>
+    host === null ? "-" : port === null ? host : `${bracketed(host)}:${port}`;
+  const section = (head: string[], rows: string[][]): string[] =>
+    rows.length === 0 ? [] : ["", ...columns([head, ...rows])];
+  const missing = whyMissing(record);
+  const notes = [...(missing === null ? [] : [`${record.addressStatus}: ${missing}.`]), ...disputes(record, claimants)];
+  return [
+    ...columns([
+      ["ID", record.id],
+      ["Name", record.name],
+      ["Namespace", record.namespace],
+      ["Node", `${node.name} (${node.address ?? shortId(node)})`],
+      ["State", record.state],
+      ["Network", record.network ?? "-"],
+    ]),
+    ...section(
+      ["ADDRESS", "OF", "INTERFACE", "SCOPE", "SOURCES"],
+      addresses.map(({ ip, conflict, task, interface: link, scope, sources }) => [
+        conflict ? `${ip}(conflict)` : ip,
+        task === null ? "group" : `task ${task}`,
+        link ?? "-",
+        scope,
+        sources.join(","),
+      ]),
+    ),
+    ...section(
+      ["PORT", "REAL", "ON THE HOST"],
+      ports.map(({ label, port, hostIp, hostPort }) => [
+        label,
+        addresses.map(({ ip }) => at(ip, port)).join(",") || "-",
+        at(hostIp ?? node.address, hostPort),
+      ]),
+    ),
+    ...section(
+      ["SERVICE", "PROVIDER", "ADVERTISES", "TAGS"],
+      services.map(({ name, provider, address, port, tags }) => [name, provider, at(address, port), tags.join(",")]),
+    ),
+    ...notes.flatMap((note) => ["", note]),
+  ];
+}
+
+function disputes(record: Allocation, claimants: Allocation[]): string[] {
+  return record.addresses
+    .filter(({ conflict }) => conflict)
+    .map((address) => {
+      const key = identity(address, record);
+      const rivals = claimants
+        .filter((other) => other.id !== record.id && other.addresses.some((its) => identity(its, other) === key))
+        .map((other) => `${other.name} (${shortId(other)}, ${other.state} on ${other.node.name})`);
+      return (
+        `conflict: ${address.ip} is also claimed by ${rivals.join(", ") || "another allocation"}, so it grants ` +
+        "nothing. Stop one of them, or give each node its own range. If the range repeats on every node by design, " +
+        "give it to `serve` as --node-scoped."
+      );
+    });
+}

@@ -1,0 +1,55 @@
+import { Command, InvalidArgumentError } from "commander";
+import type { AllocationEvent } from "../../client/index.ts";
+import { commandSink } from "../../sinks/command.ts";
+import { keep, watchAloud } from "../../sinks/keep.ts";
+import { flag } from "../flags.ts";
+import { shutdownSignal } from "../shutdown.ts";
+import { addConnectionFlags, type ConnectionFlags, exitFor, serviceOptions } from "./connection.ts";
+import { addressesOf, jsonFlag, print, printJson, remarks, shortId } from "./output.ts";
+import { addSelectorFlags, type SelectorFlags, selectorFrom } from "./selector-flags.ts";
+import { timerMs } from "./time.ts";
+
+interface WatchFlags extends ConnectionFlags, SelectorFlags {
+  json?: true;
+  exec?: string;
+  execTimeout: number;
+}
+
+const HELP = `
+Examples:
+  allocwatch watch --job shop
+  allocwatch watch --job shop --exec 'jq -r ".allocations[].addresses[].ip" > shop.txt'`;
+
+export function watchCommand(): Command {
+  const command = new Command("watch")
+    .description("print the allocations and then each change, or run a command after each")
+    .addOption(jsonFlag("print each update as a line of JSON").conflicts("exec"))
+    .addOption(
+      flag("--exec <command>", "shell command to run, with the whole selection as JSON on its input").argParser(filled),
+    )
+    .addOption(flag("--exec-timeout <duration>", "when to kill a run").argParser(timerMs).default(60_000, "1m"));
+  return addSelectorFlags(addConnectionFlags(command))
+    .addHelpText("after", HELP)
+    .action((flags: WatchFlags) => watch(flags).catch(exitFor));
+}
+
+function filled(text: string): string {
+  if (text.trim() === "") throw new InvalidArgumentError("Give a command.");
+  return text;
+}
+
+async function watch(flags: WatchFlags): Promise<void> {
+  const options = { ...serviceOptions(flags), select: selectorFrom(flags) };
+  const signal = shutdownSignal();
+  if (flags.exec !== undefined) return keep(commandSink(flags.exec, flags.execTimeout), options, remarks, signal);
+  for await (const { index, time, stale, events } of watchAloud({ ...options, signal }, remarks)) {
+    await (flags.json ? printJson({ index, time, stale, events }) : print(events.map((event) => line(time, event))));
+  }
+}
+
+function line(time: string, { type, id, before, after, gained, released }: AllocationEvent): string {
+  const record = after ?? before;
+  const words = [time, type.padEnd(7), shortId({ id }), `${record?.namespace}/${record?.name}`];
+  if (after !== null) words.push(after.state, addressesOf(after));
+  return [...words, ...released.map(({ ip }) => `-${ip}`), ...gained.map(({ ip }) => `+${ip}`)].join("  ");
+}

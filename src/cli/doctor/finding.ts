@@ -1,0 +1,24 @@
+import { describeError } from "../../model/errors.ts";
+
+export interface Finding {
+  check: string;
+  /** `warn`: it works, but not as well as it could. `skip`: not configured, or it depends on a check that failed. */
+  result: "ok" | "warn" | "fail" | "skip";
+  detail: string;
+  /** What to change. */
+  fix: string | null;
+}
+
+export function finding(check: string, result: Finding["result"], detail: string, fix: string | null = null): Finding {
+  return { check, result, detail, fix };
+}
+
+/** Runs a check, for which any error is a failure. */
+export async function attempt(check: string, fix: string, work: () => Promise<string | Finding>): Promise<Finding> {
+  try {
+    const outcome = await work();
+    return typeof outcome === "string" ? finding(check, "ok", outcome) : outcome;
+  } catch (error) {
+    return finding(check, "fail", describeError(error), fix);
+  }
+}

@@ -1,0 +1,114 @@
+import { Wakeup } from "../loop/wakeup.ts";
+import { applyEvents, diff } from "../model/diff.ts";
+import { type Health, sourceIsStale } from "../model/health.ts";
+import type { Batch } from "../model/message.ts";
+import type { Allocation } from "../model/record.ts";
+import { compileSelector, namesServices, type Selector, type SelectorQuery, selectEvents } from "../model/selector.ts";
+import type { Update } from "./types.ts";
+
+/** About ten megabytes. A consumer that is further behind gets the net change in place of each step. */
+const MAX_WAITING = 10_000;
+
+interface Step {
+  index: number;
+  time: string;
+  /** Null is a removal. */
+  records: Map<string, Allocation | null>;
+  /** A snapshot: what it does not list is gone. */
+  whole: boolean;
+}
+
+/**
+ * Stands between a transport and the consumer. Events are worked out against what the consumer was last given, so a
+ * batch, a new snapshot and a merged backlog all come out alike.
+ */
+export class Copy {
+  /** How far the transport has come. */
+  index: number | null = null;
+  readonly news = new Wakeup();
+  readonly #selector: Selector;
+  readonly #byService: boolean;
+  readonly #onError: (error: Error) => void;
+  readonly #given = new Map<string, Allocation>();
+  #last: Update | null = null;
+  #steps: Step[] = [];
+  #waiting = 0;
+  /** Null from a snapshot until the transport says how far to trust it. */
+  #health: Health | null = null;
+
+  constructor(query: SelectorQuery, onError: (error: Error) => void) {
+    this.#selector = compileSelector(query);
+    this.#byService = namesServices(query);
+    this.#onError = onError;
+  }
+
+  replace(index: number, records: Map<string, Allocation>): void {
+    const selected = new Map([...records].filter(([, record]) => this.#selector.matches(record)));
+    this.index = index;
+    this.#health = null;
+    this.#queue({ index, time: new Date().toISOString(), records: selected, whole: true });
+  }
+
+  apply({ index, time, events }: Batch): void {
+    const records = new Map(selectEvents(events, this.#selector).map(({ id, after }) => [id, after]));
+    this.index = index;
+    if (records.size > 0) this.#queue({ index, time, records, whole: false });
+  }
+
+  vouch(health: Health): void {
+    this.#health = health;
+    this.news.notify();
+    if (health.problem !== null) this.#onError(new Error(health.problem));
+  }
+
+  /** The next update, or null while there is nothing to tell. Nothing comes before the first snapshot. */
+  take(): Update | null {
+    if (this.#health === null) return null;
+    for (let step = this.#steps.shift(); step !== undefined; step = this.#steps.shift()) {
+      this.#waiting -= step.records.size + 1;
+      const { index, time, records, whole } = step;
+      const gone = whole ? [...this.#given.keys()].filter((id) => !records.has(id)) : [];
+      const events = [...gone, ...records.keys()].flatMap(
+        (id) => diff(this.#given.get(id) ?? null, records.get(id) ?? null) ?? [],
+      );
+      if (events.length === 0 && this.#last !== null) continue;
+      applyEvents(this.#given, events);
+      this.#last = { index, time, stale: this.#isStale(this.#health), events: [], allocations: this.#given };
+      return { ...this.#last, events };
+    }
+    if (this.#last === null || this.#last.stale === this.#isStale(this.#health)) return null;
+    const index = this.index ?? this.#last.index;
+    this.#last = { ...this.#last, index, time: new Date().toISOString(), stale: !this.#last.stale };
+    return { ...this.#last, events: [] };
+  }
+
+  #isStale({ stale, sources }: Health): boolean {
+    const unwell = sources.filter(({ state }) => state !== "ok");
+    if (stale || unwell.length === 0) return stale;
+    return (
+      (this.#byService && unwell.some(({ name }) => name === "consul")) ||
+      sourceIsStale(unwell, [...this.#given.values()])
+    );
+  }
+
+  #queue(step: Step): void {
+    this.#steps.push(step);
+    this.#waiting += step.records.size + 1;
+    if (this.#waiting > MAX_WAITING) {
+      const merged = this.#steps.reduce((earlier, later) => this.#merge(earlier, later));
+      this.#steps = [merged];
+      this.#waiting = merged.records.size + 1;
+    }
+    this.news.notify();
+  }
+
+  #merge({ records, whole }: Step, later: Step): Step {
+    if (later.whole) return later;
+    for (const [id, record] of later.records) {
+      // What came and went unseen leaves no trace, which is what bounds the backlog.
+      if (record === null && !this.#given.has(id)) records.delete(id);
+      else records.set(id, record);
+    }
+    return { ...later, records, whole };
+  }
+}

@@ -1,0 +1,62 @@
+import { backoffMs, pause } from "../loop/pause.ts";
+import { scoped } from "../loop/together.ts";
+import { describeError } from "../model/errors.ts";
+import type { Batch, Message } from "../model/message.ts";
+import type { SelectorQuery } from "../model/selector.ts";
+import type { Copy } from "./copy.ts";
+import { type Service, ServiceError } from "./service.ts";
+
+/** Keeps the copy level with the service. It gives up only when the very first snapshot is refused. */
+export async function followService(
+  service: Service,
+  query: SelectorQuery,
+  copy: Copy,
+  signal: AbortSignal,
+): Promise<void> {
+  let resumable = false;
+  let failures = 0;
+
+  const hear = (message: Message, connection: AbortController): void => {
+    if (!["batch", "heartbeat", "reset"].includes(message.type)) return;
+    if (message.prevIndex !== copy.index) {
+      resumable = false;
+      connection.abort();
+    } else if (message.type === "batch") {
+      // A batch's `stale` is the writer's at the time. Only heartbeats speak for now, and for this selection.
+      copy.apply(message as Batch);
+    } else {
+      failures = 0;
+      copy.index = message.index;
+      copy.vouch({ stale: message.stale, problem: null, sources: [] });
+    }
+  };
+
+  try {
+    while (!signal.aborted) {
+      try {
+        if (!resumable) {
+          const { index, stale, allocations } = await service.snapshot(query, signal);
+          copy.replace(index, new Map(allocations.map((record) => [record.id, record])));
+          copy.vouch({ stale, problem: null, sources: [] });
+          resumable = true;
+        }
+        await scoped(signal, (connection) =>
+          service
+            .stream(query, copy.index ?? 0, (message) => hear(message, connection), connection.signal)
+            .catch((error: ServiceError) => {
+              if (error.status === 410) resumable = false;
+              if (resumable) throw error;
+            }),
+        );
+      } catch (error) {
+        if (signal.aborted) return;
+        // Later on, a refusal may be a token in mid-rotation, and the last records are still worth having.
+        if (copy.index === null && error instanceof ServiceError && error.refused) throw error;
+        copy.vouch({ stale: true, problem: describeError(error), sources: [] });
+      }
+      await pause(backoffMs(++failures), signal);
+    }
+  } finally {
+    await service.close();
+  }
+}

@@ -1,0 +1,73 @@
+import type { Update, WatchOptions } from "../client/index.ts";
+import { watch } from "../client/index.ts";
+import { backoffMs } from "../loop/pause.ts";
+import { together } from "../loop/together.ts";
+import { Wakeup } from "../loop/wakeup.ts";
+import { describeError } from "../model/errors.ts";
+
+export interface SinkLog {
+  info(message: string): void;
+  warn(message: string): void;
+}
+
+export interface Sink {
+  /** Makes the outside world agree with the selection. `changed` is false if no record has since the last success. */
+  apply(update: Update, changed: boolean): Promise<void>;
+  /** How often to apply even without news. */
+  recheckMs?: number;
+  maxRetryMs: number;
+}
+
+/** `watch`, with each outage and its end told to the log once. */
+export async function* watchAloud(options: WatchOptions, log: SinkLog): AsyncGenerator<Update> {
+  let said = new Set<string>();
+  const onError = ({ message }: Error): void => {
+    if (!said.has(message)) log.warn(`${message}; trying again`);
+    said.add(message);
+  };
+  let stale = false;
+  for await (const update of watch({ ...options, onError })) {
+    if (update.stale && !stale) log.warn("the feed is stale: the last known addresses stand");
+    if (!update.stale && (stale || said.size > 0)) log.info("the feed is current");
+    if (!update.stale) said = new Set();
+    stale = update.stale;
+    yield update;
+  }
+}
+
+/** Gives a sink the newest selection, one run at a time and never before the first snapshot, and retries a failure. */
+export async function keep(sink: Sink, options: WatchOptions, log: SinkLog, signal: AbortSignal): Promise<void> {
+  const news = new Wakeup();
+  let latest: Update | null = null;
+  let changes = 0;
+
+  const listen = async (signal: AbortSignal): Promise<void> => {
+    for await (const update of watchAloud({ ...options, signal }, log)) {
+      if (latest === null || update.events.length > 0) changes++;
+      latest = update;
+      news.notify();
+    }
+  };
+
+  const apply = async (signal: AbortSignal): Promise<void> => {
+    let applied = 0;
+    let failures = 0;
+    for (;;) {
+      await news.wait(signal, failures > 0 ? backoffMs(failures, sink.maxRetryMs) : sink.recheckMs);
+      if (signal.aborted) return;
+      if (latest === null) continue;
+      const applying = changes;
+      try {
+        await sink.apply(latest, applying !== applied);
+        applied = applying;
+        failures = 0;
+      } catch (error) {
+        failures++;
+        // It may have been done in part.
+        applied = 0;
+        log.warn(`${describeError(error)}; trying again`);
+      }
+    }
+  };
+  await together(signal, [listen, apply]);
+}
