@@ -5,10 +5,11 @@ import { allocationRoutes } from "./allocation.ts";
 import { allocationsRoute } from "./allocations.ts";
 import type { ApiContext } from "./context.ts";
 import { eventsRoute } from "./events.ts";
+import { pageRoutes } from "./page.ts";
 import { prometheusRoute } from "./prometheus.ts";
 import { statusRoutes } from "./status.ts";
 
-const ROUTES = [allocationsRoute, allocationRoutes, eventsRoute, prometheusRoute, statusRoutes];
+const ROUTES = [allocationsRoute, allocationRoutes, eventsRoute, prometheusRoute, statusRoutes, pageRoutes];
 
 /** Adds the central service's routes to a server. */
 export async function addApi(app: FastifyInstance, context: ApiContext): Promise<void> {
