@@ -6,8 +6,10 @@ import { describeWith, eventually, openLab, REPO, run, TSX } from "../lab/index.
 const describe = await describeWith("mock_driver", "redis-server", "redis-cli", "curl");
 const describeAsRoot = await describeWith("mock_driver", "redis-server", "curl", "cni", "containers");
 
-/** Its own user namespace makes root an ordinary user who can still read the checkout. */
-const AS_USER = process.getuid?.() === 0 ? ["unshare", "--user", "--map-user=65534", "--map-group=65534"] : [];
+/** Turns root into `nobody`, who keeps only the right to read, since the checkout may be private. */
+const AS_NOBODY =
+  "setpriv --reuid=65534 --regid=65534 --clear-groups --securebits=+no_setuid_fixup --inh-caps=+dac_read_search --ambient-caps=+dac_read_search";
+const AS_USER = process.getuid?.() === 0 ? AS_NOBODY.split(" ") : [];
 
 let lab;
 beforeAll(async () => {

@@ -73,7 +73,9 @@ describe("group networks, from Nomad alone", () => {
     ["cni/frontend", "cluster", [4]],
     ["cni/dual", "cluster", [4, 6]],
     ["cni/v6only", "cluster", [6]],
-  ])("%s gives the whole record, with the kernel's addresses", async ([network, scope, families]) => {
+  ])("%s gives the whole record, with the kernel's addresses", async ([network, scope, families], { skip }) => {
+    const refusesIpv6Only = (await nomadAtLeast("1.9")) && !(await nomadAtLeast("1.11"));
+    skip(refusesIpv6Only && !families.includes(4), "this Nomad fails an allocation that has no IPv4 address");
     const name = network.replace("/", "-");
     const { id, allocation } = await run(name, { network, ports: { http: 80 } });
     const kernel = await one.addresses(id);

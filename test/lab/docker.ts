@@ -1,4 +1,4 @@
-import { copyFileSync, mkdirSync, symlinkSync } from "node:fs";
+import { copyFileSync, cpSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import type { Machine } from "./machine.ts";
 import { program } from "./programs.ts";
@@ -17,7 +17,12 @@ export async function startDocker(machine: Machine) {
   // Built here because the lab reaches no registry.
   const root = join(machine.directory, "image");
   mkdirSync(join(root, "bin"), { recursive: true });
-  copyFileSync(await program("busybox"), join(root, "bin/busybox"));
+  const busybox = await program("busybox");
+  copyFileSync(busybox, join(root, "bin/busybox"));
+  // The one on PATH may not be the static build.
+  for (const library of (await machine.run(["ldd", busybox]).catch(() => "")).match(/\/\S+/g) ?? []) {
+    cpSync(library, join(root, library), { dereference: true });
+  }
   for (const applet of ["sh", "sleep", "ip", "nc", "httpd", "ping"]) symlinkSync("busybox", join(root, "bin", applet));
   await machine.run(["tar", "-C", root, "-cf", `${root}.tar`, "."]);
   await docker("import", "--change", 'CMD ["/bin/sleep", "86400"]', `${root}.tar`, IMAGE);
