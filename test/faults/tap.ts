@@ -1,0 +1,102 @@
+import { once } from "node:events";
+import { createServer as createHttpServer, request } from "node:http";
+import { connect, createServer, type Socket } from "node:net";
+import { pipeline } from "node:stream";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Lab } from "../lab/lab.ts";
+
+// The wires between allocwatch and the real programs, for the faults that only a network or an impostor can cause.
+
+interface Wire {
+  /** The last thing that the client sent. */
+  asked: string;
+  client: Socket;
+  server: Socket;
+}
+
+export type Tap = Awaited<ReturnType<typeof startTap>>;
+
+/** Passes TCP through unchanged until told otherwise. */
+export async function startTap(lab: Lab, port: number, target: { host: string; port: number }) {
+  const wires = new Set<Wire>();
+  let doomed: { pattern: RegExp; lost: () => void } | null = null;
+  const listener = createServer({ noDelay: true }, (client) => {
+    const wire = { asked: "", client, server: connect({ ...target, noDelay: true }) };
+    const { server } = wire;
+    wires.add(wire);
+    client.on("data", (chunk) => {
+      wire.asked = chunk.toString("latin1");
+      if (!doomed?.pattern.test(wire.asked)) return;
+      const { lost } = doomed;
+      doomed = null;
+      server.unpipe(client).resume();
+      server.once("data", () => {
+        client.destroy();
+        lost();
+      });
+    });
+    client.pipe(server).pipe(client);
+    client.on("error", () => {}).on("close", () => wires.delete(wire) && server.destroy());
+    server.on("error", () => client.destroy());
+  });
+  await once(listener.listen(port, "127.0.0.1"), "listening");
+  lab.onClose(() => {
+    listener.close();
+    for (const { client } of wires) client.destroy();
+  });
+
+  const asking = (pattern: RegExp) => [...wires].filter(({ asked }) => pattern.test(asked));
+  return {
+    port,
+    carries: (pattern: RegExp) => asking(pattern).length > 0,
+    /** Drops all that the server says on these connections. Gives the function that cuts them. */
+    mute(pattern: RegExp) {
+      const muted = asking(pattern);
+      if (muted.length === 0) throw new Error(`no connection has asked ${pattern}`);
+      for (const { client, server } of muted) server.unpipe(client).resume();
+      return () => {
+        for (const { client } of muted) client.destroy();
+      };
+    },
+    /** Lets the next such request through, and cuts the connection in place of its reply. */
+    loseReply: (pattern: RegExp) =>
+      new Promise<void>((lost) => {
+        doomed = { pattern, lost };
+      }),
+  };
+}
+
+export interface Tampering {
+  delayMs?: number;
+  rewrite?: (body: string, name: string) => string;
+}
+
+/** Relays `/<name>/<path>` to the HTTP server that `locate` gives for the name. Assign `tampering` to spoil answers. */
+export async function startRelay(lab: Lab, locate: (name: string) => string | undefined) {
+  const relay = { url: `http://127.0.0.1:${await lab.freePort()}`, tampering: {} as Tampering, tampered: 0 };
+  const listener = createHttpServer((question, response) => {
+    const [, name = "", path = ""] = /^\/([^/]+)(.*)$/.exec(question.url ?? "") ?? [];
+    const origin = locate(name);
+    if (origin === undefined) return void response.destroy();
+    const headers = { ...question.headers, host: new URL(origin).host, "accept-encoding": "identity" };
+    const relayed = request(origin + path, { headers, agent: false }, async (answer) => {
+      const { delayMs, rewrite } = relay.tampering;
+      const { "content-length": _, connection: __, ...kept } = answer.headers;
+      if (delayMs) await sleep(delayMs);
+      if (delayMs || rewrite) relay.tampered++;
+      response.writeHead(answer.statusCode ?? 502, kept);
+      if (!rewrite) return void pipeline(answer, response, () => {});
+      await text(answer).then(
+        (body) => response.end(rewrite(body, name)),
+        () => response.destroy(),
+      );
+    });
+    relayed.on("error", () => response.destroy()).end();
+    response.on("close", () => relayed.destroy());
+  });
+  listener.keepAliveTimeout = 0;
+  await once(listener.listen(Number(new URL(relay.url).port), "127.0.0.1"), "listening");
+  lab.onClose(() => listener.close().closeAllConnections());
+  return relay;
+}
