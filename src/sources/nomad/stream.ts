@@ -1,6 +1,5 @@
-import { pipeline } from "node:stream/promises";
-import split2 from "split2";
 import { z } from "zod";
+import { readJsonLines } from "../../http/json.ts";
 import { backoffMs } from "../../loop/pause.ts";
 import { scoped } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
@@ -8,7 +7,7 @@ import { describeError } from "../../model/errors.ts";
 import type { NomadApi } from "./api.ts";
 
 /** One line holds all of one Raft transaction, which can be the placement of tens of thousands of allocations. */
-const MAX_LINE_LENGTH = 256 * 2 ** 20;
+const MAX_LINE_BYTES = 128 * 2 ** 20;
 /** An allowed stream says `{}` at once. A denied one is a 200 that says nothing, ever. */
 const GREETING_MS = 3_000;
 /** Nomad's heartbeat comes every 30 s. */
@@ -73,8 +72,8 @@ export class EventStream {
       () => connection.abort(new Error("it is silent: the token may not read it")),
       GREETING_MS,
     );
-    const onLine = (line: string): undefined => {
-      const { Index, Events } = frameSchema.parse(JSON.parse(line));
+    const onLine = (json: unknown): void => {
+      const { Index, Events } = frameSchema.parse(json);
       if (!this.open) {
         clearTimeout(greeting);
         this.open = true;
@@ -89,12 +88,7 @@ export class EventStream {
     const query = { namespace: "*", topic: ["Allocation", "Job", "Service"], index: Number.MAX_SAFE_INTEGER };
     const call = { route: "/v1/event/stream", query, silenceMs: SILENCE_MS, signal: connection.signal };
     try {
-      await this.#api.upstream.get(this.#api.inRegion(call), (body) =>
-        pipeline(
-          body,
-          split2((line: string) => (line === "" ? undefined : onLine(line)), { maxLength: MAX_LINE_LENGTH }).resume(),
-        ),
-      );
+      await this.#api.upstream.get(this.#api.inRegion(call), (body) => readJsonLines(body, onLine, MAX_LINE_BYTES));
     } finally {
       clearTimeout(greeting);
     }
