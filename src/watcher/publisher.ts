@@ -176,8 +176,8 @@ export class Publisher {
     if (storedIndex === this.#doubtful?.index) this.#confirm(this.#doubtful);
     this.#doubtful = null;
     if (storedIndex !== this.#feed.index) this.#mustRebuild = true;
-    // Readers may have seen the lease lapse, or an older `stale`.
-    this.#announced.staleness = "";
+    // The claim has marked the feed stale, and so it stays until all that has piled up is out.
+    this.#announced = { ...this.#announced, staleness: "", stale: true };
     return true;
   }
 

@@ -13,4 +13,6 @@ if ARGV[2] == "0" then
 else
   redis.call("SET", KEYS[1], ARGV[1], "PX", ARGV[2])
 end
+-- A writer that keeps up renews its lease by committing. One that comes here vouches for nothing until it has.
+if stored[1] then redis.call("HSET", KEYS[2], "stale", "true") end
 return { "held" }
