@@ -35,13 +35,13 @@ export class Replica {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { redis, feed, retention, log } = this.#options;
+    const { redis, feed, region, retention, log } = this.#options;
     if (redis === undefined) {
       await this.#findRegion(signal);
       return this.#write(null, { whole: false, storedIndex: 0, evidence: new Map() }, signal);
     }
 
-    const reader = new RedisReader(redis.target, redis.stored, feed);
+    const reader = new RedisReader(redis.target, redis.stored, feed, region);
     let store: RedisStore | undefined;
     while (!signal.aborted) {
       // The stored snapshot is served even while Nomad is away.

@@ -4,7 +4,7 @@ import type { Health, SourceStatus } from "../../model/health.ts";
 import type { Batch, Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import { RedisConnection } from "./connection.ts";
-import type { Meta, StoredFeed } from "./stored.ts";
+import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
 import type { RedisTarget } from "./url.ts";
 
 /** A copy of the feed, which a reader keeps up to date. */
@@ -24,15 +24,18 @@ export class RedisReader {
   readonly #target: RedisTarget;
   readonly #stored: StoredFeed;
   readonly #mirror: Mirror;
+  readonly #region: string | undefined;
   readonly #wakeup = new Wakeup();
   #sources: SourceStatus[] = [];
   /** The index of the last heartbeat that said it was not stale. */
   #confirmedIndex: number | null = null;
 
-  constructor(target: RedisTarget, stored: StoredFeed, mirror: Mirror) {
+  /** With a `region`, the feed of any other is refused. */
+  constructor(target: RedisTarget, stored: StoredFeed, mirror: Mirror, region?: string) {
     this.#target = target;
     this.#stored = stored;
     this.#mirror = mirror;
+    this.#region = region;
   }
 
   /** Runs until the signal aborts. It throws only a ConfigError; any other trouble makes the mirror stale. */
@@ -74,6 +77,9 @@ export class RedisReader {
     const before = mirror.index ?? 0;
     const meta = await this.#stored.meta();
     if (meta === null || !meta.whole) throw new Error("Redis holds no whole snapshot yet");
+    if (this.#region !== undefined && meta.region !== this.#region) {
+      throw foreignRegion(this.#stored.keys, meta.region, this.#region);
+    }
     // A failover has lost the tail. Going back would revive dead addresses, so we wait for the writer's word.
     const fell = meta.index < before;
     if (fell && meta.index !== this.#confirmedIndex) throw new Error("Redis has lost its newest batches");

@@ -7,7 +7,7 @@ import type { Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Retention } from "../log.ts";
 import { FORMAT } from "./keys.ts";
-import type { StoredFeed } from "./stored.ts";
+import { foreignRegion, type StoredFeed } from "./stored.ts";
 
 /** Renewed with every commit, and at least every second. A standby takes over this long after a crash. */
 const LEASE_MS = 6_000;
@@ -57,8 +57,8 @@ export class RedisStore {
     const args = [this.#holder, leaseMs, this.#region, FORMAT];
     const [outcome, found] = (await this.#run("lease", [lease, meta], args)) as string[];
     if (outcome === "held" || outcome === "taken") return outcome === "held";
-    const fix = outcome === "region" ? `give the region ${this.#region} its own --redis-prefix` : "upgrade allocwatch";
-    throw new ConfigError(`${meta} in Redis has the ${outcome} ${found}: ${fix}`);
+    if (outcome === "region") throw foreignRegion(this.stored.keys, found, this.#region);
+    throw new ConfigError(`${meta} in Redis has the format ${found}: upgrade allocwatch`);
   }
 
   async release(): Promise<void> {

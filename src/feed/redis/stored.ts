@@ -23,6 +23,10 @@ export interface Meta {
 const PAGE_BATCHES = 32;
 const PAGE_FIELDS = 500;
 
+export function foreignRegion({ meta }: RedisKeys, found: string | undefined, ours: string): ConfigError {
+  return new ConfigError(`${meta} in Redis has the region ${found}: give the region ${ours} its own --redis-prefix`);
+}
+
 /** Reads what the writer has stored. */
 export class StoredFeed implements Archive {
   readonly keys: RedisKeys;
