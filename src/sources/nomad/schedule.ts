@@ -22,7 +22,8 @@ export class Schedule {
 
   /** We are behind, or may well be. */
   now(cause: string): void {
-    if (!this.#urgent) this.#cause = cause;
+    // A moved index is the least of causes: the others call for more than the read.
+    if (!this.#urgent || this.#cause === "index") this.#cause = cause;
     this.#urgent = true;
     this.#wakeup.notify();
   }

@@ -1,13 +1,14 @@
 import { z } from "zod";
-import { blockOn, follow } from "../../http/follow.ts";
 import { statusOf } from "../../http/upstream.ts";
 import { together } from "../../loop/together.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
 import type { Placement } from "../../model/evidence.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
 import type { NomadApi } from "./api.ts";
 import { watchIndex } from "./index-watch.ts";
 import { Intake } from "./intake.ts";
+import { watchNamespaces } from "./namespaces.ts";
 import { watchNodes } from "./nodes.ts";
 import { checkJob, reconcile } from "./reconcile.ts";
 import { Schedule } from "./schedule.ts";
@@ -18,6 +19,9 @@ import { Table, type TableSink } from "./table.ts";
 export interface NomadSink extends TableSink, ServiceSink {
   nodes(nodes: ClusterNode[]): void;
 }
+
+/** Nomad answers in milliseconds. If it does not, the index's watch fails too, and the stream is opened anew. */
+const NAMESPACES_FIRST_MS = 1_000;
 
 const jobSchema = z.object({ ID: z.string(), Namespace: z.string(), JobModifyIndex: z.number().default(0) });
 const serviceSchema = z.object({ AllocID: z.string() });
@@ -32,7 +36,11 @@ export class NomadSource implements Source {
   readonly #table: Table;
   readonly #intake: Intake;
   readonly #reconciles = new Schedule();
+  /** Notified when Nomad may have replaced its state, which leaves the queries that were blocked in it unanswered. */
+  readonly #replaced = new Wakeup();
   #listIndex: number | null = null;
+  /** The long poll's last index during the first reconcile, whose list may be older. */
+  #polledEarly = 0;
   #nodesListed = false;
   /** Counts what has gone wrong, so that a reconcile clears only the failures from before it began. */
   #failures = 0;
@@ -65,11 +73,25 @@ export class NomadSource implements Source {
       this.#nodesListed = true;
       this.#sink.nodes(nodes);
     };
+    // A subscription to `*` covers the namespaces that exist when it is made, so they are listed first.
+    const namespacesAsked = new Wakeup();
+    const namespaces = {
+      known: null,
+      asked: () => namespacesAsked.notify(),
+      added: () => stream.reopen("there is a new namespace"),
+    };
     await together(signal, [
-      (signal) => stream.run(signal),
+      (signal) => namespacesAsked.wait(signal, NAMESPACES_FIRST_MS).then(() => stream.run(signal)),
       (signal) => this.#watchAllocations(stream, signal),
-      (signal) => this.#watchNamespaces(stream, signal),
-      (signal) => watchNodes(this.#api, this.monitor, onNodes, signal),
+      async (signal) => {
+        while (!signal.aborted) {
+          await together(signal, [
+            (signal) => watchNamespaces(this.#api, this.monitor, namespaces, signal),
+            (signal) => watchNodes(this.#api, this.monitor, onNodes, signal),
+            (signal) => this.#replaced.wait(signal),
+          ]);
+        }
+      },
       (signal) => this.services.run(stream, signal),
       (signal) =>
         this.#reconciles.run(signal, {
@@ -90,6 +112,8 @@ export class NomadSource implements Source {
     this.monitor.note = note;
     this.#intake.jobs.clear();
     this.#reconciles.now(this.#listIndex === null ? "start" : "stream");
+    // A restore shows for certain only in that it ends the stream.
+    if (note !== null) this.#replaced.notify();
   }
 
   async #onEvent({ Topic, Type, Payload }: StreamEvent, nomadIndex: number, signal: AbortSignal): Promise<void> {
@@ -109,6 +133,8 @@ export class NomadSource implements Source {
     const result = await reconcile(this.#api, this.#table, this.#intake, signal);
     this.#context.log.debug({ cause, ...result }, "reconciled");
     this.#listIndex = result.listIndex;
+    if (!this.#explained(this.#polledEarly, stream)) this.#reconciles.now("index");
+    this.#polledEarly = 0;
     this.#intake.jobs.prune();
     this.#context.statusChanged();
     // Registrations can only be matched to allocations that we hold, and whatever made us miss one may have hidden them.
@@ -117,6 +143,7 @@ export class NomadSource implements Source {
     if (result.restored) {
       this.#context.log.warn("Nomad's index fell: its state was restored or replaced");
       this.#reconciles.now("restore");
+      this.#replaced.notify();
     } else if (cause === "index" && stream.open && result.newest > stream.nomadIndex) {
       stream.reopen("it has missed a change");
     }
@@ -125,6 +152,10 @@ export class NomadSource implements Source {
     }
     if (failures === this.#failures) this.monitor.ok("allocations");
     return result.listMs;
+  }
+
+  #explained(nomadIndex: number, stream: EventStream): boolean {
+    return nomadIndex <= Math.max(stream.open ? stream.nomadIndex : 0, this.#listIndex ?? 0);
   }
 
   #failed(error: unknown): void {
@@ -140,8 +171,11 @@ export class NomadSource implements Source {
       {
         // One row is the least that can be asked for, and it comes with the index of the whole table.
         call: { route: "/v1/allocations", query: { namespace: "*", per_page: 1, task_states: "false" } },
-        explained: (nomadIndex) =>
-          nomadIndex <= Math.max(stream.open ? stream.nomadIndex : 0, this.#listIndex ?? Infinity),
+        explained: (nomadIndex) => {
+          if (this.#listIndex !== null) return this.#explained(nomadIndex, stream);
+          this.#polledEarly = nomadIndex;
+          return true;
+        },
         streaming: () => stream.open,
         floorMs: () => 50,
         unexplained: (fell) => (stream.open && !fell ? this.#reconciles.soon("index") : this.#reconciles.now("index")),
@@ -159,22 +193,5 @@ export class NomadSource implements Source {
       },
       signal,
     );
-  }
-
-  /** A subscription to `*` covers the namespaces that exist when it is made. */
-  async #watchNamespaces(stream: EventStream, signal: AbortSignal): Promise<void> {
-    let known: Set<string> | null = null;
-    await follow(signal, {
-      floorMs: () => 250,
-      failed: (error) => this.monitor.fail("namespaces", error),
-      ask: async (previous) => {
-        const call = { route: "/v1/namespaces", block: blockOn(previous, 120_000), signal };
-        const { nomadIndex, rows } = await this.#api.list(call, z.object({ Name: z.string() }));
-        if (rows.some(({ Name }) => known?.has(Name) === false)) stream.reopen("there is a new namespace");
-        known = new Set(rows.map(({ Name }) => Name));
-        this.monitor.ok("namespaces");
-        return nomadIndex;
-      },
-    });
   }
 }
