@@ -71,7 +71,7 @@ export async function reconcile(api: NomadApi, table: Table, intake: Intake, sig
 /** A list leaves out what the token may not read, without a word. Asking for the namespace by name tells which it was. */
 async function isEmpty(api: NomadApi, namespace: string, listIndex: number, signal: AbortSignal): Promise<boolean> {
   try {
-    const call = { route: "/v1/allocations", query: { namespace, per_page: 1, task_states: "false" }, signal };
+    const call = { route: "/v1/allocations", query: { namespace, task_states: "false" }, gzip: true, signal };
     const { rows } = await api.list(call, z.object({ CreateIndex: z.number() }));
     // A row that the list should have had means that the token has got the namespace back since.
     return rows.every(({ CreateIndex }) => CreateIndex > listIndex);
