@@ -49,6 +49,7 @@ export class Watcher {
         options.consul,
         {
           locate: (nodeId, signal) => readConsulNode(api, nodeId, signal),
+          needs: (nodeId) => ledger.onNode(nodeId).some((evidence) => uses(evidence, "consul")),
           awaits: (nodeId) => ledger.onNode(nodeId).some(lacksConsulRegistrations),
           registered: this.#registeredInConsul.bind(this),
         },

@@ -8,6 +8,8 @@ import type { Catalog } from "./catalog.ts";
 export interface ConsulSink {
   /** What Consul calls a Nomad node. */
   locate(nodeId: string, signal: AbortSignal): Promise<ConsulNode | null>;
+  /** Whether any allocation on this node has Consul services. */
+  needs(nodeId: string): boolean;
   /** Whether Nomad shows a task on this node whose registration has yet to come. */
   awaits(nodeId: string): boolean;
   registered(nodeId: string, registrations: Registrations): void;
@@ -71,9 +73,10 @@ export class ConsulSource implements Source {
     this.#read(node);
   }
 
-  /** Drops the nodes that are gone or down, and looks up again those that have changed. */
+  /** Drops the nodes that are gone or down, takes back those that are up, and looks up again those that have changed. */
   setNodes(nodes: ClusterNode[]): void {
     const versions = new Map(nodes.filter(({ down }) => !down).map(({ node, version }) => [node.id, version]));
+    for (const id of versions.keys()) if (!this.#nodes.has(id) && this.#sink.needs(id)) this.look(id);
     for (const node of this.#nodes.values()) {
       const version = versions.get(node.id);
       if (version === undefined) {
@@ -130,8 +133,9 @@ export class ConsulSource implements Source {
   }
 
   async #readNow(node: Watched, signal: AbortSignal): Promise<void> {
+    const { version } = node;
     const place = node.place === undefined ? await this.#sink.locate(node.id, signal) : node.place;
-    node.place = place;
+    if (node.version === version) node.place = place;
     if (place === null) return;
     const { datacenter } = place;
     if (!this.#watches.has(datacenter)) this.#watches.set(datacenter, this.#watch(datacenter, signal));
@@ -149,8 +153,10 @@ export class ConsulSource implements Source {
       },
       ask: async (previous) => {
         const index = await this.#catalog.changed(datacenter, previous, signal);
-        for (const node of index === previous ? [] : this.#nodes.values()) {
+        for (const node of this.#nodes.values()) {
           if (node.place?.datacenter !== datacenter) continue;
+          // A token that gets its rights back moves no index, so what is missing is asked for after every wait.
+          if (index === previous && !this.#sink.awaits(node.id)) continue;
           // After an outage, what we have of the node is old until it has been read again.
           if (failed && node.failures === 0) this.monitor.expect(node.id, true);
           if (node.hotUntil > performance.now() || this.#sink.awaits(node.id)) this.#read(node);
