@@ -1,0 +1,29 @@
+import { expect, onTestFinished, test } from "vitest";
+import { describeWith, openLab } from "../lab/index.ts";
+import { judge } from "./checkers.ts";
+import { streamCut, tokenNarrowed } from "./nomad-faults.ts";
+import { flushed, replyLost, unrepairable } from "./redis-faults.ts";
+import { writerFrozen, writerKilled, writerStopped } from "./replica-faults.ts";
+import { runFaults } from "./run.ts";
+import { agentForging, consulGarbage } from "./source-faults.ts";
+
+const describe = await describeWith("nomad", "consul", "redis-server", "cni", "mock_driver");
+
+const SEED = 1;
+/** Each part of the system once, by faults that need no election and no long timeout. */
+const FAULTS = [
+  ...[writerKilled, writerStopped, writerFrozen],
+  ...[flushed, replyLost, unrepairable],
+  ...[streamCut, tokenNarrowed],
+  ...[agentForging, consulGarbage],
+];
+
+describe("the short fault run", () => {
+  test("keeps the eight guarantees", { timeout: 600_000 }, async () => {
+    const lab = await openLab();
+    onTestFinished(() => lab.close());
+    const { history, failure } = await runFaults(lab, FAULTS, SEED);
+    expect.soft(failure, `the run ended in "${history.phases.at(-1)?.name}"`).toBeNull();
+    expect(judge(history)).toEqual({});
+  });
+});
