@@ -1,0 +1,188 @@
+import { existsSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { gone, jobAt, published } from "../client/rig.ts";
+import {
+  describeWith,
+  job,
+  mockTask,
+  openLab,
+  REPO,
+  startAgent,
+  startNode,
+  startNomad,
+  startRedis,
+  startServe,
+  until,
+} from "../lab/index.ts";
+import { commandLine } from "./cli.ts";
+
+const describe = await describeWith("mock_driver", "redis-server");
+
+describe("the consumer commands", () => {
+  let lab, nomad, node, redis, serve, cli, shop, blind, plain, began, serveEnv;
+  const run = async (spec, ...ips) => {
+    const [allocation] = await nomad.run(spec);
+    await published(serve, allocation.ID, ...ips);
+    return allocation;
+  };
+
+  beforeAll(async () => {
+    began = new Date();
+    lab = await openLab();
+    [nomad, redis] = await Promise.all([startNomad(lab, { acl: true }), startRedis(lab)]);
+    serveEnv = { ...nomad.env, ...redis.env, NOMAD_TOKEN: nomad.token, ALLOCWATCH_TOKEN: "s3cret" };
+    [node, serve] = await Promise.all([startNode(nomad), startServe(lab, { env: serveEnv })]);
+    // What Nomad, `exec` and `nft` leave in an environment must narrow nothing.
+    const bystanders = { NOMAD_NAMESPACE: "other", ALLOCWATCH_IP: "10.9.9.9", ALLOCWATCH_NODE: "elsewhere" };
+    [cli, shop, blind, plain] = await Promise.all([
+      commandLine(lab, { ...serveEnv, ...serve.env, ...bystanders }),
+      run(jobAt("shop", "10.0.10.2", { ports: { http: 80 } }), "10.0.10.2"),
+      run(job("blind", { tasks: [mockTask({ driver_ip: "10.0.10.99" })] })),
+      run(job("plain")),
+    ]);
+  });
+  afterAll(() => lab?.close());
+
+  test("list prints a table, or the service's own JSON", async () => {
+    const rows = (await cli.run(["list"])).stdout.trim().split("\n");
+    expect(rows.map((row) => row.split(/ +/)).map((cells) => [cells[2], cells[6]])).toEqual([
+      ["NAME", "ADDRESSES"],
+      ["blind.web[0]", "(unobserved)"],
+      ["plain.web[0]", "(host)"],
+      ["shop.web[0]", "10.0.10.2"],
+    ]);
+    const { allocations } = await serve.api.get("/v1/allocations?job=shop&job=plain");
+    const listed = async (...args) => JSON.parse((await cli.run(...args)).stdout).allocations;
+    expect(await listed(["list", "--json", "--job", "shop", "--job", "pl*"])).toEqual(allocations);
+    expect(await listed(["list", "--json"], { ALLOCWATCH_SELECT_JOB: "shop" })).toMatchObject([{ id: shop.ID }]);
+  });
+
+  test("status shows the real address beside the host's, and the reason and fix for a missing or disputed one", async () => {
+    const [{ HostIP, Value }] = shop.AllocatedResources.Shared.Ports;
+    const { stdout } = await cli.run(["status", shop.ID.slice(0, 8)]);
+    expect(stdout).toMatch(new RegExp(`^http +10.0.10.2:80 +${HostIP}:${Value}$`, "m"));
+    expect(stdout).toMatch(/^10.0.10.2 +task main +- +cluster +nomad$/m);
+    expect((await cli.run(["status", blind.ID])).stdout).toContain(`Run \`allocwatch agent\` on ${node.name}`);
+
+    const rival = await run(jobAt("rival", "10.0.10.2"), "10.0.10.2");
+    const disputed = await cli.run(["status", shop.ID]);
+    expect(disputed.stdout).toContain(`10.0.10.2 is also claimed by rival.web[0] (${rival.ID.slice(0, 8)}`);
+    expect(await cli.run(["ip", "--alloc", shop.ID, "--wait", "0"])).toMatchObject({ code: 3, stdout: "" });
+    await nomad.purge({ ID: "rival" });
+    await gone(serve, rival.ID);
+    expect(await cli.run(["ip", "--alloc", shop.ID])).toMatchObject({ code: 0, stdout: "10.0.10.2\n" });
+  });
+
+  test("who remembers a past holder, and never says nobody of a time that it does not remember", async () => {
+    const { ID } = await run(jobAt("brief", "10.0.10.7"), "10.0.10.7");
+    const then = new Date().toISOString();
+    await nomad.purge({ ID: "brief" });
+    await gone(serve, ID);
+    expect((await cli.run(["who", "10.0.10.7", "--at", then])).stdout).toContain("brief.web[0]");
+    expect(await cli.run(["who", "10.0.10.7"])).toMatchObject({ code: 3, stdout: "" });
+    const before = await cli.run(["who", "10.0.10.7", "--at", began.toISOString()]);
+    expect(before).toMatchObject({ code: 4, stdout: "", stderr: expect.stringContaining("cannot tell") });
+  });
+
+  test("watch prints each change, and ends quietly when its reader does", async () => {
+    const selector = ["--job", "shop", "--job", "next"];
+    const [text, json] = await Promise.all([
+      cli.start(["watch", ...selector]),
+      cli.start(["watch", "--json", ...selector]),
+    ]);
+    const head = await lab.host.start(["bash", "-o", "pipefail", "-c", '"$@" watch | head -1', "-", ...cli.argv], {
+      env: text.options.env,
+    });
+    await until(() => text.stdout && json.stdout && head.stdout);
+    await run(jobAt("next", "10.0.10.8"), "10.0.10.8");
+    await nomad.purge({ ID: "next" });
+    await until(() => text.stdout.includes("-10.0.10.8") && json.stdout.includes('"removed"'));
+    expect(text.stdout).toMatch(/^\S+Z +added +\w{8} +default\/shop.web\[0\] +running +10.0.10.2 +\+10.0.10.2\n/);
+    const events = json.stdout
+      .trim()
+      .split("\n")
+      .flatMap((line) => JSON.parse(line).events);
+    expect(events.flatMap(({ gained }) => gained.map(({ ip }) => ip))).toEqual(["10.0.10.2", "10.0.10.8"]);
+    expect(await Promise.all([text.stop(), json.stop(), head.exited])).toEqual([0, 0, 0]);
+    expect(head.log).toBe(head.stdout);
+  });
+
+  test("the hosts file example follows a job, and passes over an ID that is no host name", async () => {
+    const file = join(lab.directory, "hosts");
+    const watcher = await cli.start(["watch", "--exec", `${join(REPO, "deploy/examples/hosts.sh")} ${file}`]);
+    const holds = (text) => watcher.until(() => existsSync(file) && readFileSync(file, "utf8") === text);
+    await holds("10.0.10.2 shop.default.alloc\n");
+    await run(jobAt("a\tb", "10.0.10.9"), "10.0.10.9");
+    expect((await cli.run(["list"])).stdout).toContain("a\uFFFDb.web[0]");
+    await nomad.purge({ ID: "shop" });
+    await holds("");
+    await watcher.stop();
+  });
+
+  test("doctor passes a sound set-up, and says what to change in a broken one", async () => {
+    const agent = await startAgent(node, { env: { ALLOCWATCH_TOKEN: "s3cret" } });
+    const doctor = async (env) => {
+      const { code, stdout } = await cli.run(
+        ["doctor", "--json", "--agent-url", `http://{address}:${agent.port}`],
+        env,
+      );
+      const { findings } = JSON.parse(stdout);
+      return { code, stdout, ...Object.fromEntries(findings.map(({ check, result }) => [check, result])) };
+    };
+    const token = async (name, Rules) => {
+      await nomad.api.put(`/v1/acl/policy/${name}`, { Name: name, Rules });
+      return (await nomad.api.put("/v1/acl/token", { Type: "client", Policies: [name] })).SecretID;
+    };
+    const policy = readFileSync(join(REPO, "deploy/policies/nomad.hcl"), "utf8");
+    await nomad.createNamespace("other");
+    expect(await doctor({ NOMAD_TOKEN: await token("least", policy) })).toMatchObject({
+      ...{ code: 0, nomad: "ok", acl: "ok", stream: "ok", consul: "skip", redis: "ok", agents: "ok", service: "ok" },
+      addresses: "warn",
+    });
+
+    await agent.process.stop();
+    const closed = `127.0.0.1:${await lab.freePort()}`;
+    const narrow = await token("narrow", policy.replace('"*"', '"default"'));
+    const [broken, away] = await Promise.all([
+      doctor({ NOMAD_TOKEN: narrow, CONSUL_HTTP_ADDR: closed, REDIS_URL: `redis://:hush@${closed}` }),
+      doctor({ NOMAD_ADDR: closed, ALLOCWATCH_ADDR: closed }),
+    ]);
+    expect(broken).toMatchObject({ code: 1, acl: "fail", consul: "fail", redis: "fail", agents: "fail" });
+    expect(broken.stdout).toContain("deploy/policies/nomad.hcl");
+    expect(broken.stdout).not.toMatch(new RegExp(`hush|s3cret|${narrow}`));
+    expect(away).toMatchObject({ code: 1, nomad: "fail", acl: "skip", service: "fail" });
+  });
+
+  test.each([
+    [["list", "--job", ""], {}, 2, "job is empty"],
+    [["list"], { ALLOCWATCH_TOKEN: "wrong" }, 2, "ALLOCWATCH_TOKEN"],
+    [["watch"], { ALLOCWATCH_TOKEN: "" }, 2, "ALLOCWATCH_TOKEN"],
+    [["status", "shop"], {}, 2, "allocation's ID"],
+    [["status", "00000000"], {}, 3, "no live allocation"],
+    [["who", "10.0.0.0/8"], {}, 2, "one IP address"],
+    [["ip"], {}, 2, "NOMAD_ALLOC_ID"],
+    [["nft", "--dry-run", "--set", "web=job=web"], {}, 2, "must name a namespace"],
+  ])("%j %j exits with %i and one line", async (args, env, code, message) => {
+    const result = await cli.run(args, env);
+    expect(result).toMatchObject({ code, stdout: "", stderr: expect.stringMatching(/^error: .*\n$/) });
+    expect(result.stderr).toContain(message);
+  });
+
+  test("ip does not wait for an allocation on the host's network", async () => {
+    const result = await cli.run(["ip", "--wait", "1h"], { NOMAD_ALLOC_ID: plain.ID });
+    expect(result).toMatchObject({ code: 3, stderr: expect.stringContaining("shares the network") });
+  });
+
+  test("a stale answer is printed but exits with 4, and an outage prints nothing", async () => {
+    await redis.process.kill();
+    await until(async () => (await serve.api.get("/v1/allocations")).stale);
+    expect(await cli.run(["list"])).toMatchObject({ code: 4, stdout: expect.stringContaining("plain.web[0]") });
+    expect(await cli.run(["who", "10.0.10.7"])).toMatchObject({
+      code: 4,
+      stderr: expect.stringContaining("cannot tell"),
+    });
+    await serve.process.kill();
+    expect(await cli.run(["list"])).toMatchObject({ code: 1, stdout: "" });
+  });
+});
