@@ -34,10 +34,16 @@ export class Intake {
     this.#log = log;
   }
 
-  /** Takes in the payload of an event, at once if its job is known. */
-  async streamed(json: unknown, signal: AbortSignal): Promise<void> {
+  /** Takes in the payload of an event. False if the read that it took did not bear the event out. */
+  async streamed(json: unknown, signal: AbortSignal): Promise<boolean> {
     const allocation = this.#news(json);
-    if (allocation === null) return;
+    if (allocation === null) return true;
+    await this.#place(allocation, signal);
+    return (this.#table.get(allocation.ID)?.modifyIndex ?? 0) >= allocation.ModifyIndex;
+  }
+
+  /** At once if its job is known. */
+  async #place(allocation: NomadAllocation, signal: AbortSignal): Promise<void> {
     const known = this.#table.get(allocation.ID);
     if (known !== undefined && known.evalId === (allocation.EvalID ?? "")) {
       return this.#table.put(toPlacement(allocation, known.spec), modifiedAtMs(allocation));

@@ -81,20 +81,23 @@ async function isEmpty(api: NomadApi, namespace: string, listIndex: number, sign
   }
 }
 
-/** A purge deletes a job's allocations without an event for them. This finds them without listing the cluster. */
+/**
+ * A purge deletes a job's allocations without an event for them. This finds them without listing the cluster. False
+ * if some remain and the answer may be from before the purge.
+ */
 export async function checkJob(
   api: NomadApi,
   table: Table,
   { namespace, job, nomadIndex }: { namespace: string; job: string; nomadIndex: number },
   signal: AbortSignal,
-): Promise<void> {
+): Promise<boolean> {
   const query = { namespace, all: "true" };
   const call = { route: "/v1/job/:job/allocations", params: { job }, query, block: notBefore(nomadIndex), gzip: true };
   const { rows, nomadIndex: listIndex } = await api.reads.add(() => api.list({ ...call, signal }, idSchema), {
     priority: 1,
   });
   const listed = new Set(rows.map(({ ID }) => ID));
-  for (const { id, modifyIndex } of table.where((known) => known.job === job && known.namespace === namespace)) {
-    if (modifyIndex <= listIndex && !listed.has(id)) table.end(id, listIndex);
-  }
+  const held = table.where((known) => known.job === job && known.namespace === namespace);
+  for (const { id, modifyIndex } of held) if (modifyIndex <= listIndex && !listed.has(id)) table.end(id, listIndex);
+  return listIndex >= nomadIndex || held.length === 0;
 }

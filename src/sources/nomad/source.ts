@@ -23,6 +23,8 @@ export interface NomadSink extends TableSink, ServiceSink {
 /** Nomad answers in milliseconds. If it does not, the index's watch fails too, and the stream is opened anew. */
 const NAMESPACES_FIRST_MS = 1_000;
 
+const ROUTINE_CAUSES = new Set(["index", "timer", "unconfirmed"]);
+
 const jobSchema = z.object({ ID: z.string(), Namespace: z.string(), JobModifyIndex: z.number().default(0) });
 const serviceSchema = z.object({ AllocID: z.string() });
 
@@ -66,7 +68,11 @@ export class NomadSource implements Source {
       opened: () => this.#streamChanged(null),
       closed: (reason) => this.#streamChanged(reason),
       event: (event, nomadIndex) => {
-        this.#onEvent(event, nomadIndex, signal).catch((error: unknown) => signal.aborted || this.#failed(error));
+        this.#onEvent(event, nomadIndex, signal).then(
+          // Reads go to the leader, which can be behind the server that streams. The index would count as explained.
+          (confirmed) => confirmed || this.#reconciles.soon("unconfirmed"),
+          (error: unknown) => signal.aborted || this.#failed(error),
+        );
       },
     });
     const onNodes = (nodes: ClusterNode[]): void => {
@@ -116,15 +122,16 @@ export class NomadSource implements Source {
     if (note !== null) this.#replaced.notify();
   }
 
-  async #onEvent({ Topic, Type, Payload }: StreamEvent, nomadIndex: number, signal: AbortSignal): Promise<void> {
+  /** False if Nomad, when asked, did not bear the event out. */
+  async #onEvent({ Topic, Type, Payload }: StreamEvent, nomadIndex: number, signal: AbortSignal): Promise<boolean> {
     if (Topic === "Allocation") return this.#intake.streamed(Payload?.Allocation, signal);
-    if (Topic === "Service") return this.services.look(serviceSchema.parse(Payload?.Service).AllocID, nomadIndex);
-    if (Topic !== "Job") return;
+    if (Topic === "Service") this.services.look(serviceSchema.parse(Payload?.Service).AllocID, nomadIndex);
+    if (Topic !== "Job") return true;
     const { Namespace: namespace, ID: job, JobModifyIndex } = jobSchema.parse(Payload?.Job);
     this.#intake.jobs.registered(namespace, job, JobModifyIndex);
-    if (Type !== "JobDeregistered") return;
+    if (Type !== "JobDeregistered") return true;
     this.#context.meter.reconcile("purge");
-    await checkJob(this.#api, this.#table, { namespace, job, nomadIndex }, signal);
+    return checkJob(this.#api, this.#table, { namespace, job, nomadIndex }, signal);
   }
 
   async #reconcile(cause: string, stream: EventStream, signal: AbortSignal): Promise<number> {
@@ -138,7 +145,7 @@ export class NomadSource implements Source {
     this.#intake.jobs.prune();
     this.#context.statusChanged();
     // Registrations can only be matched to allocations that we hold, and whatever made us miss one may have hidden them.
-    if (cause !== "index" && cause !== "timer") this.services.sweeps.now(cause);
+    if (!ROUTINE_CAUSES.has(cause)) this.services.sweeps.now(cause);
 
     if (result.restored) {
       this.#context.log.warn("Nomad's index fell: its state was restored or replaced");
