@@ -14,7 +14,7 @@ export interface Endpoint {
 
 /** Stricter than URL, which reads `http:/nomad` as the host `http`, and a password with a slash as a path. */
 const ADDRESS =
-  /^(?:(https?):\/\/)?(?:([^/?#]*)@)?(\[[\da-f:.]+\]|[^\s:/?#@\\[\]"'%,;]+)(?::(\d{1,5}))?(\/(?!\/+[^/])[^\s?#@"']*)?$/i;
+  /^(?:(https?):\/\/)?(?:([^/?#]*)@)?(\[[\da-f:.]+\]|[^\s:/?#@\\[\]"'%,;{}$]+)(?::(\d{1,5}))?(\/(?!\/+[^/])[^\s?#@"']*)?$/i;
 
 /** Reads an address as people type it. `setting` names it in errors, which never repeat it: it may hold a password. */
 export function parseEndpoint(text: string, setting: string, defaults: { port: number; https?: boolean }): Endpoint {

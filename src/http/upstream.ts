@@ -116,7 +116,10 @@ export class Upstream {
         }
       } catch (error) {
         if (!call.signal.aborted) this.#meter?.request(this.#name, call.route, false);
-        const why = explain(error, statusOf(error), this.#options.settings);
+        const why = explain(error, this.#options.settings, {
+          status: statusOf(error),
+          tls: address.startsWith("https:"),
+        });
         throw new UpstreamError(`${address}${call.route}: ${why}`, statusOf(error), { cause: error });
       } finally {
         clearTimeout(timer);

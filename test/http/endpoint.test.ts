@@ -36,7 +36,14 @@ test.each([
 test.each([
   ...["", "4646", ":4646", "10.1", "010.0.0.1:4646", "nomad:0", "nomad:65536", "nomad:http", "nomad 4646"],
   ...["http:/nomad:4646", "http//nomad:4646", "http://", "tcp://nomad:4646", "unix://", "/run/nomad.sock"],
-  ...['"http://nomad:4646"', "http://nomad:4646?region=eu", "http://user:12/34@nomad:4646", "[::1", "a;b"],
+  ...[
+    '"http://nomad:4646"',
+    "http://nomad:4646?region=eu",
+    "http://user:12/34@nomad:4646",
+    "[::1",
+    "a;b",
+    "${NOMAD_IP}:4646",
+  ],
 ])("%j is refused", (text) => {
   expect(() => parse(text)).toThrow(REFUSAL);
 });

@@ -23,6 +23,8 @@ export class RedisConnection {
   constructor(target: RedisTarget) {
     this.client = open(target);
     this.client.on("error", (error: Error & { command?: { name: string }; lastNodeError?: unknown }) => {
+      // This one only follows from the error before it.
+      if (error.message.startsWith("Stream isn't writeable")) return;
       this.#lastError = error.lastNodeError ?? error;
       // ioredis would carry on in database 0, which may hold another feed.
       if (error.command?.name === "select") this.client.disconnect(true);
@@ -45,9 +47,7 @@ export class RedisConnection {
     try {
       return await commands(this.client);
     } catch (error) {
-      throw new Error(
-        `Redis: ${explain(this.client.status === "ready" ? error : this.#lastError, undefined, SETTINGS)}`,
-      );
+      throw new Error(`Redis: ${explain(this.client.status === "ready" ? error : this.#lastError, SETTINGS)}`);
     }
   }
 
