@@ -27,6 +27,7 @@ async function carriesOn({ workload, roles, timed }: Scene) {
 
 export const leaderKilled: Fault = {
   name: "Nomad's leader killed",
+  passes: true,
   stale: true,
   revives: true,
   async inject(scene) {
@@ -41,6 +42,7 @@ export const leaderKilled: Fault = {
 
 export const serverFrozen: Fault = {
   name: "our Nomad server frozen",
+  passes: true,
   stale: true,
   revives: true,
   async inject(scene) {
@@ -48,12 +50,14 @@ export const serverFrozen: Fault = {
     avoid(scene, server);
     server.process.pause();
     await scene.seenStale((await scene.roles()).writer);
+    await until(async () => (await ours(scene)) !== server, "the writer to move to another server");
     return () => server.process.resume();
   },
 };
 
 export const followerPartitioned: Fault = {
   name: "our Nomad follower partitioned",
+  passes: true,
   stale: true,
   revives: true,
   async inject(scene) {
@@ -130,7 +134,7 @@ export const nodeCutOff: Fault = {
   revives: true,
   async inject({ nodes: [node], servers, replicas: [{ api }], workload, nomad }) {
     assert(node);
-    const group = { Disconnect: { LostAfter: 3600 * SECOND_NS, Replace: false }, MaxClientDisconnect: undefined };
+    const group = { Disconnect: { LostAfter: 3600 * SECOND_NS, Replace: false } };
     const [patient, doomed] = await Promise.all([
       workload.run("cni", { node: node.name, group }),
       workload.run("cni", { node: node.name }),

@@ -16,6 +16,16 @@ export const restartedEmpty: Fault = {
   },
 };
 
+export const frozen: Fault = {
+  name: "Redis frozen",
+  stale: true,
+  async inject({ store: { primary }, seenStale }) {
+    primary.process.pause();
+    await seenStale();
+    return () => primary.process.resume();
+  },
+};
+
 export const flushed: Fault = {
   name: "Redis flushed",
   resets: true,
@@ -64,13 +74,13 @@ export const unrepairable: Fault = {
     await until(async () => (await standby.api.get("/v1/status")).role === "writer");
     await writer.process.start();
     await seenStale();
-    assert.equal((await writer.api.get("/v1/allocations")).stale, true);
     return async () => Object.assign(token, await issueToken());
   },
 };
 
 export const failover: Fault = {
   name: "Sentinel failover that loses the tail",
+  passes: true,
   needs: "sentinel",
   stale: true,
   resets: true,

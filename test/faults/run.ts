@@ -1,3 +1,4 @@
+import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Allocwatch } from "../lab/allocwatch.ts";
@@ -24,6 +25,8 @@ export interface Scene extends Cluster {
 
 export interface Fault extends Effects {
   name: string;
+  /** The service gets over it unaided. Otherwise `stale` must last until it is mended. */
+  passes?: boolean;
   needs?: keyof ClusterOptions;
   /** Breaks something while jobs churn, and gives the function that mends it, if it takes one. */
   inject(scene: Scene): Promise<(() => unknown) | undefined>;
@@ -96,6 +99,9 @@ export async function runFaults(lab: Lab, faults: Fault[], seed: number, progres
       workload.start();
       await workload.advance(2);
       const mend = await inject({ ...cluster, workload, seenStale, timed });
+      for (const { api } of fault.stale && !fault.passes ? cluster.replicas : []) {
+        assert((await api.get("/v1/allocations")).stale, "a replica says that it is fresh while the fault lasts");
+      }
       // Later changes can repair what was missed, so half of the faults end in silence. The rest race the recovery.
       const silent = random.fraction() < 0.5;
       if (silent) await workload.stop();

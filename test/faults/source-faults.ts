@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { rmSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Process } from "../lab/process.ts";
 import { until } from "../lab/until.ts";
 import type { Fault, Scene } from "./run.ts";
@@ -69,7 +70,7 @@ function tampered(source: Source, how: string, stale: boolean, tampering: (scene
   };
 }
 
-const slow = (source: Source) => tampered(source, "slow", false, async () => ({ delayMs: 2_000 }));
+const slow = (source: Source) => tampered(source, "slow", false, async () => ({ hold: () => sleep(2_000) }));
 
 function garbage(source: Source) {
   const answers = ["<html>Welcome</html>", "{}", "[]", "null", "", '{"allocations":[{"id":'];
@@ -121,6 +122,7 @@ export const consulForging: Fault = {
 
 export const consulEmptied: Fault = {
   name: "Consul restarted empty",
+  passes: true,
   stale: true,
   reregisters: true,
   async inject({ consul, nodes, grantConsul, seenStale, workload }) {
@@ -129,7 +131,7 @@ export const consulEmptied: Fault = {
     await consul.process.start();
     await until(() => grantConsul());
     await Promise.all([seenStale(), workload.advance()]);
-    return () => Promise.all(nodes.map((node) => node.consul?.api.put(`/v1/agent/join/${consul.serfAddress}`)));
+    return () => Promise.all(nodes.map(async (node) => node.consul?.api.put(`/v1/agent/join/${consul.serfAddress}`)));
   },
 };
 

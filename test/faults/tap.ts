@@ -1,9 +1,8 @@
 import { once } from "node:events";
-import { createServer as createHttpServer, request } from "node:http";
+import { createServer as createHttpServer, type IncomingMessage, request } from "node:http";
 import { connect, createServer, type Socket } from "node:net";
-import { pipeline } from "node:stream";
 import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
+import { pipeline } from "node:stream/promises";
 import type { Lab } from "../lab/lab.ts";
 
 // The wires between allocwatch and the real programs, for the faults that only a network or an impostor can cause.
@@ -68,7 +67,10 @@ export async function startTap(lab: Lab, port: number, target: { host: string; p
 }
 
 export interface Tampering {
-  delayMs?: number;
+  /** The answer waits for this. */
+  hold?: (path: string) => Promise<unknown> | undefined;
+  /** An answer to give in place of the real one. */
+  instead?: (path: string) => { status: number; headers?: Record<string, string>; body: string } | undefined;
   rewrite?: (body: string, name: string) => string;
 }
 
@@ -79,19 +81,21 @@ export async function startRelay(lab: Lab, locate: (name: string) => string | un
     const [, name = "", path = ""] = /^\/([^/]+)(.*)$/.exec(question.url ?? "") ?? [];
     const origin = locate(name);
     if (origin === undefined) return void response.destroy();
+    const canned = relay.tampering.instead?.(path);
+    if (canned) return void response.writeHead(canned.status, canned.headers).end(canned.body);
     const headers = { ...question.headers, host: new URL(origin).host, "accept-encoding": "identity" };
-    const relayed = request(origin + path, { headers, agent: false }, async (answer) => {
-      const { delayMs, rewrite } = relay.tampering;
-      const { "content-length": _, connection: __, ...kept } = answer.headers;
-      if (delayMs) await sleep(delayMs);
-      if (delayMs || rewrite) relay.tampered++;
-      response.writeHead(answer.statusCode ?? 502, kept);
-      if (!rewrite) return void pipeline(answer, response, () => {});
-      await text(answer).then(
-        (body) => response.end(rewrite(body, name)),
-        () => response.destroy(),
-      );
+    const relayed = request(origin + path, { headers, agent: false }, (answer) => {
+      pass(answer).catch(() => response.destroy());
     });
+    async function pass(answer: IncomingMessage) {
+      const { hold, rewrite } = relay.tampering;
+      const { "content-length": _, connection: __, ...kept } = answer.headers;
+      await hold?.(path);
+      if (hold || rewrite) relay.tampered++;
+      response.writeHead(answer.statusCode ?? 502, kept);
+      if (rewrite) response.end(rewrite(await text(answer), name));
+      else await pipeline(answer, response);
+    }
     relayed.on("error", () => response.destroy()).end();
     response.on("close", () => relayed.destroy());
   });

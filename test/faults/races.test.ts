@@ -1,0 +1,93 @@
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
+import { describeWith, job, mockTask, openLab, startNode, startNomad, startServe, until } from "../lab/index.ts";
+import { startRelay } from "./tap.ts";
+
+const describe = await describeWith("nomad", "mock_driver");
+
+// Orders of events that churn would hardly ever produce. The index's long poll is kept still where the clients'
+// later reports would move it, and so cover up a miss.
+describe("a race with Nomad", () => {
+  let lab, nomad, relay;
+  beforeAll(async () => {
+    lab = await openLab();
+    nomad = await startNomad(lab);
+    [relay] = await Promise.all([startRelay(lab, () => nomad.api.url), startNode(nomad)]);
+  });
+  afterEach(() => {
+    relay.tampering = {};
+  });
+  afterAll(() => lab?.close());
+
+  const mock = (id) => job(id, { tasks: [mockTask()] });
+  const isPoll = (path) => path.includes("per_page=1");
+  const run = async (id) => (await nomad.run(mock(id)))[0].ID;
+
+  async function serve(options = {}) {
+    const started = await startServe(lab, { env: { NOMAD_ADDR: `${relay.url}/nomad` }, ...options });
+    onTestFinished(() => started.process.stop());
+    const states = async (job) => (await started.api.get(`/v1/allocations?job=${job}`)).allocations.map((a) => a.state);
+    return { ...started, states };
+  }
+
+  test("a change during the first reconcile is found without the event stream", async () => {
+    await run("early");
+    let fetching = false;
+    let index = 1;
+    let polled = 0;
+    let release;
+    const released = new Promise((resolve) => {
+      release = resolve;
+    });
+    relay.tampering = {
+      instead(path) {
+        if (path.startsWith("/v1/event/stream")) return { status: 403, body: "denied" };
+        if (!isPoll(path)) return undefined;
+        polled = Number(/index=(\d+)/.exec(path)?.[1]);
+        return { status: 200, headers: { "x-nomad-index": String(index) }, body: "[]" };
+      },
+      hold(path) {
+        if (!path.startsWith("/v1/allocation/")) return undefined;
+        fetching = true;
+        return released;
+      },
+    };
+    const { states } = await serve({ ready: false });
+    await until(() => fetching);
+    index = (await nomad.allocation(await run("late"))).ModifyIndex;
+    await until(() => polled === index);
+    release();
+    await until(async () => (await states("late")).length > 0);
+    expect(await states("late")).toEqual(["running"]);
+  });
+
+  test("a purge is found when the leader is behind the server that announced it", async () => {
+    await run("purged");
+    const { states } = await serve();
+    expect(await states("purged")).toEqual(["running"]);
+    const old = await nomad.api.fetch("/v1/job/purged/allocations");
+    const answer = {
+      status: 200,
+      headers: { "x-nomad-index": old.headers.get("x-nomad-index") },
+      body: await old.text(),
+    };
+    const behind = (path) => path.startsWith("/v1/job/purged/allocations") || isPoll(path);
+    relay.tampering = { instead: (path) => (behind(path) ? answer : undefined) };
+    await nomad.purge(mock("purged"));
+    await until(async () => (await states("purged")).length === 0);
+  });
+
+  test("an allocation is found when the leader did not know it yet", async () => {
+    const { states } = await serve();
+    const denied = new Set();
+    relay.tampering = {
+      instead(path) {
+        if (!path.startsWith("/v1/allocation/") || denied.has(path)) return undefined;
+        denied.add(path);
+        return { status: 404, body: "alloc not found" };
+      },
+    };
+    await run("unheard");
+    await until(async () => (await states("unheard")).join() === "running");
+    expect(denied.size).toBeGreaterThan(0);
+  });
+});
