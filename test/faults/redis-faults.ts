@@ -78,16 +78,17 @@ export const unrepairable: Fault = {
   },
 };
 
-export const failover: Fault = {
-  name: "Sentinel failover that loses the tail",
+const failover = (withWriter: boolean): Fault => ({
+  name: `Sentinel failover that loses the tail${withWriter ? " and the writer" : ""}`,
   passes: true,
   needs: "sentinel",
   stale: true,
   resets: true,
   forks: true,
-  async inject({ store, seenStale, workload }) {
+  async inject({ store, seenStale, workload, roles }) {
     const { primary, replica, sentinel } = store;
     assert(replica && sentinel);
+    const { writer } = await roles();
     const stored = async ({ admin }: typeof primary) => Number(await admin.hget(META, "index"));
     await until(async () => (await stored(replica)) === (await stored(primary)), "the replica to catch up");
     const cut = await until(() => primary.tap.mute(/REPLCONF\r\n\$3\r\nACK/i));
@@ -96,6 +97,7 @@ export const failover: Fault = {
     await primary.process.kill();
     cut();
     await seenStale();
+    if (withWriter) await writer.process.kill();
     await until(() => sentinel.call("SENTINEL", "FAILOVER", "feed"));
     const address = () => sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "feed") as Promise<string[]>;
     await until(async () => Number((await address())[1]) === replica.tap.port, "Sentinel to promote the replica");
@@ -103,6 +105,9 @@ export const failover: Fault = {
     return async () => {
       await primary.process.start();
       await primary.admin.replicaof("127.0.0.1", replica.tap.port);
+      if (withWriter) await writer.process.start();
     };
   },
-};
+});
+
+export const failovers = [failover(false), failover(true)];

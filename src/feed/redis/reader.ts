@@ -27,8 +27,8 @@ export class RedisReader {
   readonly #region: string | undefined;
   readonly #wakeup = new Wakeup();
   #sources: SourceStatus[] = [];
-  /** The index of the last heartbeat that said it was not stale. */
-  #confirmedIndex: number | null = null;
+  /** Set while Redis is behind the mirror, with the index of the last fresh heartbeat since we found it so. */
+  #fall: { confirmedIndex?: number } | null = null;
 
   /** With a `region`, the feed of any other is refused. */
   constructor(target: RedisTarget, stored: StoredFeed, mirror: Mirror, region?: string) {
@@ -82,7 +82,8 @@ export class RedisReader {
     }
     // A failover has lost the tail. Going back would revive dead addresses, so we wait for the writer's word.
     const fell = meta.index < before;
-    if (fell && meta.index !== this.#confirmedIndex) throw new Error("Redis has lost its newest batches");
+    this.#fall = fell ? (this.#fall ?? {}) : null;
+    if (fell && meta.index !== this.#fall?.confirmedIndex) throw new Error("Redis has lost its newest batches");
 
     while (!fell && mirror.index !== null && mirror.index < meta.index) {
       const from = mirror.index;
@@ -93,6 +94,7 @@ export class RedisReader {
       const snapshot = await this.#stored.snapshot(meta.index);
       if (snapshot === null) throw new Error("the snapshot in Redis changed while it was being read");
       mirror.replace(snapshot.index, snapshot.records);
+      this.#fall = null;
       this.#wakeup.notify();
     }
     return meta;
@@ -109,7 +111,8 @@ export class RedisReader {
       this.#mirror.apply(message as Batch);
       return;
     }
-    if (message?.type === "heartbeat" && !message.stale) this.#confirmedIndex = message.index;
+    if (message?.type === "heartbeat" && !message.stale && this.#fall !== null)
+      this.#fall.confirmedIndex = message.index;
     this.#wakeup.notify();
   }
 }
