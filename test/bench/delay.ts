@@ -63,7 +63,7 @@ function percentiles(delays: Map<string, number>) {
 
 export type Delay = Awaited<ReturnType<typeof measureDelay>>;
 
-/** Ten changes a second. `also` is what else happens to each changed allocation. */
+/** Ten changes a second, and a reconcile every minute. `also` is what else happens to each changed allocation. */
 export async function measureDelay(
   rig: Rig,
   serve: Serve,
@@ -73,11 +73,11 @@ export async function measureDelay(
   const { fleet } = rig;
   const listening = await listen(rig, serve, "&job=job-0");
   const own = fleet.placed.filter(({ job }) => job === "job-0");
-  const reconciles = () => serve.metric('reconciles_total{cause="index"');
+  const reconciles = () => serve.metric("reconciles_total");
   const before = await reconciles();
   await steadily(10, seconds, async (n) => {
-    // Evaluating a job moves the index without an event, as deployments do, and so asks for a reconcile.
-    if (n % 100 === 0) await fleet.api.put("/v1/job/job-0/evaluate", { JobID: "job-0" });
+    // A new namespace makes the service subscribe anew and reconcile.
+    if (n % 600 === 150) await fleet.api.put("/v1/namespace", { Name: `namespace-${Date.now()}` });
     const placed = own[n % own.length];
     await readdress(fleet, [placed], listening.sent);
     await also?.(placed);

@@ -1,0 +1,73 @@
+import { pino } from "pino";
+import { onTestFinished } from "vitest";
+import { Answers } from "../../src/api/answers.ts";
+import { addApi } from "../../src/api/api.ts";
+import { Metrics } from "../../src/api/metrics.ts";
+import { Feed } from "../../src/feed/feed.ts";
+import { Parking } from "../../src/http/parking.ts";
+import { createServer } from "../../src/http/server.ts";
+import { nextIndex } from "../../src/model/message.ts";
+import { until } from "../lab/until.ts";
+import { batch } from "../model/samples.ts";
+
+/** The real routes over a feed that the test writes to. With null, it has no snapshot. */
+export async function served(records = [], { events = 1_000, archive = null } = {}) {
+  const feed = new Feed({ ms: 3_600_000, events }, archive);
+  let health = { stale: false, problem: null, sources: [] };
+  const vouching = setInterval(() => feed.vouch(health), 500);
+  feed.vouch(health);
+  if (records !== null) feed.replace(nextIndex(0), new Map(records.map((record) => [record.id, record])));
+
+  const stop = new AbortController();
+  const parking = new Parking(stop.signal);
+  const metrics = new Metrics();
+  const app = createServer({ host: "127.0.0.1", port: 0, auth: true }, pino({ level: "silent" }));
+  const replica = { role: "writer", region: "global" };
+  await addApi(app, {
+    feed,
+    parking,
+    metrics,
+    answers: new Answers(() => metrics.serialised()),
+    replica,
+    version: "0",
+  });
+  const url = await app.listen({ host: "127.0.0.1", port: 0 });
+  onTestFinished(async () => {
+    clearInterval(vouching);
+    stop.abort();
+    app.server.closeAllConnections();
+    await app.close();
+  });
+
+  async function get(path) {
+    const response = await fetch(url + path);
+    const text = await response.text();
+    const body = response.headers.get("content-type").includes("json") ? JSON.parse(text) : text;
+    return { status: response.status, body, index: Number(response.headers.get("x-allocwatch-index")) };
+  }
+  return {
+    url,
+    feed,
+    parking,
+    metrics,
+    get,
+    /** Resolves once the query is parked. */
+    async park(path) {
+      const before = parking.size;
+      const answer = get(path);
+      await until(() => parking.size > before);
+      return { answer };
+    },
+    /** Publishes one batch that sets records, or removes those given by ID. */
+    publish(...changes) {
+      const pairs = changes.map((each) => [feed.records.get(each.id ?? each) ?? null, each.id ? each : null]);
+      const message = batch(feed.index, ...pairs);
+      feed.apply(message);
+      return message;
+    },
+    setHealth(fields) {
+      health = { ...health, ...fields };
+      feed.vouch(health);
+    },
+  };
+}

@@ -1,0 +1,51 @@
+import { parse } from "node:querystring";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { matchesParts } from "../../src/model/glob.ts";
+import { compileSelector, lookupKeys, selectorSchema } from "../../src/model/selector.ts";
+import { address, record, SEEDED } from "./samples.ts";
+
+const service = (name, ...tags) => ({ name, provider: "nomad", address: null, port: null, tags });
+const sample = record("a", {
+  job: "report/periodic-17",
+  parentJob: "report",
+  addresses: [address("10.0.10.3"), address("fd00::3")],
+  services: [service("www", "public"), service("admin", "private")],
+});
+
+test.each([
+  ["", true],
+  ["job=report", true],
+  ["job=report/periodic-17", true],
+  ["job=rep", false],
+  ["job=rep*17", true],
+  ["job=r.port", false],
+  ["job=other&job=report", true],
+  ["job=report&namespace=other", false],
+  ["namespace=*", true],
+  ["node=n1", true],
+  ["node=worker-1", true],
+  ["service=www&tag=public", true],
+  ["service=www&tag=private", false],
+  ["tag=priv*", true],
+  ["state=stopping", false],
+  ["ip=10.0.0.0/16", true],
+  ["ip=FD00:0::3", true],
+  ["ip=10.0.10.30", false],
+])("%j selects the sample: %s", (query, selected) => {
+  const { matches, keys } = compileSelector(selectorSchema.parse({ ...parse(query) }));
+  expect(matches(sample)).toBe(selected);
+  if (selected && keys !== null) expect(lookupKeys(sample).filter((key) => keys.includes(key))).not.toEqual([]);
+});
+
+test("a pattern matches what the same regular expression does", () => {
+  const text = (...letters) => fc.string({ unit: fc.constantFrom(...letters), maxLength: 7 });
+  fc.assert(
+    fc.property(text("a", "b", "*"), text("a", "b"), (pattern, value) => {
+      expect(matchesParts(pattern.split("*"), value)).toBe(
+        new RegExp(`^${pattern.replaceAll("*", ".*")}$`).test(value),
+      );
+    }),
+    { ...SEEDED, numRuns: 5_000 },
+  );
+});
