@@ -1,4 +1,5 @@
 import { pino } from "pino";
+import { request } from "undici";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Board } from "../../src/agent/board.ts";
 import { addAgentRoutes } from "../../src/agent/routes.ts";
@@ -14,26 +15,35 @@ const findings = (ip: string) => ({
   allocations: [{ id: ID, interfaces: [{ name: "eth0", addresses: [ip], scope: null }], tasks: [] }],
 });
 
-function serve(token?: () => string) {
+async function serve(token?: () => string) {
   const board = new Board();
   const shutdown = new AbortController();
   const app = createServer({ host: "127.0.0.1", port: 0, token, tls: undefined, auth: true }, pino({ enabled: false }));
   addAgentRoutes(app, board, shutdown.signal);
-  onTestFinished(() => app.close());
+  const origin = await app.listen({ host: "127.0.0.1", port: 0 });
+  onTestFinished(() => {
+    app.server.closeAllConnections();
+    return app.close();
+  });
+  const get = async (path: string) => {
+    const { statusCode, headers, body } = await request(origin + path);
+    const text = await body.text();
+    return { statusCode, headers, body: text, json: () => JSON.parse(text) };
+  };
   const subscribe = vi.spyOn(board, "subscribe");
   const parked = () => vi.waitUntil(() => subscribe.mock.calls.length > 0, 60_000);
-  return { board, shutdown, parked, get: async (url: string) => app.inject(url) };
+  return { board, shutdown, parked, get };
 }
 
 test("answers 503 until the first report", async () => {
-  const { board, get } = serve();
+  const { board, get } = await serve();
   for (const path of [NET, ONE, "/readyz"]) expect((await get(path)).statusCode).toBe(503);
   board.publish(findings("10.0.0.1"));
   for (const path of [NET, ONE, "/readyz"]) expect((await get(path)).statusCode).toBe(200);
 });
 
 test.each([NET, ONE])("%s blocks on the current index until the report really changes", async (path) => {
-  const { board, get, parked } = serve();
+  const { board, get, parked } = await serve();
   board.publish(findings("10.0.0.1"));
   const { index } = (await get(path)).json();
   const blocked = get(`${path}?index=${index}&wait=5m`);
@@ -48,7 +58,7 @@ test.each([NET, ONE])("%s blocks on the current index until the report really ch
 });
 
 test("answers at once for an earlier or a later index, and at shutdown", async () => {
-  const { board, get, parked, shutdown } = serve();
+  const { board, get, parked, shutdown } = await serve();
   board.publish(findings("10.0.0.1"));
   const { index } = (await get(NET)).json();
   for (const other of [index - 1, index + 1])
@@ -65,14 +75,14 @@ test.each([
   ["/v1/client/allocation/3898027f/net", 400, "bad_parameter"],
   [ONE.replace("3898", "0000"), 404, "not_found"],
 ])("%s is a %i", async (path, status, code) => {
-  const { board, get } = serve();
+  const { board, get } = await serve();
   board.publish(findings("10.0.0.1"));
   const answer = await get(path);
   expect([answer.statusCode, answer.json().error.code]).toEqual([status, code]);
 });
 
 test("asks for the token on all but its health checks", async () => {
-  const { board, get } = serve(() => "token");
+  const { board, get } = await serve(() => "token");
   board.publish(findings("10.0.0.1"));
   const answers = await Promise.all([NET, ONE, "/readyz", "/healthz"].map(get));
   expect(answers.map(({ statusCode }) => statusCode)).toEqual([401, 401, 200, 200]);
