@@ -5,6 +5,7 @@ import { MultiMap } from "../model/multimap.ts";
 import { type Allocation, compareText } from "../model/record.ts";
 import { lookupKeys, type Selector } from "../model/selector.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
+import type { Outage } from "./outages.ts";
 
 /** The store that all replicas share, as far as a reader of the feed needs it. */
 export interface Archive {
@@ -36,6 +37,7 @@ export class Feed {
   #log: Log;
   #health: Health = { stale: true, problem: null, sources: [] };
   #vouchedAt = 0;
+  #outages: readonly Outage[] = [];
   readonly #listeners = new Set<Listener>();
   readonly #listenersByKey = new MultiMap<Listener>();
 
@@ -57,6 +59,11 @@ export class Feed {
 
   get health(): Health {
     return performance.now() - this.#vouchedAt < VOUCHED_MS ? this.#health : { ...this.#health, stale: true };
+  }
+
+  /** Whether something could have come and gone unseen at this time. */
+  wasStaleAt(timeMs: number): boolean {
+    return this.#outages.some(([fromMs, toMs]) => fromMs < timeMs && timeMs <= (toMs ?? timeMs));
   }
 
   /** The selected records, by ID. */
@@ -117,7 +124,8 @@ export class Feed {
     for (const listener of woken) listener.hear(batch);
   }
 
-  vouch(health: Health): void {
+  vouch(health: Health, outages = this.#outages): void {
+    this.#outages = outages;
     const changed = staleness(health) !== staleness(this.health);
     this.#health = health;
     this.#vouchedAt = performance.now();

@@ -2,6 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import type { Feed } from "../feed/feed.ts";
+import type { Outages } from "../feed/outages.ts";
 import { type Commit, DamagedError, type RedisStore, type Row } from "../feed/redis/store.ts";
 import { backoffMs, pause } from "../loop/pause.ts";
 import { diff, split } from "../model/diff.ts";
@@ -26,6 +27,7 @@ export interface Inheritance {
   storedIndex: number;
   /** The evidence that is stored, which need not be written again. */
   evidence: Map<string, Evidence>;
+  outages: Outages;
 }
 
 /** Turns the ledger's changes into batches, and commits them: to Redis if there is one, then to the feed in memory. */
@@ -36,6 +38,7 @@ export class Publisher {
   readonly #meter: Meter;
   readonly #log: Logger;
   readonly #inherited: Inheritance["evidence"];
+  readonly #outages: Outages;
   #mustRebuild: boolean;
   /** The highest index that we know of. A higher one in Redis is another writer's. */
   #highest: number;
@@ -56,6 +59,7 @@ export class Publisher {
     this.#meter = context.meter;
     this.#log = context.log;
     this.#inherited = inheritance.evidence;
+    this.#outages = inheritance.outages;
     this.#mustRebuild = !inheritance.whole;
     this.#highest = Math.max(inheritance.storedIndex, context.feed.index ?? 0);
   }
@@ -76,7 +80,8 @@ export class Publisher {
         const problem = describeError(error);
         if (failures === 0)
           this.#log.warn({ error: problem }, "a write to Redis failed: answers are stale until one works");
-        this.#feed.vouch({ stale: true, problem, sources: this.#watcher.statuses() });
+        this.#outages.note(true);
+        this.#feed.vouch({ stale: true, problem, sources: this.#watcher.statuses() }, this.#outages.list);
         await pause(backoffMs(++failures, 500), signal);
       }
     }
@@ -87,6 +92,7 @@ export class Publisher {
   async #step(): Promise<void> {
     // Taken first: the changes that are published next must be all that this health speaks for.
     const health = this.#health();
+    this.#outages.note(health.stale || this.#mustRebuild);
     if (this.#watcher.whole) this.#wholeAt ??= performance.now();
     if (this.#wholeAt !== null && !this.#mustRebuild) await this.#publishChanges(health);
     else if (
@@ -103,7 +109,7 @@ export class Publisher {
     } else if (performance.now() - this.#committedAt >= TICK_MS / 2) {
       await this.#commit(heartbeat(this.#index, health.stale), [], false);
     }
-    this.#feed.vouch(this.#mustRebuild ? { ...health, stale: true } : health);
+    this.#feed.vouch(this.#mustRebuild ? { ...health, stale: true } : health, this.#outages.list);
   }
 
   async #publishChanges({ stale }: Health): Promise<void> {
@@ -164,6 +170,7 @@ export class Publisher {
     this.#mustRebuild = false;
     this.#inherited.clear();
     this.#watcher.oldestChangeMs = null;
+    this.#outages.note(stale);
     this.#announced = { staleness: staleness({ stale, sources, problem: null }), stale, at: performance.now() };
     this.#log.info({ allocations: rows.length, index: this.#highest }, "built a new snapshot");
   }
@@ -201,12 +208,13 @@ export class Publisher {
 
   async #announce(health: Health): Promise<void> {
     if (this.#mustRebuild) return;
-    await this.#commit(heartbeat(this.#index, health.stale), [], true, health.sources);
+    const status = { sources: health.sources, outages: this.#outages.list };
+    await this.#commit(heartbeat(this.#index, health.stale), [], true, status);
     this.#announced = { staleness: staleness(health), stale: health.stale, at: performance.now() };
   }
 
-  async #commit(message: Message, rows: Row[], publish: boolean, sources?: Commit["sources"]): Promise<void> {
-    await this.#store?.commit({ message, publish, count: this.#feed.records.size, rows, ...(sources && { sources }) });
+  async #commit(message: Message, rows: Row[], publish: boolean, status?: Partial<Commit>): Promise<void> {
+    await this.#store?.commit({ message, publish, count: this.#feed.records.size, rows, ...status });
     this.#committedAt = performance.now();
   }
 

@@ -1,5 +1,6 @@
 import type { Feed } from "../feed/feed.ts";
 import type { Retention } from "../feed/log.ts";
+import { Outages } from "../feed/outages.ts";
 import { RedisReader } from "../feed/redis/reader.ts";
 import { RedisStore } from "../feed/redis/store.ts";
 import type { StoredFeed } from "../feed/redis/stored.ts";
@@ -38,7 +39,7 @@ export class Replica {
     const { redis, feed, region, retention, log } = this.#options;
     if (redis === undefined) {
       await this.#findRegion(signal);
-      return this.#write(null, { whole: false, storedIndex: 0, evidence: new Map() }, signal);
+      return this.#write(null, { whole: false, storedIndex: 0, evidence: new Map(), outages: new Outages() }, signal);
     }
 
     const reader = new RedisReader(redis.target, redis.stored, feed, region);
@@ -122,7 +123,7 @@ export class Replica {
     const evidence = new Map<string, Evidence>();
     for await (const stored of store.evidence()) evidence.set(stored.placement.id, stored);
     const whole = meta !== null && feed.index === storedIndex && evidence.size === feed.records.size;
-    return { whole, storedIndex, evidence };
+    return { whole, storedIndex, evidence, outages: new Outages(meta?.outages, meta?.checkedAtMs) };
   }
 
   /** One term as the writer. */

@@ -53,12 +53,19 @@ export const writerFrozen: Fault = {
 
 export const purgeUnwatched: Fault = {
   name: "purge while no replica runs",
-  async inject({ replicas, workload, nomad }) {
+  async inject({ replicas, workload, nomad, store }) {
     const { job, id } = await workload.run("cni");
     await until(() => replicas[0].api.text(`/v1/allocation/${id}/ip`));
     await Promise.all(replicas.map(({ process }) => process.kill()));
     await nomad.purge(job);
+    const unwatchedAtMs = Date.now();
     await workload.advance();
-    return () => Promise.all(replicas.map(({ process }) => process.start()));
+    return async () => {
+      await Promise.all(replicas.map(({ process }) => process.start()));
+      await until(async () => {
+        const outages = JSON.parse((await store.primary.admin.hget("{allocwatch}:meta", "outages")) ?? "[]");
+        return outages.some(([fromMs, toMs]) => fromMs < unwatchedAtMs && unwatchedAtMs < toMs);
+      }, "the outage to be on record");
+    };
   },
 };

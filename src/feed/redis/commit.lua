@@ -1,13 +1,13 @@
 -- Writes one batch or heartbeat, all or nothing, and publishes it.
 -- KEYS: lease, meta, allocations, evidence, log, sizes
 -- ARGV: holder, lease in ms, channel, message ("" to publish none), prevIndex, index, count before, number of events,
---       stale, checkedAt, sources ("" to keep), oldest index to retain, most events to retain,
+--       stale, checkedAt, sources and outages ("" to keep), oldest index to retain, most events to retain,
 --       then for each allocation: id, record, evidence ("" keeps the old value, "-" deletes it)
 -- Reply: "ok", "lease" (it is not ours), "index" (someone else has written) or "damaged" (keys are missing)
 -- Indexes stay strings: Lua would print them rounded.
 local lease, meta, allocations, evidence, log, sizes = unpack(KEYS)
-local holder, leaseMs, channel, message, prevIndex, index, count, events, stale, checkedAt, sources, oldestIndex, mostEvents =
-  unpack(ARGV, 1, 13)
+local holder, leaseMs, channel, message, prevIndex, index, count, events = unpack(ARGV, 1, 8)
+local stale, checkedAt, sources, outages, oldestIndex, mostEvents = unpack(ARGV, 9, 14)
 
 if redis.call("GET", lease) ~= holder then return "lease" end
 local stored = redis.call("HMGET", meta, "index", "count", "logged")
@@ -50,7 +50,7 @@ local function put(key, id, value)
     redis.call("HSET", key, id, value)
   end
 end
-for i = 14, #ARGV, 3 do
+for i = 15, #ARGV, 3 do
   put(allocations, ARGV[i], ARGV[i + 1])
   put(evidence, ARGV[i], ARGV[i + 2])
 end
@@ -58,5 +58,6 @@ end
 redis.call("HSET", meta, "index", index, "count", redis.call("HLEN", allocations), "stale", stale,
   "checkedAt", checkedAt, "logged", logged)
 put(meta, "sources", sources)
+put(meta, "outages", outages)
 if message ~= "" then redis.call("PUBLISH", channel, message) end
 return "ok"

@@ -3,6 +3,7 @@ import { ConfigError, describeError } from "../../model/errors.ts";
 import type { Health, SourceStatus } from "../../model/health.ts";
 import type { Batch, Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
+import type { Outage } from "../outages.ts";
 import { RedisConnection } from "./connection.ts";
 import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
 import type { RedisTarget } from "./url.ts";
@@ -13,7 +14,7 @@ export interface Mirror {
   replace(index: number, records: Map<string, Allocation>): void;
   apply(batch: Batch): void;
   /** Called at least every second while Redis answers. */
-  vouch(health: Health): void;
+  vouch(health: Health, outages?: readonly Outage[]): void;
 }
 
 /** Pub/sub loses messages without a word, and a writer dies without one, so we also ask this often. */
@@ -63,7 +64,7 @@ export class RedisReader {
       const meta = await this.#catchUp();
       this.#sources = meta.sources;
       const problem = meta.hasWriter ? null : "no replica is writing";
-      this.#mirror.vouch({ stale: meta.stale || problem !== null, problem, sources: meta.sources });
+      this.#mirror.vouch({ stale: meta.stale || problem !== null, problem, sources: meta.sources }, meta.outages);
       return meta;
     } catch (error) {
       if (error instanceof ConfigError) throw error;

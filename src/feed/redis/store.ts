@@ -6,6 +6,7 @@ import type { SourceStatus } from "../../model/health.ts";
 import type { Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Retention } from "../log.ts";
+import type { Outage } from "../outages.ts";
 import { FORMAT } from "./keys.ts";
 import { foreignRegion, type StoredFeed } from "./stored.ts";
 
@@ -28,6 +29,7 @@ export interface Commit {
   count: number;
   rows: Row[];
   sources?: SourceStatus[];
+  outages?: readonly Outage[];
 }
 
 /** Some of the feed's keys were deleted or evicted. */
@@ -73,14 +75,14 @@ export class RedisStore {
     }
   }
 
-  async commit({ message, publish, count, rows, sources }: Commit): Promise<void> {
+  async commit({ message, publish, count, rows, sources, outages }: Commit): Promise<void> {
     const { lease, meta, allocations, evidence, log, sizes, channel } = this.stored.keys;
     await this.#write(
       "commit",
       [lease, meta, allocations, evidence, log, sizes],
       [
         ...[channel, publish ? JSON.stringify(message) : "", String(message.prevIndex), message.index],
-        ...[count, message.events.length, String(message.stale), message.time, encode(sources)],
+        ...[count, message.events.length, String(message.stale), message.time, encode(sources), encode(outages)],
         ...[(Date.now() - this.#retention.ms) * 1000, this.#retention.events, ...rows.flatMap(encodeRow)],
       ],
     );

@@ -4,6 +4,7 @@ import type { SourceStatus } from "../../model/health.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Archive } from "../feed.ts";
+import type { Outage } from "../outages.ts";
 import type { RedisConnection } from "./connection.ts";
 import { FORMAT, type RedisKeys, redisKeys } from "./keys.ts";
 
@@ -12,7 +13,9 @@ export interface Meta {
   index: number;
   count: number;
   stale: boolean;
+  checkedAtMs: number;
   sources: SourceStatus[];
+  outages: Outage[];
   /** Some replica holds the lease. */
   hasWriter: boolean;
   /** The hash has as many records as it should. */
@@ -55,6 +58,8 @@ export class StoredFeed implements Archive {
       count: Number(fields.count),
       stale: fields.stale !== "false",
       sources: JSON.parse(fields.sources ?? "[]") as SourceStatus[],
+      outages: JSON.parse(fields.outages ?? "[]") as Outage[],
+      checkedAtMs: Date.parse(fields.checkedAt ?? "") || 0,
       hasWriter: leases === 1,
       whole: size === Number(fields.count),
     };
