@@ -1,16 +1,18 @@
+import { execFile } from "node:child_process";
 import { build } from "../lab/build.ts";
+import { environment } from "../lab/process.ts";
 
 /** The built command line, which starts several times sooner than its source does. */
 export async function commandLine(lab, baseEnv = {}, machine = lab.host) {
   const argv = [process.execPath, await build(lab)];
-  const start = (args, env = {}, where = machine) => where.start([...argv, ...args], { env: { ...baseEnv, ...env } });
+  const start = (args, env = {}) => machine.start([...argv, ...args], { env: { ...baseEnv, ...env } });
   /** Runs a command to its end, however it ends. */
-  async function run(args, env = {}, where = machine) {
-    try {
-      return { code: 0, stdout: await where.run([...argv, ...args], { ...baseEnv, ...env }), stderr: "" };
-    } catch ({ code, stdout, stderr }) {
-      return { code, stdout, stderr };
-    }
-  }
+  const run = (args, env = {}) =>
+    new Promise((resolve) => {
+      const [file, ...rest] = [...machine.enter, ...argv, ...args];
+      execFile(file, rest, { env: environment({ ...baseEnv, ...env }) }, (error, stdout, stderr) =>
+        resolve({ code: error ? (error.code ?? error.signal) : 0, stdout, stderr }),
+      );
+    });
   return { argv, start, run };
 }

@@ -9,6 +9,7 @@ import {
   openLab,
   REPO,
   startAgent,
+  startConsul,
   startNode,
   startNomad,
   startRedis,
@@ -17,10 +18,10 @@ import {
 } from "../lab/index.ts";
 import { commandLine } from "./cli.ts";
 
-const describe = await describeWith("mock_driver", "redis-server");
+const describe = await describeWith("mock_driver", "redis-server", "consul");
 
 describe("the consumer commands", () => {
-  let lab, nomad, node, redis, serve, cli, shop, blind, plain, began, serveEnv;
+  let lab, nomad, consul, node, redis, serve, cli, shop, blind, plain, began, serveEnv;
   const run = async (spec, ...ips) => {
     const [allocation] = await nomad.run(spec);
     await published(serve, allocation.ID, ...ips);
@@ -30,9 +31,9 @@ describe("the consumer commands", () => {
   beforeAll(async () => {
     began = new Date();
     lab = await openLab();
-    [nomad, redis] = await Promise.all([startNomad(lab, { acl: true }), startRedis(lab)]);
+    [nomad, redis, consul] = await Promise.all([startNomad(lab, { acl: true }), startRedis(lab), startConsul(lab)]);
     serveEnv = { ...nomad.env, ...redis.env, NOMAD_TOKEN: nomad.token, ALLOCWATCH_TOKEN: "s3cret" };
-    [node, serve] = await Promise.all([startNode(nomad), startServe(lab, { env: serveEnv })]);
+    [node, serve] = await Promise.all([startNode(nomad, { consul }), startServe(lab, { env: serveEnv })]);
     // What Nomad, `exec` and `nft` leave in an environment must narrow nothing.
     const bystanders = { NOMAD_NAMESPACE: "other", ALLOCWATCH_IP: "10.9.9.9", ALLOCWATCH_NODE: "elsewhere" };
     [cli, shop, blind, plain] = await Promise.all([
@@ -136,10 +137,10 @@ describe("the consumer commands", () => {
     };
     const policy = readFileSync(join(REPO, "deploy/policies/nomad.hcl"), "utf8");
     await nomad.createNamespace("other");
-    expect(await doctor({ NOMAD_TOKEN: await token("least", policy) })).toMatchObject({
-      ...{ code: 0, nomad: "ok", acl: "ok", stream: "ok", consul: "skip", redis: "ok", agents: "ok", service: "ok" },
-      addresses: "warn",
-    });
+    await until(() => consul.api.get(`/v1/catalog/node/consul-${node.name}`));
+    const sound = await doctor({ ...consul.env, NOMAD_TOKEN: await token("least", policy) });
+    expect(sound).toMatchObject({ code: 0, nomad: "ok", acl: "ok", stream: "ok", consul: "ok", redis: "ok" });
+    expect(sound).toMatchObject({ agents: "ok", service: "ok", addresses: "warn" });
 
     await agent.process.stop();
     const closed = `127.0.0.1:${await lab.freePort()}`;
@@ -148,7 +149,14 @@ describe("the consumer commands", () => {
       doctor({ NOMAD_TOKEN: narrow, CONSUL_HTTP_ADDR: closed, REDIS_URL: `redis://:hush@${closed}` }),
       doctor({ NOMAD_ADDR: closed, ALLOCWATCH_ADDR: closed }),
     ]);
-    expect(broken).toMatchObject({ code: 1, acl: "fail", consul: "fail", redis: "fail", agents: "fail" });
+    expect(broken).toMatchObject({
+      code: 1,
+      acl: "fail",
+      stream: "warn",
+      consul: "fail",
+      redis: "fail",
+      agents: "fail",
+    });
     expect(broken.stdout).toContain("deploy/policies/nomad.hcl");
     expect(broken.stdout).not.toMatch(new RegExp(`hush|s3cret|${narrow}`));
     expect(away).toMatchObject({ code: 1, nomad: "fail", acl: "skip", service: "fail" });

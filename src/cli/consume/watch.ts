@@ -23,7 +23,7 @@ Examples:
 export function watchCommand(): Command {
   const command = new Command("watch")
     .description("print the allocations and then each change, or run a command after each")
-    .addOption(jsonFlag("print each update as a line of JSON").conflicts("exec"))
+    .addOption(jsonFlag("print each update as a line of JSON"))
     .addOption(
       flag("--exec <command>", "shell command to run, with the whole selection as JSON on its input").argParser(filled),
     )

@@ -1,0 +1,176 @@
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { commandLine } from "../cli/cli.ts";
+import {
+  describeWith,
+  eventually,
+  job,
+  openLab,
+  program,
+  REPO,
+  startNode,
+  startNomad,
+  startServe,
+  task,
+  until,
+} from "../lab/index.ts";
+
+const describe = await describeWith("nomad", "cni", "nft", "busybox", "curl");
+const RULESET = join(REPO, "deploy/examples/database.nft");
+const SET = ["--set", "api=namespace=default&job=api"];
+/** curl's exit code for a refused connection. */
+const REFUSED = 7;
+
+describe("allocwatch nft", () => {
+  let lab, nomad, node, serve, cli, database, keeper;
+  const nft = (...args) => node.machine.run(["nft", ...args]);
+  const elements = async (set, table = "allocwatch") =>
+    JSON.parse(await nft("-j", "list", "set", "inet", table, set)).nftables[1].set.elem ?? [];
+  const run = async (id, network, options = {}) => {
+    const [{ ID }] = await nomad.run(job(id, { network, ...options }));
+    return { ID, ips: (await node.addresses(ID)).map(({ ip }) => ip), enter: await node.enter(ID) };
+  };
+  /** 0 if a request from inside the allocation is answered. */
+  const connect = ({ enter }, ip) =>
+    node.machine.run([...enter, "curl", "-s", `http://${ip.includes(":") ? `[${ip}]` : ip}:5432/`]).then(
+      () => 0,
+      ({ code }) => code,
+    );
+
+  beforeAll(async () => {
+    lab = await openLab();
+    nomad = await startNomad(lab);
+    // On the node, so that it stays within reach of an allocation's namespace through the node's bridge.
+    node = await startNode(nomad);
+    serve = await startServe(lab, { env: nomad.env, machine: node.machine });
+    cli = await commandLine(lab, { ...serve.env, ALLOCWATCH_RECHECK: "200ms" }, node.machine);
+    database = {
+      tasks: [
+        task("raw_exec", { command: await program("busybox"), args: ["httpd", "-f", "-p", "5432", "-h", "local"] }),
+      ],
+    };
+  });
+  afterAll(() => lab?.close());
+
+  test("lets one job reach the database and no other, until that job stops", async () => {
+    await node.machine.run(["sh", "-c", "echo 1 > /proc/sys/net/bridge/bridge-nf-call-iptables"]);
+    const db = await run("db", "bridge", database);
+    const [api, intruder] = await Promise.all([run("api", "bridge"), run("intruder", "bridge")]);
+    await until(async () => (await connect(intruder, db.ips[0])) === 0, "the database to listen");
+    await nft("-f", RULESET);
+    expect(await connect(api, db.ips[0])).toBe(REFUSED);
+
+    keeper = await cli.start(["nft", ...SET, "--node", node.name]);
+    await keeper.until(async () => (await connect(api, db.ips[0])) === 0);
+    expect(await connect(intruder, db.ips[0])).toBe(REFUSED);
+
+    // Whoever has the address next must not inherit the right.
+    await nomad.stop({ ID: "api" });
+    await keeper.until(async () => (await elements("api_v4")).length === 0);
+    await node.machine.run([...intruder.enter, "ip", "addr", "add", `${api.ips[0]}/32`, "dev", "eth0"]);
+    const asApi = [...intruder.enter, "curl", "-s", "--interface", api.ips[0], `http://${db.ips[0]}:5432/`];
+    await expect(node.machine.run(asApi)).rejects.toMatchObject({ code: REFUSED });
+  });
+
+  test("cannot guard a macvlan from the host, but can from the database's own namespace, in both families", async () => {
+    const [db, api, intruder] = await Promise.all([
+      run("db2", "cni/dual", database),
+      run("api", "cni/dual"),
+      run("intruder2", "cni/dual"),
+    ]);
+    expect(db.ips).toHaveLength(2);
+    for (const ip of db.ips)
+      await until(async () => (await connect(intruder, ip)) === 0, "the host's rules to be bypassed");
+
+    // The service is reached over a second interface, since a macvlan cannot talk to its own host.
+    await node.machine.run([
+      "sh",
+      "-ec",
+      `
+      ip link add manage type veth peer name manage netns ${db.ID}; ip link set manage up; ip route add 192.0.2.2 dev manage
+      ${db.enter.join(" ")} sh -ec 'ip addr add 192.0.2.2/32 dev manage; ip link set manage up; ip route add ${node.address} dev manage'`,
+    ]);
+    await node.machine.run([...db.enter, "nft", "-f", RULESET]);
+    const sidecar = await node.machine.start([...db.enter, ...cli.argv, "nft", ...SET], { env: serve.env });
+    for (const ip of db.ips) {
+      await sidecar.until(async () => (await connect(api, ip)) === 0);
+      expect(await connect(intruder, ip)).toBe(REFUSED);
+    }
+    await sidecar.stop();
+  });
+
+  test("writes once for a change to several sets, not at all for no change, and warns of what it leaves out", async () => {
+    await keeper.stop();
+    const monitor = await node.machine.start(["stdbuf", "-oL", "nft", "monitor"]);
+    let marks = 0;
+    /** The transactions on our table so far. A marker shows that the monitor has caught up. */
+    const writes = async () => {
+      const mark = `mark${++marks}`;
+      await monitor.until(async () => {
+        await nft(`add table ip ${mark}; delete table ip ${mark}`);
+        return monitor.stdout.includes(mark);
+      });
+      return monitor.stdout.split("# new generation").filter((part) => part.includes("inet counter")).length;
+    };
+    await writes();
+    // The table's name is a keyword of nft's, and the selector would be a command.
+    const args = [
+      "nft",
+      "--table",
+      "counter",
+      "--set",
+      "one=namespace=default&job=new*&job=} ; flush ruleset",
+      "--set",
+      "two=namespace=default&job=new",
+    ];
+    const first = await cli.start(args);
+    await first.until(() => first.log.includes("two_v6: created"));
+    expect(await writes()).toBe(1);
+
+    const [{ ips }] = await Promise.all([
+      run("new", "cni/dual"),
+      nomad.run(job("new-host")),
+      run("new-bridge", "bridge"),
+    ]);
+    await first.until(() =>
+      [`two_v6: +${ips[1]}`, "host networking", "--node is not given"].every((text) => first.log.includes(text)),
+    );
+    await first.stop();
+    const dry = await cli.run([...args, "--dry-run"]);
+    expect(dry.stdout).toBe(`one_v4: ${ips[0]}\none_v6: ${ips[1]}\ntwo_v4: ${ips[0]}\ntwo_v6: ${ips[1]}\n`);
+    expect(dry.stderr).toContain("warning: one leaves out new-host.web[0]");
+    // The same sets, from the variable.
+    const second = await cli.start(args.slice(0, 3), { ALLOCWATCH_SET: `${args[4]} ${args[6]}` });
+    await second.until(() => second.log.includes("host networking"));
+    await second.stop();
+    expect(await writes()).toBe(2);
+    await monitor.stop();
+  });
+
+  test("keeps the sets through an outage and a restart, and repairs them even then", async () => {
+    await keeper.start();
+    const [{ ID }] = (await nomad.allocations({ ID: "api" })).filter(({ ClientStatus }) => ClientStatus === "running");
+    const [v4, v6] = (await node.addresses(ID)).map(({ ip }) => ip);
+    const sets = async () => [await elements("api_v4"), await elements("api_v6")];
+    await nft("flush ruleset");
+    await eventually(async () => expect(await sets()).toEqual([[v4], [v6]]));
+
+    await serve.process.kill();
+    await keeper.until(() => keeper.log.includes("stale"));
+    expect(await sets()).toEqual([[v4], [v6]]);
+    await nft("flush set inet allocwatch api_v6; add element inet allocwatch api_v4 { 192.0.2.66 }");
+    await eventually(async () => expect(await sets()).toEqual([[v4], [v6]]));
+
+    expect(await keeper.stop()).toBe(0);
+    const fresh = await cli.start(["nft", ...SET]);
+    await fresh.until(() => fresh.log.includes("trying again"));
+    await fresh.stop();
+    await nft("-f", RULESET);
+    expect(await sets()).toEqual([[v4], [v6]]);
+  });
+
+  test("says at once that it lacks the right to use nft", async () => {
+    const dropped = node.machine.run(["setpriv", "--bounding-set=-net_admin", ...cli.argv, "nft", ...SET], serve.env);
+    await expect(dropped).rejects.toMatchObject({ code: 1, stderr: expect.stringContaining("CAP_NET_ADMIN") });
+  });
+});

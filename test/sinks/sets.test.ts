@@ -1,0 +1,54 @@
+import { expect, test } from "vitest";
+import { covering, parseSet, wantedSets } from "../../src/sinks/nft/sets.ts";
+import { address, NODE, record } from "../model/samples.ts";
+
+const other = { ...NODE, id: "n2", name: "worker-2" };
+const bridged = (id, ip, node) => record(id, { node, addresses: [address(ip, { scope: "node" })] });
+function outcome(selector, records, node) {
+  const { sets, omissions } = wantedSets([parseSet(`s=${selector}`)], records, node);
+  return { ips: sets.map(({ ips }) => [...ips]), omitted: omissions.map(({ record }) => record.id) };
+}
+
+test("a set holds only what is proven and means something on this node, and the rest is reported", () => {
+  const records = [
+    record("dual", { addresses: [address("10.0.0.1"), address("fd00::1")] }),
+    record("disputed", { addresses: [address("10.0.0.2", { conflict: true })] }),
+    record("host", { addressStatus: "host" }),
+    record("blind", { addressStatus: "unobserved" }),
+    record("foreign", { namespace: "other", addresses: [address("10.0.0.3")] }),
+    bridged("here", "172.26.64.2", NODE),
+    bridged("there", "172.26.64.3", other),
+  ];
+  for (const node of [NODE.id, NODE.name]) {
+    expect(outcome("namespace=default", records, node)).toEqual({
+      ips: [["10.0.0.1", "172.26.64.2"], ["fd00::1"]],
+      omitted: ["disputed", "host", "blind", "there"],
+    });
+  }
+  expect(outcome("namespace=default", records, undefined).ips[0]).toEqual(["10.0.0.1"]);
+  expect(outcome("namespace=*&ip=10.0.0.0/8", records, NODE.id).ips).toEqual([["10.0.0.1", "10.0.0.3"], []]);
+});
+
+test("a name that two nodes share admits neither's bridge addresses", () => {
+  const records = [bridged("a", "172.26.64.2", NODE), bridged("b", "172.26.64.3", { ...other, name: NODE.name })];
+  expect(outcome("namespace=default", records, NODE.name)).toEqual({ ips: [[], []], omitted: ["a", "b"] });
+});
+
+test("the one selector for all sets is narrowed only by the keys that every set has", () => {
+  const specs = ["a=namespace=x&job=web&tag=t", "b=namespace=x&namespace=y&job=db"].map(parseSet);
+  expect(covering(specs)).toEqual({ namespace: ["x", "y"], job: ["web", "db"] });
+  const many = Array.from({ length: 101 }, (_, n) => parseSet(`s${n}=namespace=x&job=j${n}`));
+  expect(covering(many)).toEqual({ namespace: ["x"] });
+});
+
+test.each([
+  ["web", "NAME=SELECTOR"],
+  ["job=web", "NAME=SELECTOR"],
+  ["web=job=web", "must name a namespace"],
+  ["web=namespace=default&jbo=web", '"jbo" is not one of'],
+  ["web=namespace=default&job=", "job is empty"],
+  ["web=namespace=default&job", "job is empty"],
+  ["a; flush ruleset=namespace=default", "a name is a letter"],
+])("--set %j is refused", (text, message) => {
+  expect(() => parseSet(text)).toThrow(message);
+});
