@@ -30,7 +30,7 @@ async function get(path, timeoutS) {
   });
   if (response.ok) return response.json();
   const body = await response.json().catch(() => null);
-  throw Object.assign(new Error(body?.error?.message ?? `it answers ${response.status}`), { status: response.status });
+  throw Object.assign(new Error(body?.error?.message ?? `status ${response.status}`), { status: response.status });
 }
 
 /** Calls `changed` after each answer, with true if the records are no longer the same. */
@@ -53,7 +53,8 @@ export async function followRecords(changed) {
         index = null;
         continue;
       }
-      feed.problem = error.status === undefined ? "it cannot be reached" : error.message;
+      feed.problem =
+        error.status === undefined ? "The service cannot be reached." : `The service says: ${error.message}`;
       feed.unauthorized = error.status === 401;
       changed(false);
       await sleep(RETRY_MS);

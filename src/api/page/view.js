@@ -113,7 +113,7 @@ function drawHealth() {
   );
 
   const failing = sources.filter(({ state }) => state === "failing").map(({ name, message }) => `${name}: ${message}`);
-  const reasons = (problem === null ? [status?.problem, ...failing] : [`The service: ${problem}.`]).filter(Boolean);
+  const reasons = (problem === null ? [status?.problem, ...failing] : [problem]).filter(Boolean);
   const old = records !== null && (stale || problem !== null);
   const rejected = sessionStorage.getItem("token") === null ? "" : "That token is not accepted.";
   const text = [old && "Stale: this is the last that was known.", ...(unauthorized ? [rejected] : reasons)];
