@@ -8,6 +8,7 @@ import {
   eventually,
   job,
   mockTask,
+  nomadAtLeast,
   openLab,
   record,
   service,
@@ -143,7 +144,8 @@ describe("a cluster with ACLs, mutual TLS and the shipped policies", () => {
       'namespace "other" { capabilities = ["read-job"] }\nnode { policy = "read" }',
     );
     const narrow = await startServe(lab, { env: { ...env, NOMAD_TOKEN: secret } });
-    expect((await sources(narrow)).nomad.message).toContain("the event stream is off");
+    // An older Nomad filters the stream instead.
+    if (await nomadAtLeast("1.9")) expect((await sources(narrow)).nomad.message).toContain("the event stream is off");
     const spec = secretive("polled", "10.9.0.5", "nomad", "other");
     await nomad.run(spec);
     await eventually(async () => expect(await addressesOf("polled", narrow)).toMatchObject([{ ip: "10.9.0.5" }]));
