@@ -27,6 +27,7 @@ const SOURCES = {
   busybox: { apt: ["busybox-static"] },
   chromium: { apt: ["chromium"] },
   curl: { apt: ["curl"] },
+  jq: { apt: ["jq"] },
   docker: { apt: ["docker.io"] },
   dockerd: { apt: ["docker.io"] },
   ip: { apt: ["iproute2"] },
