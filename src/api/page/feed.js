@@ -10,6 +10,8 @@ const LATEST_CHANGES = 30;
 export const feed = {
   /** By ID; null until there is a snapshot. */
   records: null,
+  /** The IDs that have changed since the view last emptied this; null after a new snapshot. */
+  touched: null,
   /** The newest first. */
   changes: [],
   stale: false,
@@ -33,7 +35,7 @@ async function get(path, timeoutS) {
   throw Object.assign(new Error(body?.error?.message ?? `status ${response.status}`), { status: response.status });
 }
 
-/** Calls `changed` after each answer, with true if the records are no longer the same. */
+/** Calls `changed` after each answer or failure. */
 export async function followRecords(changed) {
   let index = null;
   for (;;) {
@@ -43,10 +45,13 @@ export async function followRecords(changed) {
       const answer = await (index === null
         ? get("v1/allocations", SNAPSHOT_TIMEOUT_S)
         : get(`v1/events?index=${index}&wait=${wait}s`, 2 * WAIT_S));
-      if (index === null) feed.records = new Map(answer.allocations.map((record) => [record.id, record]));
+      if (index === null) {
+        feed.records = new Map(answer.allocations.map((record) => [record.id, record]));
+        feed.touched = null;
+      }
       for (const batch of answer.batches ?? []) apply(batch);
       Object.assign(feed, { stale: answer.stale, problem: null, unauthorized: false });
-      changed(index === null || answer.batches.length > 0);
+      changed();
       index = answer.index;
     } catch (error) {
       if (error.status === 410) {
@@ -56,7 +61,7 @@ export async function followRecords(changed) {
       feed.problem =
         error.status === undefined ? "The service cannot be reached." : `The service says: ${error.message}`;
       feed.unauthorized = error.status === 401;
-      changed(false);
+      changed();
       await sleep(RETRY_MS);
     }
   }
@@ -64,6 +69,7 @@ export async function followRecords(changed) {
 
 function apply({ time, events }) {
   for (const { id, after } of events) {
+    feed.touched?.add(id);
     if (after === null) feed.records.delete(id);
     else feed.records.set(id, after);
   }
@@ -74,7 +80,7 @@ function apply({ time, events }) {
 export async function followStatus(changed) {
   for (;;) {
     feed.status = await get("v1/status", WAIT_S).catch(() => null);
-    changed(false);
+    changed();
     await sleep(STATUS_MS);
   }
 }

@@ -20,7 +20,6 @@ const buttons = [...document.querySelectorAll("[data-view]")];
 let view = "all";
 /** Each record with the text that it is sorted and searched by. */
 let entries = [];
-let recordsChanged = false;
 let drawDue = false;
 
 /** Strings become text nodes, never markup. */
@@ -37,14 +36,15 @@ function entryFor(record) {
   const { id, namespace, name, job, node, addresses } = record;
   const words = [id, namespace, name, job, node.name, ...addresses.map(({ ip }) => ip)];
   const key = `${namespace} ${name.replace(/\d+/g, (digits) => digits.padStart(10, "0"))} ${id}`;
-  return { record, key, text: words.join(" ").toLowerCase() };
+  return { id, record, key, text: words.join(" ").toLowerCase() };
 }
 
 /** Unchanged entries keep their order, which leaves the sort next to nothing to do. */
 function refreshEntries() {
-  entries = entries.filter(({ record }) => feed.records.get(record.id) === record);
-  const kept = new Set(entries.map(({ record }) => record));
-  for (const record of feed.records.values()) if (!kept.has(record)) entries.push(entryFor(record));
+  const { records, touched } = feed;
+  feed.touched = new Set();
+  entries = touched === null ? [] : entries.filter(({ id }) => !touched.has(id));
+  for (const id of touched ?? records.keys()) if (records.has(id)) entries.push(entryFor(records.get(id)));
   entries.sort((a, b) => (a.key < b.key ? -1 : 1));
 }
 
@@ -128,8 +128,7 @@ function drawHealth() {
 function draw() {
   drawDue = false;
   drawHealth();
-  if (!recordsChanged) return;
-  recordsChanged = false;
+  if (feed.records === null || feed.touched?.size === 0) return;
   refreshEntries();
   drawTable();
   const none = element("li", { className: "dim" }, "None since this page was opened.");
@@ -137,8 +136,7 @@ function draw() {
 }
 
 /** A busy feed is drawn less often the larger it is, which leaves time for typing. */
-function schedule(records) {
-  recordsChanged ||= records;
+function schedule() {
   if (!drawDue) setTimeout(draw, DRAW_MS + entries.length / 200);
   drawDue = true;
 }
