@@ -57,7 +57,11 @@ export function exitFor(error: unknown): never {
   if (!(error instanceof ServiceError)) throw error;
   const { code, status, message } = error;
   if (status === 401) throw new ConfigError("the service wants its token: set ALLOCWATCH_TOKEN or --token-file");
-  if (code === undefined) throw new Exit(EXIT.failure, `${message}. Is allocwatch serve at --addr (ALLOCWATCH_ADDR)?`);
+  if (code === undefined) {
+    const tls = message.includes("certificate");
+    const hint = tls ? "Check --ca-cert and --client-cert." : "Is allocwatch serve at --addr (ALLOCWATCH_ADDR)?";
+    throw new Exit(EXIT.failure, `${message}. ${hint}`);
+  }
   if (code === "no_route") throw new ConfigError(`${message}: check the path in --addr (ALLOCWATCH_ADDR)`);
   if (status === 400 || status === 403) throw new ConfigError(message);
   if (status === 410 || code === "stale") throw new Exit(EXIT.unsure, `cannot tell: ${message}`);
