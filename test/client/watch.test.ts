@@ -17,7 +17,7 @@ import {
 } from "../lab/index.ts";
 import { consume, gone, jobAt, published } from "./rig.ts";
 
-const describe = await describeWith("mock_driver", "redis-server", "curl", "python3");
+const describe = await describeWith("mock_driver", "redis-server", "curl", "jq", "python3");
 const token = "s3cret";
 
 describe("a consumer", () => {
