@@ -40,8 +40,8 @@ export async function followRecords(changed) {
   let index = null;
   for (;;) {
     try {
-      // After a failure, the first answer must come at once to take the warning down.
-      const wait = feed.problem === null ? WAIT_S : 0;
+      // A warning should come down soon, and a recovery between two queries wakes neither.
+      const wait = feed.problem !== null ? 0 : feed.stale ? 1 : WAIT_S;
       const answer = await (index === null
         ? get("v1/allocations", SNAPSHOT_TIMEOUT_S)
         : get(`v1/events?index=${index}&wait=${wait}s`, 2 * WAIT_S));
