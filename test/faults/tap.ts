@@ -71,6 +71,8 @@ export interface Tampering {
   hold?: (path: string) => Promise<unknown> | undefined;
   /** An answer to give in place of the real one. */
   instead?: (path: string) => { status: number; headers?: Record<string, string>; body: string } | undefined;
+  /** What to ask in place of the real question. */
+  detour?: (path: string) => string;
   rewrite?: (body: string, name: string) => string;
 }
 
@@ -84,7 +86,7 @@ export async function startRelay(lab: Lab, locate: (name: string) => string | un
     const canned = relay.tampering.instead?.(path);
     if (canned) return void response.writeHead(canned.status, canned.headers).end(canned.body);
     const headers = { ...question.headers, host: new URL(origin).host, "accept-encoding": "identity" };
-    const relayed = request(origin + path, { headers, agent: false }, (answer) => {
+    const relayed = request(origin + (relay.tampering.detour?.(path) ?? path), { headers, agent: false }, (answer) => {
       pass(answer).catch(() => response.destroy());
     });
     async function pass(answer: IncomingMessage) {

@@ -3,9 +3,18 @@ import { blockOn, follow } from "../../http/follow.ts";
 import type { Monitor } from "../monitor.ts";
 import type { NomadApi } from "./api.ts";
 
+const WAIT_MS = 120_000;
+/**
+ * The list comes from the leader, and the stream from a server that hears of a new namespace later: usually by a tenth
+ * of a second. A subscription made at once may therefore still lack it, so another follows after this long.
+ */
+const FOLLOWER_LAG_MS = 3_000;
+
 export interface NamespaceWatch {
   /** The last list, which outlives one watch. */
   known: Set<string> | null;
+  /** When to tell of the last new namespace again, on the monotonic clock. */
+  repeatAt?: number | undefined;
   /** Nomad has answered, or has failed to. */
   asked(): void;
   /** There is a namespace that the last list lacked. The first list, too, counts as one. */
@@ -26,9 +35,16 @@ export async function watchNamespaces(
       watch.asked();
     },
     ask: async (previous) => {
-      const call = { route: "/v1/namespaces", block: blockOn(previous, 120_000), signal };
+      const waitMs = Math.max(1, Math.min(WAIT_MS, Math.ceil((watch.repeatAt ?? Infinity) - performance.now())));
+      const call = { route: "/v1/namespaces", block: blockOn(previous, waitMs), signal };
       const { nomadIndex, rows } = await api.list(call, z.object({ Name: z.string() }));
-      if (rows.some(({ Name }) => !watch.known?.has(Name))) watch.added();
+      if (rows.some(({ Name }) => !watch.known?.has(Name))) {
+        if (watch.known !== null) watch.repeatAt = performance.now() + FOLLOWER_LAG_MS;
+        watch.added();
+      } else if (performance.now() >= (watch.repeatAt ?? Infinity)) {
+        watch.repeatAt = undefined;
+        watch.added();
+      }
       watch.known = new Set(rows.map(({ Name }) => Name));
       monitor.ok("namespaces");
       watch.asked();
