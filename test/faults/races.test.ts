@@ -108,4 +108,23 @@ describe("a race with Nomad", () => {
     await until(async () => (await states("newcomer")).join() === "running");
     await until(() => subscriptions > 1, "another subscription");
   });
+
+  test("a new namespace is followed when the query that it wakes may not see it", async () => {
+    let subscriptions = 0;
+    const { states } = await serve();
+    const [index, names] = [await nomad.api.fetch("/v1/allocations"), await nomad.api.text("/v1/namespaces")];
+    const still = { status: 200, headers: { "x-nomad-index": index.headers.get("x-nomad-index") }, body: "[]" };
+    relay.tampering = {
+      instead(path) {
+        if (path.startsWith("/v1/event/stream")) subscriptions++;
+        return isPoll(path) ? still : undefined;
+      },
+      only: /^\/v1\/namespaces/,
+      rewrite: () => names,
+    };
+    await nomad.createNamespace("hidden");
+    await until(() => subscriptions > 0, "a new subscription");
+    await nomad.run(job("unlisted", { namespace: "hidden", tasks: [mockTask()] }));
+    await until(async () => (await states("unlisted")).join() === "running");
+  });
 });

@@ -67,6 +67,8 @@ export async function startTap(lab: Lab, port: number, target: { host: string; p
 }
 
 export interface Tampering {
+  /** The paths whose answers are held or rewritten, if not all. */
+  only?: RegExp;
   /** The answer waits for this. */
   hold?: (path: string) => Promise<unknown> | undefined;
   /** An answer to give in place of the real one. */
@@ -90,7 +92,7 @@ export async function startRelay(lab: Lab, locate: (name: string) => string | un
       pass(answer).catch(() => response.destroy());
     });
     async function pass(answer: IncomingMessage) {
-      const { hold, rewrite } = relay.tampering;
+      const { hold, rewrite }: Tampering = relay.tampering.only?.test(path) === false ? {} : relay.tampering;
       const { "content-length": _, connection: __, ...kept } = answer.headers;
       await hold?.(path);
       if (hold || rewrite) relay.tampered++;

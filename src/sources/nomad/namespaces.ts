@@ -11,14 +11,14 @@ const WAIT_MS = 120_000;
 const FOLLOWER_LAG_MS = 3_000;
 
 export interface NamespaceWatch {
-  /** The last list, which outlives one watch. */
-  known: Set<string> | null;
-  /** When to tell of the last new namespace again, on the monotonic clock. */
+  /** The index and names of the last list, which outlive one watch. */
+  known: string | null;
+  /** When to tell of the last change again, on the monotonic clock. */
   repeatAt?: number | undefined;
   /** Nomad has answered, or has failed to. */
   asked(): void;
-  /** There is a namespace that the last list lacked. The first list, too, counts as one. */
-  added(): void;
+  /** There may be a new namespace. The first list counts too. */
+  changed(): void;
 }
 
 /** Follows the list of namespaces. */
@@ -38,14 +38,16 @@ export async function watchNamespaces(
       const waitMs = Math.max(1, Math.min(WAIT_MS, Math.ceil((watch.repeatAt ?? Infinity) - performance.now())));
       const call = { route: "/v1/namespaces", block: blockOn(previous, waitMs), signal };
       const { nomadIndex, rows } = await api.list(call, z.object({ Name: z.string() }));
-      if (rows.some(({ Name }) => !watch.known?.has(Name))) {
+      // The names alone would not do: a blocked query is answered with the rights that the token had when it began.
+      const list = JSON.stringify([nomadIndex, rows]);
+      if (list !== watch.known) {
         if (watch.known !== null) watch.repeatAt = performance.now() + FOLLOWER_LAG_MS;
-        watch.added();
+        watch.changed();
       } else if (performance.now() >= (watch.repeatAt ?? Infinity)) {
         watch.repeatAt = undefined;
-        watch.added();
+        watch.changed();
       }
-      watch.known = new Set(rows.map(({ Name }) => Name));
+      watch.known = list;
       monitor.ok("namespaces");
       watch.asked();
       return nomadIndex;

@@ -84,7 +84,7 @@ export class NomadSource implements Source {
     const namespaces = {
       known: null,
       asked: () => namespacesAsked.notify(),
-      added: () => stream.reopen("there is a new namespace"),
+      changed: () => stream.reopen("the namespaces have changed"),
     };
     await together(signal, [
       (signal) => namespacesAsked.wait(signal, NAMESPACES_FIRST_MS).then(() => stream.run(signal)),
