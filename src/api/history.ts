@@ -37,8 +37,10 @@ export async function recordsAt(
     }
     await setImmediate();
   }
+  const { index, stale } = then ?? { index: latest, stale: isStale(feed, selected) };
   return {
-    ...(then ?? { index: latest, stale: isStale(feed, selected) }),
+    index,
+    stale: stale || feed.wasStaleAt(timeMs),
     allocations: [...records.values()].sort((a, b) => compareText(a.id, b.id)),
   };
 }
