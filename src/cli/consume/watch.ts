@@ -18,7 +18,7 @@ interface WatchFlags extends ConnectionFlags, SelectorFlags {
 const HELP = `
 Examples:
   allocwatch watch --job shop
-  allocwatch watch --job shop --exec 'jq -r ".allocations[].addresses[].ip" > shop.txt'`;
+  allocwatch watch --namespace default --exec 'deploy/examples/hosts.sh /var/lib/allocwatch/hosts'`;
 
 export function watchCommand(): Command {
   const command = new Command("watch")
