@@ -18,7 +18,7 @@ import {
 } from "../lab/index.ts";
 import { commandLine } from "./cli.ts";
 
-const describe = await describeWith("mock_driver", "redis-server", "consul");
+const describe = await describeWith("mock_driver", "redis-server", "consul", "jq");
 
 describe("the consumer commands", () => {
   let lab, nomad, consul, node, redis, serve, cli, shop, blind, plain, began, serveEnv;
@@ -84,6 +84,14 @@ describe("the consumer commands", () => {
     expect(await cli.run(["who", "10.0.10.7"])).toMatchObject({ code: 3, stdout: "" });
     const before = await cli.run(["who", "10.0.10.7", "--at", began.toISOString()]);
     expect(before).toMatchObject({ code: 4, stdout: "", stderr: expect.stringContaining("cannot tell") });
+  });
+
+  test("who cannot tell about a time when no replica was watching, even if nothing had changed after it", async () => {
+    await serve.process.stop();
+    const then = new Date().toISOString();
+    await serve.process.start();
+    await until(async () => !(await serve.api.get("/v1/allocations")).stale);
+    expect(await cli.run(["who", "10.0.10.7", "--at", then])).toMatchObject({ code: 4, stdout: "" });
   });
 
   test("watch prints each change, and ends quietly when its reader does", async () => {
