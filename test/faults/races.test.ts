@@ -92,21 +92,19 @@ describe("a race with Nomad", () => {
   });
 
   test("a new namespace is followed when the server that streams hears of it late", async () => {
-    const { states } = await serve();
     const index = (await nomad.api.fetch("/v1/allocations")).headers.get("x-nomad-index");
+    relay.tampering.instead = (path) =>
+      isPoll(path) ? { status: 200, headers: { "x-nomad-index": index }, body: "[]" } : undefined;
+    const { states } = await serve();
     let subscriptions = 0;
-    relay.tampering = {
-      instead: (path) => (isPoll(path) ? { status: 200, headers: { "x-nomad-index": index }, body: "[]" } : undefined),
-      detour: (path) =>
-        path.startsWith("/v1/event/stream") && ++subscriptions === 1
-          ? path.replace(/namespace=[^&]+/, "namespace=default")
-          : path,
-    };
+    relay.tampering.detour = (path) =>
+      path.startsWith("/v1/event/stream") && ++subscriptions === 1
+        ? path.replace(/namespace=[^&]+/, "namespace=default")
+        : path;
     await nomad.createNamespace("young");
-    await until(() => subscriptions > 0);
+    await until(() => subscriptions > 1, "a second subscription");
     await nomad.run(job("newcomer", { namespace: "young", tasks: [mockTask()] }));
     await until(async () => (await states("newcomer")).join() === "running");
-    await until(() => subscriptions > 1, "another subscription");
   });
 
   test("a new namespace is followed when the query that it wakes may not see it", async () => {
