@@ -23,8 +23,13 @@ export async function addApi(app: FastifyInstance, context: ApiContext): Promise
       paths: { "/healthz": { get: { summary: "Liveness", responses: { 200: { description: "Alive" } } } } },
     },
     transform: jsonSchemaTransform,
-    transformObject: jsonSchemaTransformObject,
+    transformObject: (document) => JSON.parse(JSON.stringify(jsonSchemaTransformObject(document), describeOpenly)),
   });
   for (const addRoutes of ROUTES) addRoutes(app, context);
   app.get("/openapi.json", { config: { open: true }, schema: { summary: "This document" } }, async () => app.swagger());
+}
+
+/** Answers may gain fields, so none is described as closed. And no route takes a body, so the `…Input` twins go. */
+function describeOpenly(key: string, value: unknown): unknown {
+  return (key === "additionalProperties" && value === false) || key.endsWith("Input") ? undefined : value;
 }

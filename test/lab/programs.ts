@@ -30,6 +30,7 @@ const SOURCES = {
   jq: { apt: ["jq"] },
   docker: { apt: ["docker.io"] },
   dockerd: { apt: ["docker.io"] },
+  git: { apt: ["git"] },
   ip: { apt: ["iproute2"] },
   iptables: { apt: ["iptables"] },
   nft: { apt: ["nftables"] },

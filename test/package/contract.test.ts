@@ -1,0 +1,32 @@
+import { readFileSync } from "node:fs";
+import { expect, test } from "vitest";
+import * as library from "../../src/client/index.ts";
+import { served } from "../api/served.ts";
+import { ALLOCWATCH } from "../lab/allocwatch.ts";
+import { run } from "../lab/process.ts";
+
+// What a release has published keeps working in every later one. When one of these fails because you have added
+// something, add it to the committed file too. Never take anything out of those files.
+
+const read = (path) => readFileSync(new URL(path, import.meta.url), "utf8");
+const promised = JSON.parse(read("public.json"));
+
+test("the service describes its routes as docs/openapi.json does", async () => {
+  const { get } = await served();
+  expect((await get("/openapi.json")).body).toEqual(JSON.parse(read("../../docs/openapi.json")));
+});
+
+test("the library exports the promised names", () => {
+  const types = [...read("../../src/client/index.ts").matchAll(/^export type \{(.*?)\}/gms)];
+  expect(Object.keys(library).sort()).toEqual(promised.values);
+  expect(types.flatMap(([, names]) => names.match(/\w+/g)).sort()).toEqual(promised.types);
+});
+
+test("the command line has the promised commands and flags", async () => {
+  const help = (...command) => run([...ALLOCWATCH, ...command, "--help"]);
+  const commands = {};
+  for (const [, name] of (await help()).split("Commands:")[1].matchAll(/^ {2}(?!help)(\w+)/gm)) {
+    commands[name] = [...(await help(name)).matchAll(/^ {2}(?:-\w, )?(--[\w-]+)/gm)].map(([, flag]) => flag).sort();
+  }
+  expect(commands).toEqual(promised.commands);
+});
