@@ -5,7 +5,8 @@ services:
   redis:
     image: redis:7-alpine
     # Nothing is kept on disk: allocwatch builds it all again from Nomad.
-    command: [redis-server, --bind, 127.0.0.1, --port, "${REDIS_PORT:-6379}", --requirepass, "${REDIS_PASSWORD:-}", --save, ""]
+    command:
+      [redis-server, --bind, 127.0.0.1, --port, "${REDIS_PORT:-6379}", --requirepass, "${REDIS_PASSWORD:-}", --save, ""]
     user: redis
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:-}
