@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { Command, InvalidArgumentError } from "commander";
 import { Answers } from "../api/answers.ts";
 import { addApi } from "../api/api.ts";
@@ -52,6 +53,8 @@ export function serveCommand(): Command {
 }
 
 async function serve(flags: ServeFlags): Promise<void> {
+  // Left alone, V8 lets the heap grow to four times what is alive before it collects.
+  setFlagsFromString("--heap-growing-percent=30");
   const log = createLogger(flags);
   const server = serverOptions(flags);
   const app = createServer(server, log);

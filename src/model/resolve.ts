@@ -3,6 +3,7 @@ import { holds } from "./claims.ts";
 import { type Evidence, hasNamespace, runOf, type TaskSighting, type TaskSpec } from "./evidence.ts";
 import { type Cidr, compareIps, familyOf, inAnyCidr, workloadIp } from "./ip.ts";
 import { type Address, type Allocation, compareText, type Node, type Scope, type Service } from "./record.ts";
+import { shared, tight } from "./sharing.ts";
 import { isCurrent } from "./sightings.ts";
 
 export interface Rules {
@@ -44,9 +45,9 @@ export function resolve(evidence: Evidence, node: Node, rules: Rules): Allocatio
     state: placement.state,
     network: spec.network,
     addressStatus: addressStatus(evidence, addresses, rules),
-    addresses,
+    addresses: tight(addresses),
     ports: placement.ports,
-    services: evidence.registrations.map(({ service }) => service).sort(compareServices),
+    services: tight(evidence.registrations.map(({ service }) => service).sort(compareServices)),
   };
 }
 
@@ -91,7 +92,7 @@ function merge(
       scope: ownScope ?? scope,
       task,
       interface: name,
-      sources: [...sources].sort(),
+      sources: shared([...sources].sort()),
       conflict: false,
     };
   };

@@ -1,5 +1,6 @@
 import type { AllocationNet } from "./agent-report.ts";
 import { type Evidence, NONE, type Placement, runOf, type Sighting, type TaskSighting } from "./evidence.ts";
+import { tight } from "./sharing.ts";
 import { microseconds } from "./task-run.ts";
 
 /**
@@ -30,7 +31,7 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     (watched || placement.state === "starting") &&
     !includesAll(net.interfaces, placement.ips);
   const interfaces = (tooEarly ? null : net.interfaces) ?? old.interfaces;
-  return { ...evidence, sighting: { watched, interfaces, tasks: [...seen, ...unmentioned] } };
+  return { ...evidence, sighting: { watched, interfaces, tasks: tight([...seen, ...unmentioned]) } };
 }
 
 /** The sighting under Nomad's newer word: a view of the namespace lapses when Nomad reports an address that it lacks. */

@@ -3,6 +3,7 @@ import { ConfigError, describeError } from "../../model/errors.ts";
 import type { Health, SourceStatus } from "../../model/health.ts";
 import type { Batch, Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
+import { leanRecord } from "../../model/sharing.ts";
 import type { Outage } from "../outages.ts";
 import { RedisConnection } from "./connection.ts";
 import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
@@ -88,7 +89,7 @@ export class RedisReader {
 
     while (!fell && mirror.index !== null && mirror.index < meta.index) {
       const from = mirror.index;
-      for (const batch of await this.#stored.above(from)) if (batch.prevIndex === mirror.index) mirror.apply(batch);
+      for (const batch of await this.#stored.above(from)) if (batch.prevIndex === mirror.index) this.#apply(batch);
       if (mirror.index === from) break;
     }
     if (fell || mirror.index === null || mirror.index < meta.index) {
@@ -101,6 +102,11 @@ export class RedisReader {
     return meta;
   }
 
+  #apply(batch: Batch): void {
+    for (const event of batch.events) event.after &&= leanRecord(event.after);
+    this.#mirror.apply(batch);
+  }
+
   #onMessage(text: string): void {
     let message: Message | null = null;
     try {
@@ -109,7 +115,7 @@ export class RedisReader {
       // Anyone can publish to a channel. It makes us look, and no more.
     }
     if (message?.type === "batch" && message.prevIndex === this.#mirror.index) {
-      this.#mirror.apply(message as Batch);
+      this.#apply(message as Batch);
       return;
     }
     if (message?.type === "heartbeat" && !message.stale && this.#fall !== null)

@@ -5,6 +5,7 @@ import type { Evidence } from "../../model/evidence.ts";
 import type { SourceStatus } from "../../model/health.ts";
 import type { Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
+import { parseEvidence } from "../../model/sharing.ts";
 import type { Retention } from "../log.ts";
 import type { Outage } from "../outages.ts";
 import { FORMAT } from "./keys.ts";
@@ -71,7 +72,7 @@ export class RedisStore {
   async *evidence(): AsyncGenerator<Evidence> {
     for await (const page of this.stored.values(this.stored.keys.evidence)) {
       if (!(await this.claim())) throw new Error(REFUSALS.lease);
-      for (const json of page) yield JSON.parse(json) as Evidence;
+      for (const json of page) yield parseEvidence(json);
     }
   }
 

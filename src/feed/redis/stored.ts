@@ -3,6 +3,7 @@ import { ConfigError } from "../../model/errors.ts";
 import type { SourceStatus } from "../../model/health.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
+import { leanRecord } from "../../model/sharing.ts";
 import type { Archive } from "../feed.ts";
 import type { Outage } from "../outages.ts";
 import type { RedisConnection } from "./connection.ts";
@@ -95,7 +96,7 @@ export class StoredFeed implements Archive {
     const records = new Map<string, Allocation>();
     for await (const page of this.values(this.keys.allocations)) {
       for (const json of page) {
-        const record = JSON.parse(json) as Allocation;
+        const record = leanRecord(JSON.parse(json) as Allocation);
         records.set(record.id, record);
       }
     }

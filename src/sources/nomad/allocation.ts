@@ -1,7 +1,8 @@
 import { z } from "zod";
-import { type GroupSpec, NONE, type Placement } from "../../model/evidence.ts";
+import type { GroupSpec, Placement } from "../../model/evidence.ts";
 import { canonicalIp, workloadIp } from "../../model/ip.ts";
 import type { Port } from "../../model/record.ts";
+import { leanPlacement } from "../../model/sharing.ts";
 import { taskRun, taskStateSchema } from "../../model/task-run.ts";
 
 const text = z.string().nullish();
@@ -68,7 +69,7 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
     }),
   );
   const networkIps = [...(resources?.Shared?.Networks ?? []), ...taskNetworks].map(({ IP }) => canonicalIp(IP ?? ""));
-  return {
+  return leanPlacement({
     id: allocation.ID,
     name: allocation.Name ?? "",
     namespace: allocation.Namespace,
@@ -85,7 +86,7 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
     ports,
     runs: Object.entries(allocation.TaskStates ?? {}).map(([task, state]) => ({ task, ...taskRun(state ?? {}) })),
     spec,
-  };
+  });
 }
 
 function stateOf({ ClientStatus, DesiredStatus }: NomadAllocation): Placement["state"] {
@@ -95,6 +96,5 @@ function stateOf({ ClientStatus, DesiredStatus }: NomadAllocation): Placement["s
 }
 
 function distinct(ips: (string | null)[]): readonly string[] {
-  const found = new Set(ips.filter((ip) => ip !== null));
-  return found.size === 0 ? NONE : [...found];
+  return [...new Set(ips.filter((ip) => ip !== null))];
 }

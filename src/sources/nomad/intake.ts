@@ -95,11 +95,14 @@ export class Intake {
   }
 
   async #fetchNode(id: string, jobs: Map<string, JobSpec>, signal: AbortSignal): Promise<void> {
-    const call = { route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, gzip: true, signal };
+    // Not compressed: that would cost Nomad more than half as much again, and a cold start waits for Nomad.
+    const call = { route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, signal };
     try {
-      await this.#api.reads.add(() => this.#api.each(call, (json) => this.#fetched(json, jobs)));
+      await this.#api.reads.add(async () => {
+        for (const json of z.array(z.unknown()).parse(await this.#api.one(call))) this.#fetched(json, jobs);
+      });
     } catch (error) {
-      // The single reads that follow will find the one that is too large.
+      // The single reads that follow will do, and will find any one that is too large.
       if (!isTooLarge(error)) throw error;
     }
   }
