@@ -1,8 +1,7 @@
 import { type Agent, get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
-import { pipeline } from "node:stream/promises";
-import split from "split2";
 import { z } from "zod";
+import { readJsonLines } from "../http/json.ts";
 import { canonicalIp } from "../model/ip.ts";
 import type { Scope } from "../model/record.ts";
 
@@ -92,13 +91,12 @@ export class DockerApi {
     });
     const response = requireOk(await this.#get(`/events?${query}`));
     response.setTimeout(0);
-    await pipeline(response, split({ maxLength: MAX_EVENT_BYTES }), async (lines: AsyncIterable<string>) => {
-      for await (const line of lines) {
-        const { Action, Actor } = eventSchema.parse(JSON.parse(line));
-        // On a container's own events the attributes are its labels, which a job can set.
-        if (ACTIONS.has(Action)) changed((Action.endsWith("connect") && Actor.Attributes?.container) || Actor.ID);
-      }
-    });
+    const onEvent = (json: unknown): void => {
+      const { Action, Actor } = eventSchema.parse(json);
+      // On a container's own events the attributes are its labels, which a job can set.
+      if (ACTIONS.has(Action)) changed((Action.endsWith("connect") && Actor.Attributes?.container) || Actor.ID);
+    };
+    await readJsonLines(response, onEvent, MAX_EVENT_BYTES);
     throw new Error("the event stream ended");
   }
 

@@ -4,7 +4,7 @@ import type { Feed, News } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
 import type { Parking } from "../http/parking.ts";
 import { describeError } from "../model/errors.ts";
-import { sourceIsStale } from "../model/health.ts";
+import { selectionIsStale } from "../model/health.ts";
 import type { Batch } from "../model/message.ts";
 import { compileSelector, namesServices, type Selector, type SelectorQuery, selectEvents } from "../model/selector.ts";
 
@@ -30,12 +30,7 @@ export function currentIndex(feed: Feed): number {
 }
 
 export function isStale(feed: Feed, selected: Selection): boolean {
-  const { stale, sources } = feed.health;
-  const unwell = sources.filter(({ state }) => state !== "ok");
-  if (stale || unwell.length === 0) return stale;
-  return (
-    (selected.byService && unwell.some(({ name }) => name === "consul")) || sourceIsStale(unwell, feed.select(selected))
-  );
+  return selectionIsStale(feed.health, selected.byService, () => feed.select(selected));
 }
 
 /** A page of the log above `index`. If Redis has it and cannot be asked, that is a 503 and never a gap. */

@@ -1,6 +1,6 @@
 import { Wakeup } from "../loop/wakeup.ts";
 import { applyEvents, diff } from "../model/diff.ts";
-import { type Health, sourceIsStale } from "../model/health.ts";
+import { type Health, selectionIsStale } from "../model/health.ts";
 import type { Batch } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { compileSelector, namesServices, type Selector, type SelectorQuery, selectEvents } from "../model/selector.ts";
@@ -82,13 +82,8 @@ export class Copy {
     return { ...this.#last, events: [] };
   }
 
-  #isStale({ stale, sources }: Health): boolean {
-    const unwell = sources.filter(({ state }) => state !== "ok");
-    if (stale || unwell.length === 0) return stale;
-    return (
-      (this.#byService && unwell.some(({ name }) => name === "consul")) ||
-      sourceIsStale(unwell, [...this.#given.values()])
-    );
+  #isStale(health: Health): boolean {
+    return selectionIsStale(health, this.#byService, () => [...this.#given.values()]);
   }
 
   #queue(step: Step): void {

@@ -1,7 +1,5 @@
-import { pipeline } from "node:stream/promises";
-import split2 from "split2";
 import { parseEndpoint } from "../http/endpoint.ts";
-import { readJson } from "../http/json.ts";
+import { readJson, readLines } from "../http/json.ts";
 import { fixedToken } from "../http/token.ts";
 import { type Call, type Read, Upstream, UpstreamError } from "../http/upstream.ts";
 import { ConfigError, describeError } from "../model/errors.ts";
@@ -75,11 +73,11 @@ export class Service {
   stream(query: SelectorQuery, index: number, hear: (message: Message) => void, signal: AbortSignal): Promise<never> {
     const headers = { accept: "text/event-stream" };
     const call = { route: "/v1/events", query: { ...query, index }, headers, silenceMs: SILENCE_MS, signal };
-    const onLine = (line: string): undefined => {
+    const onLine = (line: string): void => {
       if (line.startsWith("data:") && !signal.aborted) hear(JSON.parse(line.slice("data:".length)) as Message);
     };
     return this.#once(call, async (body) => {
-      await pipeline(body, split2(onLine, { maxLength: MAX_ANSWER_BYTES }).resume());
+      await readLines(body, onLine, MAX_ANSWER_BYTES);
       throw new Error("the stream ended");
     });
   }

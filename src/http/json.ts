@@ -21,10 +21,18 @@ export async function readJson(body: AsyncIterable<Buffer>, limitBytes = MAX_DOC
   return JSON.parse(Buffer.concat(chunks).toString());
 }
 
-/** Hands over each line of JSON as it arrives. Every byte is looked at once, however long its line. */
-export async function readJsonLines(
+export function readJsonLines(
   body: AsyncIterable<Buffer>,
-  onLine: (value: unknown) => void,
+  onValue: (value: unknown) => void,
+  lineLimitBytes?: number,
+): Promise<void> {
+  return readLines(body, (line) => onValue(JSON.parse(line)), lineLimitBytes);
+}
+
+/** Hands over each line that is not blank. split2 would search a long line again for each chunk of it. */
+export async function readLines(
+  body: AsyncIterable<Buffer>,
+  onLine: (line: string) => void,
   lineLimitBytes = MAX_DOCUMENT_BYTES,
 ): Promise<void> {
   let held: Buffer[] = [];
@@ -38,7 +46,7 @@ export async function readJsonLines(
     const line = Buffer.concat(held).toString();
     held = [];
     heldBytes = 0;
-    if (line.trim() !== "") onLine(JSON.parse(line));
+    if (line.trim() !== "") onLine(line);
   };
 
   for await (const chunk of body) {

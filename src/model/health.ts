@@ -24,12 +24,17 @@ export function staleness({ stale, sources }: Health): string {
   return JSON.stringify([stale, sources.map(({ name, nodes }) => [name, nodes])]);
 }
 
-/** Whether Consul or an agent, while failing, could be hiding a change to these records. */
-export function sourceIsStale(sources: SourceStatus[], records: readonly Allocation[]): boolean {
-  return sources.some(({ name, state, nodes }) => {
+/**
+ * Whether a failure could be hiding a change to a selection. `byService`: any registration could change what it holds.
+ * The records are asked for only while Consul or an agent is unwell.
+ */
+export function selectionIsStale(health: Health, byService: boolean, records: () => Allocation[]): boolean {
+  if (health.stale) return true;
+  return health.sources.some(({ name, state, nodes }) => {
     if (state === "ok") return false;
+    if (name === "consul" && byService) return true;
     const failing = nodes && new Set(nodes);
-    return records.some(
+    return records().some(
       (record) => (failing?.has(record.node.id) ?? true) && (name !== "consul" || needsConsul(record)),
     );
   });

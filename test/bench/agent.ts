@@ -1,8 +1,6 @@
-// What the node agent costs when idle. Alone, as root: npx tsx test/bench/agent.ts
-import { existsSync, readFileSync, statSync } from "node:fs";
+import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { fileURLToPath } from "node:url";
 import type { AgentReport } from "../../src/model/agent-report.ts";
 import { build } from "../lab/build.ts";
 import { Api } from "../lab/http.ts";
@@ -12,9 +10,9 @@ import { startNode } from "../lab/node.ts";
 import { startNomad } from "../lab/nomad.ts";
 import { run } from "../lab/process.ts";
 import { until } from "../lab/until.ts";
+import { cpuSeconds, residentMb } from "./rig.ts";
 
 const NET = "/v1/client/allocations/net";
-const TICKS_PER_SECOND = 100;
 const CHANGES = 20;
 
 /**
@@ -45,15 +43,15 @@ export async function measureIdleAgent({ allocations = 100, seconds = 300 } = {}
     await until(() => Date.now() - statSync(stateFile).mtimeMs > 5_000, "Nomad to be idle", 600_000);
 
     const pids = await family(agent.pid);
-    const before = cpuSeconds(pids);
+    const before = sumOver(pids, cpuSeconds);
     const start = performance.now();
     let rssMb = 0;
     while (performance.now() - start < seconds * 1000) {
       const left = Math.ceil(seconds - (performance.now() - start) / 1000);
       await api.get(`${NET}?index=${report.index}&wait=${Math.min(left, 30)}s`);
-      rssMb = Math.max(rssMb, residentMb(pids));
+      rssMb = Math.max(rssMb, sumOver(pids, residentMb));
     }
-    const cpuPercent = (100 * (cpuSeconds(pids) - before)) / ((performance.now() - start) / 1000);
+    const cpuPercent = (100 * (sumOver(pids, cpuSeconds) - before)) / ((performance.now() - start) / 1000);
 
     // Each delay includes starting the command that makes the change.
     const delaysMs: number[] = [];
@@ -77,24 +75,7 @@ async function family(pid: number): Promise<number[]> {
   return [pid, ...descendants.flat()];
 }
 
-function sumOver(pids: number[], file: string, read: (text: string) => number) {
-  // A process that was only passing through is counted in its parent's time.
-  const alive = pids.filter((pid) => existsSync(`/proc/${pid}`));
-  return alive.reduce((sum, pid) => sum + read(readFileSync(`/proc/${pid}/${file}`, "utf8")), 0);
+/** A process that was only passing through is counted in its parent's time. */
+function sumOver(pids: number[], read: (pid: number) => number) {
+  return pids.filter((pid) => existsSync(`/proc/${pid}`)).reduce((sum, pid) => sum + read(pid), 0);
 }
-
-/** User and system time, of the processes and of the children that they have waited for. */
-function cpuSeconds(pids: number[]) {
-  const ticks = (stat: string) =>
-    (stat.split(") ")[1] ?? "")
-      .split(" ")
-      .slice(11, 15)
-      .reduce((a, b) => a + Number(b), 0);
-  return sumOver(pids, "stat", ticks) / TICKS_PER_SECOND;
-}
-
-function residentMb(pids: number[]) {
-  return (sumOver(pids, "status", (status) => Number(/VmRSS:\s+(\d+)/.exec(status)?.[1])) * 1024) / 1e6;
-}
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) console.log(await measureIdleAgent());

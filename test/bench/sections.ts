@@ -110,8 +110,11 @@ export const SECTIONS: Record<string, Section> = {
   },
   agent: {
     async run() {
-      const { allocations, cpuPercent, rssMb } = await measureIdleAgent();
-      row(`Idle agent, ${allocations} allocations`, `${cpuPercent.toFixed(2)}% of a core, ${mb(rssMb)}`);
+      const { allocations, cpuPercent, rssMb, slowestChangeMs } = await measureIdleAgent();
+      row(
+        `Idle agent, ${allocations} allocations`,
+        `${cpuPercent.toFixed(2)}% of a core, ${mb(rssMb)}; slowest change ${ms(slowestChangeMs)}`,
+      );
     },
   },
 };
