@@ -44,3 +44,11 @@ groups:
         annotations:
           summary: "{{ $value }} allocations claim an address that another claims too. Such an address grants nothing."
           description: If its range repeats on every node, name the range in --node-scoped.
+
+      - alert: AllocwatchAllocationSkipped
+        # Each reconcile, at most five minutes apart, tries it again and counts it again.
+        expr: sum by (job) (increase(allocwatch_malformed_allocations_total[10m])) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: An allocation cannot be read, so its addresses are missing or old, and answers do not say so.
+          description: The writer's log has its id and the reason.

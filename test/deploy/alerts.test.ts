@@ -33,6 +33,7 @@ describe("the Prometheus alerts", () => {
     ["when agents fail", { ...HEALTHY, 'allocwatch_source_up{job="a",source="agents"}': "0x20" }, "SourceDown"],
     ["on lag", { ...HEALTHY, 'allocwatch_lag_seconds_bucket{job="a",le="5"}': "0+5x20" }, "Lagging"],
     ["on a conflict", { ...HEALTHY, 'allocwatch_conflicts{job="a"}': "2x20" }, "AddressConflict"],
+    ["on a skip", { ...HEALTHY, 'allocwatch_malformed_allocations_total{job="a"}': "0x15 1x4" }, "AllocationSkipped"],
   ])("fire %s", async (_, series, alert) => {
     const firing = {
       expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
@@ -49,7 +50,7 @@ describe("the Prometheus alerts", () => {
     const serve = await startServe(lab, { env: (await startNomad(lab)).env });
     const series = (await serve.api.text("/metrics")).match(/^\w+/gm);
     const named = new Set(readFileSync(ALERTS, "utf8").match(/\ballocwatch_\w+/g));
-    expect(named.size).toBe(5);
+    expect(named.size).toBe(6);
     for (const name of named) expect(series).toContain(name);
     expect(await serve.metric("allocwatch_source_up", { source: "nomad" })).toBe(1);
   });
