@@ -47,7 +47,7 @@ setInterval(() => {
   for (const stream of streams) stream.write("{}\n");
 }, 30_000);
 
-createServer(async (request, response) => {
+async function answer(request, response) {
   const { pathname, searchParams } = new URL(request.url, "http://localhost");
   const [, , kind, id] = pathname.split("/");
   if (Number(searchParams.get("index")) >= index && kind !== "event") {
@@ -69,4 +69,7 @@ createServer(async (request, response) => {
   else if (kind === "allocation") response.end(fullOf(numberOf(id)));
   else if (kind === "regions") response.end('["global"]');
   else await list(response, 0);
-}).listen(port, "127.0.0.1", () => console.log("ready"));
+}
+createServer((request, response) => void answer(request, response)).listen(port, "127.0.0.1", () =>
+  console.log("ready"),
+);
