@@ -101,6 +101,7 @@ describe("a consumer", () => {
     await run("shop", "10.3.0.2");
     await memory.process.start();
     await Promise.all([allPrint('["10.3.0.2"]'), grants(seen, "10.3.0.2", "10.3.0.9")]);
+    await js.until(() => js.stdout.includes("allow 10.3.0.2"));
     expect(seen.revoked).toEqual(["10.3.0.1"]);
     for (const each of lists) expect(each.stdout).not.toContain("[]");
 
