@@ -1,7 +1,8 @@
-import { existsSync, readFileSync, realpathSync } from "node:fs";
+import { readFileSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { published } from "../client/rig.ts";
+import { nodeFiles } from "../lab/build.ts";
 import {
   describeWith,
   dockerTask,
@@ -88,9 +89,7 @@ describe("inside a real task", () => {
     const ip = `${cli.argv.join(" ")} ip`;
     const script = `exec >> ${lab.directory}/restarted; ${ip} --wait 0 > /dev/null; echo "at once: $?"; ${ip}; exec sleep 86400`;
     // The image has no Node, so it borrows the host's.
-    const borrowed = ["/lib", "/lib64", process.execPath, join(REPO, "node_modules")].filter((path) =>
-      existsSync(path),
-    );
+    const borrowed = [...(await nodeFiles()), join(REPO, "node_modules")];
     const volumes = [
       ...borrowed.map((path) => `${realpathSync(path)}:${path}:ro`),
       `${lab.directory}/build:${lab.directory}/build:ro`,

@@ -1,5 +1,6 @@
-import { cpSync } from "node:fs";
+import { cpSync, realpathSync } from "node:fs";
 import { join, relative } from "node:path";
+import { nodeFiles } from "../lab/build.ts";
 import { type Node, REPO, run } from "../lab/index.ts";
 
 /** Installs a build on a node as a program, and as an image like the Dockerfile's, whose base cannot be pulled here. */
@@ -7,8 +8,7 @@ export async function install({ machine, docker }: Node, main: string) {
   const command = machine.write("allocwatch", `#!/bin/sh\nexec "${process.execPath}" "${main}" "$@"\n`, 0o755);
 
   const root = join(machine.directory, "root");
-  const libraries = (await run(["ldd", process.execPath])).match(/\/\S+/g) ?? [];
-  for (const file of [process.execPath, ...libraries]) cpSync(file, join(root, file), { dereference: true });
+  for (const file of await nodeFiles()) cpSync(realpathSync(file), join(root, file));
   for (const path of ["dist", "package.json"]) {
     cpSync(join(main, "../../..", path), join(root, path), { recursive: true });
   }

@@ -1,6 +1,7 @@
 import { copyFileSync, cpSync, symlinkSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import type { Lab } from "./lab.ts";
+import { run } from "./process.ts";
 import { REPO } from "./programs.ts";
 
 /** Compiles the source into the lab's directory, for what must run as it does when installed. Gives the program. */
@@ -12,4 +13,10 @@ export async function build(lab: Lab) {
   copyFileSync(join(REPO, "package.json"), join(root, "package.json"));
   symlinkSync(join(REPO, "node_modules"), join(root, "node_modules"));
   return join(dist, "cli/main.js");
+}
+
+/** This Node and its shared libraries, for a container whose image has neither. */
+export async function nodeFiles() {
+  const libraries = (await run(["ldd", process.execPath])).match(/\/\S+/g) ?? [];
+  return [...new Set([process.execPath, ...libraries.map((path) => resolve(path))])];
 }
