@@ -38,7 +38,9 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number) {
     const argv = [process.execPath, main, "serve", "--listen", listen, ...args];
     const child = await lab.host.start(argv, { env: { NOMAD_ADDR: fleet.api.url, ...env } });
     const fresh = async () => !child.running || !(await api.get("/v1/status")).stale;
-    await until(fresh, "the service to be ready", 1_800_000);
+    await until(fresh, "the service to be ready", 400_000).catch((error) => {
+      throw new Error(`${error.message}\n${child.log}`);
+    });
     const readyMs = performance.now() - startedAt;
     if (!child.running) throw new Error(`The service ended after ${Math.round(readyMs / 1000)} s:\n${child.log}`);
 

@@ -1,12 +1,12 @@
 import { measureIdleAgent } from "./agent.ts";
 import { type Delay, measureBurst, measureDelay } from "./delay.ts";
 import { measureLoad } from "./load.ts";
-import { measureStandIn } from "./million.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
-import { type Rig, residentMb } from "./rig.ts";
+import { type Rig, residentMb, type Serve } from "./rig.ts";
 import { measureSoak } from "./soak.ts";
 import { measureSources } from "./sources.ts";
-import { measureStart } from "./start.ts";
+import { onStandIn } from "./stand-in-rig.ts";
+import { measureDownload, measureStart } from "./start.ts";
 
 const row = (measure: string, result: string) => console.log(`| ${measure} | ${result} |`);
 const ms = (value: number) => `${value.toFixed(1)} ms`;
@@ -27,6 +27,12 @@ async function startRows(rig: Rig, size: string) {
     `${times(coldMs, limitMs)} (${seconds(coldMs)} against ${seconds(limitMs)}); peak ${mb(coldPeakMb)}`,
   );
   row(`Start from a snapshot, ${size}`, `${seconds(warmMs)}, ${warmFetches} fetches; peak ${mb(warmPeakMb)}`);
+}
+
+async function burstRow(rig: Rig, serve: Serve, measure: string) {
+  const { changes, lost, perSecond, redisMs, httpMs } = await measureBurst(rig, serve, 3_750, 10);
+  const behind = `at most ${ms(redisMs)} (Redis) and ${ms(httpMs)} (HTTP) behind the limit`;
+  row(measure, `${changes} changes, taken at ${Math.round(perSecond)} a second; ${lost} lost; ${behind}`);
 }
 
 interface Section {
@@ -67,14 +73,31 @@ export const SECTIONS: Record<string, Section> = {
       );
     },
   },
+  burst: {
+    rig: [200, 50],
+    run: (real) =>
+      onStandIn(real, 1_000, 100, async (rig) => {
+        const serve = await rig.serve();
+        await burstRow(rig, serve, "Burst (stand-in)");
+        await serve.process.stop();
+      }),
+  },
   million: {
     rig: [200, 50],
-    async run(rig) {
-      const { allocations, limitMs, coldMs, peakMb, redisMb, delay, warnings } = await measureStandIn(rig, 5_000, 200);
-      const start = `cold start ${times(coldMs, limitMs)} (${seconds(coldMs)}); peak ${mb(peakMb)}; Redis ${mb(redisMb)}`;
-      row(`${allocations} allocations (stand-in)`, `${start}; ${warnings.length} warnings ${warnings[0] ?? ""}`);
-      delayRow("Delay, 1,000,000 (stand-in)", delay);
-    },
+    run: (real) =>
+      onStandIn(real, 5_000, 200, async (rig) => {
+        const limitMs = await measureDownload(rig);
+        const serve = await rig.serve();
+        row("Cold start, 1,000,000 (stand-in)", `${times(serve.readyMs, limitMs)} (${seconds(serve.readyMs)})`);
+        delayRow("Delay, 1,000,000 (stand-in)", await measureDelay(rig, serve, 30));
+        const [ours, redis] = [serve, rig.redis].map(({ process }) => mb(residentMb(process.pid, "VmHWM")));
+        row("Memory, 1,000,000 (stand-in)", `peak ${ours}; Redis ${redis}`);
+        await serve.process.stop();
+        row(
+          "Warnings, 1,000,000 (stand-in)",
+          serve.process.log.match(/"level":"(warn|error)".*/g)?.join(" ") ?? "none",
+        );
+      }),
   },
   large: {
     rig: [1_000, 100],
@@ -83,9 +106,7 @@ export const SECTIONS: Record<string, Section> = {
       const serve = await rig.serve();
       delayRow("Delay, 100,000", await measureDelay(rig, serve, 150));
       row("Memory, 100,000", mb(residentMb(serve.process.pid)));
-      const { changes, lost, perSecond, redisMs, httpMs } = await measureBurst(rig, serve, 3_750, 10);
-      const behind = `at most ${ms(redisMs)} (Redis) and ${ms(httpMs)} (HTTP) behind the limit`;
-      row("Burst", `${changes} changes, taken by Nomad at ${Math.round(perSecond)} a second; ${lost} lost; ${behind}`);
+      await burstRow(rig, serve, "Burst");
       await serve.process.stop();
     },
   },

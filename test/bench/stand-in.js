@@ -1,6 +1,6 @@
 // Stands in for a Nomad that is too large for this machine: node stand-in.js PORT REAL_NOMAD NODES JOBS
 // Every answer is a real one, from the small real cluster, with the IDs and the address replaced. `PUT /change` gives
-// one allocation a new address. It never compresses.
+// allocations new addresses. It never compresses, and a blocked query always sits out its wait.
 import { once } from "node:events";
 import { createServer } from "node:http";
 
@@ -54,10 +54,13 @@ async function answer(request, response) {
     await new Promise((resolve) => setTimeout(resolve, Number.parseInt(searchParams.get("wait"), 10)));
   }
   if (pathname === "/change") {
-    const { id, ip } = JSON.parse(Buffer.concat(await request.toArray()));
-    changed.set(numberOf(id), { ip, modifyIndex: ++index });
-    const event = `{"Topic":"Allocation","Payload":{"Allocation":${eventOf(numberOf(id))}}}`;
-    for (const stream of streams) stream.write(`{"Index":${index},"Events":[${event}]}\n`);
+    const allocations = JSON.parse(Buffer.concat(await request.toArray()));
+    index++;
+    const events = allocations.map(({ id, ip }) => {
+      changed.set(numberOf(id), { ip, modifyIndex: index });
+      return `{"Topic":"Allocation","Payload":{"Allocation":${eventOf(numberOf(id))}}}`;
+    });
+    for (const stream of streams) stream.write(`{"Index":${index},"Events":[${events}]}\n`);
     response.end();
   } else if (kind === "event") {
     streams.add(response.on("close", () => streams.delete(response)));

@@ -1,11 +1,16 @@
 import { type Rig, residentMb, script } from "./rig.ts";
 
+/** The limit for a cold start. */
+export async function measureDownload(rig: Rig) {
+  const startedAt = performance.now();
+  await rig.lab.host.run(script("baseline.js", "download", rig.fleet.api.url));
+  return performance.now() - startedAt;
+}
+
 /** A cold start into an empty Redis against a bare download, then a start from the snapshot that it left. */
 export async function measureStart(rig: Rig) {
   await rig.redis.connect().flushall();
-  const startedAt = performance.now();
-  await rig.lab.host.run(script("baseline.js", "download", rig.fleet.api.url));
-  const limitMs = performance.now() - startedAt;
+  const limitMs = await measureDownload(rig);
 
   const cold = await rig.serve();
   const coldPeakMb = residentMb(cold.process.pid, "VmHWM");
