@@ -16,7 +16,7 @@ export class Ledger {
   readonly #byNode = new MultiMap<string>();
   readonly #nodes = new Map<string, Node>();
   readonly #holders = new Holders();
-  #dirty = new Set<string>();
+  readonly #dirty = new Set<string>();
 
   constructor(rules: Rules) {
     this.#rules = rules;
@@ -68,13 +68,19 @@ export class Ledger {
     this.changed.notify();
   }
 
-  /** The allocations that may have changed since the last call, as they are now. */
-  take(): Required<Row>[] {
+  /** Whether all has been taken. Only then do the latest rows of all allocations agree on their conflicts. */
+  get settled(): boolean {
+    return this.#dirty.size === 0;
+  }
+
+  /** Up to `most` of the allocations that may have changed since they were last taken, as they are now. */
+  take(most = Number.POSITIVE_INFINITY): Required<Row>[] {
     const dirty = this.#dirty;
-    this.#dirty = new Set();
     const rows: Required<Row>[] = [];
     // The iterator also visits those that are added on the way: the others in a conflict that has begun or ended.
     for (const id of dirty) {
+      if (rows.length >= most) break;
+      dirty.delete(id);
       const evidence = this.#evidence.get(id) ?? null;
       const record = evidence && this.#resolve(evidence);
       for (const other of this.#holders.update(id, record)) dirty.add(other);

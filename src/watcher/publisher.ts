@@ -9,8 +9,17 @@ import { diff, split } from "../model/diff.ts";
 import { ConfigError, describeError } from "../model/errors.ts";
 import type { Evidence } from "../model/evidence.ts";
 import { type Health, staleness } from "../model/health.ts";
-import { type Batch, HEARTBEAT_MS, heartbeat, type Message, nextIndex, reset } from "../model/message.ts";
+import {
+  type AllocationEvent,
+  type Batch,
+  HEARTBEAT_MS,
+  heartbeat,
+  type Message,
+  nextIndex,
+  reset,
+} from "../model/message.ts";
 import type { Meter } from "../model/meter.ts";
+import type { Allocation } from "../model/record.ts";
 import type { Watcher } from "./watcher.ts";
 
 /** The lease is renewed, and the feed vouched for, at least this often. */
@@ -18,6 +27,8 @@ const TICK_MS = 1_000;
 /** With no snapshot to stand in for them, how long Consul and the agents get to answer once Nomad has. */
 const OTHER_SOURCES_MS = 10_000;
 const EVIDENCE_PER_COMMIT = 500;
+/** Some tens of milliseconds of work. */
+const ROWS_PER_SLICE = 2_000;
 
 /** Where a term as the writer starts from. */
 export interface Inheritance {
@@ -102,24 +113,24 @@ export class Publisher {
       await this.#rebuild(health);
     }
 
-    if (this.#mustRebuild) {
-      if (this.#store !== null && !(await this.#renew(this.#store))) throw new Error("another replica has the lease");
-    } else if (staleness(health) !== this.#announced.staleness || this.#heartbeatDueMs() <= 0) {
-      await this.#announce(health);
-    } else if (performance.now() - this.#committedAt >= TICK_MS / 2) {
-      await this.#commit(heartbeat(this.#index, health.stale), [], false);
-    }
+    const news = staleness(health) !== this.#announced.staleness || this.#heartbeatDueMs() <= 0;
+    await (news && !this.#mustRebuild ? this.#announce(health) : this.#keepLease());
     this.#feed.vouch(this.#mustRebuild ? { ...health, stale: true } : health, this.#outages.list);
   }
 
   async #publishChanges({ stale }: Health): Promise<void> {
     const { ledger, oldestChangeMs } = this.#watcher;
     this.#watcher.oldestChangeMs = null;
-    const unsent = new Map(ledger.take().map((row) => [row.id, row]));
+    const unsent = new Map<string, Row & { event: AllocationEvent | null }>();
     try {
-      const events = [...unsent.values()].flatMap(
-        ({ id, record }) => diff(this.#feed.records.get(id) ?? null, record) ?? [],
-      );
+      await this.#takeAll(({ id, record, evidence }) => {
+        const event = diff(this.#feed.records.get(id) ?? null, record);
+        if (event !== null) unsent.set(id, { id, record, evidence, event });
+        else if (evidence === null || isDeepStrictEqual(evidence, this.#inherited.get(id))) unsent.delete(id);
+        else unsent.set(id, { id, evidence, event });
+      });
+      this.#inherited.clear();
+      const events = [...unsent.values()].flatMap(({ event }) => event ?? []);
       for (const part of split(events)) {
         // After an outage, the feed is fresh only once every part of the change is out. A heartbeat then says so.
         const batch = this.#nextBatch(part, stale || this.#announced.stale);
@@ -143,11 +154,7 @@ export class Publisher {
   }
 
   /** Evidence that changed no record is stored too, so that the next writer reads only what has changed since. */
-  async #storeEvidence(unchanged: Row[]): Promise<void> {
-    const rows = unchanged
-      .filter(({ id, evidence }) => evidence !== null && !isDeepStrictEqual(evidence, this.#inherited.get(id)))
-      .map(({ id, evidence }) => ({ id, evidence }));
-    this.#inherited.clear();
+  async #storeEvidence(rows: Row[]): Promise<void> {
     for (let sent = 0; sent < rows.length; sent += EVIDENCE_PER_COMMIT) {
       await this.#commit(
         heartbeat(this.#index, this.#announced.stale),
@@ -160,19 +167,35 @@ export class Publisher {
   async #rebuild({ stale, sources }: Health): Promise<void> {
     const { ledger } = this.#watcher;
     for (const { placement } of ledger.all()) ledger.touch(placement.id);
-    const rows = ledger.take().filter(({ record }) => record !== null);
+    const rows = new Map<string, Row>();
+    const records = new Map<string, Allocation>();
+    await this.#takeAll((row) => {
+      if (row.record === null) for (const taken of [rows, records]) taken.delete(row.id);
+      else {
+        rows.set(row.id, row);
+        records.set(row.id, row.record);
+      }
+    });
     this.#highest = nextIndex(this.#highest);
-    await this.#store?.rebuild(reset(this.#highest, stale), rows, sources);
-    this.#feed.replace(
-      this.#highest,
-      new Map(rows.flatMap(({ id, record }) => (record === null ? [] : [[id, record]]))),
-    );
+    await this.#store?.rebuild(reset(this.#highest, stale), [...rows.values()], sources);
+    this.#feed.replace(this.#highest, records);
     this.#mustRebuild = false;
     this.#inherited.clear();
     this.#watcher.oldestChangeMs = null;
     this.#outages.note(stale);
     this.#announced = { staleness: staleness({ stale, sources, problem: null }), stale, at: performance.now() };
-    this.#log.info({ allocations: rows.length, index: this.#highest }, "built a new snapshot");
+    this.#log.info({ allocations: rows.size, index: this.#highest }, "built a new snapshot");
+  }
+
+  /** Empties the ledger in slices: all of a large cluster at once would block us until the lease had lapsed. */
+  async #takeAll(visit: (row: Required<Row>) => void): Promise<void> {
+    const { ledger } = this.#watcher;
+    for (;;) {
+      for (const row of ledger.take(ROWS_PER_SLICE)) visit(row);
+      if (ledger.settled) return;
+      await setImmediate();
+      await this.#keepLease();
+    }
   }
 
   /** After a failed or doubtful write, finds out where Redis stands. False if we are no longer the writer. */
@@ -218,10 +241,11 @@ export class Publisher {
     this.#committedAt = performance.now();
   }
 
-  async #renew(store: RedisStore): Promise<boolean> {
-    if (performance.now() - this.#committedAt < TICK_MS / 2) return true;
+  async #keepLease(): Promise<void> {
+    if (this.#store === null || performance.now() - this.#committedAt < TICK_MS / 2) return;
+    if (!this.#mustRebuild) return this.#commit(heartbeat(this.#index, this.#announced.stale), [], false);
     this.#committedAt = performance.now();
-    return store.claim();
+    if (!(await this.#store.claim())) throw new Error("another replica has the lease");
   }
 
   #health(): Health {

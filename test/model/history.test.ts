@@ -16,7 +16,10 @@ function* play(script) {
       if (ips === null) ledger.delete(id);
       else ledger.set(evidence({ id, job, ips, nodeId: id < "e" ? "n1" : "n2" }, { network, tasks: [] }));
     }
-    const events = ledger.take().flatMap(({ id, record }) => diff(published.get(id) ?? null, record) ?? []);
+    // In slices, as the publisher takes a large change.
+    const taken = new Map();
+    while (!ledger.settled) for (const { id, record } of ledger.take(2)) taken.set(id, record);
+    const events = [...taken].flatMap(([id, record]) => diff(published.get(id) ?? null, record) ?? []);
     applyEvents(published, events);
     const fresh = new Ledger(rules);
     for (const each of ledger.all()) fresh.set(each);
