@@ -15,12 +15,14 @@ export interface ConsulSink {
   registered(nodeId: string, registrations: Registrations): void;
 }
 
-const CONCURRENT_READS = 8;
+/** Each can take two connections: undici frees one only a moment after its answer. */
+const CONCURRENT_READS = 6;
 /** Consul's index moves without saying for which node. Quiet nodes are then read in turn, this many a tick. */
 const SWEEP_PER_TICK = 5;
 const TICK_MS = 100;
-/** How long after a change in Nomad a node is read on every move of the index. */
+/** For this long after a change in Nomad, a node does not wait its turn. It is read this often while the index moves. */
 const HOT_MS = 3_000;
+const HOT_REST_MS = 600;
 
 interface Watched {
   id: string;
@@ -28,10 +30,12 @@ interface Watched {
   place: ConsulNode | null | undefined;
   version: number | undefined;
   hotUntil: number;
+  /** At its last read, a registration was missing. */
+  awaited: boolean;
   reading: boolean;
   again: boolean;
   failures: number;
-  retryAt: number;
+  restUntil: number;
 }
 
 /** Follows the registrations of the nodes that have Consul services: one watch a datacenter and a few short reads. */
@@ -61,10 +65,11 @@ export class ConsulSource implements Source {
         place: undefined,
         version: undefined,
         hotUntil: 0,
+        awaited: false,
         reading: false,
         again: false,
         failures: 0,
-        retryAt: 0,
+        restUntil: 0,
       };
       this.#nodes.set(id, node);
       this.monitor.expect(id, true);
@@ -95,12 +100,10 @@ export class ConsulSource implements Source {
     this.#signal = signal;
     for (const node of this.#nodes.values()) this.#read(node);
     while (!signal.aborted) {
+      const now = performance.now();
       let budget = SWEEP_PER_TICK - this.#reads.size;
       for (const node of this.#behind) {
-        if (budget <= 0) break;
-        if (node.retryAt > performance.now()) continue;
-        budget--;
-        this.#read(node);
+        if (node.restUntil <= now && (node.hotUntil + HOT_REST_MS + TICK_MS > now || budget-- > 0)) this.#read(node);
       }
       await pause(TICK_MS, signal);
     }
@@ -119,11 +122,13 @@ export class ConsulSource implements Source {
       try {
         await this.#readNow(node, signal);
         node.failures = 0;
+        node.awaited = this.#sink.awaits(node.id);
+        node.restUntil = performance.now() + HOT_REST_MS;
         this.monitor.ok(node.id);
       } catch (error) {
         if (signal.aborted || !this.#nodes.has(node.id)) return;
         this.monitor.fail(node.id, error, true);
-        node.retryAt = performance.now() + backoffMs(++node.failures);
+        node.restUntil = performance.now() + backoffMs(++node.failures);
         node.again = false;
         this.#behind.add(node);
       }
@@ -156,10 +161,10 @@ export class ConsulSource implements Source {
         for (const node of this.#nodes.values()) {
           if (node.place?.datacenter !== datacenter) continue;
           // A token that gets its rights back moves no index, so what is missing is asked for after every wait.
-          if (index === previous && !this.#sink.awaits(node.id)) continue;
+          if (index === previous && !node.awaited) continue;
           // After an outage, what we have of the node is old until it has been read again.
           if (failed && node.failures === 0) this.monitor.expect(node.id, true);
-          if (node.hotUntil > performance.now() || this.#sink.awaits(node.id)) this.#read(node);
+          if (node.awaited) this.#read(node);
           else this.#behind.add(node);
         }
         failed = false;

@@ -4,8 +4,8 @@ import { readJson, readJsonArray } from "../../http/json.ts";
 import { type Call, indexIn, type Upstream } from "../../http/upstream.ts";
 import { ConfigError } from "../../model/errors.ts";
 
-/** With the five watches this stays well under 20 connections; Nomad allows one address 100. */
-const CONCURRENT_READS = 8;
+/** Each can take two connections. With the five watches this stays under 20; Nomad allows one address 100. */
+const CONCURRENT_READS = 6;
 /** Nomad takes seconds to build the list of a large cluster. */
 const LIST_TIMEOUT_MS = 120_000;
 
