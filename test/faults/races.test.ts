@@ -60,20 +60,24 @@ describe("a race with Nomad", () => {
     expect(await states("late")).toEqual(["running"]);
   });
 
-  test("a purge is found when the leader is behind the server that announced it", async () => {
-    await run("purged");
-    const { states } = await serve();
-    expect(await states("purged")).toEqual(["running"]);
-    const old = await nomad.api.fetch("/v1/job/purged/allocations");
-    const answer = {
-      status: 200,
-      headers: { "x-nomad-index": old.headers.get("x-nomad-index") },
-      body: await old.text(),
+  // Nomad announces a purge just before it applies it. A query that arrives in between gets the second answer.
+  test.for([
+    ["the leader is behind the server that announced it", "behind", (_, oldIndex) => oldIndex],
+    ["a blocked query gives the old rows under the new index", "overtaken", (blockedOn) => blockedOn && blockedOn + 1],
+  ])("a purge is found when %s", async ([, name, indexFor]) => {
+    await run(name);
+    const path = `/v1/job/${name}/allocations`;
+    const old = await nomad.api.fetch(path);
+    const [oldIndex, body] = [Number(old.headers.get("x-nomad-index")), await old.text()];
+    relay.tampering.instead = (asked) => {
+      const blockedOn = Number(/index=(\d+)/.exec(asked)?.[1]);
+      const index = isPoll(asked) ? oldIndex : asked.startsWith(path) && indexFor(blockedOn, oldIndex);
+      return index ? { status: 200, headers: { "x-nomad-index": String(index) }, body } : undefined;
     };
-    const behind = (path) => path.startsWith("/v1/job/purged/allocations") || isPoll(path);
-    relay.tampering = { instead: (path) => (behind(path) ? answer : undefined) };
-    await nomad.purge(mock("purged"));
-    await until(async () => (await states("purged")).length === 0);
+    const { states } = await serve();
+    expect(await states(name)).toEqual(["running"]);
+    await nomad.purge(mock(name));
+    await until(async () => (await states(name)).length === 0);
   });
 
   test("an allocation is found when the leader did not know it yet", async () => {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { statusOf } from "../../http/upstream.ts";
+import { type Call, statusOf } from "../../http/upstream.ts";
 import { scoped } from "../../loop/together.ts";
 import { hasEnded, type Stub, stubSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
@@ -91,11 +91,12 @@ export async function checkJob(
   { namespace, job, nomadIndex }: { namespace: string; job: string; nomadIndex: number },
   signal: AbortSignal,
 ): Promise<boolean> {
-  const query = { namespace, all: "true" };
-  const call = { route: "/v1/job/:job/allocations", params: { job }, query, block: notBefore(nomadIndex), gzip: true };
-  const { rows, nomadIndex: listIndex } = await api.reads.add(() => api.list({ ...call, signal }, idSchema), {
-    priority: 1,
-  });
+  const call = { route: "/v1/job/:job/allocations", params: { job }, query: { namespace, all: "true" }, gzip: true };
+  const list = (block?: Call["block"]) =>
+    api.reads.add(() => api.list({ ...call, block, signal }, idSchema), { priority: 1 });
+  const waited = await list(notBefore(nomadIndex));
+  // A query that was blocked while the job lost its last allocation gives the rows from before, under the new index.
+  const { rows, nomadIndex: listIndex } = waited.rows.length === 0 ? waited : await list();
   const listed = new Set(rows.map(({ ID }) => ID));
   const held = table.where((known) => known.job === job && known.namespace === namespace);
   for (const { id, modifyIndex } of held) if (modifyIndex <= listIndex && !listed.has(id)) table.end(id, listIndex);
