@@ -1,3 +1,4 @@
+import { randomInt } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { type Endpoint, parseEndpoint } from "../../http/endpoint.ts";
 import { blockOn, follow } from "../../http/follow.ts";
@@ -81,7 +82,9 @@ export class AgentSource implements Source {
       ask: async (previous) => {
         const endpoints = [agentEndpoint(this.#options.urlTemplate, node)];
         upstream ??= new Upstream("agent", { ...this.#options, endpoints }, this.#context.meter);
-        const call = { route: "/v1/client/allocations/net", block: blockOn(previous, WAIT_MS), timeoutMs: TIMEOUT_MS };
+        // The queries begin together. If they also ended together, a thousand answers would hold up every change.
+        const waitMs = randomInt(WAIT_MS / 2, WAIT_MS);
+        const call = { route: "/v1/client/allocations/net", block: blockOn(previous, waitMs), timeoutMs: TIMEOUT_MS };
         const { index, probes, allocations } = await upstream.get({ ...call, signal }, async (body) =>
           agentReportSchema.parse(await readJson(body, MAX_REPORT_BYTES)),
         );
