@@ -5,6 +5,7 @@ import {
   describeWith,
   eventually,
   job,
+  nomadAtLeast,
   openLab,
   program,
   REPO,
@@ -20,6 +21,7 @@ const RULESET = join(REPO, "deploy/examples/database.nft");
 const SET = ["--set", "api=namespace=default&job=api"];
 /** curl's exit code for a refused connection. */
 const REFUSED = 7;
+const needsDualStack = async (skip) => skip(!(await nomadAtLeast("1.9")), "this Nomad keeps only one of two addresses");
 
 describe("allocwatch nft", () => {
   let lab, nomad, node, serve, cli, database, keeper;
@@ -72,7 +74,10 @@ describe("allocwatch nft", () => {
     await expect(node.machine.run(asApi)).rejects.toMatchObject({ code: REFUSED });
   });
 
-  test("cannot guard a macvlan from the host, but can from the database's own namespace, in both families", async () => {
+  test("cannot guard a macvlan from the host, but can from the database's own namespace, in both families", async ({
+    skip,
+  }) => {
+    await needsDualStack(skip);
     const [db, api, intruder] = await Promise.all([
       run("db2", "cni/dual", database),
       run("api", "cni/dual"),
@@ -99,7 +104,10 @@ describe("allocwatch nft", () => {
     await sidecar.stop();
   });
 
-  test("writes once for a change to several sets, not at all for no change, and warns of what it leaves out", async () => {
+  test("writes once for a change to several sets, not at all for no change, and warns of what it leaves out", async ({
+    skip,
+  }) => {
+    await needsDualStack(skip);
     await keeper.stop();
     const monitor = await node.machine.start(["stdbuf", "-oL", "nft", "monitor"]);
     let marks = 0;
@@ -147,7 +155,8 @@ describe("allocwatch nft", () => {
     await monitor.stop();
   });
 
-  test("keeps the sets through an outage and a restart, and repairs them even then", async () => {
+  test("keeps the sets through an outage and a restart, and repairs them even then", async ({ skip }) => {
+    await needsDualStack(skip);
     await keeper.start();
     const [{ ID }] = (await nomad.allocations({ ID: "api" })).filter(({ ClientStatus }) => ClientStatus === "running");
     const [v4, v6] = (await node.addresses(ID)).map(({ ip }) => ip);
