@@ -127,7 +127,7 @@ export class Watcher {
     }
     this.ledger.set(evidence);
 
-    if (uses(evidence, "consul")) this.#consul?.look(nodeId);
+    if (uses(evidence, "consul")) this.#consul?.look(nodeId, !this.whole);
     if (!this.whole) return;
     // Nomad announces changes to its own registrations. But a new run, or a new job, gives the same ones a new meaning.
     const newRun = placement.runs.some(({ task, endedUs }) => old && runOf(old.placement, task).endedUs !== endedUs);

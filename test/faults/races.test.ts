@@ -1,17 +1,30 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from "vitest";
-import { describeWith, job, mockTask, openLab, startNode, startNomad, startServe, until } from "../lab/index.ts";
+import {
+  describeWith,
+  job,
+  mockTask,
+  openLab,
+  service,
+  startConsul,
+  startNode,
+  startNomad,
+  startServe,
+  until,
+} from "../lab/index.ts";
 import { startRelay } from "./tap.ts";
 
-const describe = await describeWith("nomad", "mock_driver");
+const describe = await describeWith("nomad", "consul", "mock_driver");
 
 // Orders of events that churn would hardly ever produce. The index's long poll is kept still where the clients'
 // later reports would move it, and so cover up a miss.
 describe("a race with Nomad", () => {
-  let lab, nomad, relay;
+  let lab, nomad, consul, relay;
   beforeAll(async () => {
     lab = await openLab();
-    nomad = await startNomad(lab);
-    [relay] = await Promise.all([startRelay(lab, () => nomad.api.url), startNode(nomad)]);
+    [nomad, consul] = await Promise.all([startNomad(lab), startConsul(lab)]);
+    const locate = (name) => (name === "consul" ? consul : nomad).api.url;
+    [relay] = await Promise.all([startRelay(lab, locate), startNode(nomad, { consul })]);
   });
   afterEach(() => {
     relay.tampering = {};
@@ -59,6 +72,31 @@ describe("a race with Nomad", () => {
     await until(async () => (await states("late")).length > 0);
     expect(await states("late")).toEqual(["running"]);
   });
+
+  test.for(["nomad", "consul"])(
+    "the first snapshot has the %s registrations of an allocation that was read late",
+    async (provider) => {
+      const registered = (name, driver_ip) =>
+        job(name, {
+          tasks: [mockTask({ driver_ip }, { Services: [service(name, provider, { AddressMode: "driver" })] })],
+        });
+      const jobs = [registered(`prompt-${provider}`, "10.70.0.1"), registered(`slow-${provider}`, "10.70.0.2")];
+      onTestFinished(() => Promise.all(jobs.map((each) => nomad.purge(each))));
+      const [, [{ ID }]] = await Promise.all(jobs.map((each) => nomad.run(each)));
+      const [registry, path] = provider === "nomad" ? [nomad, "/v1/service"] : [consul, "/v1/catalog/service"];
+      await until(async () => (await registry.api.get(`${path}/slow-${provider}`)).length > 0);
+
+      relay.tampering = {
+        // The node's allocations then come one by one.
+        instead: (path) => (/^\/v1\/node\/.*\/allocations/.test(path) ? { status: 200, body: "[]" } : undefined),
+        hold: (path) => sleep(path.includes(ID) ? 1_500 : /^\/v1\/(service|catalog)\//.test(path) ? 300 : 0),
+      };
+      const env = { NOMAD_ADDR: `${relay.url}/nomad`, CONSUL_HTTP_ADDR: `${relay.url}/consul` };
+      const { api } = await serve({ env, ready: false });
+      const { allocations } = await until(() => api.get(`/v1/allocations?job=slow-${provider}`));
+      expect(allocations).toMatchObject([{ addresses: [{ ip: "10.70.0.2" }] }]);
+    },
+  );
 
   // Nomad announces a purge just before it applies it. A query that arrives in between gets the second answer.
   test.for([

@@ -32,6 +32,8 @@ interface Watched {
   hotUntil: number;
   /** At its last read, a registration was missing. */
   awaited: boolean;
+  /** It counts as unread until a read that begins from now on has ended. */
+  owed: boolean;
   reading: boolean;
   again: boolean;
   failures: number;
@@ -56,8 +58,8 @@ export class ConsulSource implements Source {
     this.monitor = new Monitor("consul", log, statusChanged);
   }
 
-  /** Nomad shows a change on this node to an allocation that has Consul services. */
-  look(id: string): void {
+  /** Nomad shows a change on this node to an allocation that has Consul services. `first` during Nomad's first list. */
+  look(id: string, first = false): void {
     let node = this.#nodes.get(id);
     if (node === undefined) {
       node = {
@@ -66,14 +68,16 @@ export class ConsulSource implements Source {
         version: undefined,
         hotUntil: 0,
         awaited: false,
+        owed: true,
         reading: false,
         again: false,
         failures: 0,
         restUntil: 0,
       };
       this.#nodes.set(id, node);
-      this.monitor.expect(id, true);
     }
+    node.owed ||= first && node.failures === 0;
+    if (node.owed) this.monitor.expect(id, true);
     node.hotUntil = performance.now() + HOT_MS;
     this.#read(node);
   }
@@ -119,17 +123,19 @@ export class ConsulSource implements Source {
     node.reading = true;
     void this.#reads.add(async () => {
       node.again = false;
+      node.owed = false;
       try {
         await this.#readNow(node, signal);
         node.failures = 0;
         node.awaited = this.#sink.awaits(node.id);
         node.restUntil = performance.now() + HOT_REST_MS;
-        this.monitor.ok(node.id);
+        if (!node.owed) this.monitor.ok(node.id);
       } catch (error) {
         if (signal.aborted || !this.#nodes.has(node.id)) return;
         this.monitor.fail(node.id, error, true);
         node.restUntil = performance.now() + backoffMs(++node.failures);
         node.again = false;
+        node.owed = false;
         this.#behind.add(node);
       }
       node.reading = false;

@@ -40,6 +40,7 @@ export class NomadSource implements Source {
   readonly #reconciles = new Schedule();
   /** Notified when Nomad may have replaced its state, which leaves the queries that were blocked in it unanswered. */
   readonly #replaced = new Wakeup();
+  readonly #listed = new Wakeup();
   #listIndex: number | null = null;
   /** The long poll's last index during the first reconcile, whose list may be older. */
   #polledEarly = 0;
@@ -98,7 +99,8 @@ export class NomadSource implements Source {
           ]);
         }
       },
-      (signal) => this.services.run(stream, signal),
+      // A sweep before the first list would match nothing, and would still count as the registrations' first answer.
+      (signal) => this.#listed.wait(signal).then(() => this.services.run(stream, signal)),
       (signal) =>
         this.#reconciles.run(signal, {
           read: (cause) => this.#reconcile(cause, stream, signal),
@@ -140,6 +142,7 @@ export class NomadSource implements Source {
     const result = await reconcile(this.#api, this.#table, this.#intake, signal);
     this.#context.log.debug({ cause, ...result }, "reconciled");
     this.#listIndex = result.listIndex;
+    this.#listed.notify();
     if (!this.#explained(this.#polledEarly, stream)) this.#reconciles.now("index");
     this.#polledEarly = 0;
     this.#intake.jobs.prune();
