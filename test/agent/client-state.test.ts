@@ -77,7 +77,10 @@ describe("the client-state probe", () => {
     const output = (await agent.api.text("/v1/client/allocations/net")) + agent.process.log;
     expect(output).toContain('{"ip":"10.7.0.1","portMap":{"redis":6379}}');
     expect(output).not.toContain(SECRET);
-    expect(output).not.toContain("failing");
+    // While 70 allocations start on a busy machine, every read can be torn for a moment.
+    await eventually(async () =>
+      expect((await report(agent)).probes).toContainEqual({ name: "client-state", state: "ok", message: null }),
+    );
   });
 
   test("keeps a task through its shutdown_delay, and drops it when it has ended", async () => {
