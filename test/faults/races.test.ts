@@ -98,7 +98,7 @@ describe("a race with Nomad", () => {
     },
   );
 
-  // Nomad announces a purge just before it applies it. A query that arrives in between gets the second answer.
+  // Nomad announces a purge just before it applies it. A query that arrives in between is "overtaken".
   test.for([
     ["the leader is behind the server that announced it", "behind", (_, oldIndex) => oldIndex],
     ["a blocked query gives the old rows under the new index", "overtaken", (blockedOn) => blockedOn && blockedOn + 1],
