@@ -49,7 +49,8 @@ export class Monitor {
   }
 
   status(): SourceStatus {
-    const unwell = [...this.#unwell];
+    // The message has room for one cause, and that of one node must not hide that of the whole source.
+    const unwell = [...this.#unwell].sort(([, a], [, b]) => Number(a.isNode) - Number(b.isNode));
     const errors = unwell.flatMap(([, { error }]) => error ?? []);
     const more = errors.length > 1 ? ` (and ${errors.length - 1} more)` : "";
     return {
