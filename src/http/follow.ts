@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { backoffMs, pause } from "../loop/pause.ts";
 
 export interface Followed {
@@ -18,6 +19,8 @@ export async function follow(signal: AbortSignal, followed: Followed): Promise<v
       // The answer's index stands even if it fell. Blocking on 0 would return at once.
       index = Math.max(1, await followed.ask(index));
       failures = 0;
+      // undici frees a connection one turn of the event loop after its answer, and would meanwhile open another.
+      await setImmediate();
       await pause(askedAt + followed.floorMs() - performance.now(), signal);
     } catch (error) {
       if (signal.aborted) return;
