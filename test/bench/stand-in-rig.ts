@@ -17,7 +17,7 @@ export async function onStandIn(real: Rig, nodes: number, jobs: number, work: (r
   const fleet = new Fleet(new Api(lab, `http://127.0.0.1:${port}`), new Rpc(""));
   fleet.report = (allocations) => fleet.api.put("/change", allocations);
   let addresses = 0;
-  fleet.nextIp = () => `172.16.${++addresses >> 8}.${addresses & 255}`;
+  fleet.nextIp = () => `172.${16 + (++addresses >> 16)}.${(addresses >> 8) & 255}.${addresses & 255}`;
   for (let n = 0; n < CHANGEABLE; n++) {
     fleet.placed.push({ id: n.toString(16).padStart(8, "0"), job: `job-${Math.floor(n / nodes)}`, nodeId: "", ip: "" });
   }
