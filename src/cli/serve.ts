@@ -55,6 +55,8 @@ export function serveCommand(): Command {
 async function serve(flags: ServeFlags): Promise<void> {
   // Left alone, V8 lets the heap grow to four times what is alive before it collects.
   setFlagsFromString("--heap-growing-percent=30");
+  // All that is parsed at start-up is kept. V8 would learn from that to put every later answer in the old generation.
+  setFlagsFromString("--no-allocation-site-pretenuring");
   const log = createLogger(flags);
   const server = serverOptions(flags);
   const app = createServer(server, log);
