@@ -1,5 +1,6 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, statSync } from "node:fs";
 import { backoffMs } from "../loop/pause.ts";
+import { KERNEL_PROBE } from "../model/agent-report.ts";
 import { describeError } from "../model/errors.ts";
 import { type Change, isNews, type Link } from "./iproute.ts";
 import { Lookout, TimeoutError } from "./lookout.ts";
@@ -39,7 +40,7 @@ export class KernelProbe {
   #meanwhile: Change[] | null = null;
 
   constructor(options: ProbeOptions) {
-    this.health = new Health("kernel", options.log);
+    this.health = new Health(KERNEL_PROBE, options.log);
     this.#options = options;
   }
 

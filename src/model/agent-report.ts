@@ -37,6 +37,8 @@ export const agentReportSchema = z.object({
 
 /** The name of the probe that reads the Nomad client's state, the only one that sees the tasks of every driver. */
 export const CLIENT_STATE_PROBE = "client-state";
+/** The name of the probe that reads network namespaces, the only one that sees every interface. */
+export const KERNEL_PROBE = "kernel";
 
 export type NetInterface = z.infer<typeof interfaceSchema>;
 export type TaskNet = z.infer<typeof taskNetSchema>;

@@ -148,9 +148,16 @@ describe("the consumer commands", () => {
     await until(() => consul.api.get(`/v1/catalog/node/consul-${node.name}`));
     const sound = await doctor({ ...consul.env, NOMAD_TOKEN: await token("least", policy) });
     expect(sound).toMatchObject({ code: 0, nomad: "ok", acl: "ok", stream: "ok", consul: "ok", redis: "ok" });
-    expect(sound).toMatchObject({ agents: "ok", service: "ok", addresses: "warn" });
-
+    // Without root, the agent cannot look into network namespaces.
+    expect(sound).toMatchObject({ agents: lab.isolated ? "ok" : "warn", service: "ok", addresses: "warn" });
     await agent.process.stop();
+
+    node.machine.write("unshare", "#!/bin/sh\necho 'Operation not permitted' >&2\nexit 1\n", 0o755);
+    const env = { ALLOCWATCH_TOKEN: "s3cret", PATH: `${node.machine.directory}:${process.env.PATH}` };
+    const unprivileged = await startAgent(node, { port: agent.port, env });
+    expect(await doctor({})).toMatchObject({ agents: "warn", stdout: expect.stringContaining("kernel probe is off") });
+    await unprivileged.process.stop();
+
     const closed = `127.0.0.1:${await lab.freePort()}`;
     const narrow = await token("narrow", policy.replace('"*"', '"default"'));
     const [broken, away] = await Promise.all([

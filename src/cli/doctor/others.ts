@@ -4,7 +4,7 @@ import { StoredFeed } from "../../feed/redis/stored.ts";
 import type { RedisTarget } from "../../feed/redis/url.ts";
 import { readJson } from "../../http/json.ts";
 import { Upstream } from "../../http/upstream.ts";
-import { agentReportSchema, CLIENT_STATE_PROBE } from "../../model/agent-report.ts";
+import { agentReportSchema, CLIENT_STATE_PROBE, KERNEL_PROBE } from "../../model/agent-report.ts";
 import type { Status } from "../../model/health.ts";
 import type { Node } from "../../model/record.ts";
 import { type AgentOptions, agentEndpoint } from "../../sources/agents/source.ts";
@@ -85,7 +85,7 @@ async function checkAgent(options: AgentOptions, node: Node, signal: AbortSignal
     );
     const probe =
       probes.find(({ state }) => state === "failing") ??
-      probes.find(({ name, state }) => name === CLIENT_STATE_PROBE && state === "off");
+      probes.find(({ name, state }) => state === "off" && [CLIENT_STATE_PROBE, KERNEL_PROBE].includes(name));
     if (probe === undefined) return "answers";
     const detail = `the ${probe.name} probe is ${probe.state}: ${probe.message}`;
     const advice = "check the agent's --nomad-data-dir, sockets and privileges (docs/agent.md)";
