@@ -78,7 +78,7 @@ describe("the client-state probe", () => {
     expect(output).toContain('{"ip":"10.7.0.1","portMap":{"redis":6379}}');
     expect(output).not.toContain(SECRET);
     // While 70 allocations start on a busy machine, every read can be torn for a moment. Nothing else may fail.
-    expect(output.replaceAll(/.*it changed during every read.*/g, "")).not.toContain("failing");
+    expect(output.replaceAll(/\{[^{}]*it changed during every read[^{}]*\}/g, "")).not.toContain("failing");
     await eventually(async () =>
       expect((await report(agent)).probes).toContainEqual({ name: "client-state", state: "ok", message: null }),
     );
