@@ -73,7 +73,7 @@ export function allocationRoutes(app: FastifyInstance, context: ApiContext): voi
       const deadline = performance.now() + query.wait;
       for (let seen = false; ; ) {
         const record = feed.records.get(selected.key);
-        const answer = record === undefined ? notFound(params.id) : addressOf(record, query, feed.health.stale);
+        const answer = record === undefined ? notFound(params.id) : addressOf(record, query, feed.freshness.stale);
         reply.header(INDEX_HEADER, currentIndex(feed));
         if (typeof answer === "string") return reply.type("text/plain").send(`${answer}\n`);
         const hopeless = record === undefined ? seen : record.addressStatus === "host";

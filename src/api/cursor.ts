@@ -4,15 +4,15 @@ import type { Feed, News } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
 import type { Parking } from "../http/parking.ts";
 import { describeError } from "../model/errors.ts";
-import { selectionIsStale } from "../model/health.ts";
 import type { Batch } from "../model/message.ts";
-import { compileSelector, namesServices, type Selector, type SelectorQuery, selectEvents } from "../model/selector.ts";
+import { compileSelector, type Matcher, namesServices, type SelectorQuery, selectEvents } from "../model/selector.ts";
+import { selectionIsStale } from "../model/status.ts";
 
 /** How long a replica may take to reach an index that is in Redis. */
 const CATCH_UP_MS = 2_500;
 
 /** What a query selects. Equal selections have equal keys. */
-export interface Selection extends Selector {
+export interface Selection extends Matcher {
   key: string;
   /** Any registration could change what it selects. */
   byService: boolean;
@@ -24,13 +24,13 @@ export function selection(query: SelectorQuery): Selection {
 
 export function currentIndex(feed: Feed): number {
   if (feed.index !== null) return feed.index;
-  const { problem, sources } = feed.health;
+  const { problem, sources } = feed.freshness;
   const reason = problem ?? sources.find(({ state }) => state === "failing")?.message ?? "it is being read";
   throw new HttpError(503, "not_ready", `there is no whole snapshot yet: ${reason}`);
 }
 
 export function isStale(feed: Feed, selected: Selection): boolean {
-  return selectionIsStale(feed.health, selected.byService, () => feed.select(selected));
+  return selectionIsStale(feed.freshness, selected.byService, () => feed.select(selected));
 }
 
 /** A page of the log above `index`. If Redis has it and cannot be asked, that is a 503 and never a gap. */
@@ -102,7 +102,7 @@ export class Cursor {
     let heard: News | undefined;
     await this.#parking.park<News>(this.#response, deadline - performance.now(), (wake) => {
       const unlisten = feed.listen(this.#selected, (news) => {
-        if (news === "health" && isStale(feed, this.#selected) === stale) return;
+        if (news === "freshness" && isStale(feed, this.#selected) === stale) return;
         heard = news;
         wake(news);
       });
@@ -112,7 +112,7 @@ export class Cursor {
         if (heard !== "reset") this.index = typeof heard === "object" ? heard.prevIndex : currentIndex(feed);
       };
     });
-    return heard !== undefined && heard !== "health";
+    return heard !== undefined && heard !== "freshness";
   }
 
   /** Another replica, or pub/sub, may have given out an index that has yet to reach us. */

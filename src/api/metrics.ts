@@ -38,11 +38,11 @@ export class Metrics implements Meter {
     this.#gauge("writer", "1 on the replica that writes", [], (gauge) => gauge.set(Number(replica.role === "writer")));
     this.#gauge("ready", "1 once there is a whole snapshot", [], (gauge) => gauge.set(Number(feed.index !== null)));
     this.#gauge("stale", "1 while Nomad, Redis or the writer is failing", [], (gauge) =>
-      gauge.set(Number(feed.health.stale)),
+      gauge.set(Number(feed.freshness.stale)),
     );
     this.#gauge("parked_queries", "Blocked queries and event streams", [], (gauge) => gauge.set(parking.size));
     this.#gauge("source_up", "1 while every part of the source answers", ["source"], (gauge) => {
-      for (const { name, state } of feed.health.sources) gauge.set({ source: name }, Number(state === "ok"));
+      for (const { name, state } of feed.freshness.sources) gauge.set({ source: name }, Number(state === "ok"));
     });
     this.#gauge("allocations", "Live allocations", ["address_status"], (gauge) => {
       for (const status of allocationSchema.shape.addressStatus.options) {

@@ -1,7 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
-import { type Status, statusSchema } from "../model/health.ts";
+import { type Status, statusSchema } from "../model/status.ts";
 import type { ApiContext } from "./context.ts";
 
 /** The routes that tell how the service is doing. */
@@ -28,7 +28,7 @@ export function statusRoutes(app: FastifyInstance, { feed, metrics, replica, ver
     response: { 200: statusSchema, default: errorSchema },
   };
   app.get("/v1/status", { schema }, async (): Promise<Status> => {
-    const { stale, problem, sources } = feed.health;
+    const { stale, problem, sources } = feed.freshness;
     return {
       version,
       role: replica.role,

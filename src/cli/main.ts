@@ -7,7 +7,7 @@ import { version } from "./version.ts";
 
 /** Only the command that is asked for is loaded: the agent runs on every node, and `ip` at every start of a task. */
 const COMMANDS: Record<string, () => Promise<Command>> = {
-  serve: async () => (await import("./serve.ts")).serveCommand(),
+  serve: async () => (await import("./serve/command.ts")).serveCommand(),
   agent: async () => (await import("./agent.ts")).agentCommand(),
   list: async () => (await import("./consume/list.ts")).listCommand(),
   status: async () => (await import("./consume/status.ts")).statusCommand(),

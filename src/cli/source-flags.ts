@@ -1,10 +1,8 @@
-import { type Command, InvalidArgumentError } from "commander";
-import { DEFAULT_PREFIX } from "../feed/redis/keys.ts";
-import { parseRedisUrl, type RedisTarget } from "../feed/redis/url.ts";
+import type { Command } from "commander";
 import type { Token } from "../http/token.ts";
 import { ConfigError } from "../model/errors.ts";
 import { type AgentOptions, agentEndpoint } from "../sources/agents/source.ts";
-import { flag, tokenFrom, variable } from "./flags.ts";
+import { flag, tokenFrom } from "./flags.ts";
 import { clientTls } from "./upstreams.ts";
 
 export interface SourceFlags {
@@ -14,13 +12,9 @@ export interface SourceFlags {
   agentCaCert?: string;
   agentClientCert?: string;
   agentClientKey?: string;
-  redisPrefix: string;
-  redisCaCert?: string;
-  redisClientCert?: string;
-  redisClientKey?: string;
 }
 
-/** The flags for what the service connects to, beyond the standard variables of Nomad and Consul, and REDIS_URL. */
+/** The flags for what the service connects to, beyond the standard variables of Nomad and Consul. */
 export function addSourceFlags(command: Command): Command {
   return command
     .addOption(flag("--nomad-token-file <path>", "file with Nomad's token, in place of NOMAD_TOKEN"))
@@ -30,20 +24,7 @@ export function addSourceFlags(command: Command): Command {
     )
     .addOption(flag("--agent-ca-cert <path>", "CA of the agents' certificates"))
     .addOption(flag("--agent-client-cert <path>", "certificate to show to the agents"))
-    .addOption(flag("--agent-client-key <path>", "the key of --agent-client-cert"))
-    .addOption(
-      flag("--redis-prefix <name>", "prefix of the keys and the channel")
-        .argParser(parsePrefix)
-        .default(DEFAULT_PREFIX),
-    )
-    .addOption(flag("--redis-ca-cert <path>", "CA of Redis's certificate, for rediss://"))
-    .addOption(flag("--redis-client-cert <path>", "certificate to show to Redis"))
-    .addOption(flag("--redis-client-key <path>", "the key of --redis-client-cert"));
-}
-
-function parsePrefix(text: string): string {
-  if (!/^[\w.:/-]{1,128}$/.test(text)) throw new InvalidArgumentError("Use letters, digits and _ . : / - alone.");
-  return text;
+    .addOption(flag("--agent-client-key <path>", "the key of --agent-client-cert"));
 }
 
 export function agentOptions(flags: SourceFlags, ownToken: Token | undefined): AgentOptions | undefined {
@@ -68,19 +49,4 @@ export function agentOptions(flags: SourceFlags, ownToken: Token | undefined): A
       cert: "--agent-client-cert",
     },
   };
-}
-
-export function redisTarget(flags: SourceFlags): RedisTarget | undefined {
-  const url = variable("REDIS_URL");
-  if (url === undefined) return undefined;
-  const tls = clientTls(
-    [[flags.redisCaCert, "--redis-ca-cert"]],
-    [flags.redisClientCert, "--redis-client-cert"],
-    [flags.redisClientKey, "--redis-client-key"],
-  );
-  const target = parseRedisUrl(url, tls);
-  if (tls.secureContext !== undefined && target.tls === undefined) {
-    throw new ConfigError("certificates for Redis are given, but REDIS_URL is not TLS: begin it with rediss");
-  }
-  return target;
 }

@@ -1,9 +1,9 @@
 import { Wakeup } from "../loop/wakeup.ts";
 import { applyEvents, diff } from "../model/diff.ts";
-import { type Health, selectionIsStale } from "../model/health.ts";
 import type { Batch } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
-import { compileSelector, namesServices, type Selector, type SelectorQuery, selectEvents } from "../model/selector.ts";
+import { compileSelector, type Matcher, namesServices, type SelectorQuery, selectEvents } from "../model/selector.ts";
+import { type Freshness, selectionIsStale } from "../model/status.ts";
 import type { Update } from "./types.ts";
 
 /** About ten megabytes. A consumer that is further behind gets the net change in place of each step. */
@@ -26,7 +26,7 @@ export class Copy {
   /** How far the transport has come. */
   index: number | null = null;
   readonly news = new Wakeup();
-  readonly #selector: Selector;
+  readonly #selector: Matcher;
   readonly #byService: boolean;
   readonly #onError: (error: Error) => void;
   readonly #given = new Map<string, Allocation>();
@@ -34,7 +34,7 @@ export class Copy {
   #steps: Step[] = [];
   #waiting = 0;
   /** Null from a snapshot until the transport says how far to trust it. */
-  #health: Health | null = null;
+  #freshness: Freshness | null = null;
 
   constructor(query: SelectorQuery, onError: (error: Error) => void) {
     this.#selector = compileSelector(query);
@@ -45,7 +45,7 @@ export class Copy {
   replace(index: number, records: Map<string, Allocation>): void {
     const selected = new Map([...records].filter(([, record]) => this.#selector.matches(record)));
     this.index = index;
-    this.#health = null;
+    this.#freshness = null;
     this.#queue({ index, time: new Date().toISOString(), records: selected, whole: true });
   }
 
@@ -55,15 +55,15 @@ export class Copy {
     if (records.size > 0) this.#queue({ index, time, records, whole: false });
   }
 
-  vouch(health: Health): void {
-    this.#health = health;
+  setFreshness(freshness: Freshness): void {
+    this.#freshness = freshness;
     this.news.notify();
-    if (health.problem !== null) this.#onError(new Error(health.problem));
+    if (freshness.problem !== null) this.#onError(new Error(freshness.problem));
   }
 
   /** The next update, or null while there is nothing to tell. Nothing comes before the first snapshot. */
   take(): Update | null {
-    if (this.#health === null) return null;
+    if (this.#freshness === null) return null;
     for (let step = this.#steps.shift(); step !== undefined; step = this.#steps.shift()) {
       this.#waiting -= step.records.size + 1;
       const { index, time, records, whole } = step;
@@ -73,17 +73,17 @@ export class Copy {
       );
       if (events.length === 0 && this.#last !== null) continue;
       applyEvents(this.#given, events);
-      this.#last = { index, time, stale: this.#isStale(this.#health), events: [], allocations: this.#given };
+      this.#last = { index, time, stale: this.#isStale(this.#freshness), events: [], allocations: this.#given };
       return { ...this.#last, events };
     }
-    if (this.#last === null || this.#last.stale === this.#isStale(this.#health)) return null;
+    if (this.#last === null || this.#last.stale === this.#isStale(this.#freshness)) return null;
     const index = this.index ?? this.#last.index;
     this.#last = { ...this.#last, index, time: new Date().toISOString(), stale: !this.#last.stale };
     return { ...this.#last, events: [] };
   }
 
-  #isStale(health: Health): boolean {
-    return selectionIsStale(health, this.#byService, () => [...this.#given.values()]);
+  #isStale(freshness: Freshness): boolean {
+    return selectionIsStale(freshness, this.#byService, () => [...this.#given.values()]);
   }
 
   #queue(step: Step): void {

@@ -27,7 +27,7 @@ export async function followService(
     } else {
       failures = 0;
       copy.index = message.index;
-      copy.vouch({ stale: message.stale, problem: null, sources: [] });
+      copy.setFreshness({ stale: message.stale, problem: null, sources: [] });
     }
   };
 
@@ -37,7 +37,7 @@ export async function followService(
         if (!resumable) {
           const { index, stale, allocations } = await service.snapshot(query, signal);
           copy.replace(index, new Map(allocations.map((record) => [record.id, record])));
-          copy.vouch({ stale, problem: null, sources: [] });
+          copy.setFreshness({ stale, problem: null, sources: [] });
           resumable = true;
         }
         await scoped(signal, (connection) =>
@@ -52,7 +52,7 @@ export async function followService(
         if (signal.aborted) return;
         // Later on, a refusal may be a token in mid-rotation, and the last records are still worth having.
         if (copy.index === null && error instanceof ServiceError && error.refused) throw error;
-        copy.vouch({ stale: true, problem: describeError(error), sources: [] });
+        copy.setFreshness({ stale: true, problem: describeError(error), sources: [] });
       }
       await pause(backoffMs(++failures), signal);
     }

@@ -1,9 +1,9 @@
 import { applyEvents } from "../model/diff.ts";
-import { type Health, staleness } from "../model/health.ts";
 import type { AllocationEvent, Batch } from "../model/message.ts";
 import { MultiMap } from "../model/multimap.ts";
 import { type Allocation, compareText } from "../model/record.ts";
-import { lookupKeys, type Selector } from "../model/selector.ts";
+import { lookupKeys, type Matcher } from "../model/selector.ts";
+import { type Freshness, staleness } from "../model/status.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
 import type { Outage } from "./outages.ts";
 
@@ -16,15 +16,15 @@ export interface Archive {
 }
 
 /** A batch with a selected record, a new snapshot, or a change in what is stale. */
-export type News = Batch | "reset" | "health";
+export type News = Batch | "reset" | "freshness";
 
 interface Listener {
-  selector: Selector;
+  selector: Matcher;
   hear(news: News): void;
 }
 
-/** A feed's keeper vouches for it every second. After this long without that, the process itself was frozen. */
-const VOUCHED_MS = 7_000;
+/** The feed's freshness is set every second. After this long without that, the process itself was frozen. */
+const FRESH_FOR_MS = 7_000;
 const EVERYTHING = ["*"];
 
 /** The snapshot and the ordered log, in memory. The writer keeps it on one replica, and Redis's reader on the others. */
@@ -35,8 +35,8 @@ export class Feed {
   #records = new Map<string, Allocation>();
   #filed = new MultiMap<string>();
   #log: Log;
-  #health: Health = { stale: true, problem: null, sources: [] };
-  #vouchedAt = 0;
+  #freshness: Freshness = { stale: true, problem: null, sources: [] };
+  #freshnessSetAt = 0;
   #outages: readonly Outage[] = [];
   readonly #listeners = new Set<Listener>();
   readonly #listenersByKey = new MultiMap<Listener>();
@@ -57,8 +57,10 @@ export class Feed {
     return this.#records;
   }
 
-  get health(): Health {
-    return performance.now() - this.#vouchedAt < VOUCHED_MS ? this.#health : { ...this.#health, stale: true };
+  get freshness(): Freshness {
+    return performance.now() - this.#freshnessSetAt < FRESH_FOR_MS
+      ? this.#freshness
+      : { ...this.#freshness, stale: true };
   }
 
   /** Whether something could have come and gone unseen at this time. */
@@ -67,7 +69,7 @@ export class Feed {
   }
 
   /** The selected records, by ID. */
-  select(selector: Selector): Allocation[] {
+  select(selector: Matcher): Allocation[] {
     const ids =
       selector.keys &&
       new Set(selector.keys.flatMap((key) => (key.startsWith("id:") ? key.slice(3) : [...this.#filed.get(key)])));
@@ -85,7 +87,7 @@ export class Feed {
   }
 
   /** Calls `hear` with each piece of news, until the returned function is called. */
-  listen(selector: Selector, hear: (news: News) => void): () => void {
+  listen(selector: Matcher, hear: (news: News) => void): () => void {
     const listener = { selector, hear };
     const keys = selector.keys ?? EVERYTHING;
     this.#listeners.add(listener);
@@ -124,12 +126,12 @@ export class Feed {
     for (const listener of woken) listener.hear(batch);
   }
 
-  vouch(health: Health, outages = this.#outages): void {
+  setFreshness(freshness: Freshness, outages = this.#outages): void {
     this.#outages = outages;
-    const changed = staleness(health) !== staleness(this.health);
-    this.#health = health;
-    this.#vouchedAt = performance.now();
-    if (changed) this.#tellAll("health");
+    const changed = staleness(freshness) !== staleness(this.freshness);
+    this.#freshness = freshness;
+    this.#freshnessSetAt = performance.now();
+    if (changed) this.#tellAll("freshness");
   }
 
   #tellAll(news: News): void {
@@ -137,11 +139,11 @@ export class Feed {
   }
 }
 
-function concerns({ before, after }: AllocationEvent, { matches }: Selector): boolean {
+function concerns({ before, after }: AllocationEvent, { matches }: Matcher): boolean {
   return (before !== null && matches(before)) || (after !== null && matches(after));
 }
 
 /** Selects one allocation. */
-export function byId(id: string): Selector {
+export function byId(id: string): Matcher {
   return { keys: [`id:${id}`], matches: (record) => record.id === id };
 }

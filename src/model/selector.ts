@@ -36,7 +36,7 @@ export const selectorSchema = z.strictObject({
 
 export type SelectorQuery = z.infer<typeof selectorSchema>;
 
-export interface Selector {
+export interface Matcher {
   matches(record: Allocation): boolean;
   /** Every match has one of these among its `lookupKeys`; null when any record may match. */
   keys: string[] | null;
@@ -50,7 +50,7 @@ export function lookupKeys(record: Allocation): string[] {
   return keys;
 }
 
-export function compileSelector(query: SelectorQuery): Selector {
+export function compileSelector(query: SelectorQuery): Matcher {
   const namespace = anyOf(query.namespace);
   const job = anyOf(query.job);
   const group = anyOf(query.group);
@@ -85,7 +85,7 @@ function anyOf(names: string[] | undefined): (value: string) => boolean {
 }
 
 /** The events as one who sees only the selection has them: a record that starts or stops matching comes or goes. */
-export function selectEvents(events: readonly AllocationEvent[], selector: Selector): AllocationEvent[] {
+export function selectEvents(events: readonly AllocationEvent[], selector: Matcher): AllocationEvent[] {
   const seen = (record: Allocation | null): Allocation | null =>
     record !== null && selector.matches(record) ? record : null;
   return events.flatMap((event) => {

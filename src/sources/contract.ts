@@ -1,5 +1,5 @@
 import type { Logger } from "pino";
-import type { Registration } from "../model/evidence.ts";
+import type { Registration } from "../evidence/evidence.ts";
 import type { Meter } from "../model/meter.ts";
 import type { Node } from "../model/record.ts";
 import type { Monitor } from "./monitor.ts";

@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
 import { describeError } from "../model/errors.ts";
-import type { SourceStatus } from "../model/health.ts";
+import type { SourceStatus } from "../model/status.ts";
 
 /** How one source is doing. It is made of parts that fail on their own: a watch, or the reading of one node. */
 export class Monitor {

@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from "node:util";
+import type { Evidence } from "../evidence/evidence.ts";
+import { Holders } from "../evidence/holders.ts";
+import { type Rules, resolve } from "../evidence/resolve.ts";
 import type { Row } from "../feed/redis/store.ts";
 import { Wakeup } from "../loop/wakeup.ts";
-import type { Evidence } from "../model/evidence.ts";
-import { Holders } from "../model/holders.ts";
 import { MultiMap } from "../model/multimap.ts";
 import type { Allocation, Node } from "../model/record.ts";
-import { type Rules, resolve } from "../model/resolve.ts";
 
 /** The evidence of every live allocation, and which of it has yet to be published. */
 export class Ledger {

@@ -1,14 +1,13 @@
 import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
+import type { Evidence } from "../evidence/evidence.ts";
 import type { Feed } from "../feed/feed.ts";
 import type { Outages } from "../feed/outages.ts";
 import { type Commit, DamagedError, type RedisStore, type Row } from "../feed/redis/store.ts";
 import { backoffMs, pause } from "../loop/pause.ts";
 import { diff, split } from "../model/diff.ts";
 import { ConfigError, describeError } from "../model/errors.ts";
-import type { Evidence } from "../model/evidence.ts";
-import { type Health, staleness } from "../model/health.ts";
 import {
   type AllocationEvent,
   type Batch,
@@ -20,9 +19,10 @@ import {
 } from "../model/message.ts";
 import type { Meter } from "../model/meter.ts";
 import type { Allocation } from "../model/record.ts";
+import { type Freshness, staleness } from "../model/status.ts";
 import type { Watcher } from "./watcher.ts";
 
-/** The lease is renewed, and the feed vouched for, at least this often. */
+/** The lease is renewed, and the feed's freshness set, at least this often. */
 const TICK_MS = 1_000;
 /** With no snapshot to stand in for them, how long Consul and the agents get to answer once Nomad has. */
 const OTHER_SOURCES_MS = 10_000;
@@ -55,7 +55,7 @@ export class Publisher {
   #highest: number;
   /** The batch whose commit has begun and not been confirmed. */
   #doubtful: Batch | null = null;
-  #wholeAt: number | null = null;
+  #listedAt: number | null = null;
   #committedAt = 0;
   #announced = { staleness: "", stale: true, at: 0 };
 
@@ -92,33 +92,33 @@ export class Publisher {
         if (failures === 0)
           this.#log.warn({ error: problem }, "a write to Redis failed: answers are stale until one works");
         this.#outages.note(true);
-        this.#feed.vouch({ stale: true, problem, sources: this.#watcher.statuses() }, this.#outages.list);
+        this.#feed.setFreshness({ stale: true, problem, sources: this.#watcher.statuses() }, this.#outages.list);
         await pause(backoffMs(++failures, 500), signal);
       }
     }
     // Subscribers hear at once that nobody is watching. If this fails, the silence tells them.
-    if (failures === 0) await this.#announce({ ...this.#health(), stale: true }).catch(() => {});
+    if (failures === 0) await this.#announce({ ...this.#freshness(), stale: true }).catch(() => {});
   }
 
   async #step(): Promise<void> {
-    // Taken first: the changes that are published next must be all that this health speaks for.
-    const health = this.#health();
-    this.#outages.note(health.stale || this.#mustRebuild);
-    if (this.#watcher.whole) this.#wholeAt ??= performance.now();
-    if (this.#wholeAt !== null && !this.#mustRebuild) await this.#publishChanges(health);
+    // Taken first: the changes that are published next must be all that this freshness speaks for.
+    const freshness = this.#freshness();
+    this.#outages.note(freshness.stale || this.#mustRebuild);
+    if (this.#watcher.listed) this.#listedAt ??= performance.now();
+    if (this.#listedAt !== null && !this.#mustRebuild) await this.#publishChanges(freshness);
     else if (
-      this.#wholeAt !== null &&
-      (!this.#watcher.awaited || performance.now() - this.#wholeAt > OTHER_SOURCES_MS)
+      this.#listedAt !== null &&
+      (!this.#watcher.awaited || performance.now() - this.#listedAt > OTHER_SOURCES_MS)
     ) {
-      await this.#rebuild(health);
+      await this.#rebuild(freshness);
     }
 
-    const news = staleness(health) !== this.#announced.staleness || this.#heartbeatDueMs() <= 0;
-    await (news && !this.#mustRebuild ? this.#announce(health) : this.#keepLease());
-    this.#feed.vouch(this.#mustRebuild ? { ...health, stale: true } : health, this.#outages.list);
+    const news = staleness(freshness) !== this.#announced.staleness || this.#heartbeatDueMs() <= 0;
+    await (news && !this.#mustRebuild ? this.#announce(freshness) : this.#keepLease());
+    this.#feed.setFreshness(this.#mustRebuild ? { ...freshness, stale: true } : freshness, this.#outages.list);
   }
 
-  async #publishChanges({ stale }: Health): Promise<void> {
+  async #publishChanges({ stale }: Freshness): Promise<void> {
     const { ledger, oldestChangeMs } = this.#watcher;
     this.#watcher.oldestChangeMs = null;
     const unsent = new Map<string, Row & { event: AllocationEvent | null }>();
@@ -164,7 +164,7 @@ export class Publisher {
     }
   }
 
-  async #rebuild({ stale, sources }: Health): Promise<void> {
+  async #rebuild({ stale, sources }: Freshness): Promise<void> {
     const { ledger } = this.#watcher;
     for (const { placement } of ledger.all()) ledger.touch(placement.id);
     const rows = new Map<string, Row>();
@@ -229,11 +229,11 @@ export class Publisher {
     this.#meter.published(batch.events.length);
   }
 
-  async #announce(health: Health): Promise<void> {
+  async #announce(freshness: Freshness): Promise<void> {
     if (this.#mustRebuild) return;
-    const status = { sources: health.sources, outages: this.#outages.list };
-    await this.#commit(heartbeat(this.#index, health.stale), [], true, status);
-    this.#announced = { staleness: staleness(health), stale: health.stale, at: performance.now() };
+    const status = { sources: freshness.sources, outages: this.#outages.list };
+    await this.#commit(heartbeat(this.#index, freshness.stale), [], true, status);
+    this.#announced = { staleness: staleness(freshness), stale: freshness.stale, at: performance.now() };
   }
 
   async #commit(message: Message, rows: Row[], publish: boolean, status?: Partial<Commit>): Promise<void> {
@@ -248,9 +248,9 @@ export class Publisher {
     if (!(await this.#store.claim())) throw new Error("another replica has the lease");
   }
 
-  #health(): Health {
+  #freshness(): Freshness {
     const sources = this.#watcher.statuses();
-    const stale = !this.#watcher.whole || sources.some(({ name, state }) => name === "nomad" && state !== "ok");
+    const stale = !this.#watcher.listed || sources.some(({ name, state }) => name === "nomad" && state !== "ok");
     return { stale, problem: null, sources };
   }
 

@@ -1,3 +1,4 @@
+import type { Evidence } from "../evidence/evidence.ts";
 import type { Feed } from "../feed/feed.ts";
 import type { Retention } from "../feed/log.ts";
 import { Outages } from "../feed/outages.ts";
@@ -8,7 +9,6 @@ import type { RedisTarget } from "../feed/redis/url.ts";
 import { backoffMs, pause } from "../loop/pause.ts";
 import { together } from "../loop/together.ts";
 import { ConfigError, describeError } from "../model/errors.ts";
-import type { Evidence } from "../model/evidence.ts";
 import { findRegion } from "../sources/nomad/api.ts";
 import { type Inheritance, Publisher } from "./publisher.ts";
 import { Watcher, type WatcherOptions } from "./watcher.ts";
@@ -80,7 +80,7 @@ export class Replica {
         const message = describeError(error);
         if (failures % 30 === 1) log.warn({ error: message }, `waiting for Nomad at ${nomad.address} (NOMAD_ADDR)`);
         const sources = [{ name: "nomad", state: "failing", message, answeredAt: null, nodes: null } as const];
-        if (redis === undefined) feed.vouch({ stale: true, problem: null, sources });
+        if (redis === undefined) feed.setFreshness({ stale: true, problem: null, sources });
         await nomad.moveOn();
         await pause(backoffMs(failures, 1_000), signal);
       }
@@ -115,10 +115,10 @@ export class Replica {
   async #inherit(store: RedisStore, reader: RedisReader): Promise<Inheritance> {
     const { feed } = this.#options;
     const meta = await reader.sync();
-    feed.vouch({ ...feed.health, stale: true });
+    feed.setFreshness({ ...feed.freshness, stale: true });
     const storedIndex = (await store.stored.latest()) ?? 0;
     if (meta === null && (await store.stored.meta())?.whole && storedIndex >= (feed.index ?? 0)) {
-      throw new Error(feed.health.problem ?? "the snapshot could not be read");
+      throw new Error(feed.freshness.problem ?? "the snapshot could not be read");
     }
     const evidence = new Map<string, Evidence>();
     for await (const stored of store.evidence()) evidence.set(stored.placement.id, stored);

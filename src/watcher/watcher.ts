@@ -1,20 +1,21 @@
+import { claimsUnder } from "../evidence/claims.ts";
+import { type Evidence, type Placement, runOf } from "../evidence/evidence.ts";
+import type { Rules } from "../evidence/resolve.ts";
+import { sightingUnder } from "../evidence/sightings.ts";
 import type { Upstream } from "../http/upstream.ts";
 import { together } from "../loop/together.ts";
-import type { AllocationNet } from "../model/agent-report.ts";
-import { claimsUnder, withRegistrations } from "../model/claims.ts";
-import { type Evidence, NONE, type Placement, type Registration, runOf } from "../model/evidence.ts";
-import type { SourceStatus } from "../model/health.ts";
+import { NONE } from "../model/intern.ts";
 import type { Provider } from "../model/record.ts";
-import type { Rules } from "../model/resolve.ts";
-import { sightingUnder, withSighting } from "../model/sightings.ts";
-import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
+import type { SourceStatus } from "../model/status.ts";
+import type { AgentOptions } from "../sources/agents/source.ts";
 import type { Catalog } from "../sources/consul/catalog.ts";
-import { ConsulSource } from "../sources/consul/source.ts";
-import type { ClusterNode, Registrations, Source, SourceContext } from "../sources/contract.ts";
+import type { ClusterNode, Source, SourceContext } from "../sources/contract.ts";
 import { NomadApi } from "../sources/nomad/api.ts";
-import { readConsulNode } from "../sources/nomad/nodes.ts";
 import { NomadSource } from "../sources/nomad/source.ts";
+import { AgentIntake } from "./agents.ts";
+import { ConsulIntake } from "./consul.ts";
 import { Ledger } from "./ledger.ts";
+import { fileRegistrations, registeredIn, uses } from "./registrations.ts";
 
 export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
   nomad: Upstream;
@@ -27,11 +28,9 @@ export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
 export class Watcher {
   readonly ledger: Ledger;
   readonly #nomad: NomadSource;
-  readonly #consul: ConsulSource | undefined;
-  readonly #agents: AgentSource | undefined;
+  readonly #consul: ConsulIntake | undefined;
+  readonly #agents: AgentIntake | undefined;
   readonly #sources: Source[];
-  /** Each agent's last word, as far as it concerns allocations that Nomad has yet to show us. */
-  readonly #ahead = new Map<string, { allocations: AllocationNet[]; watched: boolean }>();
   /** Nomad's time of the oldest change that has not been published. */
   oldestChangeMs: number | null = null;
 
@@ -42,19 +41,8 @@ export class Watcher {
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
     const api = new NomadApi(options.nomad, region);
 
-    this.#agents = options.agents && new AgentSource(options.agents, { sighted: this.#sighted.bind(this) }, context);
-    this.#consul =
-      options.consul &&
-      new ConsulSource(
-        options.consul,
-        {
-          locate: (nodeId, signal) => readConsulNode(api, nodeId, signal),
-          needs: (nodeId) => ledger.onNode(nodeId).some((evidence) => uses(evidence, "consul")),
-          awaits: (nodeId) => ledger.onNode(nodeId).some(lacksConsulRegistrations),
-          registered: this.#registeredInConsul.bind(this),
-        },
-        context,
-      );
+    this.#agents = options.agents && new AgentIntake(options.agents, ledger, context);
+    this.#consul = options.consul && new ConsulIntake(options.consul, api, ledger, context);
     for (const evidence of stored) this.#adopt(evidence);
     this.#nomad = new NomadSource(
       api,
@@ -62,7 +50,7 @@ export class Watcher {
         placed: this.#placed.bind(this),
         ended: (id) => ledger.delete(id),
         nodes: this.#nodes.bind(this),
-        registered: (id, registrations) => this.#registered(ledger.get(id), "nomad", registrations),
+        registered: (id, registrations) => fileRegistrations(ledger, id, "nomad", registrations),
         withRegistrations: () =>
           [...ledger.all()]
             .filter((evidence) => registeredIn(evidence, "nomad") > 0)
@@ -71,11 +59,11 @@ export class Watcher {
       Array.from(ledger.all(), ({ placement }) => placement),
       context,
     );
-    this.#sources = [this.#nomad, this.#consul, this.#agents].filter((source) => source !== undefined);
+    this.#sources = [this.#nomad, this.#consul?.source, this.#agents?.source].filter((source) => source !== undefined);
   }
 
   /** Whether Nomad has been read in full once. Until then nothing may be published. */
-  get whole(): boolean {
+  get listed(): boolean {
     return this.#nomad.whole;
   }
 
@@ -105,11 +93,11 @@ export class Watcher {
       claims: stored.claims.length === 0 ? NONE : stored.claims.filter(({ provider }) => kept(provider)),
       sighting: this.#agents === undefined ? null : stored.sighting,
     });
-    if (uses(stored, "consul")) this.#consul?.look(stored.placement.nodeId);
+    this.#consul?.placed(stored, false);
   }
 
   #placed(placement: Placement, modifiedAtMs: number): void {
-    const { id, nodeId } = placement;
+    const { id } = placement;
     const old = this.ledger.get(id);
     let evidence: Evidence = {
       placement,
@@ -117,18 +105,11 @@ export class Watcher {
       claims: old === undefined ? NONE : claimsUnder(placement, old),
       sighting: old === undefined ? null : sightingUnder(placement, old),
     };
-    const ahead = old === undefined ? this.#ahead.get(nodeId) : undefined;
-    if (ahead !== undefined) {
-      evidence = withSighting(
-        evidence,
-        ahead.allocations.find((net) => net.id === id),
-        ahead.watched,
-      );
-    }
+    if (old === undefined) evidence = this.#agents?.withEarlySighting(evidence) ?? evidence;
     this.ledger.set(evidence);
 
-    if (uses(evidence, "consul")) this.#consul?.look(nodeId, !this.whole);
-    if (!this.whole) return;
+    this.#consul?.placed(evidence, !this.listed);
+    if (!this.listed) return;
     // Nomad announces changes to its own registrations. But a new run, or a new job, gives the same ones a new meaning.
     const newRun = placement.runs.some(({ task, endedUs }) => old && runOf(old.placement, task).endedUs !== endedUs);
     if (uses(evidence, "nomad") && (newRun || old?.placement.spec !== placement.spec)) this.#nomad.services.look(id);
@@ -140,46 +121,5 @@ export class Watcher {
     this.ledger.setNodes(nodes.map(({ node }) => node));
     this.#consul?.setNodes(nodes);
     this.#agents?.setNodes(nodes);
-    const up = new Set(nodes.filter(({ down }) => !down).map(({ node }) => node.id));
-    for (const nodeId of this.#ahead.keys()) if (!up.has(nodeId)) this.#ahead.delete(nodeId);
   }
-
-  #registered(evidence: Evidence | undefined, provider: Provider, registrations: readonly Registration[]): void {
-    if (evidence === undefined || (registrations.length === 0 && registeredIn(evidence, provider) === 0)) return;
-    this.ledger.set(withRegistrations(evidence, provider, registrations));
-  }
-
-  // These two go through the node's own allocations, so what a node says about any other is ignored.
-
-  #registeredInConsul(nodeId: string, registrations: Registrations): void {
-    for (const evidence of this.ledger.onNode(nodeId)) {
-      this.#registered(evidence, "consul", registrations.get(evidence.placement.id) ?? NONE);
-    }
-  }
-
-  #sighted(nodeId: string, allocations: AllocationNet[], watched: boolean): void {
-    const unmatched = new Map(allocations.map((net) => [net.id, net]));
-    for (const evidence of this.ledger.onNode(nodeId)) {
-      const { id } = evidence.placement;
-      this.ledger.set(withSighting(evidence, unmatched.get(id), watched));
-      unmatched.delete(id);
-    }
-    this.#ahead.set(nodeId, { allocations: [...unmatched.values()], watched });
-  }
-}
-
-function registeredIn({ registrations }: Evidence, provider: Provider): number {
-  return registrations.filter(({ service }) => service.provider === provider).length;
-}
-
-function declaredIn({ placement }: Evidence, provider: Provider): number {
-  return placement.spec.services.filter((service) => service.provider === provider).length;
-}
-
-function uses(evidence: Evidence, provider: Provider): boolean {
-  return declaredIn(evidence, provider) > 0 || registeredIn(evidence, provider) > 0;
-}
-
-function lacksConsulRegistrations(evidence: Evidence): boolean {
-  return evidence.placement.state === "running" && registeredIn(evidence, "consul") < declaredIn(evidence, "consul");
 }

@@ -13,9 +13,9 @@ import { batch } from "../model/samples.ts";
 /** The real routes over a feed that the test writes to. With null, it has no snapshot. */
 export async function served(records = [], { events = 1_000, archive = null } = {}) {
   const feed = new Feed({ ms: 3_600_000, events }, archive);
-  let health = { stale: false, problem: null, sources: [] };
-  const vouching = setInterval(() => feed.vouch(health), 500);
-  feed.vouch(health);
+  let freshness = { stale: false, problem: null, sources: [] };
+  const vouching = setInterval(() => feed.setFreshness(freshness), 500);
+  feed.setFreshness(freshness);
   if (records !== null) feed.replace(nextIndex(0), new Map(records.map((record) => [record.id, record])));
 
   const stop = new AbortController();
@@ -66,8 +66,8 @@ export async function served(records = [], { events = 1_000, archive = null } = 
       return message;
     },
     setHealth(fields) {
-      health = { ...health, ...fields };
-      feed.vouch(health);
+      freshness = { ...freshness, ...fields };
+      feed.setFreshness(freshness);
     },
   };
 }

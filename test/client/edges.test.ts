@@ -16,7 +16,7 @@ test("a consumer that falls far behind gets the net change, and what came and we
   const copy = new Copy({}, () => {});
   const [moved, ended] = [at("moved", "10.0.0.1"), at("ended", "10.0.0.2")];
   copy.replace(1, new Map([moved, ended].map((each) => [each.id, each])));
-  copy.vouch(well);
+  copy.setFreshness(well);
   copy.take();
   copy.apply(batch(copy.index, [moved, at("moved", "10.0.0.2")], [ended, null]));
   for (let n = 0; n < 30_000; n++) {

@@ -25,10 +25,10 @@ describe("a reader whose Redis has lost the newest batch", () => {
     const stop = new AbortController();
     const mirror = {
       index: null,
-      health: null,
+      freshness: null,
       replace: (index) => Object.assign(mirror, { index }),
       apply: ({ index }) => Object.assign(mirror, { index }),
-      vouch: (health) => Object.assign(mirror, { health }),
+      setFreshness: (freshness) => Object.assign(mirror, { freshness }),
     };
     const reader = new RedisReader(target, stored, mirror);
     const reading = reader.run(stop.signal);
@@ -50,7 +50,7 @@ describe("a reader whose Redis has lost the newest batch", () => {
 
     await admin.multi().hset(stored.keys.meta, "index", kept).del(stored.keys.log, stored.keys.sizes).exec();
     await reader.sync();
-    expect(mirror).toMatchObject({ index: kept + 1, health: { stale: true } });
+    expect(mirror).toMatchObject({ index: kept + 1, freshness: { stale: true } });
 
     await store.claim();
     await publish(heartbeat(kept, false));

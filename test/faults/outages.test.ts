@@ -21,7 +21,7 @@ test("an outage runs from the last fresh moment to the next, across writers and 
   expect(new Outages(outages.list, 600).list).toEqual(outages.list);
 
   const feed = new Feed({ ms: 1_000, events: 1 }, null);
-  feed.vouch(feed.health, outages.list);
+  feed.setFreshness(feed.freshness, outages.list);
   expect([15, 50, 150, 250, 900].map((timeMs) => feed.wasStaleAt(timeMs))).toEqual([true, false, true, false, true]);
 });
 

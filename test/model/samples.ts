@@ -1,6 +1,6 @@
 import fc from "fast-check";
+import type { Evidence, Placement } from "../../src/evidence/evidence.ts";
 import { diff } from "../../src/model/diff.ts";
-import type { Evidence, Placement } from "../../src/model/evidence.ts";
 import { type Batch, nextIndex } from "../../src/model/message.ts";
 import type { Address, Allocation } from "../../src/model/record.ts";
 

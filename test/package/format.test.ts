@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { parseEvidence } from "../../src/model/sharing.ts";
+import { parseEvidence } from "../../src/evidence/stored.ts";
 import { Ledger } from "../../src/watcher/ledger.ts";
 import { describeWith, openLab, record, startNomad, startRedis, startServe, until } from "../lab/index.ts";
 

@@ -3,7 +3,8 @@ import { Upstream } from "../../http/upstream.ts";
 import { addConnectionFlags, type ConnectionFlags, serviceOptions } from "../consume/connection.ts";
 import { columns, jsonFlag, print, printJson } from "../consume/output.ts";
 import { EXIT } from "../exit.ts";
-import { addSourceFlags, agentOptions, redisTarget, type SourceFlags } from "../source-flags.ts";
+import { addRedisFlags, type RedisFlags, redisTarget } from "../redis-flags.ts";
+import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
 import { consulOptions, nomadOptions } from "../upstreams.ts";
 import { checkNomad } from "./nomad.ts";
 import { checkAgents, checkConsul, checkRedis, checkService } from "./others.ts";
@@ -18,10 +19,15 @@ export function doctorCommand(): Command {
   const command = new Command("doctor")
     .description("check Nomad, its ACLs and stream, Consul, Redis, the agents and the service")
     .addOption(jsonFlag());
-  return addSourceFlags(addConnectionFlags(command)).addHelpText("after", HELP).action(doctor);
+  return addRedisFlags(addSourceFlags(addConnectionFlags(command)))
+    .addHelpText("after", HELP)
+    .action(doctor);
 }
 
-async function doctor(flags: ConnectionFlags & SourceFlags & { json?: true }, command: Command): Promise<void> {
+async function doctor(
+  flags: ConnectionFlags & SourceFlags & RedisFlags & { json?: true },
+  command: Command,
+): Promise<void> {
   const service = serviceOptions(flags);
   const consul = consulOptions();
   const redis = redisTarget(flags);

@@ -1,9 +1,9 @@
 import { Wakeup } from "../../loop/wakeup.ts";
 import { ConfigError, describeError } from "../../model/errors.ts";
-import type { Health, SourceStatus } from "../../model/health.ts";
+import { internRecord } from "../../model/intern.ts";
 import type { Batch, Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
-import { leanRecord } from "../../model/sharing.ts";
+import type { Freshness, SourceStatus } from "../../model/status.ts";
 import type { Outage } from "../outages.ts";
 import { RedisConnection } from "./connection.ts";
 import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
@@ -15,7 +15,7 @@ export interface Mirror {
   replace(index: number, records: Map<string, Allocation>): void;
   apply(batch: Batch): void;
   /** Called at least every second while Redis answers. */
-  vouch(health: Health, outages?: readonly Outage[]): void;
+  setFreshness(freshness: Freshness, outages?: readonly Outage[]): void;
 }
 
 /** Pub/sub loses messages without a word, and a writer dies without one, so we also ask this often. */
@@ -65,11 +65,14 @@ export class RedisReader {
       const meta = await this.#catchUp();
       this.#sources = meta.sources;
       const problem = meta.hasWriter ? null : "no replica is writing";
-      this.#mirror.vouch({ stale: meta.stale || problem !== null, problem, sources: meta.sources }, meta.outages);
+      this.#mirror.setFreshness(
+        { stale: meta.stale || problem !== null, problem, sources: meta.sources },
+        meta.outages,
+      );
       return meta;
     } catch (error) {
       if (error instanceof ConfigError) throw error;
-      this.#mirror.vouch({ stale: true, problem: describeError(error), sources: this.#sources });
+      this.#mirror.setFreshness({ stale: true, problem: describeError(error), sources: this.#sources });
       return null;
     }
   }
@@ -103,7 +106,7 @@ export class RedisReader {
   }
 
   #apply(batch: Batch): void {
-    for (const event of batch.events) event.after &&= leanRecord(event.after);
+    for (const event of batch.events) event.after &&= internRecord(event.after);
     this.#mirror.apply(batch);
   }
 

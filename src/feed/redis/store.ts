@@ -1,11 +1,11 @@
 import { createHash, randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
+import type { Evidence } from "../../evidence/evidence.ts";
+import { parseEvidence } from "../../evidence/stored.ts";
 import { ConfigError, describeError } from "../../model/errors.ts";
-import type { Evidence } from "../../model/evidence.ts";
-import type { SourceStatus } from "../../model/health.ts";
 import type { Message } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
-import { parseEvidence } from "../../model/sharing.ts";
+import type { SourceStatus } from "../../model/status.ts";
 import type { Retention } from "../log.ts";
 import type { Outage } from "../outages.ts";
 import { FORMAT } from "./keys.ts";

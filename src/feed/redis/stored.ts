@@ -1,9 +1,9 @@
 import { applyEvents } from "../../model/diff.ts";
 import { ConfigError } from "../../model/errors.ts";
-import type { SourceStatus } from "../../model/health.ts";
+import { internRecord } from "../../model/intern.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
-import { leanRecord } from "../../model/sharing.ts";
+import type { SourceStatus } from "../../model/status.ts";
 import type { Archive } from "../feed.ts";
 import type { Outage } from "../outages.ts";
 import type { RedisConnection } from "./connection.ts";
@@ -96,7 +96,7 @@ export class StoredFeed implements Archive {
     const records = new Map<string, Allocation>();
     for await (const page of this.values(this.keys.allocations)) {
       for (const json of page) {
-        const record = leanRecord(JSON.parse(json) as Allocation);
+        const record = internRecord(JSON.parse(json) as Allocation);
         records.set(record.id, record);
       }
     }

@@ -4,10 +4,11 @@ import { TooLargeError } from "../../http/json.ts";
 import { statusOf } from "../../http/upstream.ts";
 import { describeError } from "../../model/errors.ts";
 import type { Meter } from "../../model/meter.ts";
-import { allocationSchema, type Head, hasEnded, headSchema, type NomadAllocation, toPlacement } from "./allocation.ts";
+import { type Head, hasEnded, headSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
 import { type JobSpec, parseJob } from "./job.ts";
 import { JobCache } from "./job-cache.ts";
+import { allocationSchema, type NomadAllocation, toPlacement } from "./placement.ts";
 import type { Table } from "./table.ts";
 
 /** A node's allocations come in one answer, dead ones too. That is cheaper than single reads from about this many. */

@@ -1,5 +1,5 @@
-import type { NomadAllocation } from "./allocation.ts";
 import type { JobSpec } from "./job.ts";
+import type { NomadAllocation } from "./placement.ts";
 
 interface Entry {
   /** The JobModifyIndex of the newest version that the stream has shown. */

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { type GroupSpec, hasNamespace, type ServiceSpec, type TaskSpec } from "../../model/evidence.ts";
+import { type GroupSpec, hasNamespace, type ServiceSpec, type TaskSpec } from "../../evidence/evidence.ts";
 import { compareText } from "../../model/record.ts";
 
 const text = z.string().nullish();

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { blockOn, follow } from "../../http/follow.ts";
 import { canonicalIp } from "../../model/ip.ts";
 import type { Node } from "../../model/record.ts";
-import type { ClusterNode, ConsulNode } from "../contract.ts";
+import type { ClusterNode } from "../contract.ts";
 import type { Monitor } from "../monitor.ts";
 import type { NomadApi } from "./api.ts";
 
@@ -14,9 +14,6 @@ const stubSchema = z.object({
   Datacenter: text,
   Status: text,
   ModifyIndex: z.number().default(0),
-});
-const attributesSchema = z.object({
-  Attributes: z.object({ "unique.consul.name": text, "consul.datacenter": text }).nullish(),
 });
 
 /** Follows the list of nodes, which has all that a record says of one. */
@@ -45,12 +42,4 @@ export async function watchNodes(
 function toNode({ ID, Name, Address, Datacenter }: z.infer<typeof stubSchema>): Node {
   const address = Address ? (canonicalIp(Address) ?? Address) : null;
   return { id: ID, name: Name ?? "", address, datacenter: Datacenter ?? "" };
-}
-
-/** What Consul calls a node; null if the node has found no Consul agent. */
-export async function readConsulNode(api: NomadApi, id: string, signal: AbortSignal): Promise<ConsulNode | null> {
-  const json = await api.reads.add(() => api.one({ route: "/v1/node/:id", params: { id }, gzip: true, signal }));
-  const attributes = attributesSchema.parse(json).Attributes;
-  const name = attributes?.["unique.consul.name"];
-  return name ? { name, datacenter: attributes["consul.datacenter"] || undefined } : null;
 }

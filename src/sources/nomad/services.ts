@@ -1,8 +1,8 @@
 import { z } from "zod";
+import type { Registration } from "../../evidence/evidence.ts";
 import { statusOf } from "../../http/upstream.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import type { Registration } from "../../model/evidence.ts";
 import type { Monitor } from "../monitor.ts";
 import { byAllocation, registrationFields } from "../registration.ts";
 import { type NomadApi, notBefore } from "./api.ts";

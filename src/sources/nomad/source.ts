@@ -1,8 +1,8 @@
 import { z } from "zod";
+import type { Placement } from "../../evidence/evidence.ts";
 import { statusOf } from "../../http/upstream.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import type { Placement } from "../../model/evidence.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
 import type { NomadApi } from "./api.ts";

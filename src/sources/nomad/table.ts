@@ -1,4 +1,4 @@
-import type { Placement } from "../../model/evidence.ts";
+import type { Placement } from "../../evidence/evidence.ts";
 import { type Head, hasEnded, type Stub } from "./allocation.ts";
 
 export interface TableSink {

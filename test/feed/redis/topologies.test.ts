@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { redisTarget } from "../../../src/cli/source-flags.ts";
+import { redisTarget } from "../../../src/cli/redis-flags.ts";
 import { RedisConnection } from "../../../src/feed/redis/connection.ts";
 import {
   describeWith,

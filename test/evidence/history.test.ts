@@ -4,7 +4,7 @@ import { applyEvents, diff, split } from "../../src/model/diff.ts";
 import { identity } from "../../src/model/record.ts";
 import { compileSelector, selectEvents } from "../../src/model/selector.ts";
 import { Ledger } from "../../src/watcher/ledger.ts";
-import { address, evidence, record, SEEDED, steps } from "./samples.ts";
+import { address, evidence, record, SEEDED, steps } from "../model/samples.ts";
 
 /** Plays the steps through a ledger, and gives the events of each with the snapshot that a fresh ledger makes then. */
 function* play(script) {

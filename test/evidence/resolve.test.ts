@@ -1,9 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { claimsUnder, withRegistrations } from "../../src/model/claims.ts";
+import { claimsUnder, withRegistrations } from "../../src/evidence/claims.ts";
+import { resolve } from "../../src/evidence/resolve.ts";
+import { sightingUnder, withSighting } from "../../src/evidence/sightings.ts";
 import { parseCidr } from "../../src/model/ip.ts";
-import { resolve } from "../../src/model/resolve.ts";
-import { sightingUnder, withSighting } from "../../src/model/sightings.ts";
-import { evidence, NODE } from "./samples.ts";
+import { evidence, NODE } from "../model/samples.ts";
 
 const RULES = { region: "global", scopes: [], consul: true };
 const recordOf = (known, rules = RULES) => resolve(known, NODE, rules);

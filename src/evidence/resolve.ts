@@ -1,9 +1,9 @@
-import type { NetInterface } from "./agent-report.ts";
+import type { NetInterface } from "../model/agent-report.ts";
+import { compact, intern } from "../model/intern.ts";
+import { type Cidr, compareIps, familyOf, inAnyCidr, workloadIp } from "../model/ip.ts";
+import { type Address, type Allocation, compareText, type Node, type Scope, type Service } from "../model/record.ts";
 import { holds } from "./claims.ts";
 import { type Evidence, hasNamespace, runOf, type TaskSighting, type TaskSpec } from "./evidence.ts";
-import { type Cidr, compareIps, familyOf, inAnyCidr, workloadIp } from "./ip.ts";
-import { type Address, type Allocation, compareText, type Node, type Scope, type Service } from "./record.ts";
-import { shared, tight } from "./sharing.ts";
 import { isCurrent } from "./sightings.ts";
 
 export interface Rules {
@@ -45,9 +45,9 @@ export function resolve(evidence: Evidence, node: Node, rules: Rules): Allocatio
     state: placement.state,
     network: spec.network,
     addressStatus: addressStatus(evidence, addresses, rules),
-    addresses: tight(addresses),
+    addresses: compact(addresses),
     ports: placement.ports,
-    services: tight(evidence.registrations.map(({ service }) => service).sort(compareServices)),
+    services: compact(evidence.registrations.map(({ service }) => service).sort(compareServices)),
   };
 }
 
@@ -92,7 +92,7 @@ function merge(
       scope: ownScope ?? scope,
       task,
       interface: name,
-      sources: shared([...sources].sort()),
+      sources: intern([...sources].sort()),
       conflict: false,
     };
   };

@@ -1,7 +1,7 @@
-import type { AllocationNet } from "./agent-report.ts";
-import { type Evidence, NONE, type Placement, runOf, type Sighting, type TaskSighting } from "./evidence.ts";
-import { tight } from "./sharing.ts";
-import { microseconds } from "./task-run.ts";
+import type { AllocationNet } from "../model/agent-report.ts";
+import { compact, NONE } from "../model/intern.ts";
+import { microseconds } from "../model/task-run.ts";
+import { type Evidence, type Placement, runOf, type Sighting, type TaskSighting } from "./evidence.ts";
 
 /**
  * Takes in what an agent says of an allocation; `net` is undefined when it says nothing. Silence is no evidence: an
@@ -31,7 +31,7 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     (watched || placement.state === "starting") &&
     !includesAll(net.interfaces, placement.ips);
   const interfaces = (tooEarly ? null : net.interfaces) ?? old.interfaces;
-  return { ...evidence, sighting: { watched, interfaces, tasks: tight([...seen, ...unmentioned]) } };
+  return { ...evidence, sighting: { watched, interfaces, tasks: compact([...seen, ...unmentioned]) } };
 }
 
 /** The sighting under Nomad's newer word: a view of the namespace lapses when Nomad reports an address that it lacks. */

@@ -11,7 +11,7 @@ export const sourceStatusSchema = z.object({
 
 export type SourceStatus = z.infer<typeof sourceStatusSchema>;
 
-export interface Health {
+export interface Freshness {
   /** Nomad, Redis or the writer is failing. */
   stale: boolean;
   /** What is wrong with Redis or the writer. */
@@ -19,8 +19,8 @@ export interface Health {
   sources: SourceStatus[];
 }
 
-/** Differs between two healths exactly when some answer's `stale` could. */
-export function staleness({ stale, sources }: Health): string {
+/** Differs between two of these exactly when some answer's `stale` could. */
+export function staleness({ stale, sources }: Freshness): string {
   return JSON.stringify([stale, sources.map(({ name, nodes }) => [name, nodes])]);
 }
 
@@ -28,9 +28,9 @@ export function staleness({ stale, sources }: Health): string {
  * Whether a failure could be hiding a change to a selection. `byService`: any registration could change what it holds.
  * The records are asked for only while Consul or an agent is unwell.
  */
-export function selectionIsStale(health: Health, byService: boolean, records: () => Allocation[]): boolean {
-  if (health.stale) return true;
-  return health.sources.some(({ name, state, nodes }) => {
+export function selectionIsStale(freshness: Freshness, byService: boolean, records: () => Allocation[]): boolean {
+  if (freshness.stale) return true;
+  return freshness.sources.some(({ name, state, nodes }) => {
     if (state === "ok") return false;
     if (name === "consul" && byService) return true;
     const failing = nodes && new Set(nodes);

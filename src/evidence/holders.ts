@@ -1,5 +1,5 @@
-import { NONE } from "./evidence.ts";
-import { type Allocation, identity } from "./record.ts";
+import { NONE } from "../model/intern.ts";
+import { type Allocation, identity } from "../model/record.ts";
 
 /** Who claims each address, across all live allocations. */
 export class Holders {

@@ -1,6 +1,6 @@
-import type { NetInterface } from "./agent-report.ts";
-import type { Allocation, Port, Provider, Scope, Service } from "./record.ts";
-import type { TaskRun } from "./task-run.ts";
+import type { NetInterface } from "../model/agent-report.ts";
+import type { Allocation, Port, Provider, Scope, Service } from "../model/record.ts";
+import type { TaskRun } from "../model/task-run.ts";
 
 /**
  * All that we know about one live allocation; its record is derived from this. It is never changed in place.
@@ -101,9 +101,6 @@ export interface TaskSighting {
   driverIp: string | null;
   interfaces: readonly NetInterface[] | null;
 }
-
-/** One empty list for all: most allocations have several, and there can be a million allocations. */
-export const NONE: readonly never[] = Object.freeze([]);
 
 export function runOf(placement: Placement, task: string): TaskRun {
   return placement.runs.find((run) => run.task === task) ?? { phase: "waiting", endedUs: 0 };

@@ -1,8 +1,8 @@
+import { matchesParts } from "../model/glob.ts";
+import { compact } from "../model/intern.ts";
+import { workloadIp } from "../model/ip.ts";
+import type { Provider } from "../model/record.ts";
 import { type Claim, type Evidence, type Placement, type Registration, runOf, type ServiceSpec } from "./evidence.ts";
-import { matchesParts } from "./glob.ts";
-import { workloadIp } from "./ip.ts";
-import type { Provider } from "./record.ts";
-import { tight } from "./sharing.ts";
 
 // When a service registration proves a driver's address, and for how long. A registration names neither its address
 // mode nor the run that made it, so the first comes from the job and the second from when we saw it.
@@ -35,7 +35,7 @@ export function withRegistrations(evidence: Evidence, provider: Provider, read: 
       .map((claim) => (replaced(claim) ? voided(claim, evidence.registrations) : claim))
       .concat({ provider, key, task, ip, version, endedUs, early });
   }
-  return { ...evidence, registrations: tight(registrations), claims: tight(claims) };
+  return { ...evidence, registrations: compact(registrations), claims: compact(claims) };
 }
 
 /** Carries claims over to Nomad's newer word. Those of a run that has ended stay, to mark their version as used. */

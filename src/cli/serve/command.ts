@@ -1,0 +1,80 @@
+import { setFlagsFromString } from "node:v8";
+import { Command } from "commander";
+import { Answers } from "../../api/answers.ts";
+import { addApi } from "../../api/api.ts";
+import { Metrics } from "../../api/metrics.ts";
+import { Parking } from "../../http/parking.ts";
+import { createServer, listen } from "../../http/server.ts";
+import { Upstream } from "../../http/upstream.ts";
+import { scoped, together } from "../../loop/together.ts";
+import { Catalog } from "../../sources/consul/catalog.ts";
+import { addListenerFlags, type ListenerFlags, serverOptions } from "../listener.ts";
+import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
+import { shutdownSignal } from "../shutdown.ts";
+import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
+import { consulOptions, nomadOptions } from "../upstreams.ts";
+import { version } from "../version.ts";
+import { addFeedFlags, type FeedFlags, openFeed } from "./feed.ts";
+import { addRecordFlags, type RecordFlags, recordOptions } from "./records.ts";
+
+type ServeFlags = ListenerFlags & SourceFlags & FeedFlags & RecordFlags & LogFlags;
+
+const HELP = `
+Nomad is reached through NOMAD_ADDR (one server or several), NOMAD_TOKEN and its other standard
+variables; Consul likewise, when CONSUL_HTTP_ADDR is set. With REDIS_URL the feed is kept and
+published in Redis, and any number of replicas can share it.
+
+Example:
+  NOMAD_ADDR=http://127.0.0.1:4646 allocwatch serve --agent-url 'http://{address}:4657'`;
+
+export function serveCommand(): Command {
+  const command = new Command("serve").description("watch Nomad, and publish its allocations' addresses");
+  addListenerFlags(command, 4656);
+  addSourceFlags(command);
+  addFeedFlags(command);
+  addRecordFlags(command);
+  return addLogFlags(command).addHelpText("after", HELP).action(serve);
+}
+
+async function serve(flags: ServeFlags): Promise<void> {
+  // Left alone, V8 lets the heap grow to four times what is alive before it collects.
+  setFlagsFromString("--heap-growing-percent=30");
+  // All that is parsed at start-up is kept. V8 would learn from that to put every later answer in the old generation.
+  setFlagsFromString("--no-allocation-site-pretenuring");
+  const log = createLogger(flags);
+  const server = serverOptions(flags);
+  const app = createServer(server, log);
+  const metrics = new Metrics();
+  const nomad = new Upstream("nomad", nomadOptions(flags.nomadTokenFile), metrics);
+  const consulSettings = consulOptions();
+  const consul = consulSettings && new Upstream("consul", consulSettings, metrics);
+  const { feed, replica, close } = openFeed(flags, {
+    ...recordOptions(flags),
+    nomad,
+    consul: consul && new Catalog(consul, consulSettings.tenancy),
+    agents: agentOptions(flags, server.token),
+    meter: metrics,
+    log,
+  });
+
+  try {
+    await scoped(shutdownSignal(), async (stop) => {
+      const parking = new Parking(stop.signal);
+      metrics.observe(feed, parking, replica);
+      await addApi(app, { feed, parking, answers: new Answers(() => metrics.serialised()), metrics, replica, version });
+      // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
+      const listening = new Promise<void>((resolve) => {
+        app.addHook("onListen", async () => resolve());
+        stop.signal.addEventListener("abort", () => resolve());
+      });
+      await together(stop.signal, [
+        () => listen(app, server, log, stop.signal).finally(() => stop.abort()),
+        () => listening.then(() => replica.run(stop.signal)).finally(() => stop.abort()),
+      ]);
+    });
+    log.info("stopped");
+  } finally {
+    close();
+    await Promise.all([nomad.close(), consul?.close()]);
+  }
+}

@@ -1,0 +1,20 @@
+import { compact, intern, internPort, internText } from "../model/intern.ts";
+import type { Placement } from "./evidence.ts";
+
+/** The same placement, sharing with others whatever they have in common. */
+export function internPlacement(placement: Placement): Placement {
+  return {
+    ...placement,
+    name: internText(placement.name),
+    namespace: internText(placement.namespace),
+    job: internText(placement.job),
+    group: internText(placement.group),
+    nodeId: internText(placement.nodeId),
+    nodeName: internText(placement.nodeName),
+    evalId: internText(placement.evalId),
+    ips: compact(placement.ips),
+    hostIps: intern(placement.hostIps),
+    ports: compact(placement.ports, internPort),
+    runs: intern(placement.runs),
+  };
+}

@@ -1,0 +1,83 @@
+import { z } from "zod";
+import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
+import { internPlacement } from "../../evidence/intern.ts";
+import { canonicalIp, workloadIp } from "../../model/ip.ts";
+import type { Port } from "../../model/record.ts";
+import { taskRun, taskStateSchema } from "../../model/task-run.ts";
+import { headSchema } from "./allocation.ts";
+
+const text = z.string().nullish();
+const number = z.number().nullish();
+
+const portsSchema = z.array(z.object({ Label: z.string(), Value: z.number(), To: number, HostIP: text })).nullish();
+const networksSchema = z.array(z.object({ IP: text, ReservedPorts: portsSchema, DynamicPorts: portsSchema })).nullish();
+
+export const allocationSchema = headSchema.extend({
+  Name: text,
+  NodeName: text,
+  TaskGroup: z.string(),
+  EvalID: text,
+  DeploymentID: text,
+  DesiredStatus: text,
+  AllocModifyIndex: number,
+  ModifyTime: number,
+  NetworkStatus: z.object({ InterfaceName: text, Address: text, AddressIPv6: text }).nullish(),
+  TaskStates: z.record(z.string(), taskStateSchema.nullable()).nullish(),
+  AllocatedResources: z
+    .object({
+      Shared: z.object({ Networks: networksSchema, Ports: portsSchema }).nullish(),
+      Tasks: z.record(z.string(), z.object({ Networks: networksSchema }).nullable()).nullish(),
+    })
+    .nullish(),
+});
+
+export type NomadAllocation = z.infer<typeof allocationSchema>;
+
+/** What we keep of an allocation that Nomad has given in full. */
+export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Placement {
+  const { NetworkStatus: status, AllocatedResources: resources } = allocation;
+  // Tasks have networks of their own only in jobs written before Nomad 0.12.
+  const taskNetworks = Object.values(resources?.Tasks ?? {}).flatMap((task) => task?.Networks ?? []);
+  const ports = [
+    ...(resources?.Shared?.Ports ?? []),
+    ...taskNetworks.flatMap(({ IP, ReservedPorts, DynamicPorts }) =>
+      [...(ReservedPorts ?? []), ...(DynamicPorts ?? [])].map((port) => ({ ...port, HostIP: IP })),
+    ),
+  ].map(
+    ({ Label, Value, To, HostIP }): Port => ({
+      label: Label,
+      hostIp: canonicalIp(HostIP ?? ""),
+      hostPort: Value,
+      port: To != null && To > 0 ? To : Value,
+    }),
+  );
+  const networkIps = [...(resources?.Shared?.Networks ?? []), ...taskNetworks].map(({ IP }) => canonicalIp(IP ?? ""));
+  return internPlacement({
+    id: allocation.ID,
+    name: allocation.Name ?? "",
+    namespace: allocation.Namespace,
+    job: allocation.JobID,
+    group: allocation.TaskGroup,
+    nodeId: allocation.NodeID,
+    nodeName: allocation.NodeName ?? "",
+    modifyIndex: allocation.ModifyIndex,
+    evalId: allocation.EvalID ?? "",
+    state: stateOf(allocation),
+    ips: distinct([workloadIp(status?.Address ?? ""), workloadIp(status?.AddressIPv6 ?? "")]),
+    interface: status?.InterfaceName || null,
+    hostIps: distinct([...ports.map(({ hostIp }) => hostIp), ...networkIps]),
+    ports,
+    runs: Object.entries(allocation.TaskStates ?? {}).map(([task, state]) => ({ task, ...taskRun(state ?? {}) })),
+    spec,
+  });
+}
+
+function stateOf({ ClientStatus, DesiredStatus }: NomadAllocation): Placement["state"] {
+  if (ClientStatus === "unknown") return "disconnected";
+  if (DesiredStatus === "stop" || DesiredStatus === "evict") return "stopping";
+  return ClientStatus === "running" ? "running" : "starting";
+}
+
+function distinct(ips: (string | null)[]): readonly string[] {
+  return [...new Set(ips.filter((ip) => ip !== null))];
+}

@@ -1,0 +1,28 @@
+import { withRegistrations } from "../evidence/claims.ts";
+import type { Evidence, Registration } from "../evidence/evidence.ts";
+import type { Provider } from "../model/record.ts";
+import type { Ledger } from "./ledger.ts";
+
+/** Files all of one provider's registrations for an allocation, as just read. */
+export function fileRegistrations(
+  ledger: Ledger,
+  id: string,
+  provider: Provider,
+  registrations: readonly Registration[],
+): void {
+  const evidence = ledger.get(id);
+  if (evidence === undefined || (registrations.length === 0 && registeredIn(evidence, provider) === 0)) return;
+  ledger.set(withRegistrations(evidence, provider, registrations));
+}
+
+export function registeredIn({ registrations }: Evidence, provider: Provider): number {
+  return registrations.filter(({ service }) => service.provider === provider).length;
+}
+
+export function declaredIn({ placement }: Evidence, provider: Provider): number {
+  return placement.spec.services.filter((service) => service.provider === provider).length;
+}
+
+export function uses(evidence: Evidence, provider: Provider): boolean {
+  return declaredIn(evidence, provider) > 0 || registeredIn(evidence, provider) > 0;
+}
