@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { pipeline, type Readable } from "node:stream";
+import { setImmediate } from "node:timers/promises";
 import type { ConnectionOptions } from "node:tls";
 import { createGunzip } from "node:zlib";
 import { type Dispatcher, Pool } from "undici";
@@ -48,6 +49,12 @@ export class UpstreamError extends Error {
     options?: ErrorOptions,
   ) {
     super(message, options);
+  }
+
+  /** See `isBusy`. Past their limit of connections, Nomad and Consul answer 429 or just close. */
+  get busy(): boolean {
+    const { code } = (this.cause ?? {}) as { code?: unknown };
+    return this.status === 429 || code === "UND_ERR_SOCKET" || code === "ECONNRESET" || code === "EPIPE";
   }
 }
 
@@ -110,6 +117,8 @@ export class Upstream {
           if (statusCode !== 200) throw new UpstreamError(`${statusCode} ${await excerpt(content)}`, statusCode);
           const result = await read(content, headers);
           this.#meter?.request(this.#name, call.route, true);
+          // undici frees a connection one turn of the event loop after its answer, and would meanwhile open another.
+          await setImmediate();
           return result;
         } finally {
           body.on("error", () => {}).destroy();

@@ -1,12 +1,25 @@
 import { z } from "zod";
 import type { Allocation } from "./record.ts";
 
+/** An allocation whose latest state could not be read. A field is null where not even that much is known. */
+const unreadSchema = z.object({
+  id: z.string(),
+  namespace: z.string().nullable(),
+  job: z.string().nullable(),
+  group: z.string().nullable(),
+  nodeId: z.string().nullable(),
+  nodeName: z.string().nullable(),
+});
+
+export type Unread = z.infer<typeof unreadSchema>;
+
 export const sourceStatusSchema = z.object({
   name: z.enum(["nomad", "consul", "agents"]),
   state: z.enum(["starting", "ok", "failing"]),
   message: z.string().nullable(),
   answeredAt: z.string().nullable().describe("When it last answered"),
   nodes: z.array(z.string()).nullable().describe("The nodes whose evidence is old; null for all of them"),
+  unread: z.array(unreadSchema).optional().describe("Allocations that could not be read, while the others can"),
 });
 
 export type SourceStatus = z.infer<typeof sourceStatusSchema>;

@@ -1,14 +1,19 @@
 import type { Logger } from "pino";
 import { describeError } from "../model/errors.ts";
-import type { SourceStatus } from "../model/status.ts";
+import type { SourceStatus, Unread } from "../model/status.ts";
 
-/** How one source is doing. It is made of parts that fail on their own: a watch, or the reading of one node. */
+/** Past this many, the allocations that cannot be read are not named one by one, and the whole source is stale. */
+const MAX_UNREAD = 1_000;
+
+/** How one source is doing. It is made of parts that fail on their own: a watch, or one node or allocation. */
 export class Monitor {
   readonly #name: SourceStatus["name"];
   readonly #log: Logger;
   readonly #changed: () => void;
   /** The parts that are not well. A null error means that the first answer is still to come. */
   readonly #unwell = new Map<string, { error: string | null; isNode: boolean }>();
+  /** The parts that are the reading of one allocation, and that fail. */
+  readonly #unread = new Map<string, { error: string; allocation: Unread }>();
   #answeredAtMs: number | null = null;
   /** Worth telling, though nothing is stale. */
   note: string | null = null;
@@ -44,21 +49,40 @@ export class Monitor {
     this.#changed();
   }
 
+  /** One allocation cannot be read. Only the selections that could hold it are stale, until the part is `ok`. */
+  failAllocation(part: string, cause: unknown, allocation: Unread): void {
+    const error = describeError(cause);
+    const known = this.#unread.has(part);
+    this.#unread.set(part, { error, allocation });
+    if (known) return;
+    if (this.#unread.size <= MAX_UNREAD) {
+      this.#log.warn({ part, error }, "an allocation cannot be read: its last evidence stands, and we keep trying");
+    }
+    this.#changed();
+  }
+
   forget(part: string): void {
-    if (this.#unwell.delete(part)) this.#changed();
+    if (this.#unwell.delete(part) || this.#unread.delete(part)) this.#changed();
   }
 
   status(): SourceStatus {
     // The message has room for one cause, and that of one node must not hide that of the whole source.
     const unwell = [...this.#unwell].sort(([, a], [, b]) => Number(a.isNode) - Number(b.isNode));
-    const errors = unwell.flatMap(([, { error }]) => error ?? []);
+    const unread = [...this.#unread.values()];
+    const errors = [
+      ...unwell.flatMap(([, { error }]) => error ?? []),
+      ...unread.map(({ error, allocation }) => `allocation ${allocation.id}: ${error}`),
+    ];
+    const partial = unread.length <= MAX_UNREAD && unwell.every(([, { isNode }]) => isNode);
+    const nodes = [...unwell.map(([part]) => part), ...unread.flatMap(({ allocation }) => allocation.nodeId ?? [])];
     const more = errors.length > 1 ? ` (and ${errors.length - 1} more)` : "";
     return {
       name: this.#name,
       state: errors.length > 0 ? "failing" : unwell.length > 0 ? "starting" : "ok",
       message: errors.length > 0 ? `${errors[0]}${more}` : this.note,
       answeredAt: this.#answeredAtMs === null ? null : new Date(this.#answeredAtMs).toISOString(),
-      nodes: unwell.every(([, { isNode }]) => isNode) ? unwell.map(([part]) => part) : null,
+      nodes: partial ? [...new Set(nodes)] : null,
+      ...(partial && unread.length > 0 && { unread: unread.map(({ allocation }) => allocation) }),
     };
   }
 }

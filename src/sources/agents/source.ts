@@ -1,9 +1,9 @@
 import { randomInt } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { type Endpoint, parseEndpoint } from "../../http/endpoint.ts";
-import { blockOn, follow } from "../../http/follow.ts";
 import { readJson } from "../../http/json.ts";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
+import { blockOn, follow } from "../../loop/follow.ts";
 import { pause } from "../../loop/pause.ts";
 import { scoped } from "../../loop/together.ts";
 import { type AllocationNet, agentReportSchema, CLIENT_STATE_PROBE } from "../../model/agent-report.ts";

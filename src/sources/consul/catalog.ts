@@ -1,8 +1,8 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { z } from "zod";
-import { blockOn } from "../../http/follow.ts";
 import { readJson } from "../../http/json.ts";
 import { indexIn, type Upstream } from "../../http/upstream.ts";
+import { blockOn } from "../../loop/follow.ts";
 import type { ConsulNode, Registrations } from "../contract.ts";
 import { byAllocation, registrationFields } from "../registration.ts";
 

@@ -1,5 +1,5 @@
 import PQueue from "p-queue";
-import { follow } from "../../http/follow.ts";
+import { follow } from "../../loop/follow.ts";
 import { backoffMs, pause } from "../../loop/pause.ts";
 import type { ClusterNode, ConsulNode, Registrations, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";

@@ -2,6 +2,7 @@ import PQueue from "p-queue";
 import { z } from "zod";
 import { readJson, readJsonArray } from "../../http/json.ts";
 import { type Call, indexIn, type Upstream } from "../../http/upstream.ts";
+import { WorkQueue } from "../../loop/work-queue.ts";
 import { ConfigError } from "../../model/errors.ts";
 
 /** Each can take two connections. With the five watches this stays under 20; Nomad allows one address 100. */
@@ -15,6 +16,8 @@ export class NomadApi {
   readonly region: string;
   /** Every read that is not a watch goes through here. */
   readonly reads = new PQueue({ concurrency: CONCURRENT_READS });
+
+  readonly queue = new WorkQueue(CONCURRENT_READS);
 
   constructor(upstream: Upstream, region: string) {
     this.upstream = upstream;

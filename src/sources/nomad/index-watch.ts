@@ -1,5 +1,5 @@
-import { blockOn, follow } from "../../http/follow.ts";
 import type { Call } from "../../http/upstream.ts";
+import { blockOn, follow } from "../../loop/follow.ts";
 import { pause } from "../../loop/pause.ts";
 import type { NomadApi } from "./api.ts";
 

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { blockOn, follow } from "../../http/follow.ts";
+import { blockOn, follow } from "../../loop/follow.ts";
 import type { Monitor } from "../monitor.ts";
 import type { NomadApi } from "./api.ts";
 

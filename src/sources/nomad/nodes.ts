@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { blockOn, follow } from "../../http/follow.ts";
+import { blockOn, follow } from "../../loop/follow.ts";
 import { canonicalIp } from "../../model/ip.ts";
 import type { Node } from "../../model/record.ts";
 import type { ClusterNode } from "../contract.ts";

@@ -74,6 +74,8 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
 
 function stateOf({ ClientStatus, DesiredStatus }: NomadAllocation): Placement["state"] {
   if (ClientStatus === "unknown") return "disconnected";
+  // Nomad gives these two as soon as the outcome is known, while a poststop task or a sidecar may still run.
+  if (ClientStatus === "failed" || ClientStatus === "complete") return "stopping";
   if (DesiredStatus === "stop" || DesiredStatus === "evict") return "stopping";
   return ClientStatus === "running" ? "running" : "starting";
 }

@@ -89,6 +89,7 @@ export class NomadSource implements Source {
     };
     await together(signal, [
       (signal) => namespacesAsked.wait(signal, NAMESPACES_FIRST_MS).then(() => stream.run(signal)),
+      (signal) => this.#api.queue.run(signal),
       (signal) => this.#watchAllocations(stream, signal),
       async (signal) => {
         while (!signal.aborted) {

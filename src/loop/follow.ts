@@ -1,5 +1,8 @@
-import { setImmediate } from "node:timers/promises";
-import { backoffMs, pause } from "../loop/pause.ts";
+import { pause } from "./pause.ts";
+import { Retries } from "./retries.ts";
+
+/** The longest wait of a blocking query. Proxies often cut a connection that has been idle for 30 s. */
+export const MAX_WAIT_MS = 20_000;
 
 export interface Followed {
   /** Asks once, acts on the answer, and returns its index. `index` is undefined when the answer must come at once. */
@@ -11,27 +14,28 @@ export interface Followed {
 
 /** The rules of a blocking query, for every source. */
 export async function follow(signal: AbortSignal, followed: Followed): Promise<void> {
+  const retries = new Retries();
   let index: number | undefined;
-  let failures = 0;
   while (!signal.aborted) {
     const askedAt = performance.now();
     try {
       // The answer's index stands even if it fell. Blocking on 0 would return at once.
       index = Math.max(1, await followed.ask(index));
-      failures = 0;
-      // undici frees a connection one turn of the event loop after its answer, and would meanwhile open another.
-      await setImmediate();
+      retries.succeeded();
       await pause(askedAt + followed.floorMs() - performance.now(), signal);
     } catch (error) {
       if (signal.aborted) return;
       // The next server may have another history, in which our index would block.
       index = undefined;
-      await followed.failed(error);
-      await pause(backoffMs(++failures), signal);
+      if (retries.failed(error)) await followed.failed(error);
+      await pause(retries.waitMs, signal);
     }
   }
 }
 
-export function blockOn(index: number | undefined, waitMs: number): { index: number; waitMs: number } | undefined {
-  return index === undefined ? undefined : { index, waitMs };
+export function blockOn(
+  index: number | undefined,
+  waitMs = MAX_WAIT_MS,
+): { index: number; waitMs: number } | undefined {
+  return index === undefined ? undefined : { index, waitMs: Math.min(waitMs, MAX_WAIT_MS) };
 }

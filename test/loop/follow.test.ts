@@ -2,9 +2,9 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
 import { parseEndpoint } from "../../src/http/endpoint.ts";
-import { follow } from "../../src/http/follow.ts";
 import { readJson } from "../../src/http/json.ts";
 import { Upstream } from "../../src/http/upstream.ts";
+import { follow } from "../../src/loop/follow.ts";
 
 test("a watch asks all its questions on one connection", async () => {
   let connections = 0;
