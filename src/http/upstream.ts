@@ -27,6 +27,10 @@ export interface Call {
   /** The path with `:name` for each of `params`; metrics use it as it is. */
   route: string;
   params?: Record<string, string>;
+  /** GET when omitted. */
+  method?: "PUT" | "POST" | "DELETE";
+  /** Sent as JSON. */
+  body?: unknown;
   query?: Record<string, string | number | string[] | undefined>;
   /** Makes it a blocking query. */
   block?: { index: number; waitMs: number };
@@ -99,7 +103,7 @@ export class Upstream {
     await pool?.destroy();
   }
 
-  /** GETs and hands a 200's body to `read`. Whatever goes wrong, in `read` too, is an UpstreamError. */
+  /** Asks, and hands the body of a 200 or a 204 to `read`. Whatever goes wrong, in `read` too, is an UpstreamError. */
   async get<T>(call: Call, read: Read<T>): Promise<T> {
     const { address } = this;
     // Nomad and Consul add up to a sixteenth to the wait.
@@ -114,7 +118,8 @@ export class Upstream {
         if (call.silenceMs !== undefined) clearTimeout(timer);
         try {
           const content = this.#decode(body, headers);
-          if (statusCode !== 200) throw new UpstreamError(`${statusCode} ${await excerpt(content)}`, statusCode);
+          if (statusCode !== 200 && statusCode !== 204)
+            throw new UpstreamError(`${statusCode} ${await excerpt(content)}`, statusCode);
           const result = await read(content, headers);
           this.#meter?.request(this.#name, call.route, true);
           // undici frees a connection one turn of the event loop after its answer, and would meanwhile open another.
@@ -137,7 +142,7 @@ export class Upstream {
   }
 
   #send(
-    { route, params, query, block, silenceMs, gzip, headers }: Call,
+    { route, params, method = "GET", body, query, block, silenceMs, gzip, headers }: Call,
     signal: AbortSignal,
   ): Promise<Dispatcher.ResponseData> {
     const { origin, prefix, socketPath, credentials = this.#options.credentials } = this.#endpoint;
@@ -152,10 +157,12 @@ export class Upstream {
     }
     const path = prefix + route.replace(/:(\w+)/g, (_, name: string) => encodeURIComponent(params?.[name] ?? ""));
     return this.#pool.request({
-      method: "GET",
+      method,
+      body: body === undefined ? null : JSON.stringify(body),
       path: search.size === 0 ? path : `${path}?${search}`,
       headers: {
         ...headers,
+        ...(body !== undefined && { "content-type": "application/json" }),
         ...(gzip && { "accept-encoding": "gzip" }),
         ...(credentials && { authorization: `Basic ${Buffer.from(credentials).toString("base64")}` }),
         ...(token && (tokenHeader ? { [tokenHeader]: token() } : { authorization: `Bearer ${token()}` })),
