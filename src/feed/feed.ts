@@ -6,6 +6,7 @@ import { lookupKeys, type Matcher } from "../model/selector.ts";
 import { type Freshness, staleness } from "../model/status.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
 import type { Outage } from "./outages.ts";
+import { applyTableChanges, type Table, type TableChange, type Tables } from "./tables.ts";
 
 /** The store that all replicas share, as far as a reader of the feed needs it. */
 export interface Archive {
@@ -34,12 +35,14 @@ export class Feed {
   #index: number | null = null;
   #records = new Map<string, Allocation>();
   #filed = new MultiMap<string>();
+  #tables: Tables = new Map();
   #log: Log;
   #freshness: Freshness = { stale: true, problem: null, sources: [] };
   #freshnessSetAt = 0;
   #outages: readonly Outage[] = [];
   readonly #listeners = new Set<Listener>();
   readonly #listenersByKey = new MultiMap<Listener>();
+  readonly #tableListeners = new Set<() => void>();
 
   constructor(retention: Retention, archive: Archive | null) {
     this.archive = archive;
@@ -48,13 +51,22 @@ export class Feed {
     this.#log = new Log(this.#retention, 0);
   }
 
-  /** Null until the first snapshot is whole. */
+  /** Null until the first snapshot is complete. */
   get index(): number | null {
     return this.#index;
   }
 
   get records(): ReadonlyMap<string, Allocation> {
     return this.#records;
+  }
+
+  get tables(): Tables {
+    return this.#tables;
+  }
+
+  /** Null while it is unknown: it was never written, or Redis has lost it. */
+  table(name: string): Table | null {
+    return this.#tables.get(name) ?? null;
   }
 
   get freshness(): Freshness {
@@ -98,16 +110,24 @@ export class Feed {
     };
   }
 
-  replace(index: number, records: Map<string, Allocation>): void {
+  /** Calls `hear` when a table may have changed, until the returned function is called. */
+  listenToTables(hear: () => void): () => void {
+    this.#tableListeners.add(hear);
+    return () => this.#tableListeners.delete(hear);
+  }
+
+  replace(index: number, records: Map<string, Allocation>, tables: Tables = new Map()): void {
+    this.#tables = tables;
     this.#index = index;
     this.#records = records;
     this.#filed = new MultiMap();
     for (const record of records.values()) for (const key of lookupKeys(record)) this.#filed.add(key, record.id);
     this.#log = new Log(this.#retention, index);
     this.#tellAll("reset");
+    for (const hear of [...this.#tableListeners]) hear();
   }
 
-  apply(batch: Batch): void {
+  apply(batch: Batch, changes: readonly TableChange[] = []): void {
     const woken = new Set<Listener>();
     for (const event of batch.events) {
       const before = event.before === null ? [] : lookupKeys(event.before);
@@ -123,7 +143,9 @@ export class Feed {
     applyEvents(this.#records, batch.events);
     this.#index = batch.index;
     this.#log.append(batch);
+    if (changes.length > 0) this.#tables = applyTableChanges(this.#tables, changes);
     for (const listener of woken) listener.hear(batch);
+    if (changes.length > 0) for (const hear of [...this.#tableListeners]) hear();
   }
 
   setFreshness(freshness: Freshness, outages = this.#outages): void {

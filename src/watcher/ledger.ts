@@ -3,6 +3,7 @@ import type { Evidence } from "../evidence/evidence.ts";
 import { Holders } from "../evidence/holders.ts";
 import { type Rules, resolve } from "../evidence/resolve.ts";
 import type { Row } from "../feed/redis/store.ts";
+import type { Table, Tables } from "../feed/tables.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import { MultiMap } from "../model/multimap.ts";
 import type { Allocation, Node } from "../model/record.ts";
@@ -17,6 +18,7 @@ export class Ledger {
   readonly #nodes = new Map<string, Node>();
   readonly #holders = new Holders();
   readonly #dirty = new Set<string>();
+  #tables: Tables = new Map();
 
   constructor(rules: Rules) {
     this.#rules = rules;
@@ -60,6 +62,22 @@ export class Ledger {
       this.#nodes.set(node.id, node);
       for (const id of this.#byNode.get(node.id)) this.touch(id);
     }
+  }
+
+  /** The tables as they are to be published. The map is a new one after each change. */
+  get tables(): Tables {
+    return this.#tables;
+  }
+
+  /** As it was last set, or as the last writer left it. Null if neither. */
+  table(name: string): Table | null {
+    return this.#tables.get(name) ?? null;
+  }
+
+  /** States all of a table's rows. Only those that differ from the feed's are published. */
+  setTable(name: string, rows: Table): void {
+    this.#tables = new Map(this.#tables).set(name, new Map(rows));
+    this.changed.notify();
   }
 
   /** Has the allocation looked at again by the next `take`. */

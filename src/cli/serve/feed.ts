@@ -1,7 +1,9 @@
 import { type Command, InvalidArgumentError } from "commander";
 import { Feed } from "../../feed/feed.ts";
 import { RedisConnection } from "../../feed/redis/connection.ts";
+import { RedisReports } from "../../feed/redis/reports.ts";
 import { StoredFeed } from "../../feed/redis/stored.ts";
+import { MemoryReports, type Reports } from "../../feed/reports.ts";
 import { Replica } from "../../watcher/replica.ts";
 import type { WatcherOptions } from "../../watcher/watcher.ts";
 import { durationMs, flag, positiveInteger, variable } from "../flags.ts";
@@ -26,6 +28,7 @@ export function addFeedFlags(command: Command): Command {
 
 export interface OpenFeed {
   feed: Feed;
+  reports: Reports;
   /** Keeps the feed current while it runs. */
   replica: Replica;
   close(): void;
@@ -37,7 +40,8 @@ export function openFeed(flags: FeedFlags, watching: WatcherOptions): OpenFeed {
   const retention = { ms: flags.retention, events: flags.retentionEvents };
   const feed = new Feed(retention, redis?.stored ?? null);
   const replica = new Replica({ ...watching, feed, redis, retention, region: variable("NOMAD_REGION") });
-  return { feed, replica, close: () => redis?.stored.connection.close() };
+  const reports = redis ? new RedisReports(redis.stored) : new MemoryReports();
+  return { feed, reports, replica, close: () => redis?.stored.connection.close() };
 }
 
 function retentionMs(text: string): number {

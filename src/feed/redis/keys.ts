@@ -15,9 +15,10 @@ export function redisKeys(prefix: string): Record<Public | Private, string> {
     sizes: key("sizes"),
     nextAllocations: key("next:allocations"),
     nextEvidence: key("next:evidence"),
+    reports: key("reports"),
   };
 }
 
 type Public = "channel" | "meta" | "allocations" | "log";
-type Private = "lease" | "evidence" | "sizes" | "nextAllocations" | "nextEvidence";
+type Private = "lease" | "evidence" | "sizes" | "nextAllocations" | "nextEvidence" | "reports";
 export type RedisKeys = ReturnType<typeof redisKeys>;

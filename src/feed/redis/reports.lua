@@ -1,0 +1,28 @@
+-- Writes or reads the nodes' reports of one kind. Each is stored as "<Redis's time in ms> <JSON>".
+-- KEYS: the reports
+-- ARGV: how long a report lives in ms, then "put", node, JSON; or "get", node; or "scan", cursor
+-- Reply: {next cursor, {node, age in ms, JSON}, ...}
+local key, lifeMs, action, argument, json = KEYS[1], unpack(ARGV)
+local seconds, microseconds = unpack(redis.call("TIME"))
+local nowMs = seconds * 1000 + math.floor(microseconds / 1000)
+
+local cursor, fields = "0", {}
+if action == "put" then
+  redis.call("HSET", key, argument, string.format("%.0f ", nowMs) .. json)
+  redis.call("PEXPIRE", key, lifeMs)
+elseif action == "get" then
+  fields = { argument, redis.call("HGET", key, argument) or nil }
+else
+  cursor, fields = unpack(redis.call("HSCAN", key, argument, "COUNT", 100))
+end
+
+local reply = { cursor }
+for i = 2, #fields, 2 do
+  local atMs, report = string.match(fields[i], "^(%d+) (.*)")
+  if atMs and nowMs - atMs <= tonumber(lifeMs) then
+    table.insert(reply, { fields[i - 1], math.max(0, nowMs - atMs), report })
+  else
+    redis.call("HDEL", key, fields[i - 1])
+  end
+end
+return reply
