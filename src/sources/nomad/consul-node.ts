@@ -9,7 +9,7 @@ const attributesSchema = z.object({
 
 /** What Consul calls a node; null if the node has found no Consul agent. */
 export async function readConsulNode(api: NomadApi, id: string, signal: AbortSignal): Promise<ConsulNode | null> {
-  const json = await api.reads.add(() => api.one({ route: "/v1/node/:id", params: { id }, gzip: true, signal }));
+  const json = await api.one({ route: "/v1/node/:id", params: { id }, gzip: true, signal });
   const attributes = attributesSchema.parse(json).Attributes;
   const name = attributes?.["unique.consul.name"];
   return name ? { name, datacenter: attributes["consul.datacenter"] || undefined } : null;
