@@ -18,6 +18,8 @@ export const ALLOCWATCH = [...TSX, join(REPO, "src/cli/main.ts")];
 export const AGENT_URL = "http://{address}:4657";
 
 export interface AllocwatchOptions {
+  /** Another build's command line, in place of `ALLOCWATCH`. */
+  argv?: string[];
   args?: string[];
   env?: Env;
   port?: number;
@@ -30,12 +32,12 @@ export interface AllocwatchOptions {
 export type Allocwatch = Awaited<ReturnType<typeof start>>;
 
 async function start(machine: Machine, command: string[], port: number, options: AllocwatchOptions) {
-  const { args = [], env = {}, ready, tls } = options;
+  const { argv = ALLOCWATCH, args = [], env = {}, ready, tls } = options;
   const listen = `${machine.address}:${port}`;
   const api = new Api(machine.lab, `${tls ? "https" : "http"}://${listen}`, tls);
   if (env.ALLOCWATCH_TOKEN) api.headers.Authorization = `Bearer ${env.ALLOCWATCH_TOKEN}`;
   const open = machine.isolated && !env.ALLOCWATCH_TOKEN && !tls ? ["--no-auth"] : [];
-  const process = await machine.start([...ALLOCWATCH, ...command, "--listen", listen, ...open, ...args], {
+  const process = await machine.start([...argv, ...command, "--listen", listen, ...open, ...args], {
     env,
     ready: ready ? () => api.text(ready).then(() => true) : undefined,
   });
