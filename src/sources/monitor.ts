@@ -10,8 +10,8 @@ export class Monitor {
   readonly #name: SourceStatus["name"];
   readonly #log: Logger;
   readonly #changed: () => void;
-  /** The parts that are not well. A null error means that the first answer is still to come. */
-  readonly #unwell = new Map<string, { error: string | null; isNode: boolean }>();
+  /** The parts that are not well. A null error: the first answer is still to come. Null nodes: all of them. */
+  readonly #unwell = new Map<string, { error: string | null; nodes: string[] | null }>();
   /** The parts that are the reading of one allocation, and that fail. */
   readonly #unread = new Map<string, { error: string; allocation: Unread }>();
   #answeredAtMs: number | null = null;
@@ -30,7 +30,7 @@ export class Monitor {
   }
 
   expect(part: string, isNode = false): void {
-    this.#unwell.set(part, { error: null, isNode });
+    this.#unwell.set(part, { error: null, nodes: isNode ? [part] : null });
     this.#changed();
   }
 
@@ -40,13 +40,16 @@ export class Monitor {
     this.forget(part);
   }
 
-  fail(part: string, cause: unknown, isNode = false): void {
+  /** `stale` lists the nodes that depend on the part. True means that the part is one node; false, that all do. */
+  fail(part: string, cause: unknown, stale: boolean | string[] = false): void {
     const error = describeError(cause);
-    const before = this.#unwell.get(part)?.error;
-    this.#unwell.set(part, { error, isNode });
-    if (before) return;
-    this.#log.warn({ part, error }, `${this.#name} is failing: its last evidence stands, and we keep trying`);
-    this.#changed();
+    const nodes = stale === true ? [part] : stale || null;
+    const before = this.#unwell.get(part);
+    this.#unwell.set(part, { error, nodes });
+    if (!before?.error) {
+      this.#log.warn({ part, error }, `${this.#name} is failing: its last evidence stands, and we keep trying`);
+    }
+    if (!before?.error || before.nodes?.join() !== nodes?.join()) this.#changed();
   }
 
   /** One allocation cannot be read. Only the selections that could hold it are stale, until the part is `ok`. */
@@ -67,14 +70,17 @@ export class Monitor {
 
   status(): SourceStatus {
     // The message has room for one cause, and that of one node must not hide that of the whole source.
-    const unwell = [...this.#unwell].sort(([, a], [, b]) => Number(a.isNode) - Number(b.isNode));
+    const unwell = [...this.#unwell].sort(([, a], [, b]) => Number(a.nodes !== null) - Number(b.nodes !== null));
     const unread = [...this.#unread.values()];
     const errors = [
       ...unwell.flatMap(([, { error }]) => error ?? []),
       ...unread.map(({ error, allocation }) => `allocation ${allocation.id}: ${error}`),
     ];
-    const partial = unread.length <= MAX_UNREAD && unwell.every(([, { isNode }]) => isNode);
-    const nodes = [...unwell.map(([part]) => part), ...unread.flatMap(({ allocation }) => allocation.nodeId ?? [])];
+    const partial = unread.length <= MAX_UNREAD && unwell.every(([, { nodes }]) => nodes !== null);
+    const nodes = [
+      ...unwell.flatMap(([, { nodes }]) => nodes ?? []),
+      ...unread.flatMap(({ allocation }) => allocation.nodeId ?? []),
+    ];
     const more = errors.length > 1 ? ` (and ${errors.length - 1} more)` : "";
     return {
       name: this.#name,
