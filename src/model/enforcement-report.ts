@@ -29,6 +29,10 @@ export const enforcementReportSchema = z.object({
     .array(z.object({ id: z.string(), reason: z.string() }))
     .describe("Local allocations that the agent cannot govern. As peers they get no right"),
   error: z.string().nullable().describe("What keeps the node as a whole from enforcing its latest rules"),
+  policies: z
+    .array(z.string())
+    .optional()
+    .describe("From the agent's rules, while it cannot get new ones: a service that starts afresh may have lost them"),
   denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Left out while they are as last reported"),
 });
 

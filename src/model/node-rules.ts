@@ -68,8 +68,14 @@ export const nodeRulesSchema = z.object({
   stale: z.boolean(),
   allocations: z.array(localAllocationSchema).describe("Every allocation that the feed has on this node"),
   guards: z.array(guardSchema),
-  sets: z.record(z.string(), z.array(ip)).describe("A key stays the same while its members change"),
-  endpointSets: z.record(z.string(), z.array(z.tuple([ip, transport, port]))),
+  sets: z
+    .record(z.string(), z.array(ip).nullable())
+    .describe("A key stays the same while its members change. null: as in the version that the query names"),
+  endpointSets: z.record(z.string(), z.array(z.tuple([ip, transport, port])).nullable()).describe("Likewise"),
+  policies: z
+    .array(z.string())
+    .optional()
+    .describe("For the agent to keep and hand back. Left out when they are as in the version that the query names"),
   selectorsVersion: z.string(),
   selectors: z.array(governedSchema).optional().describe("Left out when the query names this `selectorsVersion`"),
 });
