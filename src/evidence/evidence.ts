@@ -1,10 +1,12 @@
-import type { NetInterface } from "../model/agent-report.ts";
+import type { Check, NetInterface } from "../model/agent-report.ts";
+import type { Cidr } from "../model/ip.ts";
 import type { Allocation, Port, Provider, Scope, Service } from "../model/record.ts";
 import type { TaskRun } from "../model/task-run.ts";
 
 /**
  * All that we know about one live allocation; its record is derived from this. It is never changed in place.
- * Redis keeps it beside the record for the next writer, so its shape is part of the stored format.
+ * Redis keeps it beside the record for the next writer, so its shape is part of the stored format. Release 0.1 reads
+ * and writes it too, which is why every field that was added since is optional.
  */
 export interface Evidence {
   placement: Placement;
@@ -26,6 +28,7 @@ export interface Placement {
   /** Changes when the allocation is updated in place, and so tells when `spec` must be read again. */
   evalId: string;
   state: Allocation["state"];
+  canary?: boolean;
   /** Of the group's network namespace. */
   ips: readonly string[];
   interface: string | null;
@@ -37,6 +40,9 @@ export interface Placement {
 
 /** The little that we keep of a job: nothing of its environment, templates or driver config. */
 export interface GroupSpec {
+  /** Names the rules and the `--meta` keys by which the job was read: see `JobReader.isCurrent`. */
+  reader?: string;
+  meta?: Allocation["meta"];
   jobVersion: number;
   parentJob: string | null;
   network: string | null;
@@ -46,8 +52,15 @@ export interface GroupSpec {
 
 export interface TaskSpec {
   name: string;
-  /** `shared`: the group's or the host's. `own`: a container's. `unknown`: only its driver can tell. */
-  network: "shared" | "own" | "unknown";
+  /**
+   * `shared`: the group's or the host's. `own`: a container's. `joined`: another task's. `none`: only loopback.
+   * `unknown`: only its driver can tell. A container whose mode the node fills in counts as `own` until it is seen.
+   */
+  network: "shared" | "own" | "joined" | "none" | "unknown";
+  /** The task whose network it has joined. */
+  joins?: string;
+  /** The labels of the ports that it listens on. They may hold `${…}`. */
+  ports?: string[];
   /** Of an address that its driver gives. */
   scope: Scope;
   poststop: boolean;
@@ -62,6 +75,15 @@ export interface ServiceSpec {
   portLabel: string;
   /** Where the advertised address comes from: `auto` is the driver's or the host's, `other` is never the driver's. */
   origin: "driver" | "auto" | "other";
+  /** How many checks it has. */
+  checks?: number;
+  /** Where in Consul Enterprise the job asks for it to be registered. */
+  tenancy?: Tenancy & { cluster?: string | undefined };
+}
+
+export interface Tenancy {
+  ns?: string | undefined;
+  partition?: string | undefined;
 }
 
 export interface Registration {
@@ -69,7 +91,9 @@ export interface Registration {
   key: string;
   /** The provider's index of its last change. */
   version: number;
-  service: Service;
+  service: Omit<Service, "health">;
+  /** In Consul: how many checks of its own it has, and whether one of those or of its node's is critical. */
+  checks?: { count: number; failing: boolean };
 }
 
 /** What one of a task's registrations has proved. It outlives the registration for as long as the run lasts. */
@@ -85,6 +109,8 @@ export interface Claim {
   endedUs: number;
   /** It replaced another address. A driver gives one a run, so it comes from a run that Nomad has yet to report. */
   early: boolean;
+  /** Several of the job's services could have made it. Their other registrations may yet tell which one did. */
+  undecided?: true;
 }
 
 /** What the node's agent has seen. */
@@ -92,7 +118,11 @@ export interface Sighting {
   /** The agent is answering and can read the client's state, so any driver's address will be seen. */
   watched: boolean;
   interfaces: readonly NetInterface[] | null;
+  /** Addresses of the group's namespace that the kernel refused, because another machine has them. */
+  duplicates?: readonly string[] | undefined;
   tasks: readonly TaskSighting[];
+  /** The results of Nomad's own checks. Absent when the agent does not see them. */
+  checks?: readonly Omit<Check, "allocationId">[] | undefined;
 }
 
 export interface TaskSighting {
@@ -100,6 +130,17 @@ export interface TaskSighting {
   startedUs: number;
   driverIp: string | null;
   interfaces: readonly NetInterface[] | null;
+  joins?: string;
+  onHost?: true;
+}
+
+/** What the operator has told the service, and what it reads. */
+export interface Rules {
+  region: string;
+  /** Ranges whose scope the operator has set, the narrowest first. */
+  scopes: { cidr: Cidr; scope: Scope }[];
+  consul: boolean;
+  consulTenancy?: Tenancy | undefined;
 }
 
 export function runOf(placement: Placement, task: string): TaskRun {

@@ -1,39 +1,55 @@
 import { NONE } from "../model/intern.ts";
 import { type Allocation, identity } from "../model/record.ts";
 
-/** Who claims each address, across all live allocations. */
+/** Which live allocations hold each address. An update costs the same however many hold one. */
 export class Holders {
-  readonly #byIdentity = new Map<string, readonly string[]>();
+  /** Nearly every address has one holder, and a set for each would take ten times the memory. */
+  readonly #byIdentity = new Map<string, string | Set<string>>();
   readonly #byAllocation = new Map<string, readonly string[]>();
 
-  /** Notes what an allocation claims now. Returns the other allocations for which a conflict has begun or ended. */
+  /** Notes what an allocation holds now. Returns the other allocations for which a conflict has begun or ended. */
   update(id: string, record: Allocation | null): string[] {
     const before: readonly string[] = this.#byAllocation.get(id) ?? NONE;
     const after: readonly string[] = record?.addresses.map((address) => identity(address, record)) ?? NONE;
     if (after.length === 0) this.#byAllocation.delete(id);
     else this.#byAllocation.set(id, after);
 
-    const affected: string[] = [];
-    const change = (key: string, claims: boolean): void => {
-      const others = (this.#byIdentity.get(key) ?? NONE).filter((holder) => holder !== id);
-      if (others.length === 1) affected.push(...others);
-      if (claims) this.#byIdentity.set(key, others.concat(id));
-      else if (others.length > 0) this.#byIdentity.set(key, others);
-      else this.#byIdentity.delete(key);
-    };
-    for (const key of before) if (!after.includes(key)) change(key, false);
-    for (const key of after) if (!before.includes(key)) change(key, true);
-    return affected;
+    const removed = new Set(before);
+    const added = after.filter((key) => !removed.delete(key));
+    return [...[...removed].flatMap((key) => this.#remove(key, id)), ...added.flatMap((key) => this.#add(key, id))];
   }
 
   withConflicts(record: Allocation): Allocation {
-    const disputed = record.addresses.map(
-      (address) => (this.#byIdentity.get(identity(address, record))?.length ?? 0) > 1,
-    );
+    const disputed = record.addresses.map((address) => this.#byIdentity.get(identity(address, record)) instanceof Set);
     if (!disputed.includes(true)) return record;
     return {
       ...record,
       addresses: record.addresses.map((address, i) => ({ ...address, conflict: disputed[i] === true })),
     };
+  }
+
+  /** Returns the holder that was alone until now, if any. */
+  #add(key: string, id: string): string[] {
+    const holders = this.#byIdentity.get(key);
+    if (typeof holders === "string") {
+      this.#byIdentity.set(key, new Set([holders, id]));
+      return [holders];
+    }
+    if (holders === undefined) this.#byIdentity.set(key, id);
+    else holders.add(id);
+    return [];
+  }
+
+  /** Returns the holder that is alone from now on, if any. */
+  #remove(key: string, id: string): string[] {
+    const holders = this.#byIdentity.get(key);
+    if (!(holders instanceof Set)) {
+      this.#byIdentity.delete(key);
+      return [];
+    }
+    holders.delete(id);
+    const alone = holders.size === 1 ? [...holders] : [];
+    for (const last of alone) this.#byIdentity.set(key, last);
+    return alone;
   }
 }

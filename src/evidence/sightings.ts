@@ -9,10 +9,10 @@ import { type Evidence, type Placement, runOf, type Sighting, type TaskSighting 
  */
 export function withSighting(evidence: Evidence, net: AllocationNet | undefined, watched: boolean): Evidence {
   const { placement } = evidence;
-  const old = evidence.sighting ?? { watched, interfaces: null, tasks: NONE };
+  const old: Sighting = evidence.sighting ?? { watched, interfaces: null, tasks: NONE };
   if (net === undefined) return { ...evidence, sighting: { ...old, watched } };
 
-  const seen = net.tasks.map(({ name, startedAt, driverNetwork, interfaces }): TaskSighting => {
+  const seen = net.tasks.map(({ name, startedAt, driverNetwork, interfaces, joins, onHost }): TaskSighting => {
     const startedUs = microseconds(startedAt);
     const sameRun = old.tasks.find((task) => task.task === name && task.startedUs === startedUs);
     return {
@@ -20,6 +20,8 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
       startedUs,
       driverIp: driverNetwork?.ip ?? null,
       interfaces: interfaces ?? sameRun?.interfaces ?? null,
+      ...(joins !== undefined && { joins }),
+      ...(onHost && { onHost }),
     };
   });
   const unmentioned = old.tasks.filter(({ task }) => !net.tasks.some(({ name }) => name === task));
@@ -29,22 +31,35 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     old.interfaces === null &&
     net.tasks.length === 0 &&
     (watched || placement.state === "starting") &&
-    !includesAll(net.interfaces, placement.ips);
-  const interfaces = (tooEarly ? null : net.interfaces) ?? old.interfaces;
-  return { ...evidence, sighting: { watched, interfaces, tasks: compact([...seen, ...unmentioned]) } };
+    !accountsFor(net, placement.ips);
+  const { interfaces, duplicates } = tooEarly || net.interfaces === null ? old : net;
+  const tasks = compact([...seen, ...unmentioned]);
+  return { ...evidence, sighting: { watched, interfaces, duplicates, tasks, checks: old.checks } };
+}
+
+/** Takes in the results of an allocation's checks; undefined from an agent that answers, but does not see them. */
+export function withChecks(evidence: Evidence, checks: Sighting["checks"]): Evidence {
+  const { sighting } = evidence;
+  return sighting === null ? evidence : { ...evidence, sighting: { ...sighting, checks } };
 }
 
 /** The sighting under Nomad's newer word: a view of the namespace lapses when Nomad reports an address that it lacks. */
 export function sightingUnder(placement: Placement, { sighting, placement: previous }: Evidence): Sighting | null {
+  // Tasks start after CNI has finished, so a view with a task in it is newer than Nomad's first report of the result.
+  if (sighting === null || (previous.ips.length === 0 && sighting.tasks.length > 0)) return sighting;
   const newIps = placement.ips.filter((ip) => !previous.ips.includes(ip));
-  return sighting === null || includesAll(sighting.interfaces, newIps) ? sighting : { ...sighting, interfaces: null };
+  return accountsFor(sighting, newIps) ? sighting : { ...sighting, interfaces: null };
 }
 
-/** Whether the run that the agent saw has not ended, as far as Nomad knows. */
-export function isCurrent(sighting: TaskSighting, placement: Placement): boolean {
-  return sighting.startedUs > runOf(placement, sighting.task).endedUs;
+/** What the agent saw of a task, unless Nomad knows that this run has ended. */
+export function sightingOf({ sighting, placement }: Evidence, task: string): TaskSighting | undefined {
+  return sighting?.tasks.find((seen) => seen.task === task && seen.startedUs > runOf(placement, task).endedUs);
 }
 
-function includesAll(interfaces: Sighting["interfaces"], ips: readonly string[]): boolean {
-  return ips.every((ip) => interfaces?.some(({ addresses }) => addresses.includes(ip)));
+/** Whether the agent has seen each of these addresses in the namespace, be it held or refused. */
+function accountsFor(
+  { interfaces, duplicates }: Pick<Sighting, "interfaces" | "duplicates">,
+  ips: readonly string[],
+): boolean {
+  return ips.every((ip) => duplicates?.includes(ip) || interfaces?.some(({ addresses }) => addresses.includes(ip)));
 }

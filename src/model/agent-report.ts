@@ -14,12 +14,22 @@ const taskNetSchema = z.object({
     .array(interfaceSchema)
     .nullable()
     .describe("Of its container; empty when it shares the host's or the group's network; null when not observed"),
+  joins: z.string().optional().describe("The task of the same allocation whose network its container has joined"),
+  onHost: z.literal(true).optional().describe("Its container is in the host's network namespace"),
 });
 
 export const allocationNetSchema = z.object({
   id: z.string(),
   interfaces: z.array(interfaceSchema).nullable().describe("Of the group's namespace; null when none is observed"),
+  duplicates: z.array(z.string()).optional().describe("Addresses there that failed duplicate address detection"),
   tasks: z.array(taskNetSchema).describe("The running tasks"),
+});
+
+const checkSchema = z.object({
+  allocationId: z.string(),
+  task: z.string().nullable().describe("The task that its service names"),
+  service: z.string(),
+  status: z.enum(["failing", "pending", "passing"]),
 });
 
 const probeSchema = z.object({
@@ -31,8 +41,10 @@ const probeSchema = z.object({
 /** What a node agent answers on `/v1/client/allocations/net`. */
 export const agentReportSchema = z.object({
   index: z.number(),
+  nodeId: z.string().nullish().describe("Nomad's ID of the node; null when the client's state cannot be read"),
   probes: z.array(probeSchema),
   allocations: z.array(allocationNetSchema),
+  checks: z.array(checkSchema).optional().describe("The results of Nomad's own checks; absent when they are not seen"),
 });
 
 /** The name of the probe that reads the Nomad client's state, the only one that sees the tasks of every driver. */
@@ -43,5 +55,6 @@ export const KERNEL_PROBE = "kernel";
 export type NetInterface = z.infer<typeof interfaceSchema>;
 export type TaskNet = z.infer<typeof taskNetSchema>;
 export type AllocationNet = z.infer<typeof allocationNetSchema>;
+export type Check = z.infer<typeof checkSchema>;
 export type ProbeStatus = z.infer<typeof probeSchema>;
 export type AgentReport = z.infer<typeof agentReportSchema>;

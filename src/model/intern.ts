@@ -1,10 +1,11 @@
-import type { Allocation, Port } from "./record.ts";
+import { type Allocation, isReady, type Port } from "./record.ts";
 
 // Most of an allocation repeats in others: its job, its node, its empty lists. Keeping one copy of each, and no array
 // with room to grow, halves the memory of a large cluster. Nothing here changes a value, and none is changed in place.
 
 /** One empty list for all: most allocations have several, and there can be a million allocations. */
 export const NONE: readonly never[] = Object.freeze([]);
+export const NO_META: Allocation["meta"] = Object.freeze({});
 
 /** Forgetting costs only a second copy of what is still in use, so the pool is simply emptied when it is full. */
 const MAX_POOLED = 50_000;
@@ -34,18 +35,35 @@ export function compact<T>(list: readonly T[], each: (item: T) => T = (item) => 
   return list.length === 0 ? (NONE as unknown as T[]) : list.map(each);
 }
 
-export function internPort({ label, hostIp, hostPort, port }: Port): Port {
-  return { label, hostIp: internText(hostIp), hostPort, port };
+export function internPort(port: Port): Port {
+  return { ...port, hostIp: internText(port.hostIp) };
+}
+
+/** Release 0.1 wrote records without these fields. They get the values that assert the least. */
+export function upgradeRecord(record: Allocation): Allocation {
+  if (record.health !== undefined) return record;
+  const health = "unobserved";
+  return {
+    ...record,
+    jobVersion: null,
+    meta: NO_META,
+    canary: false,
+    health,
+    ready: isReady(record.state, health),
+    services: record.services.map((service) => ({ ...service, health })),
+  };
 }
 
 /** For a record that has come as JSON. The writer's own share their parts with its evidence already. */
-export function internRecord(record: Allocation): Allocation {
+export function internRecord(parsed: Allocation): Allocation {
+  const record = upgradeRecord(parsed);
   return {
     ...record,
     name: internText(record.name),
     namespace: internText(record.namespace),
     job: internText(record.job),
     group: internText(record.group),
+    meta: intern(record.meta),
     node: intern(record.node),
     network: internText(record.network),
     addresses: compact(record.addresses, (address) => ({ ...address, sources: intern(address.sources) })),

@@ -1,5 +1,12 @@
 import { z } from "zod";
 
+/** Worst first: of several, the first that applies is the health of them all. */
+export const HEALTHS = ["failing", "pending", "unobserved", "passing", "none"] as const;
+
+const healthSchema = z
+  .enum(HEALTHS)
+  .describe("`pending`: not checked or registered yet. `unobserved`: no source sees its checks. `none`: it has none");
+
 export const addressSchema = z
   .object({
     ip: z.string(),
@@ -7,9 +14,10 @@ export const addressSchema = z
     kind: z.enum(["alloc", "driver"]).describe("The group's network namespace, or one task's driver network"),
     scope: z.enum(["node", "cluster"]).describe("`node`: the range repeats on every node"),
     task: z.string().nullable(),
+    sharedWith: z.array(z.string()).optional().describe("The tasks that have joined this task's network"),
     interface: z.string().nullable(),
     sources: z.array(z.enum(["agent", "consul", "nomad"])),
-    conflict: z.boolean().describe("Another live allocation claims it too, so it grants nothing"),
+    conflict: z.boolean().describe("Another live allocation has it too, so it grants nothing"),
   })
   .meta({ id: "Address" });
 
@@ -21,14 +29,26 @@ export const allocationSchema = z
     namespace: z.string(),
     job: z.string(),
     parentJob: z.string().nullable(),
+    jobVersion: z.number().nullable().describe("Null in a record that release 0.1 wrote"),
     group: z.string(),
+    meta: z.record(z.string(), z.string()).describe("The job's and the group's, as far as `serve --meta` publishes it"),
+    canary: z.boolean().describe("A canary that has not been promoted"),
     node: z.object({ id: z.string(), name: z.string(), address: z.string().nullable(), datacenter: z.string() }),
     state: z.enum(["disconnected", "stopping", "running", "starting"]),
+    health: healthSchema,
+    ready: z.boolean().describe("Running, and its health is neither `failing` nor `pending`"),
     network: z.string().nullable(),
     addressStatus: z.enum(["pending", "unobserved", "known", "host"]),
+    unobservedReason: z.string().optional().describe("Why a service's registration and checks are not seen"),
     addresses: z.array(addressSchema),
     ports: z.array(
-      z.object({ label: z.string(), hostIp: z.string().nullable(), hostPort: z.number(), port: z.number() }),
+      z.object({
+        label: z.string(),
+        hostIp: z.string().nullable(),
+        hostPort: z.number(),
+        port: z.number(),
+        task: z.string().optional().describe("The task that listens on it, where tasks have networks of their own"),
+      }),
     ),
     services: z.array(
       z.object({
@@ -37,6 +57,7 @@ export const allocationSchema = z
         address: z.string().nullable(),
         port: z.number().nullable(),
         tags: z.array(z.string()),
+        health: healthSchema,
       }),
     ),
   })
@@ -50,6 +71,12 @@ export type Node = Allocation["node"];
 export type Port = Allocation["ports"][number];
 export type Service = Allocation["services"][number];
 export type Provider = Service["provider"];
+export type Health = Allocation["health"];
+
+/** Whether to send traffic to an allocation, given its own health or that of one of its services. */
+export function isReady(state: Allocation["state"], health: Health): boolean {
+  return state === "running" && health !== "failing" && health !== "pending";
+}
 
 /** What makes two addresses the same one: node-scoped ranges repeat on every node. */
 export function identity(address: Address, record: Allocation): string {

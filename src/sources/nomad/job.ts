@@ -1,33 +1,55 @@
 import { z } from "zod";
 import { type GroupSpec, hasNamespace, type ServiceSpec, type TaskSpec } from "../../evidence/evidence.ts";
+import { configSchema, configuredPorts, taskNetwork } from "../../evidence/task-network.ts";
+import { intern } from "../../model/intern.ts";
+import { publishesMeta } from "../../model/meta.ts";
 import { compareText } from "../../model/record.ts";
 
 const text = z.string().nullish();
+const metaSchema = z.record(z.string(), z.string()).nullish();
+const consulSchema = z.object({ Namespace: text, Partition: text, Cluster: text }).nullish();
 
-const serviceSchema = z.object({ Name: text, PortLabel: text, AddressMode: text, Address: text, Provider: text });
+const serviceSchema = z.object({
+  Name: text,
+  PortLabel: text,
+  AddressMode: text,
+  Address: text,
+  Provider: text,
+  Cluster: text,
+  Checks: z.array(z.object({})).nullish(),
+});
 
 const taskSchema = z.object({
   Name: z.string(),
   Driver: text,
-  Config: z.object({ network_mode: z.unknown().optional() }).nullish(),
+  Config: z.preprocess((config) => config ?? {}, configSchema),
   Lifecycle: z.object({ Hook: text }).nullish(),
+  Consul: consulSchema,
   Services: z.array(serviceSchema).nullish(),
 });
 
-/** Parsing keeps only these fields, so the job's secrets go no further than here. */
+const groupSchema = z.object({
+  Name: z.string(),
+  Meta: metaSchema,
+  Networks: z.array(z.object({ Mode: text })).nullish(),
+  Consul: consulSchema,
+  Services: z.array(serviceSchema).nullish(),
+  Tasks: z.array(taskSchema).nullish(),
+});
+
+/** Parsing keeps only these fields, so the job's secrets go no further than this file. */
 const jobSchema = z.object({
   ParentID: text,
   Version: z.number().default(0),
   JobModifyIndex: z.number().default(0),
-  TaskGroups: z.array(
-    z.object({
-      Name: z.string(),
-      Networks: z.array(z.object({ Mode: text })).nullish(),
-      Services: z.array(serviceSchema).nullish(),
-      Tasks: z.array(taskSchema).nullish(),
-    }),
-  ),
+  Meta: metaSchema,
+  ConsulNamespace: text,
+  TaskGroups: z.array(groupSchema),
 });
+
+type Job = z.infer<typeof jobSchema>;
+type Group = z.infer<typeof groupSchema>;
+type Task = z.infer<typeof taskSchema>;
 
 /** One version of a job. */
 export interface JobSpec {
@@ -35,56 +57,86 @@ export interface JobSpec {
   groups: Map<string, GroupSpec>;
 }
 
-const DRIVERS_WITHOUT_NETWORK = new Set(["exec", "exec2", "java", "raw_exec"]);
-const CONTAINER_DRIVERS = new Set(["docker", "podman"]);
-/** Container networks that every node makes for itself, with the same range. */
-const DEFAULT_NETWORKS = /^(|default|bridge|podman|nat|slirp4netns(:.*)?|pasta(:.*)?)$/;
+/** Raise this when the same job would give another spec, so that stored ones are read again. */
+const RULES_VERSION = 2;
 
-export function parseJob(json: unknown): JobSpec {
-  const job = jobSchema.parse(json);
-  const groups = job.TaskGroups.map(({ Name, Networks, Services, Tasks }): [string, GroupSpec] => {
-    const network = Networks?.[0] === undefined ? null : Networks[0].Mode || "host";
-    const tasks = (Tasks ?? []).sort((a, b) => compareText(a.Name, b.Name));
-    const services = [
-      ...(Services ?? []).map((service) => serviceSpec(service, null)),
-      ...tasks.flatMap((task) => (task.Services ?? []).map((service) => serviceSpec(service, task.Name))),
-    ];
-    return [
-      Name,
-      {
-        jobVersion: job.Version,
-        parentJob: job.ParentID || null,
-        network,
-        tasks: tasks.map((task) => taskSpec(task, hasNamespace({ network }))),
-        services,
-      },
-    ];
-  });
-  return { jobModifyIndex: job.JobModifyIndex, groups: new Map(groups) };
+/** Reads the little that we keep of a job. */
+export class JobReader {
+  /** The patterns of `serve --meta`. */
+  readonly metaKeys: readonly string[];
+  readonly #name: string;
+
+  constructor(metaKeys: readonly string[]) {
+    this.metaKeys = [...new Set(metaKeys)].sort(compareText);
+    this.#name = [RULES_VERSION, ...this.metaKeys].join(" ");
+  }
+
+  parse(json: unknown): JobSpec {
+    const job = jobSchema.parse(json);
+    const groups = job.TaskGroups.map((group): [string, GroupSpec] => [group.Name, this.#groupSpec(job, group)]);
+    return { jobModifyIndex: job.JobModifyIndex, groups: new Map(groups) };
+  }
+
+  /** False for a spec that another release made, or that was made with other `--meta` keys. */
+  isCurrent(spec: GroupSpec): boolean {
+    return spec.reader === this.#name;
+  }
+
+  #groupSpec(job: Job, group: Group): GroupSpec {
+    const network = group.Networks?.[0] === undefined ? null : group.Networks[0].Mode || "host";
+    const tasks = (group.Tasks ?? []).sort((a, b) => compareText(a.Name, b.Name));
+    const names = tasks.map(({ Name }) => Name);
+    const meta = Object.entries({ ...job.Meta, ...group.Meta }).filter(([key]) => publishesMeta(this.metaKeys, key));
+    return {
+      reader: this.#name,
+      meta: intern(Object.fromEntries(meta.sort(([a], [b]) => compareText(a, b)))),
+      jobVersion: job.Version,
+      parentJob: job.ParentID || null,
+      network,
+      tasks: tasks.map((task) => taskSpec(task, hasNamespace({ network }), names)),
+      services: [
+        ...(group.Services ?? []).map((service) => serviceSpec(service, job, group)),
+        ...tasks.flatMap((task) => (task.Services ?? []).map((service) => serviceSpec(service, job, group, task))),
+      ],
+    };
+  }
 }
 
-function taskSpec({ Name, Driver, Config, Lifecycle }: z.infer<typeof taskSchema>, inNamespace: boolean): TaskSpec {
-  const task = { name: Name, poststop: Lifecycle?.Hook === "poststop" };
-  if (!CONTAINER_DRIVERS.has(Driver ?? "")) {
-    const shared = inNamespace || DRIVERS_WITHOUT_NETWORK.has(Driver ?? "");
-    return { ...task, network: shared ? "shared" : "unknown", scope: "cluster" };
-  }
-  const mode = typeof Config?.network_mode === "string" ? Config.network_mode : "";
-  const shared = mode === "host" || (mode === "" && inNamespace);
+export function parseJob(json: unknown): JobSpec {
+  return new JobReader([]).parse(json);
+}
+
+function taskSpec(
+  { Name, Driver, Config, Lifecycle, Services }: Task,
+  inNamespace: boolean,
+  names: string[],
+): TaskSpec {
+  const ports = new Set([...configuredPorts(Config), ...(Services ?? []).flatMap(({ PortLabel }) => PortLabel || [])]);
   return {
-    ...task,
-    network: shared ? "shared" : mode.includes("${") ? "unknown" : "own",
-    scope: DEFAULT_NETWORKS.test(mode) ? "node" : "cluster",
+    name: Name,
+    poststop: Lifecycle?.Hook === "poststop",
+    ...taskNetwork(Driver ?? "", Config, inNamespace, names),
+    ...(ports.size > 0 && { ports: [...ports] }),
   };
 }
 
-function serviceSpec(service: z.infer<typeof serviceSchema>, task: string | null): ServiceSpec {
+function serviceSpec(service: z.infer<typeof serviceSchema>, job: Job, group: Group, task?: Task): ServiceSpec {
   const mode = service.AddressMode || "auto";
+  const provider = service.Provider === "nomad" ? "nomad" : "consul";
+  const clusters = [service.Cluster, task?.Consul?.Cluster, group.Consul?.Cluster];
+  const tenancy = {
+    ns: task?.Consul?.Namespace || group.Consul?.Namespace || job.ConsulNamespace || undefined,
+    partition: task?.Consul?.Partition || group.Consul?.Partition || undefined,
+    // Nomad writes "default" wherever the job names none.
+    cluster: clusters.find((name) => name && name !== "default") ?? undefined,
+  };
   return {
-    provider: service.Provider === "nomad" ? "nomad" : "consul",
-    task,
+    provider,
+    task: task?.Name ?? null,
     name: service.Name ?? "",
     portLabel: service.PortLabel ?? "",
-    origin: task !== null && !service.Address && (mode === "driver" || mode === "auto") ? mode : "other",
+    origin: task !== undefined && !service.Address && (mode === "driver" || mode === "auto") ? mode : "other",
+    checks: service.Checks?.length ?? 0,
+    ...(provider === "consul" && Object.values(tenancy).some(Boolean) && { tenancy }),
   };
 }

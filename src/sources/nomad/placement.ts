@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
 import { internPlacement } from "../../evidence/intern.ts";
+import { couldBecome } from "../../evidence/variables.ts";
 import { canonicalIp, workloadIp } from "../../model/ip.ts";
 import type { Port } from "../../model/record.ts";
 import { taskRun, taskStateSchema } from "../../model/task-run.ts";
@@ -9,7 +10,8 @@ import { headSchema } from "./allocation.ts";
 const text = z.string().nullish();
 const number = z.number().nullish();
 
-const portsSchema = z.array(z.object({ Label: z.string(), Value: z.number(), To: number, HostIP: text })).nullish();
+const portSchema = z.object({ Label: z.string(), Value: z.number(), To: number, HostIP: text });
+const portsSchema = z.array(portSchema).nullish();
 const networksSchema = z.array(z.object({ IP: text, ReservedPorts: portsSchema, DynamicPorts: portsSchema })).nullish();
 
 export const allocationSchema = headSchema.extend({
@@ -18,6 +20,7 @@ export const allocationSchema = headSchema.extend({
   TaskGroup: z.string(),
   EvalID: text,
   DeploymentID: text,
+  DeploymentStatus: z.object({ Canary: z.boolean().nullish() }).nullish(),
   DesiredStatus: text,
   AllocModifyIndex: number,
   ModifyTime: number,
@@ -37,20 +40,15 @@ export type NomadAllocation = z.infer<typeof allocationSchema>;
 export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Placement {
   const { NetworkStatus: status, AllocatedResources: resources } = allocation;
   // Tasks have networks of their own only in jobs written before Nomad 0.12.
-  const taskNetworks = Object.values(resources?.Tasks ?? {}).flatMap((task) => task?.Networks ?? []);
-  const ports = [
-    ...(resources?.Shared?.Ports ?? []),
-    ...taskNetworks.flatMap(({ IP, ReservedPorts, DynamicPorts }) =>
-      [...(ReservedPorts ?? []), ...(DynamicPorts ?? [])].map((port) => ({ ...port, HostIP: IP })),
-    ),
-  ].map(
-    ({ Label, Value, To, HostIP }): Port => ({
-      label: Label,
-      hostIp: canonicalIp(HostIP ?? ""),
-      hostPort: Value,
-      port: To != null && To > 0 ? To : Value,
-    }),
+  const taskNetworks = Object.entries(resources?.Tasks ?? {}).flatMap(([task, its]) =>
+    (its?.Networks ?? []).map((network) => ({ ...network, task })),
   );
+  const ports = [
+    ...(resources?.Shared?.Ports ?? []).map((port) => toPort(port, spec, listenerOf(port.Label, spec))),
+    ...taskNetworks.flatMap(({ IP, ReservedPorts, DynamicPorts, task }) =>
+      [...(ReservedPorts ?? []), ...(DynamicPorts ?? [])].map((port) => toPort({ ...port, HostIP: IP }, spec, task)),
+    ),
+  ];
   const networkIps = [...(resources?.Shared?.Networks ?? []), ...taskNetworks].map(({ IP }) => canonicalIp(IP ?? ""));
   return internPlacement({
     id: allocation.ID,
@@ -63,6 +61,7 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
     modifyIndex: allocation.ModifyIndex,
     evalId: allocation.EvalID ?? "",
     state: stateOf(allocation),
+    canary: allocation.DeploymentStatus?.Canary ?? false,
     ips: distinct([workloadIp(status?.Address ?? ""), workloadIp(status?.AddressIPv6 ?? "")]),
     interface: status?.InterfaceName || null,
     hostIps: distinct([...ports.map(({ hostIp }) => hostIp), ...networkIps]),
@@ -70,6 +69,20 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
     runs: Object.entries(allocation.TaskStates ?? {}).map(([task, state]) => ({ task, ...taskRun(state ?? {}) })),
     spec,
   });
+}
+
+function toPort({ Label, Value, To, HostIP }: z.infer<typeof portSchema>, spec: GroupSpec, task?: string): Port {
+  const port = { label: Label, hostIp: canonicalIp(HostIP ?? ""), hostPort: Value, port: To && To > 0 ? To : Value };
+  // Where all tasks share one network, it makes no difference which of them listens.
+  return task === undefined || spec.tasks.every(({ network }) => network === "shared") ? port : { ...port, task };
+}
+
+/** The task that names the port. One that may name it through a variable counts only if no other could. */
+function listenerOf(label: string, { tasks }: GroupSpec): string | undefined {
+  const certain = tasks.find(({ ports }) => ports?.includes(label));
+  if (certain !== undefined) return certain.name;
+  const possible = tasks.filter(({ ports }) => ports?.some((text) => couldBecome(text, label)));
+  return possible.length === 1 ? possible[0]?.name : undefined;
 }
 
 function stateOf({ ClientStatus, DesiredStatus }: NomadAllocation): Placement["state"] {

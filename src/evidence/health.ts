@@ -1,0 +1,64 @@
+import { compact } from "../model/intern.ts";
+import { compareText, HEALTHS, type Health, type Service } from "../model/record.ts";
+import type { Evidence, Registration, Rules, ServiceSpec } from "./evidence.ts";
+import { declarations, unreadReason, unregistered } from "./services.ts";
+import { couldBecome } from "./variables.ts";
+
+// Consul's checks come with its registrations. Nomad's own stay on the node, where only the agent sees them.
+
+/** The record's services, and the health of all that the job declares, registered or not. */
+export function serviceHealth(evidence: Evidence, rules: Rules): { services: Service[]; health: Health } {
+  const services = Array.from(declarations(evidence.placement, evidence.registrations), ([registration, specs]) => ({
+    ...registration.service,
+    health: registeredHealth(evidence, registration, specs),
+  }));
+  const absent = unregistered(evidence).map((spec) => unregisteredHealth(evidence, spec, rules));
+  return {
+    services: compact(services.sort(compareServices)),
+    health: worst([...services.map(({ health }) => health), ...absent]),
+  };
+}
+
+function registeredHealth(evidence: Evidence, { service, checks }: Registration, specs: ServiceSpec[]): Health {
+  if (service.provider === "nomad") {
+    // A registration that the job does not declare is left over from an earlier version, whose checks are gone.
+    return worst(specs.map((spec) => nomadHealth(evidence, spec, service.name)));
+  }
+  if (checks === undefined) return specs.length > 0 && specs.every((spec) => spec.checks === 0) ? "none" : "unobserved";
+  if (checks.failing) return "failing";
+  // Nomad registers a service a moment before its checks.
+  if (specs.length > 0 && specs.every((spec) => checks.count < (spec.checks ?? 0))) return "pending";
+  return checks.count === 0 ? "none" : "passing";
+}
+
+function unregisteredHealth(evidence: Evidence, spec: ServiceSpec, rules: Rules): Health {
+  const unseen = spec.checks === 0 ? "none" : "unobserved";
+  const checked = spec.provider === "nomad" ? nomadHealth(evidence, spec) : unseen;
+  // Nomad removes the registrations of an allocation that it stops.
+  const due = evidence.placement.state !== "stopping" && unreadReason(spec, rules) === null;
+  return due ? worst([checked, "pending"]) : checked;
+}
+
+/** `name` is the one that it was registered under. */
+function nomadHealth({ sighting, placement }: Evidence, spec: ServiceSpec, name?: string): Health {
+  if (spec.checks === 0) return "none";
+  if (spec.checks === undefined || sighting?.checks === undefined) return "unobserved";
+  // A group's service may name a task too. Such a result is the group's unless that task has a service of that name.
+  const ofTask = sighting.checks.filter(({ task, service }) =>
+    spec.task === null
+      ? task === null || !placement.spec.services.some((other) => other.task === task && other.name === service)
+      : task === spec.task,
+  );
+  const named = ofTask.filter(({ service }) => service === name);
+  // The node fills in a task's variables for the registration, but only the group's for its checks.
+  const results = named.length > 0 ? named : ofTask.filter(({ service }) => couldBecome(spec.name, service));
+  return worst([...results.map(({ status }) => status), results.length === 0 ? "pending" : "passing"]);
+}
+
+function worst(healths: Health[]): Health {
+  return HEALTHS.find((health) => healths.includes(health)) ?? "none";
+}
+
+function compareServices(a: Service, b: Service): number {
+  return compareText(a.name, b.name) || compareText(JSON.stringify(a), JSON.stringify(b));
+}
