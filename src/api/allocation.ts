@@ -1,13 +1,12 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
-import { byId, type Feed } from "../feed/feed.ts";
 import { errorSchema, HttpError } from "../http/errors.ts";
-import { blockingParameters, INDEX_HEADER } from "../http/parking.ts";
+import { blockingParameters, INDEX_HEADER, staleParameter } from "../http/parking.ts";
+import { taskAddresses } from "../model/reach.ts";
+import { whyMissing } from "../model/reasons.ts";
 import { type Allocation, allocationSchema } from "../model/record.ts";
-import type { ApiContext } from "./context.ts";
-import { Cursor, currentIndex, isStale, type Selection } from "./cursor.ts";
 
-const ID_LENGTH = 36;
+const RECHECK_STALE_MS = 1_000;
 
 const params = z.object({
   id: z
@@ -15,7 +14,7 @@ const params = z.object({
     .regex(/^[\da-f-]{1,36}$/i, "must be an allocation's ID, or the start of one")
     .transform((id) => id.toLowerCase()),
 });
-const recordQuery = z.strictObject(blockingParameters);
+const recordQuery = z.strictObject({ ...blockingParameters, stale: staleParameter });
 const ipQuery = z.strictObject({
   wait: blockingParameters.wait,
   family: z.enum(["4", "6"], "must be 4 or 6").transform(Number).optional(),
@@ -44,64 +43,52 @@ const ipSchema = {
   },
 };
 
-export function allocationRoutes(app: FastifyInstance, context: ApiContext): void {
-  const { feed } = context;
-
+export function allocationRoutes(app: FastifyInstance): void {
   app.get<{ Params: Params; Querystring: z.infer<typeof recordQuery> }>(
     "/v1/allocation/:id",
     { schema: recordSchema },
-    async ({ params, query }, reply) => {
-      const selected = selectOne(feed, params.id);
+    async ({ params, query, view }, reply) => {
+      const selected = view.selectOne(params.id);
       if (query.index !== undefined) {
-        const cursor = new Cursor(context, selected, query.index, reply.raw);
+        const cursor = view.follow(selected, query.index, query.stale);
         await cursor.catchUp();
-        if (feed.records.has(selected.key)) await cursor.next(query.wait);
+        if (view.record(selected.id) !== undefined) await cursor.next(query.wait);
       }
-      const index = currentIndex(feed);
+      const { index } = view;
       reply.header(INDEX_HEADER, index);
-      const allocation = feed.records.get(selected.key);
-      if (allocation === undefined) throw notFound(params.id);
-      return { index, stale: isStale(feed, selected), allocation };
+      const allocation = view.record(selected.id);
+      if (allocation === undefined) throw view.absent(selected.id);
+      return { index, stale: view.isStale(selected), allocation };
     },
   );
 
   app.get<{ Params: Params; Querystring: IpQuery }>(
     "/v1/allocation/:id/ip",
     { schema: ipSchema },
-    async ({ params, query }, reply) => {
-      const selected = selectOne(feed, params.id);
+    async ({ params, query, view }, reply) => {
+      const selected = view.selectOne(params.id);
       const deadline = performance.now() + query.wait;
       for (let seen = false; ; ) {
-        const record = feed.records.get(selected.key);
-        const answer = record === undefined ? notFound(params.id) : addressOf(record, query, feed.freshness.stale);
-        reply.header(INDEX_HEADER, currentIndex(feed));
+        const record = view.record(selected.id);
+        const answer =
+          record === undefined ? view.absent(selected.id) : addressOf(record, query, view.mayBeOutdated(selected));
+        reply.header(INDEX_HEADER, view.index);
         if (typeof answer === "string") return reply.type("text/plain").send(`${answer}\n`);
         const hopeless = record === undefined ? seen : record.addressStatus === "host";
-        if (hopeless || performance.now() >= deadline || context.parking.over(reply.raw)) throw answer;
+        if (hopeless || performance.now() >= deadline || view.over) throw answer;
         seen ||= record !== undefined;
-        await new Cursor(context, selected, currentIndex(feed), reply.raw).next(deadline - performance.now());
+        // Nomad can recover while an agent keeps the selection stale, and that wakes nobody.
+        const waitMs = answer.code === "stale" ? RECHECK_STALE_MS : Number.POSITIVE_INFINITY;
+        await view.follow(selected, view.index).next(Math.min(waitMs, deadline - performance.now()));
       }
     },
   );
 }
 
-/** Selects the allocation with this ID or unique prefix. The selection's key is the whole ID. */
-function selectOne(feed: Feed, prefix: string): Selection {
-  currentIndex(feed);
-  const ids = prefix.length === ID_LENGTH ? [prefix] : [...feed.records.keys()].filter((id) => id.startsWith(prefix));
-  if (ids.length > 1) throw new HttpError(400, "ambiguous_prefix", `${ids.length} allocations start with ${prefix}`);
-  if (ids[0] === undefined) throw notFound(prefix);
-  return { ...byId(ids[0]), key: ids[0], byService: false };
-}
-
-function notFound(id: string): HttpError {
-  return new HttpError(404, "not_found", `no live allocation has the ID ${id}`);
-}
-
 /** The address, or the reason that there is none. */
 function addressOf(record: Allocation, { family, task }: IpQuery, stale: boolean): string | HttpError {
   const none = (code: string, message: string): HttpError => new HttpError(404, code, message);
-  const own = record.addresses.filter((address) => task === undefined || address.task === task);
+  const own = task === undefined ? record.addresses : taskAddresses(record, task);
   // A task with no address of its own has the group's, but that is known only once nothing is outstanding.
   const shared = record.addressStatus === "known" ? record.addresses.filter(({ kind }) => kind === "alloc") : [];
   const candidates = (own.length > 0 ? own : shared).filter((address) => (family ?? address.family) === address.family);
@@ -112,14 +99,6 @@ function addressOf(record: Allocation, { family, task }: IpQuery, stale: boolean
     return none("stale", "the feed is stale, so the address may be an earlier run's");
   if (address !== undefined) return address.ip;
   if (candidates.length > 0) return none("conflict", "another live allocation claims the same address");
-  switch (record.addressStatus) {
-    case "host":
-      return none("host", `it shares the network of its node, ${record.node.address ?? record.node.name}`);
-    case "pending":
-      return none("pending", "its address has not been reported yet");
-    case "unobserved":
-      return none("unobserved", "no source sees its driver's address: run allocwatch agent on its node");
-    case "known":
-      return none("no_address", "it has no address that matches");
-  }
+  if (record.addressStatus === "known") return none("no_address", "it has no address that matches");
+  return none(record.addressStatus, whyMissing(record) ?? "");
 }

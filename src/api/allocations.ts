@@ -1,19 +1,17 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema, HttpError } from "../http/errors.ts";
-import { blockingParameters, INDEX_HEADER } from "../http/parking.ts";
+import { blockingParameters, staleParameter } from "../http/parking.ts";
 import { allocationSchema } from "../model/record.ts";
-import { selectorSchema } from "../model/selector.ts";
+import { selectorWith } from "../model/selector.ts";
 import { envelope } from "./answers.ts";
-import type { ApiContext } from "./context.ts";
-import { Cursor, currentIndex, isStale, selection } from "./cursor.ts";
-import { recordsAt } from "./history.ts";
 
 /** A clock that is this far ahead of ours still means "now". */
 const CLOCK_SKEW_MS = 5_000;
 
-const querystring = selectorSchema.extend({
+const querystring = selectorWith({
   ...blockingParameters,
+  stale: staleParameter,
   at: z
     .string("must be given once")
     // A `+` that was not escaped arrives as a space.
@@ -36,24 +34,21 @@ const schema = {
   },
 };
 
-export function allocationsRoute(app: FastifyInstance, context: ApiContext): void {
-  const { feed, answers } = context;
-  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/allocations", { schema }, async (request, reply) => {
-    const { index: after, wait, at, ...query } = request.query;
-    const selected = selection(query);
+export function allocationsRoute(app: FastifyInstance): void {
+  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/allocations", { schema }, async ({ query, view }) => {
+    const { index: after, wait, stale: sawStale, at, ...selector } = query;
+    const selected = view.select(selector);
     if (after !== undefined && at !== undefined)
       throw new HttpError(400, "bad_parameter", "give index or at, not both");
-    if (after !== undefined) await new Cursor(context, selected, after, reply.raw).next(wait);
+    if (after !== undefined) await view.follow(selected, after, sawStale).next(wait);
 
     const { index, stale, allocations } =
       at === undefined
-        ? { index: currentIndex(feed), stale: isStale(feed, selected), allocations: feed.select(selected) }
-        : await recordsAt(feed, selected, at);
-    reply.header(INDEX_HEADER, index);
-    return answers.send(reply, {
-      key: selected.key,
-      around: envelope(index, stale, "allocations"),
-      items: allocations,
-    });
+        ? { index: view.index, stale: view.isStale(selected), allocations: view.records(selected) }
+        : await view.recordsAt(selected, at);
+    return view.sendList(
+      { key: selected.key, around: envelope(index, stale, "allocations"), items: allocations },
+      index,
+    );
   });
 }

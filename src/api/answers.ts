@@ -1,6 +1,7 @@
 import { Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import type { FastifyReply } from "fastify";
+import { LRUCache } from "lru-cache";
 
 /** How many list items go into one piece of an answer: about 300 kB of records, and a millisecond of work. */
 const PIECE_ITEMS = 500;
@@ -8,12 +9,14 @@ const CACHE_BYTES = 16 * 2 ** 20;
 /** Readers of one answer are woken together, so a piece is of no use for long. */
 const CACHE_MS = 1_000;
 
-export interface ListAnswer {
+export interface ListAnswer<T> {
   /** Equal keys must mean equal answers. */
   key: string;
-  /** The JSON text before and after the list's items. */
+  /** The JSON text before and after the list's elements. */
   around: [string, string];
-  items: readonly unknown[];
+  items: readonly T[];
+  /** The elements that stand for one item, if not the item itself. They are made only as they are sent. */
+  expand?(item: T): unknown[];
 }
 
 /**
@@ -22,57 +25,53 @@ export interface ListAnswer {
  */
 export class Answers {
   readonly #serialised: () => void;
-  readonly #pieces = new Map<string, Buffer>();
-  #bytes = 0;
-  #expiry: NodeJS.Timeout | null = null;
+  readonly #pieces = new LRUCache<string, Buffer>({
+    maxSize: CACHE_BYTES,
+    sizeCalculation: (bytes, key) => bytes.length + key.length,
+    ttl: CACHE_MS,
+    ttlAutopurge: true,
+  });
 
   constructor(serialised: () => void) {
     this.#serialised = serialised;
   }
 
-  send(reply: FastifyReply, answer: ListAnswer): FastifyReply {
+  send<T>(reply: FastifyReply, answer: ListAnswer<T>): FastifyReply {
     reply.type("application/json; charset=utf-8");
-    if (answer.items.length <= PIECE_ITEMS) return reply.send(this.#piece(answer, 0));
-    return reply.send(Readable.from(this.#pieceByPiece(answer), { objectMode: false }));
+    if (answer.items.length <= PIECE_ITEMS) return reply.send(Buffer.concat([...this.#chunks(answer)]));
+    return reply.send(Readable.from(this.#paced(this.#chunks(answer)), { objectMode: false }));
   }
 
   /** The bytes under `key`, made only if no other reader has just asked for them. */
   shared(key: string, make: () => string): Buffer {
-    let bytes = this.#pieces.get(key);
-    if (bytes !== undefined) return bytes;
-    bytes = Buffer.from(make());
+    const known = this.#pieces.get(key);
+    if (known !== undefined) return known;
+    const bytes = Buffer.from(make());
     this.#pieces.set(key, bytes);
-    this.#bytes += bytes.length + key.length;
-    for (const [oldKey, old] of this.#pieces) {
-      if (this.#bytes <= CACHE_BYTES) break;
-      this.#pieces.delete(oldKey);
-      this.#bytes -= old.length + oldKey.length;
-    }
-    this.#expiry ??= setTimeout(() => this.#clear(), CACHE_MS).unref();
-    this.#expiry.refresh();
     return bytes;
   }
 
-  async *#pieceByPiece(answer: ListAnswer): AsyncGenerator<Buffer> {
-    for (let start = 0; start < answer.items.length; start += PIECE_ITEMS) {
-      yield this.#piece(answer, start);
+  async *#paced(chunks: Iterable<Buffer>): AsyncGenerator<Buffer> {
+    for (const chunk of chunks) {
+      yield chunk;
       await setImmediate();
     }
   }
 
-  #piece({ key, around: [head, tail], items }: ListAnswer, start: number): Buffer {
-    return this.shared(`${start} ${head} ${key}`, () => {
-      if (start === 0) this.#serialised();
-      const end = start + PIECE_ITEMS;
-      const text = JSON.stringify(items.slice(start, end)).slice(1, -1);
-      return (start === 0 ? head : ",") + text + (end >= items.length ? `${tail}\n` : "");
-    });
-  }
-
-  #clear(): void {
-    this.#pieces.clear();
-    this.#bytes = 0;
-    this.#expiry = null;
+  *#chunks<T>({ key, around: [head, tail], items, expand }: ListAnswer<T>): Generator<Buffer> {
+    yield Buffer.from(head);
+    let empty = true;
+    for (let start = 0; start < items.length; start += PIECE_ITEMS) {
+      const piece = this.shared(`${start} ${head} ${key}`, () => {
+        if (start === 0) this.#serialised();
+        const slice = items.slice(start, start + PIECE_ITEMS);
+        const elements = JSON.stringify(expand === undefined ? slice : slice.flatMap(expand)).slice(1, -1);
+        return elements === "" ? "" : `,${elements}`;
+      });
+      yield empty ? piece.subarray(1) : piece;
+      empty &&= piece.length === 0;
+    }
+    yield Buffer.from(`${tail}\n`);
   }
 }
 

@@ -7,12 +7,27 @@ import type { ApiContext } from "./context.ts";
 import { eventsRoute } from "./events.ts";
 import { pageRoutes } from "./page.ts";
 import { prometheusRoute } from "./prometheus.ts";
+import { Rights } from "./rights.ts";
+import { selectorCheckRoute } from "./selector-check.ts";
 import { statusRoutes } from "./status.ts";
+import { View, type Viewed } from "./view.ts";
 
-const ROUTES = [allocationsRoute, allocationRoutes, eventsRoute, prometheusRoute, statusRoutes, pageRoutes];
+const ROUTES: ((app: FastifyInstance, context: ApiContext) => void)[] = [
+  allocationsRoute,
+  allocationRoutes,
+  eventsRoute,
+  prometheusRoute,
+  selectorCheckRoute,
+  statusRoutes,
+  pageRoutes,
+];
 
 /** Adds the central service's routes to a server. */
-export async function addApi(app: FastifyInstance, context: ApiContext): Promise<void> {
+export async function addApi(app: FastifyInstance, context: ApiContext & Viewed): Promise<void> {
+  app.decorateRequest("view");
+  app.addHook("onRequest", async (request, reply) => {
+    request.view = new View(context, Rights.ALL, reply);
+  });
   await app.register(swagger, {
     openapi: {
       openapi: "3.1.0",

@@ -1,13 +1,7 @@
-import type { Feed } from "../feed/feed.ts";
-import type { Parking } from "../http/parking.ts";
-import type { Answers } from "./answers.ts";
 import type { Metrics } from "./metrics.ts";
 
-/** What the routes are given. */
+/** What the routes are given. The feed is not among it: a route reads that through `request.view`. */
 export interface ApiContext {
-  feed: Feed;
-  parking: Parking;
-  answers: Answers;
   metrics: Metrics;
   replica: { readonly role: "starting" | "standby" | "writer"; readonly region: string | null };
   version: string;

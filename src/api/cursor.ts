@@ -1,36 +1,23 @@
-import type { ServerResponse } from "node:http";
 import { setImmediate } from "node:timers/promises";
 import type { Feed, News } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
-import type { Parking } from "../http/parking.ts";
 import { describeError } from "../model/errors.ts";
 import type { Batch } from "../model/message.ts";
-import { compileSelector, type Matcher, namesServices, type SelectorQuery, selectEvents } from "../model/selector.ts";
-import { selectionIsStale } from "../model/status.ts";
+import { compileSelector, selectEvents } from "../model/selector.ts";
+import { unwellSources } from "../model/staleness.ts";
+import { isStale, type Selection } from "./selection.ts";
+import type { View } from "./view.ts";
+
+export { isStale, type Selection };
 
 /** How long a replica may take to reach an index that is in Redis. */
 const CATCH_UP_MS = 2_500;
-
-/** What a query selects. Equal selections have equal keys. */
-export interface Selection extends Matcher {
-  key: string;
-  /** Any registration could change what it selects. */
-  byService: boolean;
-}
-
-export function selection(query: SelectorQuery): Selection {
-  return { ...compileSelector(query), key: JSON.stringify(query), byService: namesServices(query) };
-}
 
 export function currentIndex(feed: Feed): number {
   if (feed.index !== null) return feed.index;
   const { problem, sources } = feed.freshness;
   const reason = problem ?? sources.find(({ state }) => state === "failing")?.message ?? "it is being read";
   throw new HttpError(503, "not_ready", `there is no whole snapshot yet: ${reason}`);
-}
-
-export function isStale(feed: Feed, selected: Selection): boolean {
-  return selectionIsStale(feed.freshness, selected.byService, () => feed.select(selected));
 }
 
 /** A page of the log above `index`. If Redis has it and cannot be asked, that is a 503 and never a gap. */
@@ -47,15 +34,16 @@ export class Cursor {
   /** Everything up to here has been delivered or skipped. */
   index: number;
   readonly #feed: Feed;
-  readonly #parking: Parking;
+  readonly #view: View;
   readonly #selected: Selection;
-  readonly #response: ServerResponse;
+  /** The `stale` that the caller says it last saw. It counts for the first wait. */
+  #sawStale: boolean | undefined;
 
-  constructor(context: { feed: Feed; parking: Parking }, selected: Selection, index: number, response: ServerResponse) {
-    this.#feed = context.feed;
-    this.#parking = context.parking;
+  constructor(feed: Feed, view: View, selected: Selection, index: number, sawStale?: boolean) {
+    this.#feed = feed;
+    this.#view = view;
     this.#selected = selected;
-    this.#response = response;
+    this.#sawStale = sawStale;
     this.index = index;
   }
 
@@ -67,7 +55,8 @@ export class Cursor {
     const feed = this.#feed;
     const from = this.index;
     const deadline = performance.now() + waitMs;
-    const stale = isStale(feed, this.#selected);
+    const stale = this.#sawStale ?? isStale(feed, this.#selected);
+    this.#sawStale = undefined;
     await this.catchUp();
 
     for (;;) {
@@ -76,7 +65,7 @@ export class Cursor {
         if (batches === null || batches.length > 0) return batches;
         // Skipping through a long log must not keep others waiting.
         if (this.index !== feed.index) await setImmediate();
-        if (this.#parking.over(this.#response)) return [];
+        if (this.#view.over) return [];
         continue;
       }
       if (isStale(feed, this.#selected) !== stale || !(await this.#park(deadline, stale))) return [];
@@ -99,20 +88,33 @@ export class Cursor {
   /** Waits for news, and moves past the batches that went by without any. False if none came. */
   async #park(deadline: number, stale: boolean): Promise<boolean> {
     const feed = this.#feed;
+    const selected = this.#selected;
+    const unwell = unwellSources(feed.freshness);
     let heard: News | undefined;
-    await this.#parking.park<News>(this.#response, deadline - performance.now(), (wake) => {
-      const unlisten = feed.listen(this.#selected, (news) => {
-        if (news === "freshness" && isStale(feed, this.#selected) === stale) return;
+    await this.#view.park<News>(deadline - performance.now(), (wake) => {
+      const hear = (news: News): void => {
+        if (heard !== undefined) return;
+        const same = (): boolean =>
+          isStale(feed, selected) === stale && `${unwellSources(feed.freshness)}` === `${unwell}`;
+        if (news === "freshness" && same()) return;
         heard = news;
         wake(news);
-      });
+      };
+      const stops = [
+        feed.listen(selected, hear),
+        // A record outside the selection can make it stale by arriving on a failing node. It is counted by another
+        // listener, so we look only after all of them have heard.
+        ...unwell.map((source) =>
+          feed.listen(selected.dependents(source), () => queueMicrotask(() => hear("freshness"))),
+        ),
+      ];
       // This runs at the very moment that we stop listening, so no batch can slip in between.
       return () => {
-        unlisten();
+        for (const stop of stops) stop();
         if (heard !== "reset") this.index = typeof heard === "object" ? heard.prevIndex : currentIndex(feed);
       };
     });
-    return heard !== undefined && heard !== "freshness";
+    return heard !== undefined;
   }
 
   /** Another replica, or pub/sub, may have given out an index that has yet to reach us. */
@@ -122,7 +124,7 @@ export class Cursor {
     const latest = (await feed.archive?.latest().catch(unavailable)) ?? 0;
     const deadline = performance.now() + CATCH_UP_MS;
     while (currentIndex(feed) < Math.min(latest, this.index)) {
-      const news = await this.#parking.park<News>(this.#response, deadline - performance.now(), (wake) =>
+      const news = await this.#view.park<News>(deadline - performance.now(), (wake) =>
         feed.listen(compileSelector({}), wake),
       );
       if (news === undefined) unavailable("It is behind Redis.");

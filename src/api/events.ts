@@ -2,17 +2,18 @@ import type { ServerResponse } from "node:http";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema, HttpError } from "../http/errors.ts";
-import { blockingParameters, INDEX_HEADER, indexParameter } from "../http/parking.ts";
+import { blockingParameters, indexParameter, staleParameter } from "../http/parking.ts";
 import { type Batch, HEARTBEAT_MS, heartbeat, type Message, messageSchema, reset } from "../model/message.ts";
-import { selectorSchema } from "../model/selector.ts";
+import { selectorWith } from "../model/selector.ts";
 import { envelope } from "./answers.ts";
-import type { ApiContext } from "./context.ts";
-import { Cursor, currentIndex, isStale, type Selection, selection } from "./cursor.ts";
+import type { Cursor } from "./cursor.ts";
+import type { Selection } from "./selection.ts";
+import type { View } from "./view.ts";
 
 /** A reader that takes nothing of what we have written for this long is cut off. It can resume where it was. */
 const SLOW_READER_MS = 30_000;
 
-const querystring = selectorSchema.extend(blockingParameters);
+const querystring = selectorWith({ ...blockingParameters, stale: staleParameter });
 
 const schema = {
   summary: "The batches after `index`, once there are any; with `Accept: text/event-stream`, as server-sent events",
@@ -23,10 +24,10 @@ const schema = {
   },
 };
 
-export function eventsRoute(app: FastifyInstance, context: ApiContext): void {
-  const { feed, answers } = context;
-  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/events", { schema }, async ({ query, headers }, reply) => {
-    const { index, wait, ...selector } = query;
+export function eventsRoute(app: FastifyInstance): void {
+  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/events", { schema }, async (request, reply) => {
+    const { query, headers, view } = request;
+    const { index, wait, stale: sawStale, ...selector } = query;
     const streamed = headers.accept?.includes("text/event-stream") ?? false;
     const lastEventId = streamed ? headers["last-event-id"] : undefined;
     const from = lastEventId ? indexParameter.safeParse(lastEventId).data : index;
@@ -34,8 +35,8 @@ export function eventsRoute(app: FastifyInstance, context: ApiContext): void {
       throw new HttpError(400, "bad_parameter", "index (or Last-Event-ID) is required: take it from /v1/allocations");
     }
 
-    const selected = selection(selector);
-    const cursor = new Cursor(context, selected, from, reply.raw);
+    const selected = view.select(selector);
+    const cursor = view.follow(selected, from, sawStale);
     const batches = await cursor.next(streamed ? 0 : wait);
     if (batches === null) {
       throw new HttpError(
@@ -44,16 +45,15 @@ export function eventsRoute(app: FastifyInstance, context: ApiContext): void {
         `index ${from} is not in the retained log: take a new snapshot from /v1/allocations`,
       );
     }
-    if (streamed) return stream(context, selected, cursor, { from, batches }, reply.hijack().raw);
-    reply.header(INDEX_HEADER, cursor.index);
-    const around = envelope(cursor.index, isStale(feed, selected), "batches");
-    return answers.send(reply, { key: `${from} ${selected.key}`, around, items: batches });
+    if (streamed) return stream(view, selected, cursor, { from, batches }, reply.hijack().raw);
+    const around = envelope(cursor.index, view.isStale(selected), "batches");
+    return view.sendList({ key: `${from} ${selected.key}`, around, items: batches }, cursor.index);
   });
 }
 
 /** Nothing is queued for a reader: it is a cursor on the log, and moves only as fast as it takes what we write. */
 async function stream(
-  { feed, parking, answers }: ApiContext,
+  view: View,
   selected: Selection,
   cursor: Cursor,
   first: { from: number; batches: Batch[] },
@@ -69,21 +69,21 @@ async function stream(
   let batches: Batch[] | null = first.batches;
   let announced = { stale: false, at: Number.NEGATIVE_INFINITY };
   try {
-    while (!parking.over(response)) {
+    while (!view.over) {
       if (batches === null) {
         // A reader that reconnects with an id from here would skip the new snapshot, so this frame has none.
-        cursor.index = currentIndex(feed);
+        cursor.index = view.index;
         delivered = cursor.index;
-        response.write(`data: ${JSON.stringify(reset(delivered, isStale(feed, selected)))}\n\n`);
+        response.write(`data: ${JSON.stringify(reset(delivered, view.isStale(selected)))}\n\n`);
       }
       for (const batch of batches ?? []) {
         const chained = { ...batch, prevIndex: delivered };
-        response.write(answers.shared(`sse ${delivered} ${batch.index} ${selected.key}`, () => frame(chained)));
+        response.write(view.shared(`sse ${delivered} ${batch.index} ${selected.key}`, () => frame(chained)));
         delivered = batch.index;
       }
-      const stale = isStale(feed, selected);
+      const stale = view.isStale(selected);
       if (
-        cursor.index === feed.index &&
+        cursor.index === view.index &&
         (announced.stale !== stale || performance.now() - announced.at >= HEARTBEAT_MS)
       ) {
         // It moves the reader past what was skipped, so its prevIndex too is the last index delivered.
@@ -91,7 +91,7 @@ async function stream(
         delivered = cursor.index;
         announced = { stale, at: performance.now() };
       }
-      if (response.writableNeedDrain && !(await drained(response, parking))) break;
+      if (response.writableNeedDrain && !(await drained(response, view))) break;
       batches = await cursor.next(announced.at + HEARTBEAT_MS - performance.now());
     }
   } catch (error) {
@@ -103,8 +103,8 @@ async function stream(
   }
 }
 
-function drained(response: ServerResponse, parking: ApiContext["parking"]): Promise<true | undefined> {
-  return parking.park<true>(response, SLOW_READER_MS, (wake) => {
+function drained(response: ServerResponse, view: View): Promise<true | undefined> {
+  return view.park<true>(SLOW_READER_MS, (wake) => {
     const onDrain = (): void => wake(true);
     response.once("drain", onDrain);
     return () => response.off("drain", onDrain);

@@ -3,6 +3,7 @@ import type { Feed } from "../feed/feed.ts";
 import type { Parking } from "../http/parking.ts";
 import type { Meter } from "../model/meter.ts";
 import { type Allocation, allocationSchema } from "../model/record.ts";
+import { feedIsStale } from "../model/status.ts";
 
 /** The service's Prometheus metrics. docs/operating.md lists them. */
 export class Metrics implements Meter {
@@ -38,7 +39,7 @@ export class Metrics implements Meter {
     this.#gauge("writer", "1 on the replica that writes", [], (gauge) => gauge.set(Number(replica.role === "writer")));
     this.#gauge("ready", "1 once there is a whole snapshot", [], (gauge) => gauge.set(Number(feed.index !== null)));
     this.#gauge("stale", "1 while Nomad, Redis or the writer is failing", [], (gauge) =>
-      gauge.set(Number(feed.freshness.stale)),
+      gauge.set(Number(feedIsStale(feed.freshness))),
     );
     this.#gauge("parked_queries", "Blocked queries and event streams", [], (gauge) => gauge.set(parking.size));
     this.#gauge("source_up", "1 while every part of the source answers", ["source"], (gauge) => {

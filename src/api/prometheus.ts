@@ -1,14 +1,12 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
-import { INDEX_HEADER } from "../http/parking.ts";
 import { bracketed } from "../model/ip.ts";
+import { portTargets } from "../model/reach.ts";
 import type { Allocation } from "../model/record.ts";
-import { selectorSchema } from "../model/selector.ts";
-import type { ApiContext } from "./context.ts";
-import { currentIndex, selection } from "./cursor.ts";
+import { repeatableParameter, selectorWith } from "../model/selector.ts";
 
-const querystring = selectorSchema.extend({ port: selectorSchema.shape.group.describe("Port label") });
+const querystring = selectorWith({ port: repeatableParameter("Port label") });
 const targetGroupSchema = z.object({ targets: z.array(z.string()), labels: z.record(z.string(), z.string()) });
 
 const schema = {
@@ -17,22 +15,24 @@ const schema = {
   response: { 200: z.array(targetGroupSchema), default: errorSchema },
 };
 
-export function prometheusRoute(app: FastifyInstance, { feed, answers }: ApiContext): void {
-  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/sd/prometheus", { schema }, async (request, reply) => {
-    const { port, ...query } = request.query;
-    const index = currentIndex(feed);
-    const items = feed.select(selection(query)).flatMap((record) => targetGroups(record, port));
-    reply.header(INDEX_HEADER, index);
-    return answers.send(reply, { key: `sd ${index} ${JSON.stringify(request.query)}`, around: ["[", "]"], items });
+export function prometheusRoute(app: FastifyInstance): void {
+  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/sd/prometheus", { schema }, async ({ query, view }) => {
+    const { port, ...selector } = query;
+    const selected = view.select(selector);
+    return view.sendList({
+      key: `prometheus ${view.index} ${JSON.stringify(query)}`,
+      around: ["[", "]"],
+      items: view.records(selected),
+      expand: (record) => targetGroups(record, port),
+    });
   });
 }
 
-export function targetGroups(record: Allocation, labels?: string[]): z.infer<typeof targetGroupSchema>[] {
-  // A node-scoped address cannot be reached from another machine; the host's mapping can.
-  const own = record.addresses.find(({ scope, conflict }) => scope === "cluster" && !conflict)?.ip;
-  return record.ports.flatMap(({ label, hostIp, hostPort, port }) => {
-    const ip = own ?? hostIp ?? record.node.address;
-    if (ip === null || labels?.includes(label) === false) return [];
+function targetGroups(record: Allocation, labels: string[] | undefined): z.infer<typeof targetGroupSchema>[] {
+  return record.ports.flatMap((port) => {
+    const { label } = port;
+    const [target] = portTargets(record, port);
+    if (target === undefined || labels?.includes(label) === false) return [];
     const fields = {
       id: record.id,
       name: record.name,
@@ -51,7 +51,7 @@ export function targetGroups(record: Allocation, labels?: string[]): z.infer<typ
       port: label,
     };
     return {
-      targets: [`${bracketed(ip)}:${own === undefined ? hostPort : port}`],
+      targets: [`${bracketed(target.ip)}:${target.port}`],
       labels: Object.fromEntries(
         Object.entries(fields).map(([name, value]) => [`__meta_allocwatch_${name}`, value ?? ""]),
       ),

@@ -1,17 +1,17 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
-import { type Status, statusSchema } from "../model/status.ts";
+import { feedIsStale, type Status, statusSchema } from "../model/status.ts";
 import type { ApiContext } from "./context.ts";
 
 /** The routes that tell how the service is doing. */
-export function statusRoutes(app: FastifyInstance, { feed, metrics, replica, version }: ApiContext): void {
+export function statusRoutes(app: FastifyInstance, { metrics, replica, version }: ApiContext): void {
   // A stale replica is ready: its answers say so, and are better than none.
   app.get(
     "/readyz",
     { config: { open: true }, schema: { summary: "Readiness: 503 until there is a whole snapshot" } },
-    async (_, reply) =>
-      feed.index === null
+    async ({ view }, reply) =>
+      !view.ready
         ? reply
             .code(503)
             .send({ error: { code: "not_ready", message: "there is no whole snapshot yet; see /v1/status" } })
@@ -27,16 +27,17 @@ export function statusRoutes(app: FastifyInstance, { feed, metrics, replica, ver
     querystring: z.strictObject({}),
     response: { 200: statusSchema, default: errorSchema },
   };
-  app.get("/v1/status", { schema }, async (): Promise<Status> => {
-    const { stale, problem, sources } = feed.freshness;
+  app.get("/v1/status", { schema }, async ({ view }): Promise<Status> => {
+    const { freshness } = view;
+    const { problem, sources } = freshness;
     return {
       version,
       role: replica.role,
       region: replica.region,
-      store: feed.archive === null ? "memory" : "redis",
-      index: feed.index,
-      allocations: feed.records.size,
-      stale,
+      store: view.store,
+      index: view.ready ? view.index : null,
+      allocations: view.size,
+      stale: feedIsStale(freshness),
       problem,
       sources: sources.map((source) => ({
         ...source,

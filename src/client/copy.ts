@@ -2,8 +2,10 @@ import { Wakeup } from "../loop/wakeup.ts";
 import { applyEvents, diff } from "../model/diff.ts";
 import type { Batch } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
-import { compileSelector, type Matcher, namesServices, type SelectorQuery, selectEvents } from "../model/selector.ts";
-import { type Freshness, selectionIsStale } from "../model/status.ts";
+import { type CompiledSelector, compileSelector, type SelectorQuery, selectEvents } from "../model/selector.ts";
+import type { OptionalSource } from "../model/selector-keys.ts";
+import { DependentCount, dependents, selectionIsStale } from "../model/staleness.ts";
+import type { Freshness } from "../model/status.ts";
 import type { Update } from "./types.ts";
 
 /** About ten megabytes. A consumer that is further behind gets the net change in place of each step. */
@@ -15,7 +17,7 @@ interface Step {
   /** Null is a removal. */
   records: Map<string, Allocation | null>;
   /** A snapshot: what it does not list is gone. */
-  whole: boolean;
+  isSnapshot: boolean;
 }
 
 /**
@@ -26,19 +28,21 @@ export class Copy {
   /** How far the transport has come. */
   index: number | null = null;
   readonly news = new Wakeup();
-  readonly #selector: Matcher;
-  readonly #byService: boolean;
+  readonly #selector: CompiledSelector;
+  readonly #query: SelectorQuery;
   readonly #onError: (error: Error) => void;
   readonly #given = new Map<string, Allocation>();
   #last: Update | null = null;
   #steps: Step[] = [];
   #waiting = 0;
+  #dependents: Record<OptionalSource, DependentCount>;
   /** Null from a snapshot until the transport says how far to trust it. */
   #freshness: Freshness | null = null;
 
   constructor(query: SelectorQuery, onError: (error: Error) => void) {
     this.#selector = compileSelector(query);
-    this.#byService = namesServices(query);
+    this.#query = query;
+    this.#dependents = this.#countDependents(new Map());
     this.#onError = onError;
   }
 
@@ -46,13 +50,21 @@ export class Copy {
     const selected = new Map([...records].filter(([, record]) => this.#selector.matches(record)));
     this.index = index;
     this.#freshness = null;
-    this.#queue({ index, time: new Date().toISOString(), records: selected, whole: true });
+    this.#dependents = this.#countDependents(records);
+    this.#queue({ index, time: new Date().toISOString(), records: selected, isSnapshot: true });
   }
 
   apply({ index, time, events }: Batch): void {
     const records = new Map(selectEvents(events, this.#selector).map(({ id, after }) => [id, after]));
     this.index = index;
-    if (records.size > 0) this.#queue({ index, time, records, whole: false });
+    for (const count of Object.values(this.#dependents)) count.apply(events);
+    if (records.size > 0) this.#queue({ index, time, records, isSnapshot: false });
+  }
+
+  /** The newest version of a selected record, whether or not the consumer has taken it. */
+  held(id: string): Allocation | undefined {
+    const step = this.#steps.findLast(({ records, isSnapshot }) => isSnapshot || records.has(id));
+    return (step?.records ?? this.#given).get(id) ?? undefined;
   }
 
   setFreshness(freshness: Freshness): void {
@@ -66,8 +78,8 @@ export class Copy {
     if (this.#freshness === null) return null;
     for (let step = this.#steps.shift(); step !== undefined; step = this.#steps.shift()) {
       this.#waiting -= step.records.size + 1;
-      const { index, time, records, whole } = step;
-      const gone = whole ? [...this.#given.keys()].filter((id) => !records.has(id)) : [];
+      const { index, time, records, isSnapshot } = step;
+      const gone = isSnapshot ? [...this.#given.keys()].filter((id) => !records.has(id)) : [];
       const events = [...gone, ...records.keys()].flatMap(
         (id) => diff(this.#given.get(id) ?? null, records.get(id) ?? null) ?? [],
       );
@@ -83,7 +95,13 @@ export class Copy {
   }
 
   #isStale(freshness: Freshness): boolean {
-    return selectionIsStale(freshness, this.#byService, () => [...this.#given.values()]);
+    return selectionIsStale(freshness, this.#selector.mayMatch, (source) => this.#dependents[source]);
+  }
+
+  #countDependents(records: ReadonlyMap<string, Allocation>): Record<OptionalSource, DependentCount> {
+    const count = (source: OptionalSource): DependentCount =>
+      new DependentCount(dependents(this.#query, source), records.values());
+    return { consul: count("consul"), agents: count("agents") };
   }
 
   #queue(step: Step): void {
@@ -97,13 +115,13 @@ export class Copy {
     this.news.notify();
   }
 
-  #merge({ records, whole }: Step, later: Step): Step {
-    if (later.whole) return later;
+  #merge({ records, isSnapshot }: Step, later: Step): Step {
+    if (later.isSnapshot) return later;
     for (const [id, record] of later.records) {
       // What came and went unseen leaves no trace, which is what bounds the backlog.
       if (record === null && !this.#given.has(id)) records.delete(id);
       else records.set(id, record);
     }
-    return { ...later, records, whole };
+    return { ...later, records, isSnapshot };
   }
 }

@@ -1,6 +1,7 @@
 import { backoffMs, pause } from "../loop/pause.ts";
 import { scoped } from "../loop/together.ts";
 import { describeError } from "../model/errors.ts";
+import { upgradeRecord } from "../model/intern.ts";
 import type { Batch, Message } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import type { Copy } from "./copy.ts";
@@ -22,6 +23,10 @@ export async function followService(
       resumable = false;
       connection.abort();
     } else if (message.type === "batch") {
+      for (const event of message.events) {
+        event.before &&= upgradeRecord(event.before);
+        event.after &&= upgradeRecord(event.after);
+      }
       // A batch's `stale` is the writer's at the time. Only heartbeats speak for now, and for this selection.
       copy.apply(message as Batch);
     } else {
@@ -36,7 +41,7 @@ export async function followService(
       try {
         if (!resumable) {
           const { index, stale, allocations } = await service.snapshot(query, signal);
-          copy.replace(index, new Map(allocations.map((record) => [record.id, record])));
+          copy.replace(index, new Map(allocations.map((record) => [record.id, upgradeRecord(record)])));
           copy.setFreshness({ stale, problem: null, sources: [] });
           resumable = true;
         }

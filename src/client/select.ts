@@ -8,10 +8,10 @@ export function parseSelector(given: object, origin: string): SelectorQuery {
   if (unset !== undefined) throw new ConfigError(`${origin}: ${unset[0]} is undefined; leave it out to select all`);
   const { data, error } = selectorSchema.safeParse(given);
   if (data !== undefined) return data;
-  const [issue] = error.issues;
+  const issue = error.issues.find(({ code }) => code === "unrecognized_keys") ?? error.issues[0];
   if (issue?.code !== "unrecognized_keys") {
     throw new ConfigError(`${origin}: ${String(issue?.path[0] ?? "it")} ${issue?.message}`);
   }
-  const keys = Object.keys(selectorSchema.shape).join(", ");
+  const keys = [...Object.keys(selectorSchema.shape), "meta.KEY"].join(", ");
   throw new ConfigError(`${origin}: ${JSON.stringify(issue.keys[0])} is not one of ${keys}`);
 }

@@ -1,25 +1,20 @@
 import type { ConnectionOptions } from "node:tls";
+import type { z } from "zod";
 import type { AllocationEvent } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
+import type { MetaKeyName, SELECTOR_KEYS } from "../model/selector-keys.ts";
 
 type OneOrMore<T> = T | readonly T[];
 
+type Keys = typeof SELECTOR_KEYS;
+
 /** Several values mean or; different keys mean and. In names, `*` matches any text. */
-export interface Selector {
-  /** All namespaces when omitted. */
-  namespace?: OneOrMore<string>;
-  /** A job's ID, or its parent's. */
-  job?: OneOrMore<string>;
-  group?: OneOrMore<string>;
-  /** A node's ID or name. */
-  node?: OneOrMore<string>;
-  service?: OneOrMore<string>;
-  /** With `service`, a tag of the same registration. */
-  tag?: OneOrMore<string>;
-  state?: OneOrMore<Allocation["state"]>;
-  /** An address or a CIDR. */
-  ip?: OneOrMore<string>;
-}
+export type Selector = {
+  -readonly [Name in keyof Keys]?: OneOrMore<z.input<Keys[Name]["value"]>>;
+} & {
+  /** The value of a meta key that the service publishes. */
+  [name: MetaKeyName]: OneOrMore<string>;
+};
 
 export interface WatchOptions {
   /** The service's URL, or those of several replicas. Give this or `redis`. */

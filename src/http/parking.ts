@@ -25,6 +25,13 @@ export const blockingParameters = {
     .default(DEFAULT_WAIT_MS),
 };
 
+/** For a blocking query whose answer has `stale`, which can change between two queries without moving the index. */
+export const staleParameter = z
+  .enum(["true", "false"], "must be true or false")
+  .transform((text) => text === "true")
+  .describe("With `index`: the `stale` that you last saw. The query does not block if it has changed since")
+  .optional();
+
 /** Starts listening for news, calls `wake` with it later, and returns the way to stop listening. */
 export type Subscribe<T> = (wake: (news: T) => void) => () => void;
 

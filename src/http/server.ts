@@ -90,7 +90,8 @@ function refuseUnreadable(error: Error & { code?: string }, socket: Socket): voi
   socket.destroy();
 }
 
-function badParameter({ issues: [issue] }: z.ZodError): HttpError {
+function badParameter({ issues }: z.ZodError): HttpError {
+  const issue = issues.find(({ code }) => code === "unrecognized_keys") ?? issues[0];
   return issue?.code === "unrecognized_keys"
     ? new HttpError(400, "unknown_parameter", `unknown parameter ${JSON.stringify(issue.keys[0])}`)
     : new HttpError(400, "bad_parameter", `${String(issue?.path[0])} ${issue?.message}`);

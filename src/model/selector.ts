@@ -1,40 +1,63 @@
 import { z } from "zod";
 import { diff } from "./diff.ts";
-import { matchesParts } from "./glob.ts";
-import { inAnyCidr, parseCidr } from "./ip.ts";
 import type { AllocationEvent } from "./message.ts";
-import { type Allocation, allocationSchema } from "./record.ts";
+import type { Allocation, Service } from "./record.ts";
+import {
+  INDEXED_KEYS,
+  isMetaKey,
+  type KeyName,
+  type MetaKeyName,
+  nameSchema,
+  SELECTOR_KEYS,
+  selectorKey,
+  wantedBy,
+} from "./selector-keys.ts";
+import type { Unread } from "./status.ts";
 
 const MAX_VALUES = 100;
-const MAX_LENGTH = 512;
 
-const text = z.string().min(1, "is empty").max(MAX_LENGTH, `is longer than ${MAX_LENGTH} characters`);
-const states = allocationSchema.shape.state.options;
+/** Several values of a key mean or; different keys mean and. */
+export type SelectorQuery = { [Name in KeyName]?: z.output<(typeof SELECTOR_KEYS)[Name]["value"]>[] } & {
+  [name: MetaKeyName]: string[];
+};
 
-function repeatable<T>(value: z.ZodType<T>, description: string): z.ZodOptional<z.ZodType<T[]>> {
+function repeatable(value: z.ZodType<string>): z.ZodType<string[]> {
   const values = z.array(value).min(1, "is empty").max(MAX_VALUES, `is given more than ${MAX_VALUES} times`);
-  return z
-    .preprocess((given) => (Array.isArray(given) ? given : [given]), values)
-    .describe(description)
-    .optional();
+  return z.preprocess((given) => (Array.isArray(given) ? given : [given]), values);
 }
 
-/** A repeated key means or; different keys mean and. Unknown keys are refused: a typo must not select everything. */
-export const selectorSchema = z.strictObject({
-  namespace: repeatable(text, "Namespace; all when omitted"),
-  job: repeatable(text, "Job ID, or the ID of its parent job"),
-  group: repeatable(text, "Task group"),
-  node: repeatable(text, "Node ID or name"),
-  service: repeatable(text, "Service name"),
-  tag: repeatable(text, "Tag of a service; with `service`, of the same registration"),
-  state: repeatable(z.enum(states, `must be one of ${states.join(", ")}`), "State"),
-  ip: repeatable(
-    text.refine((value) => parseCidr(value) !== null, "is not an IP address or CIDR"),
-    "Address or CIDR",
-  ),
-});
+/** The schema of a parameter that may be given several times, as a selector key may. */
+export function repeatableParameter(
+  description: string,
+  value: z.ZodType<string> = nameSchema,
+): z.ZodType<string[] | undefined> {
+  return repeatable(value).describe(description).optional();
+}
 
-export type SelectorQuery = z.infer<typeof selectorSchema>;
+/** The schema of a selector and a route's other parameters. An unknown key is refused: a typo must not select all. */
+export function selectorWith<Others extends z.ZodRawShape>(
+  others: Others,
+): z.ZodType<SelectorQuery & z.infer<z.ZodObject<Others>>> & { shape: z.ZodRawShape } {
+  const keys = Object.entries(SELECTOR_KEYS).map(([name, key]) => [
+    name,
+    repeatableParameter(key.description, key.value),
+  ]);
+  const shape: z.ZodRawShape = { ...Object.fromEntries(keys), ...others };
+  const schema = z
+    .object(shape)
+    .catchall(repeatable(nameSchema))
+    .superRefine(
+      (query, context) => {
+        const unknown = Object.keys(query).filter((name) => !Object.hasOwn(shape, name) && !isMetaKey(name));
+        if (unknown.length > 0) context.addIssue({ code: "unrecognized_keys", keys: unknown });
+      },
+      { when: ({ value }) => typeof value === "object" && value !== null },
+    );
+  // zod's types cannot express keys that share a prefix.
+  return schema as unknown as ReturnType<typeof selectorWith<Others>>;
+}
+
+export const selectorSchema: z.ZodType<SelectorQuery> & { shape: z.ZodRawShape } = selectorWith({});
 
 export interface Matcher {
   matches(record: Allocation): boolean;
@@ -42,46 +65,54 @@ export interface Matcher {
   keys: string[] | null;
 }
 
+export interface CompiledSelector extends Matcher {
+  /** Whether one registration passes those of the keys that can be about a registration. */
+  matchesService(service: Service, record: Allocation): boolean;
+  /** Whether an allocation that cannot be read may be among the matches. */
+  mayMatch(unread: Unread): boolean;
+}
+
 /** The keys under which a record is filed, so that neither a query nor a change has to visit every record or query. */
 export function lookupKeys(record: Allocation): string[] {
-  const keys = [`job:${record.job}`, `node:${record.node.id}`, `node:${record.node.name}`];
-  if (record.parentJob !== null) keys.push(`job:${record.parentJob}`);
-  for (const service of record.services) keys.push(`service:${service.name}`);
+  const keys: string[] = [];
+  for (const name of INDEXED_KEYS) {
+    for (const entry of selectorKey(name).index?.entries(record) ?? []) keys.push(`${name}:${entry}`);
+  }
   return keys;
 }
 
-export function compileSelector(query: SelectorQuery): Matcher {
-  const namespace = anyOf(query.namespace);
-  const job = anyOf(query.job);
-  const group = anyOf(query.group);
-  const node = anyOf(query.node);
-  const service = anyOf(query.service);
-  const tag = anyOf(query.tag);
-  const state = anyOf(query.state);
-  const cidrs = query.ip?.map(parseCidr).filter((cidr) => cidr !== null);
-  const exact = (["job", "service", "node"] as const).find((key) => query[key]?.every((name) => !name.includes("*")));
+export function compileSelector(query: SelectorQuery): CompiledSelector {
+  const terms = Object.entries(query).flatMap(([name, values]) => {
+    const key = selectorKey(name);
+    return values === undefined ? [] : { key, wanted: wantedBy(key, values) };
+  });
+  const byService = namesServices(query);
+  const ofRecord = terms.filter(({ key }) => !byService || key.matchesService === undefined);
+  const matchesService = (service: Service, record: Allocation): boolean =>
+    terms.every(({ key, wanted }) => key.matchesService?.(service, wanted, record) ?? true);
   return {
-    keys: exact === undefined ? null : (query[exact] ?? []).map((name) => `${exact}:${name}`),
+    keys: narrowestIndex(query),
     matches: (record) =>
-      namespace(record.namespace) &&
-      (job(record.job) || (record.parentJob !== null && job(record.parentJob))) &&
-      group(record.group) &&
-      (node(record.node.id) || node(record.node.name)) &&
-      state(record.state) &&
-      (!namesServices(query) ||
-        record.services.some(({ name, tags }) => service(name) && (query.tag === undefined || tags.some(tag)))) &&
-      (cidrs === undefined || record.addresses.some(({ ip }) => inAnyCidr(ip, cidrs))),
+      ofRecord.every(({ key, wanted }) => key.matches?.(record, wanted)) &&
+      (!byService || record.services.some((service) => matchesService(service, record))),
+    matchesService,
+    mayMatch: (unread) => terms.every(({ key, wanted }) => key.mayMatch?.(unread, wanted) ?? true),
   };
 }
 
-export function namesServices(query: SelectorQuery): boolean {
-  return query.service !== undefined || query.tag !== undefined;
+function narrowestIndex(query: SelectorQuery): string[] | null {
+  for (const name of INDEXED_KEYS) {
+    const entries = query[name]?.map((value) => selectorKey(name).index?.lookup(value));
+    if (entries?.every((entry) => typeof entry === "string")) return entries.map((entry) => `${name}:${entry}`);
+  }
+  return null;
 }
 
-function anyOf(names: string[] | undefined): (value: string) => boolean {
-  if (names === undefined) return () => true;
-  const patterns = names.map((name) => name.split("*"));
-  return (value) => patterns.some((parts) => matchesParts(parts, value));
+/** Whether the query has a key that only a registration can match. */
+export function namesServices(query: SelectorQuery): boolean {
+  return Object.entries(query).some(
+    ([name, values]) => values !== undefined && selectorKey(name).matches === undefined,
+  );
 }
 
 /** The events as one who sees only the selection has them: a record that starts or stops matching comes or goes. */

@@ -1,5 +1,4 @@
 import { z } from "zod";
-import type { Allocation } from "./record.ts";
 
 /** An allocation whose latest state could not be read. A field is null where not even that much is known. */
 const unreadSchema = z.object({
@@ -20,46 +19,32 @@ export const sourceStatusSchema = z.object({
   answeredAt: z.string().nullable().describe("When it last answered"),
   nodes: z.array(z.string()).nullable().describe("The nodes whose evidence is old; null for all of them"),
   unread: z.array(unreadSchema).optional().describe("Allocations that could not be read, while the others can"),
+  metaKeys: z.array(z.string()).optional().describe("Of `nomad`: the patterns of the meta keys that are published"),
+  policies: z.literal(true).optional().describe("Of `nomad`: the writer follows network policies"),
+  sharedNodeNames: z.array(z.string()).optional().describe("Of `nomad`: the names that several live nodes have"),
 });
 
 export type SourceStatus = z.infer<typeof sourceStatusSchema>;
 
 export interface Freshness {
-  /** Nomad, Redis or the writer is failing. */
+  /** Nomad, Redis or the writer is failing, so every selection is stale. An `unread` allocation alone is not that. */
   stale: boolean;
   /** What is wrong with Redis or the writer. */
   problem: string | null;
   sources: SourceStatus[];
 }
 
-/** Differs between two of these exactly when some answer's `stale` could. */
+/** The `stale` of what stands for the whole feed, such as a message on Redis's channel. */
+export function feedIsStale({ stale, sources }: Freshness): boolean {
+  return stale || sources.some(({ unread }) => unread !== undefined);
+}
+
+/** Differs between two of these whenever some answer's `stale` could. */
 export function staleness({ stale, sources }: Freshness): string {
-  return JSON.stringify([stale, sources.map(({ name, nodes }) => [name, nodes])]);
-}
-
-/**
- * Whether a failure could be hiding a change to a selection. `byService`: any registration could change what it holds.
- * The records are asked for only while Consul or an agent is unwell.
- */
-export function selectionIsStale(freshness: Freshness, byService: boolean, records: () => Allocation[]): boolean {
-  if (freshness.stale) return true;
-  return freshness.sources.some(({ name, state, nodes }) => {
-    if (state === "ok") return false;
-    if (name === "consul" && byService) return true;
-    const failing = nodes && new Set(nodes);
-    return records().some(
-      (record) => (failing?.has(record.node.id) ?? true) && (name !== "consul" || needsConsul(record)),
-    );
-  });
-}
-
-function needsConsul({ services, addressStatus, addresses }: Allocation): boolean {
-  return (
-    addressStatus === "pending" ||
-    addressStatus === "unobserved" ||
-    services.some(({ provider }) => provider === "consul") ||
-    addresses.some(({ sources }) => sources.includes("consul"))
-  );
+  return JSON.stringify([
+    stale,
+    sources.map(({ name, state, nodes, unread }) => [name, state === "ok", nodes, unread]),
+  ]);
 }
 
 /** The answer of `/v1/status`. */

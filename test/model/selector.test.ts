@@ -5,10 +5,20 @@ import { matchesParts } from "../../src/model/glob.ts";
 import { compileSelector, lookupKeys, selectorSchema } from "../../src/model/selector.ts";
 import { address, record, SEEDED } from "./samples.ts";
 
-const service = (name, ...tags) => ({ name, provider: "nomad", address: null, port: null, tags });
+const service = (name, ...tags) => ({
+  name,
+  provider: "nomad",
+  address: null,
+  port: null,
+  tags,
+  health: name === "www" ? "passing" : "failing",
+});
 const sample = record("a", {
   job: "report/periodic-17",
   parentJob: "report",
+  meta: { role: "scraper" },
+  health: "failing",
+  ready: false,
   addresses: [address("10.0.10.3"), address("fd00::3")],
   services: [service("www", "public"), service("admin", "private")],
 });
@@ -32,6 +42,24 @@ test.each([
   ["ip=10.0.0.0/16", true],
   ["ip=FD00:0::3", true],
   ["ip=10.0.10.30", false],
+  ["ip=10.0.10.3", true],
+  ["ip=::ffff:10.0.10.3", true],
+  ["namespace=default", true],
+  ["datacenter=dc*", true],
+  ["datacenter=dc2", false],
+  ["meta.role=scraper", true],
+  ["meta.role=other", false],
+  ["meta.team=*", false],
+  ["meta.toString=*", false],
+  ["canary=false", true],
+  ["canary=true", false],
+  ["health=failing", true],
+  ["health=passing", false],
+  ["ready=true", false],
+  ["service=www&health=passing&ready=true", true],
+  ["tag=public&ready=true", true],
+  ["service=admin&ready=true", false],
+  ["service=www&health=failing", false],
 ])("%j selects the sample: %s", (query, selected) => {
   const { matches, keys } = compileSelector(selectorSchema.parse({ ...parse(query) }));
   expect(matches(sample)).toBe(selected);

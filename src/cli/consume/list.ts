@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
-import { allocationTable, jsonFlag, noteIfStale, print, printJson } from "./output.ts";
+import { warnIfNothingMatches } from "./no-match.ts";
+import { allocationTable, jsonFlag, noteIfStale, print, printJson, remarks } from "./output.ts";
 import { addSelectorFlags, type SelectorFlags, selectorFrom } from "./selector-flags.ts";
 
 const HELP = `
@@ -16,5 +17,6 @@ async function list(flags: ConnectionFlags & SelectorFlags & { json?: true }): P
   const query = selectorFrom(flags);
   const snapshot = await withService(flags, (service, signal) => service.snapshot(query, signal));
   await (flags.json ? printJson(snapshot) : print(allocationTable(snapshot.allocations)));
+  if (snapshot.allocations.length === 0) await warnIfNothingMatches(flags, query, remarks);
   noteIfStale(snapshot.stale);
 }

@@ -4,12 +4,12 @@ import { type Service, ServiceError } from "../../client/service.ts";
 import { pause } from "../../loop/pause.ts";
 import { ConfigError } from "../../model/errors.ts";
 import { canonicalIp } from "../../model/ip.ts";
+import { whyMissing } from "../../model/reasons.ts";
 import type { Allocation } from "../../model/record.ts";
 import { EXIT, Exit } from "../exit.ts";
 import { durationMs, flag, variable } from "../flags.ts";
 import { shutdownSignal } from "../shutdown.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
-import { whyMissing } from "./reasons.ts";
 
 /** An interface can come up without the record changing, so no query blocks for longer. */
 const LOOK_MS = 1_000;

@@ -1,9 +1,9 @@
 import { Command } from "commander";
 import { bracketed } from "../../model/ip.ts";
+import { whyMissing } from "../../model/reasons.ts";
 import { type Allocation, identity } from "../../model/record.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
 import { columns, jsonFlag, noteIfStale, print, printJson, shortId } from "./output.ts";
-import { whyMissing } from "./reasons.ts";
 
 const HELP = `
 Example:

@@ -5,6 +5,7 @@ import { keep, watchAloud } from "../../sinks/keep.ts";
 import { flag } from "../flags.ts";
 import { shutdownSignal } from "../shutdown.ts";
 import { addConnectionFlags, type ConnectionFlags, exitFor, serviceOptions } from "./connection.ts";
+import { warnIfNothingMatches } from "./no-match.ts";
 import { addressesOf, jsonFlag, print, printJson, remarks, shortId } from "./output.ts";
 import { addSelectorFlags, type SelectorFlags, selectorFrom } from "./selector-flags.ts";
 import { timerMs } from "./time.ts";
@@ -41,6 +42,7 @@ function filled(text: string): string {
 async function watch(flags: WatchFlags): Promise<void> {
   const options = { ...serviceOptions(flags), select: selectorFrom(flags) };
   const signal = shutdownSignal();
+  await warnIfNothingMatches(flags, options.select, remarks, "the selector", signal);
   if (flags.exec !== undefined) return keep(commandSink(flags.exec, flags.execTimeout), options, remarks, signal);
   for await (const { index, time, stale, events } of watchAloud({ ...options, signal }, remarks)) {
     await (flags.json ? printJson({ index, time, stale, events }) : print(events.map((event) => line(time, event))));

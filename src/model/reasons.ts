@@ -1,4 +1,4 @@
-import type { Allocation } from "../../model/record.ts";
+import type { Allocation } from "./record.ts";
 
 /** Why an allocation lacks an address, and what to do about it; null if it lacks none. */
 export function whyMissing({ addressStatus, addresses, node }: Allocation): string | null {

@@ -1,0 +1,181 @@
+import type { FastifyReply } from "fastify";
+import type { Feed } from "../feed/feed.ts";
+import { HttpError } from "../http/errors.ts";
+import { INDEX_HEADER, type Parking, type Subscribe } from "../http/parking.ts";
+import type { Snapshot } from "../model/message.ts";
+import type { Allocation } from "../model/record.ts";
+import type { SelectorQuery } from "../model/selector.ts";
+import { unpublishedMeta } from "../model/selector-keys.ts";
+import type { Freshness, Unread } from "../model/status.ts";
+import type { Answers, ListAnswer } from "./answers.ts";
+import { Cursor, currentIndex } from "./cursor.ts";
+import { recordsAt } from "./history.ts";
+import type { Owned, Rights } from "./rights.ts";
+import { isStale, type Selection, selection } from "./selection.ts";
+
+declare module "fastify" {
+  interface FastifyRequest {
+    view: View;
+  }
+}
+
+/** What all views share. */
+export interface Viewed {
+  feed: Feed;
+  parking: Parking;
+  answers: Answers;
+}
+
+const ID_LENGTH = 36;
+
+/** The feed as one request's caller may see it. Routes have no other way to it, so none of them has to filter. */
+export class View {
+  readonly #feed: Feed;
+  readonly #parking: Parking;
+  readonly #answers: Answers;
+  readonly #rights: Rights;
+  readonly #reply: FastifyReply;
+
+  constructor({ feed, parking, answers }: Viewed, rights: Rights, reply: FastifyReply) {
+    this.#feed = feed;
+    this.#parking = parking;
+    this.#answers = answers;
+    this.#rights = rights;
+    this.#reply = reply;
+  }
+
+  get seesAll(): boolean {
+    return this.#rights.namespaces === null;
+  }
+
+  seesNamespace(namespace: string): boolean {
+    return this.#rights.seesNamespace(namespace);
+  }
+
+  sees(allocation: Owned): boolean {
+    return this.#rights.sees(allocation);
+  }
+
+  /** Refuses a namespace that the caller cannot read, whether or not it exists. */
+  requireNamespace(namespace: string): void {
+    if (this.seesNamespace(namespace)) return;
+    throw new HttpError(403, "forbidden", `this token has no read-job in the namespace ${JSON.stringify(namespace)}`);
+  }
+
+  /** The feed itself, for an answer that only a caller who sees everything may have. */
+  whole(): Feed {
+    if (this.seesAll) return this.#feed;
+    throw new HttpError(403, "forbidden", "this needs a token that can read every namespace and the nodes");
+  }
+
+  get store(): "memory" | "redis" {
+    return this.#feed.archive === null ? "memory" : "redis";
+  }
+
+  /** How many records the caller may see. */
+  get size(): number {
+    return this.seesAll ? this.#feed.records.size : this.#feed.select(this.select({})).length;
+  }
+
+  /** Whether there is a snapshot yet. */
+  get ready(): boolean {
+    return this.#feed.index !== null;
+  }
+
+  /** A 503 until there is a snapshot. */
+  get index(): number {
+    return currentIndex(this.#feed);
+  }
+
+  get freshness(): Freshness {
+    return this.#feed.freshness;
+  }
+
+  /** An empty list would empty a firewall's set, so a query that can never match is refused. */
+  select(query: SelectorQuery): Selection {
+    for (const namespace of query.namespace ?? []) {
+      if (!namespace.includes("*")) this.requireNamespace(namespace);
+    }
+    const unpublished = unpublishedMeta(Object.keys(query), this.#feed.freshness);
+    if (unpublished !== null) throw new HttpError(400, "unpublished_meta", unpublished);
+    return selection(query, this.#rights);
+  }
+
+  /** Selects by ID, or by the start of one. A whole ID may be that of an allocation that is still to come. */
+  selectOne(prefix: string): Selection & { id: string } {
+    currentIndex(this.#feed);
+    const ids = prefix.length === ID_LENGTH ? [prefix] : [];
+    if (ids.length === 0) for (const { id } of this.scan()) if (id.startsWith(prefix)) ids.push(id);
+    const [id] = ids;
+    if (ids.length > 1) throw new HttpError(400, "ambiguous_prefix", `${ids.length} allocations start with ${prefix}`);
+    if (id === undefined) throw this.absent(prefix);
+    return { ...selection({}, this.#rights, id), id };
+  }
+
+  record(id: string): Allocation | undefined {
+    const record = this.#feed.records.get(id);
+    return record !== undefined && this.sees(record) ? record : undefined;
+  }
+
+  /** The answer for an ID, or the start of one, that no record has. It is no 404 if Nomad has such an allocation. */
+  absent(prefix: string): HttpError {
+    const unread = this.#unread().find((each) => each.id.startsWith(prefix) && this.sees(each));
+    return unread === undefined
+      ? new HttpError(404, "not_found", `no live allocation has the ID ${prefix}`)
+      : new HttpError(503, "unread", `allocation ${unread.id} cannot be read from Nomad; /v1/status says why`);
+  }
+
+  /** The selected records, by ID. */
+  records(selected: Selection): readonly Allocation[] {
+    currentIndex(this.#feed);
+    return this.#feed.select(selected);
+  }
+
+  /** Every record that the caller may see, in no order. */
+  scan(): Iterable<Allocation> {
+    return this.seesAll ? this.#feed.records.values() : this.records(this.select({}));
+  }
+
+  recordsAt(selected: Selection, timeMs: number): Promise<Snapshot> {
+    return recordsAt(this.#feed, selected, timeMs);
+  }
+
+  isStale(selected: Selection): boolean {
+    return isStale(this.#feed, selected);
+  }
+
+  /** Whether we may have missed something that Nomad has said about the selection, whatever the other sources do. */
+  mayBeOutdated(selected: Selection): boolean {
+    return this.#feed.freshness.stale || this.#unread().some(selected.mayMatch);
+  }
+
+  #unread(): Unread[] {
+    return this.#feed.freshness.sources.flatMap(({ unread }) => unread ?? []);
+  }
+
+  /** A place in the log to wait at. `stale` is what the caller last saw, if it has said. */
+  follow(selected: Selection, index: number, stale?: boolean): Cursor {
+    return new Cursor(this.#feed, this, selected, index, stale);
+  }
+
+  /** Whether to stop waiting for good. */
+  get over(): boolean {
+    return this.#parking.over(this.#reply.raw);
+  }
+
+  /** Resolves with the news, or with undefined when the time is up or the wait is `over`. */
+  park<T>(waitMs: number, subscribe: Subscribe<T>): Promise<T | undefined> {
+    return this.#parking.park(this.#reply.raw, waitMs, subscribe);
+  }
+
+  /** Sends a list, with the index header. Its `key` need only tell it from other answers in the same view. */
+  sendList<T>(answer: ListAnswer<T>, index = this.index): FastifyReply {
+    this.#reply.header(INDEX_HEADER, index);
+    return this.#answers.send(this.#reply, { ...answer, key: `${this.#rights.key} ${answer.key}` });
+  }
+
+  /** Bytes that other callers with the same view may just have asked for. */
+  shared(key: string, make: () => string): Buffer {
+    return this.#answers.shared(`${this.#rights.key} ${key}`, make);
+  }
+}

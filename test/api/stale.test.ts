@@ -1,0 +1,138 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { selectorSchema } from "../../src/model/selector.ts";
+import { DependentCount, dependents } from "../../src/model/staleness.ts";
+import { address, batch, NODE, record, SEEDED } from "../model/samples.ts";
+import { served } from "./served.ts";
+
+const UNREAD_ID = "dddddddd-0000-0000-0000-000000000000";
+const shop = record("a", { addresses: [address("10.0.0.1")] });
+const unseen = record("b", { job: "db", node: { ...NODE, id: "n2", name: "worker-2" }, addressStatus: "unobserved" });
+const failing = (name, nodes = null) => ({ name, state: "failing", nodes });
+const unread = (fields) => {
+  const allocation = {
+    id: UNREAD_ID,
+    namespace: "etl",
+    job: "load/dispatch-1",
+    group: "g",
+    nodeId: "n1",
+    nodeName: "worker-1",
+  };
+  return { ...failing("nomad", ["n1"]), unread: [{ ...allocation, ...fields }] };
+};
+
+test.each([
+  ["ip=10.9.9.9", "Consul and the agents are down", true, [failing("consul"), failing("agents")]],
+  ["ip=10.9.9.9", "Consul is down", true, [failing("consul")]],
+  ["ip=10.9.0.0/16", "one agent is down", true, [failing("agents", ["n2"])]],
+  ["ip=10.9.9.9&job=shop", "another job's agent is down", false, [failing("agents", ["n2"])]],
+  ["ip=10.9.9.9&job=shop", "Consul, which the job does not use, is down", false, [failing("consul")]],
+  ["ip=10.9.9.9", "an empty node's agent is down", false, [failing("agents", ["n3"])]],
+  ["health=failing", "one agent is down", true, [failing("agents", ["n2"])]],
+  ["ready=false", "one agent is down", true, [failing("agents", ["n2"])]],
+  ["ready=false", "Consul is down", true, [failing("consul")]],
+  ["tag=x", "Consul is down", true, [failing("consul")]],
+  ["service=www", "the agents are down", false, [failing("agents")]],
+  ...["state=stopping", "canary=true", "datacenter=dc2", "group=x", "node=x", "job=x", "namespace=x"].map((query) => [
+    query,
+    "Consul and the agents are down",
+    false,
+    [failing("consul"), failing("agents")],
+  ]),
+  ...["", "namespace=etl", "job=load", "job=load/*", "node=worker-1", "ip=10.9.9.9", "service=x"].map((query) => [
+    query,
+    "an allocation that it could hold is unread",
+    true,
+    [unread()],
+  ]),
+  ...["namespace=default", "job=shop", "group=web", "node=n2"].map((query) => [
+    query,
+    "another allocation is unread",
+    false,
+    [unread()],
+  ]),
+  ["job=shop", "an allocation of an unknown job is unread", true, [unread({ job: null })]],
+])("?%s while %s: stale is %s", async (query, _, stale, sources) => {
+  const { get, setHealth } = await served([shop, unseen]);
+  setHealth({ sources });
+  expect((await get(`/v1/allocations?${query}`)).body.stale).toBe(stale);
+});
+
+test("an allocation that cannot be read is stale alone, and never a 404", async () => {
+  const { get, setHealth, publish } = await served([shop]);
+  setHealth({ sources: [unread()] });
+  expect((await get("/v1/allocation/a")).body.stale).toBe(false);
+  expect((await get("/v1/status")).body.stale).toBe(true);
+  for (const path of [UNREAD_ID, "ddd", `${UNREAD_ID}/ip?wait=0`]) {
+    expect(await get(`/v1/allocation/${path}`)).toMatchObject({ status: 503, body: { error: { code: "unread" } } });
+  }
+  publish(record(UNREAD_ID, { addresses: [address("10.0.0.2", { kind: "driver", task: "main" })] }));
+  expect((await get(`/v1/allocation/${UNREAD_ID}`)).body.stale).toBe(true);
+  expect((await get(`/v1/allocation/${UNREAD_ID}/ip?wait=0`)).body.error.code).toBe("stale");
+});
+
+test.each(["/v1/allocations", "/v1/events", "/v1/allocation/a"])(
+  "%s answers at once if `stale` is not what the caller last saw, and otherwise when it changes",
+  async (path) => {
+    const { feed, get, park, setHealth } = await served([shop]);
+    setHealth({ stale: true });
+    expect((await get(`${path}?index=${feed.index}&wait=5m&stale=false`)).body.stale).toBe(true);
+    const { answer } = await park(`${path}?index=${feed.index}&wait=5m&stale=true`);
+    setHealth({ stale: false });
+    expect((await answer).body.stale).toBe(false);
+  },
+);
+
+test("a blocked query wakes when an allocation that it does not select makes it stale", async () => {
+  const { feed, park, publish, setHealth } = await served([shop]);
+  setHealth({ sources: [failing("agents", ["n2"])] });
+  const { answer } = await park(`/v1/allocations?ip=10.9.9.9&index=${feed.index}&wait=5m`);
+  publish(unseen);
+  expect((await answer).body).toMatchObject({ stale: true, allocations: [] });
+});
+
+test("while an agent is down, a change costs no visit to the selection's other records", async () => {
+  let visits = 0;
+  const watched = {
+    ...shop,
+    get namespace() {
+      visits++;
+      return "default";
+    },
+  };
+  const { feed, get, publish, setHealth } = await served([watched]);
+  setHealth({ sources: [failing("agents", ["n2"])] });
+  const staleNow = async () => (await get(`/v1/events?namespace=default&index=${feed.index}&wait=0`)).body.stale;
+  expect(await staleNow()).toBe(false);
+  visits = 0;
+  publish(unseen);
+  expect(await staleNow()).toBe(true);
+  publish("b");
+  expect(await staleNow()).toBe(false);
+  expect(visits).toBe(0);
+});
+
+test("a count that follows the changes agrees with one that is made afresh", () => {
+  const change = fc.record({
+    id: fc.constantFrom(..."abcd"),
+    job: fc.constantFrom("shop", "db", null),
+    nodeId: fc.constantFrom("n1", "n2"),
+    addressStatus: fc.constantFrom("known", "pending"),
+  });
+  fc.assert(
+    fc.property(fc.array(change), fc.constantFrom("consul", "agents"), (changes, source) => {
+      const wanted = dependents(selectorSchema.parse({ job: "shop", ip: "10.0.0.1" }), source);
+      const records = new Map();
+      const count = new DependentCount(wanted, []);
+      for (const { id, job, nodeId, addressStatus } of changes) {
+        const after = job && record(id, { job, addressStatus, node: { ...NODE, id: nodeId } });
+        count.apply(batch(0, [records.get(id) ?? null, after]).events);
+        if (after === null) records.delete(id);
+        else records.set(id, after);
+        const fresh = new DependentCount(wanted, records.values());
+        for (const nodes of [null, ["n1"], ["n2"]]) expect(count.anyOn(nodes)).toBe(fresh.anyOn(nodes));
+      }
+    }),
+    SEEDED,
+  );
+});
