@@ -1,13 +1,18 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { pause } from "../loop/pause.ts";
 import { together } from "../loop/together.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import type { AgentReport } from "../model/agent-report.ts";
-import { ClientStateProbe } from "./client-state.ts";
-import { ContainerProbe } from "./containers.ts";
-import { watchDirectory } from "./directory.ts";
-import { KernelProbe, NETNS_DIR } from "./kernel.ts";
-import { describeAllocations, ownNamespace } from "./report.ts";
+import { nextIndex } from "../model/message.ts";
+import { Latest } from "./latest.ts";
+import { groupPaths, listNamespaces, ownNamespace, type WorkloadNamespace } from "./namespaces.ts";
+import { ClientStateProbe } from "./probes/client-state.ts";
+import { ContainerProbe } from "./probes/containers.ts";
+import { watchDirectory } from "./probes/directory.ts";
+import { KernelProbe } from "./probes/kernel.ts";
+import { NETNS_DIR } from "./probes/names.ts";
+import { describeAllocations } from "./report.ts";
 
 export interface ObserverOptions {
   /** The directory that holds the Nomad client's `state.db`. */
@@ -21,42 +26,81 @@ export interface ObserverOptions {
 /** A network is set up in a burst of changes: one pass serves all that came during this rest. */
 const REST_MS = 10;
 
-/** Runs the probes. From when each has had its first try, it calls `publish` whenever the report may have changed. */
+/** Runs the probes, and puts together what they find. Both results are null until each probe has had its first try. */
+export class Observer {
+  readonly report = new Latest<AgentReport>();
+  readonly namespaces = new Latest<WorkloadNamespace[]>();
+  readonly #wakeup = new Wakeup();
+  readonly #clientState: ClientStateProbe;
+  readonly #kernel: KernelProbe;
+  readonly #runtimes: ContainerProbe[];
+
+  constructor({ stateDir, dockerSocket, podmanSocket, rescanMs, log }: ObserverOptions) {
+    const options = { rescanMs, log, changed: () => this.#wakeup.notify() };
+    this.#clientState = new ClientStateProbe(stateDir, options);
+    this.#kernel = new KernelProbe(options);
+    this.#runtimes = [
+      new ContainerProbe("docker", dockerSocket, options),
+      new ContainerProbe("podman", podmanSocket, options),
+    ];
+  }
+
+  run(signal: AbortSignal): Promise<void> {
+    return together(signal, [
+      (scope) => watchDirectory(NETNS_DIR, (name) => this.#kernel.invalidate(name), scope),
+      ...[this.#clientState, ...this.#runtimes].map((probe) => (scope: AbortSignal) => probe.run(scope)),
+      (scope) => this.#follow(scope),
+    ]);
+  }
+
+  async #follow(signal: AbortSignal): Promise<void> {
+    const kernel = this.#kernel;
+    signal.addEventListener("abort", () => kernel.stop());
+    while (!signal.aborted) {
+      // Taken before the kernel is read, so that no container is reported ahead of its interfaces.
+      const containers = this.#runtimes.flatMap((runtime) => [...runtime.containers.values()]);
+      const stored = this.#clientState.found;
+      const others = [this.#clientState, ...this.#runtimes].map(({ state }) => state.status);
+      const idleMs = await kernel.refresh([
+        ...containers.flatMap((container) => ownNamespace(container) ?? []),
+        ...groupPaths({ groups: [], containers }).values(),
+      ]);
+      const probes = [kernel.state.status, ...others];
+      if (!signal.aborted && probes.every((probe) => probe !== null)) {
+        const findings = {
+          tasks: stored?.tasks ?? [],
+          containers,
+          groups: kernel.groups,
+          links: (path: string) => kernel.links(path),
+        };
+        const unreadable = [...new Set(stored?.unreadable.map(({ allocationId }) => allocationId))];
+        publish(this.report, {
+          nodeId: stored?.nodeId ?? null,
+          probes,
+          allocations: describeAllocations(findings),
+          ...(unreadable.length > 0 && { unreadable }),
+          ...(stored && { checks: stored.checks }),
+        });
+        this.namespaces.set(listNamespaces(findings, (path) => kernel.inode(path)));
+      }
+      await pause(REST_MS, signal);
+      await this.#wakeup.wait(signal, idleMs);
+    }
+  }
+}
+
+/** The report's index moves only when its content does. */
+export function publish(report: Latest<AgentReport>, content: Omit<AgentReport, "index">): void {
+  const index = report.value?.index ?? 0;
+  if (!isDeepStrictEqual(report.value, { index, ...content })) report.set({ index: nextIndex(index), ...content });
+}
+
 export function observe(
-  { stateDir, dockerSocket, podmanSocket, rescanMs, log }: ObserverOptions,
-  publish: (report: Omit<AgentReport, "index">) => void,
+  options: ObserverOptions,
+  tell: (report: AgentReport) => void,
   signal: AbortSignal,
 ): Promise<void> {
-  const wakeup = new Wakeup();
-  const options = { rescanMs, log, changed: () => wakeup.notify() };
-  const clientState = new ClientStateProbe(stateDir, options);
-  const kernel = new KernelProbe(options);
-  const runtimes = [
-    new ContainerProbe("docker", dockerSocket, options),
-    new ContainerProbe("podman", podmanSocket, options),
-  ];
-
-  const report = async (scope: AbortSignal): Promise<void> => {
-    scope.addEventListener("abort", () => kernel.stop());
-    while (!scope.aborted) {
-      // Taken before the kernel is read, so that no container is reported ahead of its interfaces.
-      const containers = runtimes.flatMap((runtime) => [...runtime.containers.values()]);
-      const { tasks } = clientState;
-      const others = [clientState, ...runtimes].map(({ health }) => health.status);
-      const idleMs = await kernel.refresh(containers.flatMap((container) => ownNamespace(container) ?? []));
-      const probes = [kernel.health.status, ...others];
-      if (!scope.aborted && probes.every((probe) => probe !== null)) {
-        const groups = new Map(kernel.groups.map((id) => [id, `${NETNS_DIR}/${id}`]));
-        const allocations = describeAllocations({ tasks, containers, groups, links: (path) => kernel.links(path) });
-        publish({ probes, allocations });
-      }
-      await pause(REST_MS, scope);
-      await wakeup.wait(scope, idleMs);
-    }
-  };
-  return together(signal, [
-    (scope) => watchDirectory(NETNS_DIR, (name) => kernel.invalidate(name), scope),
-    ...[clientState, ...runtimes].map((probe) => (scope: AbortSignal) => probe.run(scope)),
-    report,
-  ]);
+  const observer = new Observer(options);
+  observer.report.subscribe(tell);
+  return observer.run(signal);
 }

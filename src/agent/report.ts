@@ -1,59 +1,41 @@
 import type { AllocationNet, NetInterface, TaskNet } from "../model/agent-report.ts";
 import { compareText } from "../model/record.ts";
-import { microseconds } from "../model/task-run.ts";
-import type { Container } from "./docker-api.ts";
-import type { Link } from "./iproute.ts";
-import type { StoredTask } from "./state-file.ts";
-
-const UUID = "[\\da-f]{8}(?:-[\\da-f]{4}){3}-[\\da-f]{12}";
-export const ALLOCATION_ID = new RegExp(`^${UUID}$`);
-const CONTAINER_NAME = new RegExp(`^(?:nomad_init_|(.+)-)(${UUID})$`);
-/** The modes in which a container's traffic bears the host's address. Under pasta, so does its interface. */
-const HOST_MODES = /^(host|slirp4netns|pasta)(:|$)/;
-
-/** What the probes know. */
-export interface Findings {
-  tasks: readonly StoredTask[];
-  containers: readonly Container[];
-  /** The path of each namespace that Nomad made itself, by allocation id. */
-  groups: ReadonlyMap<string, string>;
-  links: (path: string) => Link[] | null;
-}
-
-/** Whose container this is. The task is null for the pause container, which holds the group's namespace. */
-export function ownerOf(containerName: string): { allocationId: string; task: string | null } | null {
-  const [, task = null, allocationId] = CONTAINER_NAME.exec(containerName) ?? [];
-  return allocationId === undefined ? null : { allocationId, task };
-}
-
-/** The path of a container's namespace, unless it shares another's. */
-export function ownNamespace({ name, networkMode, sandbox }: Container): string | null {
-  if (HOST_MODES.test(networkMode) || networkMode.startsWith("container:")) return null;
-  if (!networkMode.startsWith("ns:")) return sandbox;
-  return networkMode.endsWith(`/${ownerOf(name)?.allocationId}`) ? null : networkMode.slice("ns:".length);
-}
+import {
+  type Findings,
+  groupPaths,
+  HOST_MODES,
+  joinedContainer,
+  ownNamespace,
+  startedUs,
+  toInterfaces,
+} from "./namespaces.ts";
+import type { Container } from "./probes/docker-api.ts";
+import { ownerOf } from "./probes/names.ts";
+import type { StoredTask } from "./probes/state-file.ts";
 
 /** Every allocation that has a namespace or a running task, in an order that depends on nothing else. */
 export function describeAllocations(findings: Findings): AllocationNet[] {
-  const groups = new Map(findings.groups);
   const tasks = new Map<string, { id: string; name: string; stored?: StoredTask; container?: Container }>();
   for (const stored of findings.tasks) {
     tasks.set(`${stored.allocationId} ${stored.name}`, { id: stored.allocationId, name: stored.name, stored });
   }
   // Oldest first: of two containers with one name, the later has replaced the other.
   for (const container of findings.containers.toSorted((a, b) => startedUs(a) - startedUs(b))) {
-    const owner = ownerOf(container.name);
-    if (owner === null) continue;
-    const { allocationId: id, task: name } = owner;
-    const path = ownNamespace(container);
-    if (name !== null) tasks.set(`${id} ${name}`, { ...tasks.get(`${id} ${name}`), id, name, container });
-    else if (path !== null) groups.set(id, path);
+    const { allocationId: id, task: name } = ownerOf(container.name) ?? {};
+    if (id && name) tasks.set(`${id} ${name}`, { ...tasks.get(`${id} ${name}`), id, name, container });
   }
 
   const allocations = new Map<string, AllocationNet>();
-  for (const [id, path] of groups) {
-    const interfaces = findings.links(path)?.map(({ name, addresses }) => ({ name, addresses, scope: null }));
-    if (interfaces) allocations.set(id, { id, interfaces, tasks: [] });
+  for (const [id, path] of groupPaths(findings)) {
+    const links = findings.links(path);
+    if (links === null) continue;
+    const duplicates = links.flatMap((link) => link.duplicates);
+    allocations.set(id, {
+      id,
+      interfaces: toInterfaces(links),
+      ...(duplicates.length > 0 && { duplicates }),
+      tasks: [],
+    });
   }
   for (const { id, name, stored, container } of tasks.values()) {
     const task = currentRun(stored, container, findings);
@@ -79,13 +61,14 @@ function currentRun(
     // The driver tells its address once, at the start. The container may have left that network since.
     const held = [...container.networks.flatMap(({ ips }) => ips), ...(interfaces ?? []).flatMap((i) => i.addresses)];
     if (driverNetwork?.ip && !held.includes(driverNetwork.ip)) driverNetwork = { ...driverNetwork, ip: null };
-    return { startedAt: running.startedAt, driverNetwork, interfaces };
+    return { startedAt: running.startedAt, driverNetwork, interfaces, ...sharing(container, findings.containers) };
   }
   if (container && startedUs(container) > (stored?.run.endedUs ?? 0)) {
     return {
       startedAt: container.startedAt,
       driverNetwork: null,
       interfaces: containerInterfaces(container, findings),
+      ...sharing(container, findings.containers),
     };
   }
   return running ? { startedAt: running.startedAt, driverNetwork: running.driverNetwork, interfaces: null } : null;
@@ -94,24 +77,21 @@ function currentRun(
 function containerInterfaces(container: Container, findings: Findings): NetInterface[] | null {
   const path = ownNamespace(container);
   if (path === null) return addsNothing(container, findings.containers) ? [] : null;
-  const { networks } = container;
-  const describe = ({ name, mac, addresses }: Link): NetInterface => {
-    const network =
-      networks.find(({ ips }) => ips.some((ip) => addresses.includes(ip))) ??
-      networks.find((candidate) => mac !== null && candidate.mac === mac);
-    return { name, addresses, scope: network?.scope ?? null };
-  };
-  return findings.links(path)?.map(describe) ?? null;
+  const links = findings.links(path);
+  return links && toInterfaces(links, container);
 }
 
-/** One that joins a stranger's namespace does have addresses, but they are the stranger's to claim. */
-function addsNothing({ name, networkMode }: Container, containers: readonly Container[]): boolean {
-  const joined = /^container:(.+)$/.exec(networkMode)?.[1];
-  if (joined === undefined) return HOST_MODES.test(networkMode) || /^(none$|ns:)/.test(networkMode);
-  const other = containers.find((candidate) => candidate.id === joined)?.name ?? joined;
-  return ownerOf(other)?.allocationId === ownerOf(name)?.allocationId;
+/** One that joins a stranger's namespace does have addresses, but they are the stranger's. */
+function addsNothing(container: Container, containers: readonly Container[]): boolean {
+  const { name, networkMode } = container;
+  const joined = joinedContainer(container, containers);
+  if (joined === null) return HOST_MODES.test(networkMode) || /^(none$|ns:)/.test(networkMode);
+  return ownerOf(joined.name)?.allocationId === ownerOf(name)?.allocationId;
 }
 
-function startedUs(container: Container): number {
-  return microseconds(container.startedAt);
+/** Whose network a container uses, if that is neither its own nor the group's. */
+function sharing(container: Container, containers: readonly Container[]): Pick<TaskNet, "joins" | "onHost"> {
+  if (container.networkMode === "host") return { onHost: true };
+  const { allocationId, task } = ownerOf(joinedContainer(container, containers)?.name ?? "") ?? {};
+  return task && allocationId === ownerOf(container.name)?.allocationId ? { joins: task } : {};
 }

@@ -3,8 +3,8 @@ import { z } from "zod";
 import { HttpError } from "../http/errors.ts";
 import { blockingParameters, INDEX_HEADER, Parking } from "../http/parking.ts";
 import type { AgentReport } from "../model/agent-report.ts";
-import type { Board } from "./board.ts";
-import { ALLOCATION_ID } from "./report.ts";
+import type { Latest } from "./latest.ts";
+import { ALLOCATION_ID } from "./probes/names.ts";
 
 /** One query from each replica of the service is the real use. */
 const MAX_PARKED = 1_000;
@@ -13,15 +13,15 @@ const querystring = z.strictObject(blockingParameters);
 const params = z.object({ id: z.string().toLowerCase().regex(ALLOCATION_ID, "must be an allocation's full id") });
 type Query = z.infer<typeof querystring>;
 
-export function addAgentRoutes(app: FastifyInstance, board: Board, shutdown: AbortSignal): void {
+export function addAgentRoutes(app: FastifyInstance, latest: Latest<AgentReport>, shutdown: AbortSignal): void {
   const parking = new Parking(shutdown, MAX_PARKED);
 
   const current = (): AgentReport => {
-    if (board.report === null) throw new HttpError(503, "not_ready", "the probes have not finished their first try");
-    return board.report;
+    if (latest.value === null) throw new HttpError(503, "not_ready", "the probes have not finished their first try");
+    return latest.value;
   };
   const awaited = async ({ index, wait }: Query, reply: FastifyReply): Promise<AgentReport> => {
-    if (index === current().index) await parking.park(reply.raw, wait, (wake) => board.subscribe(wake));
+    if (index === current().index) await parking.park(reply.raw, wait, (wake) => latest.subscribe(wake));
     const report = current();
     reply.header(INDEX_HEADER, report.index);
     return report;

@@ -34,9 +34,9 @@ function registeredHealth(evidence: Evidence, { service, checks }: Registration,
 function unregisteredHealth(evidence: Evidence, spec: ServiceSpec, rules: Rules): Health {
   const unseen = spec.checks === 0 ? "none" : "unobserved";
   const checked = spec.provider === "nomad" ? nomadHealth(evidence, spec) : unseen;
-  // Nomad removes the registrations of an allocation that it stops.
-  const due = evidence.placement.state !== "stopping" && unreadReason(spec, rules) === null;
-  return due ? worst([checked, "pending"]) : checked;
+  // Nomad removes the registrations and the checks of an allocation that it stops, so neither is still to come.
+  if (evidence.placement.state === "stopping") return checked === "pending" ? unseen : checked;
+  return unreadReason(spec, rules) === null ? worst([checked, "pending"]) : checked;
 }
 
 /** `name` is the one that it was registered under. */
@@ -51,7 +51,10 @@ function nomadHealth({ sighting, placement }: Evidence, spec: ServiceSpec, name?
   );
   const named = ofTask.filter(({ service }) => service === name);
   // The node fills in a task's variables for the registration, but only the group's for its checks.
-  const results = named.length > 0 ? named : ofTask.filter(({ service }) => couldBecome(spec.name, service));
+  const results =
+    named.length > 0 ? named : ofTask.filter(({ service }) => service !== null && couldBecome(spec.name, service));
+  if (sighting.checks.some(({ service }) => service === null))
+    return worst([...results.map(({ status }) => status), "unobserved"]);
   return worst([...results.map(({ status }) => status), results.length === 0 ? "pending" : "passing"]);
 }
 

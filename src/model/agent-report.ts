@@ -28,8 +28,8 @@ export const allocationNetSchema = z.object({
 const checkSchema = z.object({
   allocationId: z.string(),
   task: z.string().nullable().describe("The task that its service names"),
-  service: z.string(),
-  status: z.enum(["failing", "pending", "passing"]),
+  service: z.string().nullable().describe("Null when the result cannot be decoded"),
+  status: z.enum(["failing", "pending", "unobserved", "passing"]),
 });
 
 const probeSchema = z.object({
@@ -44,6 +44,7 @@ export const agentReportSchema = z.object({
   nodeId: z.string().nullish().describe("Nomad's ID of the node; null when the client's state cannot be read"),
   probes: z.array(probeSchema),
   allocations: z.array(allocationNetSchema),
+  unreadable: z.array(z.string()).optional().describe("The allocations with a task whose state cannot be decoded"),
   checks: z.array(checkSchema).optional().describe("The results of Nomad's own checks; absent when they are not seen"),
 });
 

@@ -12,10 +12,19 @@ export function taskAddresses({ addresses }: Allocation, task: string): Address[
   return addresses.filter((address) => address.task === task || address.sharedWith?.includes(task));
 }
 
-/** The allocation's own addresses that other machines can use, or else its node's. */
+/** The allocation's own addresses that other machines can use, or else its node's, if it is reached through those. */
 export function allocationIps(record: Allocation): string[] {
   const own = record.addresses.filter(isRoutable).map(({ ip }) => ip);
-  return own.length > 0 || record.node.address === null ? own : [record.node.address];
+  if (own.length > 0 || !isBehindNode(record)) return own;
+  // The node's own address is where Nomad's API listens, which can be another network than that of the ports.
+  const mapped = [...new Set(record.ports.flatMap(({ hostIp }) => hostIp ?? []))];
+  return mapped.length > 0 || record.node.address === null ? mapped : [record.node.address];
+}
+
+/** False when it has no network, or has or still awaits an address of its own that other machines would use. */
+export function isBehindNode({ network, addressStatus, addresses }: Allocation): boolean {
+  if (network === "none" || addresses.some(({ scope }) => scope === "cluster")) return false;
+  return addressStatus !== "pending" || network === "bridge" || addresses.length > 0;
 }
 
 /** The listening task's routable addresses with the port that it listens on, or else the host's with the mapped port. */
@@ -39,6 +48,6 @@ function listeningAddresses(record: Allocation, { task }: Port): Address[] {
 }
 
 /** A node-scoped address means something else on every other node, and a conflicted one may be another's. */
-function isRoutable({ scope, conflict }: Address): boolean {
+export function isRoutable({ scope, conflict }: Address): boolean {
   return scope === "cluster" && !conflict;
 }

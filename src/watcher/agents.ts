@@ -1,29 +1,42 @@
 import type { Evidence } from "../evidence/evidence.ts";
-import { withSighting } from "../evidence/sightings.ts";
-import type { AllocationNet } from "../model/agent-report.ts";
+import { withChecks, withSighting } from "../evidence/sightings.ts";
+import { type AgentReport, type AllocationNet, type Check, CLIENT_STATE_PROBE } from "../model/agent-report.ts";
+import { intern } from "../model/intern.ts";
+import { MultiMap } from "../model/multimap.ts";
 import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
 import type { ClusterNode, SourceContext } from "../sources/contract.ts";
 import type { Ledger } from "./ledger.ts";
+
+/** An agent's report, by allocation. */
+interface Seen {
+  nets: Map<string, AllocationNet>;
+  /** Null when the agent does not see Nomad's checks. */
+  checks: MultiMap<Omit<Check, "allocationId">> | null;
+  /** The agent sees the tasks of every driver, except in the `unreadable` allocations. */
+  watched: boolean;
+  unreadable: ReadonlySet<string>;
+}
 
 /** Files what the nodes' agents report in the ledger. */
 export class AgentIntake {
   readonly source: AgentSource;
   readonly #ledger: Ledger;
-  /** Each agent's last word, as far as it concerns allocations that Nomad has yet to show us. */
-  readonly #ahead = new Map<string, { allocations: AllocationNet[]; watched: boolean }>();
+  /** Each agent's last report, as far as it concerns allocations that Nomad has yet to show us. */
+  readonly #ahead = new Map<string, Seen>();
 
   constructor(options: AgentOptions, ledger: Ledger, context: SourceContext) {
     this.#ledger = ledger;
-    this.source = new AgentSource(options, { sighted: this.#sighted.bind(this) }, context);
+    this.source = new AgentSource(
+      options,
+      { reported: this.#reported.bind(this), failed: this.#failed.bind(this) },
+      context,
+    );
   }
 
   /** Adds what the node's agent has already said of an allocation that Nomad shows for the first time. */
   withEarlySighting(evidence: Evidence): Evidence {
-    const { id, nodeId } = evidence.placement;
-    const ahead = this.#ahead.get(nodeId);
-    if (ahead === undefined) return evidence;
-    const net = ahead.allocations.find((net) => net.id === id);
-    return withSighting(evidence, net, ahead.watched);
+    const ahead = this.#ahead.get(evidence.placement.nodeId);
+    return ahead === undefined ? evidence : take(ahead, evidence);
   }
 
   setNodes(nodes: ClusterNode[]): void {
@@ -33,13 +46,36 @@ export class AgentIntake {
   }
 
   /** Goes through the node's own allocations, so what a node says about any other is ignored. */
-  #sighted(nodeId: string, allocations: AllocationNet[], watched: boolean): void {
-    const unmatched = new Map(allocations.map((net) => [net.id, net]));
-    for (const evidence of this.#ledger.onNode(nodeId)) {
-      const { id } = evidence.placement;
-      this.#ledger.set(withSighting(evidence, unmatched.get(id), watched));
-      unmatched.delete(id);
-    }
-    this.#ahead.set(nodeId, { allocations: [...unmatched.values()], watched });
+  #reported(nodeId: string, report: AgentReport): void {
+    const seen = byAllocation(report);
+    for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set(take(seen, evidence));
+    this.#ahead.set(nodeId, seen);
   }
+
+  /** What the agent last saw stands, but nothing more is to be expected from it. */
+  #failed(nodeId: string): void {
+    for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set(withSighting(evidence, undefined, false));
+    this.#ahead.delete(nodeId);
+  }
+}
+
+function byAllocation({ probes, allocations, unreadable, checks }: AgentReport): Seen {
+  const seen: Seen = {
+    nets: new Map(allocations.map((net) => [net.id, net])),
+    checks: checks === undefined ? null : new MultiMap(),
+    watched: probes.some(({ name, state }) => name === CLIENT_STATE_PROBE && state !== "off"),
+    unreadable: new Set(unreadable),
+  };
+  for (const { allocationId, ...check } of checks ?? []) seen.checks?.add(allocationId, check);
+  return seen;
+}
+
+/** Moves what concerns one allocation from the report into its evidence. */
+function take({ nets, checks, watched, unreadable }: Seen, evidence: Evidence): Evidence {
+  const { id } = evidence.placement;
+  const sighted = withSighting(evidence, nets.get(id), watched && !unreadable.has(id));
+  const results = [...(checks?.get(id) ?? [])];
+  nets.delete(id);
+  for (const result of results) checks?.delete(id, result);
+  return withChecks(sighted, checks === null ? undefined : intern(results));
 }

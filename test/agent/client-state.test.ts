@@ -2,8 +2,8 @@ import { mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { TornReadError } from "../../src/agent/bolt.ts";
-import { readTasks } from "../../src/agent/state-file.ts";
+import { TornReadError } from "../../src/agent/probes/bolt.ts";
+import { readState } from "../../src/agent/probes/state-file.ts";
 import { describeError } from "../../src/model/errors.ts";
 import {
   describeWith,
@@ -23,6 +23,17 @@ import { allocation, EVENTS_ONLY, probeBecomes, report } from "./reports.ts";
 const describe = await describeWith("mock_driver");
 const SECRET = "planted-secret-7f3a";
 const reader = (file: Buffer) => (position: number, length: number) => file.subarray(position, position + length);
+
+/** Makes the next commit of a bbolt file, with no change in it. Its first two pages take turns to hold the newest. */
+function recommit(file: Buffer) {
+  const meta = (page: number) => file.subarray(page * file.readUInt32LE(24) + 16).subarray(0, 64);
+  const [newest, next] = [meta(0), meta(1)].sort((a, b) => Number(b.readBigUInt64LE(48) - a.readBigUInt64LE(48)));
+  newest.copy(next);
+  next.writeBigUInt64LE(newest.readBigUInt64LE(48) + 1n, 48);
+  let checksum = 0xcbf29ce484222325n;
+  for (const byte of next.subarray(0, 56)) checksum = BigInt.asUintN(64, (checksum ^ BigInt(byte)) * 0x100000001b3n);
+  next.writeBigUInt64LE(checksum, 56);
+}
 
 describe("the client-state probe", () => {
   let lab, nomad, node, agent, early: Buffer, late: Buffer;
@@ -77,11 +88,8 @@ describe("the client-state probe", () => {
     const output = (await agent.api.text("/v1/client/allocations/net")) + agent.process.log;
     expect(output).toContain('{"ip":"10.7.0.1","portMap":{"redis":6379}}');
     expect(output).not.toContain(SECRET);
-    // While 70 allocations start on a busy machine, every read can be torn for a moment. Nothing else may fail.
-    expect(output.replaceAll(/\{[^{}]*it changed during every read[^{}]*\}/g, "")).not.toContain("failing");
-    await eventually(async () =>
-      expect((await report(agent)).probes).toContainEqual({ name: "client-state", state: "ok", message: null }),
-    );
+    expect(output).not.toContain("failing");
+    expect(await report(agent)).toMatchObject({ nodeId: node.id, checks: [] });
   });
 
   test("keeps a task through its shutdown_delay, and drops it when it has ended", async () => {
@@ -129,31 +137,67 @@ describe("the client-state probe", () => {
   });
 
   test("refuses an empty file, another kind of file, and a layout that it does not know", () => {
-    expect(() => readTasks(reader(Buffer.alloc(0)))).toThrow("not a bbolt database");
-    expect(() => readTasks(reader(Buffer.alloc(20_000, "text")))).toThrow("not a bbolt database");
+    expect(() => readState(reader(Buffer.alloc(0)))).toThrow("not a bbolt database");
+    expect(() => readState(reader(Buffer.alloc(20_000, "text")))).toThrow("not a bbolt database");
     const newer = Buffer.from(early.toString("latin1").replaceAll("version3", "version4"), "latin1");
-    expect(() => readTasks(reader(newer))).toThrow("of layout 3");
+    expect(() => readState(reader(newer))).toThrow("of layout 3");
   });
 
-  test("notices commits at any point of a read", () => {
-    const whole = [readTasks(reader(early)), readTasks(reader(late))];
-    let torn = 0;
+  test("gives each task as some commit had it, wherever a commit falls in the read", () => {
+    const [before, after] = [readState(reader(early)).tasks, readState(reader(late)).tasks];
+    const outcomes = new Set<number>();
     for (let reads = 0, point = 0; reads >= point - 1; point++) {
       reads = 0;
-      try {
-        expect(whole).toContainEqual(readTasks((...range) => reader(reads++ < point ? early : late)(...range)));
-      } catch (error) {
-        expect(error).toBeInstanceOf(TornReadError);
-        torn++;
-      }
+      const { tasks, unreadable } = readState((...range) => reader(reads++ < point ? early : late)(...range), after);
+      expect(unreadable).toEqual([]);
+      expect(
+        tasks.filter((task) => !after.includes(task) && !before.some((old) => old.digest === task.digest)),
+      ).toEqual([]);
+      expect(tasks.filter(({ allocationId }) => allocationId === before[0].allocationId)).toHaveLength(3);
+      outcomes.add(tasks.length);
     }
-    expect(torn).toBeGreaterThan(20);
+    expect([...outcomes]).toEqual(expect.arrayContaining([before.length, after.length]));
+  });
+
+  test("reads it all under a writer that never rests for long enough, and gives up on one that never rests", () => {
+    /** The same tree under a new commit, once in so many reads. */
+    const busy = (every: number) => {
+      const file = Buffer.from(late);
+      let reads = 0;
+      return (...range: [number, number]) => {
+        if (++reads % every === 0) recommit(file);
+        return Buffer.from(reader(file)(...range));
+      };
+    };
+    let needed = 0;
+    const calm = readState((...range) => {
+      needed++;
+      return reader(late)(...range);
+    });
+    expect(readState(busy(Math.floor(needed / 8)))).toEqual(calm);
+    expect(() => readState(busy(10))).toThrow(TornReadError);
+  });
+
+  test("reports the other tasks when one cannot be decoded, and names that one", async () => {
+    const directory = join(lab.directory, "one-bad");
+    mkdirSync(directory);
+    const [{ allocationId }] = readState(reader(early)).tasks;
+    const bad = late.toString("latin1").replaceAll("\xa2IP\xa9FD00:0::7", "\xa2XX\xa9FD00:0::7");
+    writeFileSync(join(directory, "state.db"), Buffer.from(bad, "latin1"));
+    const args = [...EVENTS_ONLY.args, "--nomad-state-dir", directory];
+    const second = await startAgent(node, { args, port: await lab.freePort() });
+    const { probes, allocations, unreadable } = await report(second);
+    const message = `cannot decode the state of the task six of ${allocationId}`;
+    expect(probes).toContainEqual({ name: "client-state", state: "ok", message });
+    expect(unreadable).toEqual([allocationId]);
+    expect(allocations.flatMap(({ tasks }) => tasks)).toHaveLength(72);
+    await second.process.stop();
   });
 
   test("ends on any damage, with bounded reads and no secret in its error", () => {
     // Damage to what is never read would test nothing.
     const ranges: [number, number][] = [];
-    readTasks((...range) => {
+    readState((...range) => {
       if (range[1] > 0) ranges.push(range);
       return reader(early)(...range);
     });
@@ -165,7 +209,8 @@ describe("the client-state probe", () => {
         for (const [[position, length], offset, byte] of changes) file[position + (offset % length)] = byte;
         let reads = 0;
         try {
-          readTasks((...range) => reader(reads++ < 100_000 ? file : Buffer.alloc(0))(...range));
+          refused += readState((...range) => reader(reads++ < 100_000 ? file : Buffer.alloc(0))(...range)).unreadable
+            .length;
         } catch (error) {
           expect(describeError(error)).not.toMatch(new RegExp(`${SECRET}|xxxxxxxx|call stack`));
           refused++;

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { pino } from "pino";
 import { expect, onTestFinished, test } from "vitest";
-import { ContainerProbe } from "../../src/agent/containers.ts";
+import { ContainerProbe } from "../../src/agent/probes/containers.ts";
 import { until } from "../lab/index.ts";
 
 const Name = "/main-3898027f-c643-1d0f-fea0-d6d818525733";
@@ -40,16 +40,16 @@ test.each([
     server.close();
     rmSync(directory, { recursive: true });
   });
-  await until(() => events && probe.health.status?.state === "ok");
+  await until(() => events && probe.state.status?.state === "ok");
 
   inspected = { status, body };
   events.write('{"Action":"die","Actor":{"ID":"c1"}}\n');
-  await until(() => probe.health.status?.state === "failing");
-  expect(probe.health.status?.message).toContain(message);
-  expect(probe.health.status?.message).not.toContain("secret");
+  await until(() => probe.state.status?.state === "failing");
+  expect(probe.state.status?.message).toContain(message);
+  expect(probe.state.status?.message).not.toContain("secret");
   expect([...probe.containers.keys()]).toEqual(["c1"]);
 
   inspected = { status: 404, body: "" };
-  await until(() => probe.health.status?.state === "ok");
+  await until(() => probe.state.status?.state === "ok");
   expect(probe.containers.size).toBe(0);
 });

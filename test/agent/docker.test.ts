@@ -54,7 +54,13 @@ describe("the Docker probe", () => {
             driverNetwork: { ip, portMap: {} },
             interfaces: [{ name: "eth0", addresses: [ip], scope: "node" }],
           },
-          { name: "on-host", startedAt: onHost.StartedAt, driverNetwork: { ip: null, portMap: {} }, interfaces: [] },
+          {
+            name: "on-host",
+            startedAt: onHost.StartedAt,
+            driverNetwork: { ip: null, portMap: {} },
+            interfaces: [],
+            onHost: true,
+          },
         ],
       }),
     );
@@ -70,6 +76,28 @@ describe("the Docker probe", () => {
       expect(flat(seen?.interfaces)).toEqual(new Set(kernel));
       expect(seen).toMatchObject({ interfaces: [{ scope: null }], tasks: [{ name: "main", interfaces: [] }] });
     });
+  });
+
+  test("keeps to the namespace that the tasks are in when the pause container stops or restarts", async () => {
+    const before = await node.addresses(grouped);
+    for (const [step, command] of ["kill", "start"].entries()) {
+      await node.docker(command, `nomad_init_${grouped}`);
+      // A new address shows that the agent follows that namespace, and has not merely kept its last answer.
+      await node.machine.run([
+        ...(await node.enter(grouped)),
+        "ip",
+        "addr",
+        "add",
+        `10.8.9.${step + 1}/32`,
+        "dev",
+        "eth0",
+      ]);
+      const kernel = await node.addresses(grouped);
+      expect(kernel).toHaveLength(before.length + step + 1);
+      await eventually(async () =>
+        expect(flat((await allocation(agent, grouped))?.interfaces)).toEqual(new Set(kernel)),
+      );
+    }
   });
 
   test("follows a container onto one network and off another, whose address the driver still names", async () => {

@@ -40,7 +40,7 @@ describe("the kernel probe", () => {
   test("works where the other probes cannot, and they say why", async () => {
     expect((await report(agent)).probes).toEqual([
       { name: "kernel", state: "ok", message: null },
-      { name: "client-state", state: "off", message: expect.stringMatching(/state\.db.*ENOENT/) },
+      { name: "client-state", state: "off", message: expect.stringMatching(/state\.db.*ENOENT.*nomad agent -dev/) },
       { name: "docker", state: "off", message: expect.stringMatching(/docker\.sock.*ENOENT/) },
       { name: "podman", state: "off", message: expect.stringMatching(/podman\.sock.*ENOENT/) },
     ]);
@@ -67,6 +67,44 @@ describe("the kernel probe", () => {
     await sh(`ip -n ${id} link set far up; ip -n ${id} link set eth0 up`);
     await shows(id, { eth0: ["10.9.1.1", "10.9.1.2", "fd00::1"] });
     await sh(`ip netns del ${id}`);
+  });
+
+  test("names an address that failed duplicate address detection", async () => {
+    const id = await namespace("10.9.7.1");
+    await sh(
+      `ip -n ${id} link set far up; ip -n ${id} link set eth0 up; ip -n ${id} addr add fd00::7/64 dev far nodad`,
+    );
+    await shows(id, { eth0: ["10.9.7.1"], far: ["fd00::7"] });
+    await sh(`ip -n ${id} addr add fd00::7/64 dev eth0`);
+    await eventually(async () => expect((await allocation(agent, id))?.duplicates).toEqual(["fd00::7"]));
+    await shows(id, { eth0: ["10.9.7.1"], far: ["fd00::7"] });
+    await sh(`ip netns del ${id}`);
+  });
+
+  test("leaves out a network that exists only inside, but not tunnels, floating addresses or a bridged uplink", async () => {
+    const id = randomUUID();
+    const ip = (...commands: string[]) => sh(commands.map((command) => `ip -n ${id} ${command}`).join("; "));
+    await sh(
+      `ip netns add ${id}; ip netns add nested; ip link add up-${id.slice(0, 4)} type veth peer name eth0 netns ${id}`,
+    );
+    await ip("link add docker0 type bridge", "addr add 172.17.0.1/16 dev docker0", "addr add 10.9.8.1/24 dev eth0");
+    await shows(id, { eth0: ["10.9.8.1"] });
+
+    await ip("link add veth1 master docker0 type veth peer name eth0 netns nested");
+    await ip("link add veth2 type veth peer name eth1 netns nested", "addr add 10.244.0.1/32 dev veth2");
+    await ip("link add near type veth peer name far", "addr add 10.245.0.1/24 dev near");
+    await ip("link add link docker0 name stacked type macvlan", "addr add 172.17.0.9/16 dev stacked");
+    await ip(
+      "link add overlay type vxlan id 7 dstport 4789",
+      "addr add 10.9.9.1/24 dev overlay",
+      "addr add 10.9.9.2/32 dev lo",
+    );
+    const kept = { eth0: ["10.9.8.1"], overlay: ["10.9.9.1"], lo: ["10.9.9.2"] };
+    await shows(id, kept);
+
+    await ip("link add br0 type bridge", "addr add 10.9.8.2/24 dev br0", "link set eth0 master br0");
+    await shows(id, { ...kept, br0: ["10.9.8.2"] });
+    await sh(`ip netns del ${id}; ip netns del nested`);
   });
 
   test("does not keep a deleted namespace alive, and follows the next of the same name", async () => {

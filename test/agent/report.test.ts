@@ -1,12 +1,12 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { isNews, parseChange } from "../../src/agent/iproute.ts";
+import { isNews, parseChange } from "../../src/agent/probes/iproute.ts";
 import { describeAllocations } from "../../src/agent/report.ts";
 import { microseconds } from "../../src/model/task-run.ts";
 
 const ID = "3898027f-c643-1d0f-fea0-d6d818525733";
 const at = (second: number) => `2026-01-01T00:00:${second}.000001Z`;
-const link = (ip: string) => ({ index: 2, name: "eth0", mac: null, addresses: [ip] });
+const link = (ip: string) => ({ index: 2, name: "eth0", mac: null, inner: false, addresses: [ip], duplicates: [] });
 
 /** Run N's container starts at second N0 with the address 10.0.0.N; Nomad notes that at N1, and its end at N5. */
 const container = (run: number, extra = {}) => ({
@@ -28,7 +28,7 @@ const stored = (run: number, phase: "running" | "waiting") => ({
   digest: "",
 });
 const task = (tasks, containers, links = (path: string) => [link(path)]) =>
-  describeAllocations({ tasks, containers, groups: new Map(), links })[0]?.tasks[0];
+  describeAllocations({ tasks, containers, groups: [], links })[0]?.tasks[0];
 
 describe("a task's run", () => {
   const interfaces = (run: number) => [{ name: "eth0", addresses: [`10.0.0.${run}`], scope: "cluster" }];

@@ -1,10 +1,12 @@
 import { pino } from "pino";
 import { request } from "undici";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Board } from "../../src/agent/board.ts";
+import { Latest } from "../../src/agent/latest.ts";
+import { publish } from "../../src/agent/observer.ts";
 import { addAgentRoutes } from "../../src/agent/routes.ts";
 import { INDEX_HEADER } from "../../src/http/parking.ts";
 import { createServer } from "../../src/http/server.ts";
+import type { AgentReport } from "../../src/model/agent-report.ts";
 import { ALLOCWATCH, run } from "../lab/index.ts";
 import { NET } from "./reports.ts";
 
@@ -16,10 +18,10 @@ const findings = (ip: string) => ({
 });
 
 async function serve(token?: () => string) {
-  const board = new Board();
+  const latest = new Latest<AgentReport>();
   const shutdown = new AbortController();
   const app = createServer({ host: "127.0.0.1", port: 0, token, tls: undefined, auth: true }, pino({ enabled: false }));
-  addAgentRoutes(app, board, shutdown.signal);
+  addAgentRoutes(app, latest, shutdown.signal);
   const origin = await app.listen({ host: "127.0.0.1", port: 0 });
   onTestFinished(() => {
     app.server.closeAllConnections();
@@ -30,27 +32,27 @@ async function serve(token?: () => string) {
     const text = await body.text();
     return { statusCode, headers, body: text, json: () => JSON.parse(text) };
   };
-  const subscribe = vi.spyOn(board, "subscribe");
+  const subscribe = vi.spyOn(latest, "subscribe");
   const parked = () => vi.waitUntil(() => subscribe.mock.calls.length > 0, 60_000);
-  return { board, shutdown, parked, get };
+  return { latest, shutdown, parked, get };
 }
 
 test("answers 503 until the first report", async () => {
-  const { board, get } = await serve();
+  const { latest, get } = await serve();
   for (const path of [NET, ONE, "/readyz"]) expect((await get(path)).statusCode).toBe(503);
-  board.publish(findings("10.0.0.1"));
+  publish(latest, findings("10.0.0.1"));
   for (const path of [NET, ONE, "/readyz"]) expect((await get(path)).statusCode).toBe(200);
 });
 
 test.each([NET, ONE])("%s blocks on the current index until the report really changes", async (path) => {
-  const { board, get, parked } = await serve();
-  board.publish(findings("10.0.0.1"));
+  const { latest, get, parked } = await serve();
+  publish(latest, findings("10.0.0.1"));
   const { index } = (await get(path)).json();
   const blocked = get(`${path}?index=${index}&wait=5m`);
   await parked();
-  board.publish(findings("10.0.0.1"));
+  publish(latest, findings("10.0.0.1"));
   expect((await get(`${path}?index=${index}&wait=1ms`)).json().index).toBe(index);
-  board.publish(findings("10.0.0.2"));
+  publish(latest, findings("10.0.0.2"));
   const answer = await blocked;
   expect(answer.body).toContain("10.0.0.2");
   expect(answer.json().index).toBeGreaterThan(index);
@@ -58,8 +60,8 @@ test.each([NET, ONE])("%s blocks on the current index until the report really ch
 });
 
 test("answers at once for an earlier or a later index, and at shutdown", async () => {
-  const { board, get, parked, shutdown } = await serve();
-  board.publish(findings("10.0.0.1"));
+  const { latest, get, parked, shutdown } = await serve();
+  publish(latest, findings("10.0.0.1"));
   const { index } = (await get(NET)).json();
   for (const other of [index - 1, index + 1])
     expect((await get(`${NET}?index=${other}&wait=5m`)).json().index).toBe(index);
@@ -75,15 +77,15 @@ test.each([
   ["/v1/client/allocation/3898027f/net", 400, "bad_parameter"],
   [ONE.replace("3898", "0000"), 404, "not_found"],
 ])("%s is a %i", async (path, status, code) => {
-  const { board, get } = await serve();
-  board.publish(findings("10.0.0.1"));
+  const { latest, get } = await serve();
+  publish(latest, findings("10.0.0.1"));
   const answer = await get(path);
   expect([answer.statusCode, answer.json().error.code]).toEqual([status, code]);
 });
 
 test("asks for the token on all but its health checks", async () => {
-  const { board, get } = await serve(() => "token");
-  board.publish(findings("10.0.0.1"));
+  const { latest, get } = await serve(() => "token");
+  publish(latest, findings("10.0.0.1"));
   const answers = await Promise.all([NET, ONE, "/readyz", "/healthz"].map(get));
   expect(answers.map(({ statusCode }) => statusCode)).toEqual([401, 401, 200, 200]);
 });

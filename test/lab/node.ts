@@ -71,12 +71,26 @@ export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
     return engine.docker(...args);
   }
 
+  /** The container that has been in the group's namespace for longest. A restarted pause container is in another. */
+  async function containerInGroup(allocId: string) {
+    const ids = await docker("ps", "--all", "--quiet", `--filter=name=${allocId}`);
+    if (ids === "") return undefined;
+    const all = JSON.parse(await docker("inspect", ...ids.split("\n")));
+    const pause = all.find(({ Name }) => Name === `/nomad_init_${allocId}`);
+    return all
+      .filter(
+        (each) => each.State.Running && (each === pause || each.HostConfig.NetworkMode === `container:${pause?.Id}`),
+      )
+      .sort((a, b) => Date.parse(a.State.StartedAt) - Date.parse(b.State.StartedAt))[0]?.Id;
+  }
+
   /** The words that put a command in an allocation's network namespace, or in that of one of its containers. */
   async function enter(allocId: string, task?: string) {
-    const sandbox = (container: string) => docker("inspect", "--format={{.NetworkSettings.SandboxKey}}", container);
-    if (task) return ["nsenter", `--net=${await sandbox(`${task}-${allocId}`)}`];
-    const own = `/run/netns/${allocId}`;
-    return ["nsenter", `--net=${engine ? await sandbox(`nomad_init_${allocId}`).catch(() => own) : own}`];
+    const container = task ? `${task}-${allocId}` : engine && (await containerInGroup(allocId));
+    const path = container
+      ? `/proc/${await docker("inspect", "--format={{.State.Pid}}", container)}/ns/net`
+      : `/run/netns/${allocId}`;
+    return ["nsenter", `--net=${path}`];
   }
 
   /** What the kernel says that an allocation, or one of its containers, holds: no loopback or link-local. */

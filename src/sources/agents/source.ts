@@ -6,7 +6,7 @@ import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { blockOn, follow } from "../../loop/follow.ts";
 import { pause } from "../../loop/pause.ts";
 import { scoped } from "../../loop/together.ts";
-import { type AllocationNet, agentReportSchema, CLIENT_STATE_PROBE } from "../../model/agent-report.ts";
+import { type AgentReport, type AllocationNet, agentReportSchema } from "../../model/agent-report.ts";
 import { ConfigError } from "../../model/errors.ts";
 import { bracketed, workloadIp } from "../../model/ip.ts";
 import type { Node } from "../../model/record.ts";
@@ -18,8 +18,9 @@ export interface AgentOptions extends Omit<UpstreamOptions, "endpoints"> {
 }
 
 export interface AgentSink {
-  /** `watched`: the agent sees the tasks of every driver. A failing agent is reported with no allocations. */
-  sighted(nodeId: string, allocations: AllocationNet[], watched: boolean): void;
+  reported(nodeId: string, report: AgentReport): void;
+  /** The node's agent does not answer, or another node's does. */
+  failed(nodeId: string): void;
 }
 
 /** A node that loses power closes no connection, so only the end of the wait shows that its agent is gone. */
@@ -77,27 +78,45 @@ export class AgentSource implements Source {
       floorMs: () => 20,
       failed: (error) => {
         this.monitor.fail(node.id, error, true);
-        this.#sink.sighted(node.id, [], false);
+        this.#sink.failed(node.id);
       },
       ask: async (previous) => {
         const endpoints = [agentEndpoint(this.#options.urlTemplate, node)];
         upstream ??= new Upstream("agent", { ...this.#options, endpoints }, this.#context.meter);
         // The queries begin together. If they also ended together, a thousand answers would hold up every change.
         const waitMs = randomInt(WAIT_MS / 2, WAIT_MS);
-        const call = { route: "/v1/client/allocations/net", block: blockOn(previous, waitMs), timeoutMs: TIMEOUT_MS };
-        const { index, probes, allocations } = await upstream.get({ ...call, signal }, async (body) =>
-          agentReportSchema.parse(await readJson(body, MAX_REPORT_BYTES)),
-        );
-        const watched = probes.some(({ name, state }) => name === CLIENT_STATE_PROBE && state !== "off");
-        this.#sink.sighted(node.id, allocations.map(withWorkloadIps), watched);
-        const failing = probes.find(({ state }) => state === "failing");
+        const report = await readReport(upstream, node, signal, blockOn(previous, waitMs));
+        this.#sink.reported(node.id, report);
+        const failing = report.probes.find(({ state }) => state === "failing");
         if (failing === undefined) this.monitor.ok(node.id);
         else this.monitor.fail(node.id, `the ${failing.name} probe on ${node.name} fails: ${failing.message}`, true);
-        return index;
+        return report.index;
       },
     });
     await upstream?.close();
   }
+}
+
+export class WrongNodeError extends Error {}
+
+/** Refuses the report of another node's agent. One that names no node, as release 0.1's, is taken for this node's. */
+export async function readReport(
+  upstream: Upstream,
+  node: Node,
+  signal: AbortSignal,
+  block?: ReturnType<typeof blockOn>,
+): Promise<AgentReport> {
+  const call = { route: "/v1/client/allocations/net", block, timeoutMs: TIMEOUT_MS, signal };
+  const report = await upstream.get(call, async (body) =>
+    agentReportSchema.parse(await readJson(body, MAX_REPORT_BYTES)),
+  );
+  if (report.nodeId && report.nodeId !== node.id) {
+    const other = report.nodeId.slice(0, 8);
+    throw new WrongNodeError(
+      `the agent at ${upstream.address} runs on the node ${other}, not on ${node.name} (${node.id.slice(0, 8)})`,
+    );
+  }
+  return { ...report, allocations: report.allocations.map(withWorkloadIps) };
 }
 
 /** Where a node's agent is. A node chooses its own name, so what is filled in cannot change the URL's structure. */
@@ -116,5 +135,5 @@ function withWorkloadIps(net: AllocationNet): AllocationNet {
   const clean = (interfaces: AllocationNet["interfaces"]): AllocationNet["interfaces"] =>
     interfaces?.map((link) => ({ ...link, addresses: link.addresses.flatMap((ip) => workloadIp(ip) ?? []) })) ?? null;
   const tasks = net.tasks.map((task) => ({ ...task, interfaces: clean(task.interfaces) }));
-  return { id: net.id, interfaces: clean(net.interfaces), tasks };
+  return { ...net, interfaces: clean(net.interfaces), tasks };
 }

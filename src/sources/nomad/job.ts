@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { type GroupSpec, hasNamespace, type ServiceSpec, type TaskSpec } from "../../evidence/evidence.ts";
-import { configSchema, configuredPorts, taskNetwork } from "../../evidence/task-network.ts";
 import { intern } from "../../model/intern.ts";
 import { publishesMeta } from "../../model/meta.ts";
 import { compareText } from "../../model/record.ts";
+import { configSchema, configuredPorts, taskNetwork } from "./task-network.ts";
 
 const text = z.string().nullish();
 const metaSchema = z.record(z.string(), z.string()).nullish();

@@ -1,25 +1,25 @@
 import { Agent } from "node:http";
-import { backoffMs, pause } from "../loop/pause.ts";
-import { together } from "../loop/together.ts";
-import { Wakeup } from "../loop/wakeup.ts";
-import { describeError } from "../model/errors.ts";
+import { backoffMs, pause } from "../../loop/pause.ts";
+import { together } from "../../loop/together.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
+import { describeError } from "../../model/errors.ts";
 import { type Container, DockerApi } from "./docker-api.ts";
-import { Health, isAbsent, type ProbeOptions } from "./probe.ts";
-import { ownerOf } from "./report.ts";
+import { ownerOf } from "./names.ts";
+import { isAbsent, type ProbeOptions, ProbeState } from "./probe.ts";
 
 /** So that one slow container does not hold up the others. */
 const PARALLEL_INSPECTS = 4;
 
 /** Follows the containers that Nomad runs in Docker, or in Podman. */
 export class ContainerProbe {
-  readonly health: Health;
+  readonly state: ProbeState;
   readonly containers = new Map<string, Container>();
   readonly #socketPath: string;
   readonly #options: ProbeOptions;
   #failures = 0;
 
   constructor(name: string, socketPath: string, options: ProbeOptions) {
-    this.health = new Health(name, options.log);
+    this.state = new ProbeState(name, options.log);
     this.#socketPath = socketPath;
     this.#options = options;
   }
@@ -30,9 +30,9 @@ export class ContainerProbe {
         await this.#session(signal);
       } catch (error) {
         if (signal.aborted) return;
-        const before = this.health.status;
-        this.health.fail(`cannot follow ${this.#socketPath}: ${describeError(error)}`, isAbsent(error));
-        if (this.health.status !== before) this.#options.changed();
+        const before = this.state.status;
+        this.state.fail(`cannot follow ${this.#socketPath}: ${describeError(error)}`, isAbsent(error));
+        if (this.state.status !== before) this.#options.changed();
       }
       await pause(backoffMs(++this.#failures), signal);
     }
@@ -47,20 +47,25 @@ export class ContainerProbe {
 
     const inspect = async (scope: AbortSignal): Promise<void> => {
       let rescanAt = 0;
+      /** Why each of these cannot be inspected. Its last answer stands, and the others are still followed. */
+      const failed = new Map<string, string>();
       while (!scope.aborted) {
         if (performance.now() >= rescanAt) {
           for (const id of this.containers.keys()) due.add(id);
           for (const { id, names } of await api.list()) if (names.some(ownerOf)) due.add(id);
           rescanAt = performance.now() + this.#options.rescanMs;
         }
-        const ids = [...due];
+        const ids = [...new Set([...due, ...failed.keys()])];
         due.clear();
-        await Promise.all(Array.from({ length: PARALLEL_INSPECTS }, () => this.#inspectAll(api, ids, scope)));
+        failed.clear();
+        await Promise.all(Array.from({ length: PARALLEL_INSPECTS }, () => this.#inspectAll(api, ids, failed, scope)));
         if (scope.aborted) return;
-        this.#failures = 0;
-        this.health.ok();
+        const [error] = failed.values();
+        this.#failures = error === undefined ? 0 : this.#failures + 1;
+        if (error === undefined) this.state.ok();
+        else this.state.fail(error, false);
         this.#options.changed();
-        await wakeup.wait(scope, rescanAt - performance.now());
+        await wakeup.wait(scope, error === undefined ? rescanAt - performance.now() : backoffMs(this.#failures));
       }
     };
     const follow = (scope: AbortSignal): Promise<void> => {
@@ -73,11 +78,15 @@ export class ContainerProbe {
     return together(signal, [follow, inspect]);
   }
 
-  async #inspectAll(api: DockerApi, ids: string[], signal: AbortSignal): Promise<void> {
+  async #inspectAll(api: DockerApi, ids: string[], failed: Map<string, string>, signal: AbortSignal): Promise<void> {
     for (let id = ids.shift(); id !== undefined && !signal.aborted; id = ids.shift()) {
-      const container = await api.inspect(id);
-      if (container !== null && ownerOf(container.name)) this.containers.set(id, container);
-      else this.containers.delete(id);
+      try {
+        const container = await api.inspect(id);
+        if (container !== null && ownerOf(container.name)) this.containers.set(id, container);
+        else this.containers.delete(id);
+      } catch (error) {
+        failed.set(id, `cannot inspect the container ${id.slice(0, 12)}: ${describeError(error)}`);
+      }
     }
   }
 }

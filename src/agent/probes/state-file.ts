@@ -1,10 +1,10 @@
 import { createHash } from "node:crypto";
-import { decode } from "@msgpack/msgpack";
 import { z } from "zod";
-import type { TaskNet } from "../model/agent-report.ts";
-import { workloadIp } from "../model/ip.ts";
-import { type TaskRun, taskRun } from "../model/task-run.ts";
-import { type Bucket, type ReadAt, viewBolt } from "./bolt.ts";
+import type { Check, TaskNet } from "../../model/agent-report.ts";
+import { workloadIp } from "../../model/ip.ts";
+import { type TaskRun, taskRun } from "../../model/task-run.ts";
+import { type Bucket, type Entry, type ReadAt, scanBolt } from "./bolt.ts";
+import { unpack } from "./unpack.ts";
 
 /** All that is kept of a task from the Nomad client's state. The rest of that file is full of secrets. */
 export interface StoredTask {
@@ -19,6 +19,14 @@ export interface StoredTask {
   digest: string;
 }
 
+export interface ClientState {
+  /** Dead ones too. */
+  tasks: StoredTask[];
+  /** The tasks that could not be decoded. */
+  unreadable: { allocationId: string; task: string }[];
+  checks: Check[];
+}
+
 interface EncodedTask {
   allocationId: string;
   name: string;
@@ -31,7 +39,6 @@ const LAYOUT = "3";
 const TASK_PREFIX = "task-";
 const YEAR_1_TO_1970_S = 62_135_596_800;
 
-// Nomad writes text, bytes and times all as MessagePack strings.
 const bytes = z.custom<Buffer>((value) => value instanceof Buffer, "must be a string");
 const text = bytes.transform(String);
 const time = bytes.refine((value) => value.length >= 15 && (value[0] === 1 || value[0] === 2), "must be a time");
@@ -51,15 +58,39 @@ const localStateSchema = z.object({
 
 const containerHandleSchema = z.object({ ContainerID: text });
 
-/** Every task in a Nomad client's `state.db`, dead ones included. Those still as they were `before` are not decoded. */
-export function readTasks(readAt: ReadAt, before: readonly StoredTask[] = []): StoredTask[] {
+const checkSchema = z.object({ Task: text, Service: text, Status: text });
+const CHECK_STATUSES: Record<string, Check["status"]> = { success: "passing", failure: "failing", pending: "pending" };
+
+/** What a Nomad client's `state.db` says. Tasks that are still as they were `before` are not decoded again. */
+export function readState(readAt: ReadAt, before: readonly StoredTask[] = []): ClientState {
   const known = new Map(before.map((task) => [task.digest, task]));
-  // Decoding waits until the view is over: the shorter that is, the less often a commit tears it.
-  return viewBolt(readAt, encodedTasks).map((encoded) => {
-    const { allocationId, name, state, local = "" } = encoded;
-    const digest = createHash("sha256").update(`${allocationId} ${name}`).update(state).update(local).digest("base64");
-    return known.get(digest) ?? decodeTask(encoded, digest);
-  });
+  const state: ClientState = { tasks: [], unreadable: [], checks: [] };
+  // Decoding waits until the scans are over: the shorter a read is, the less often a commit tears it.
+  const encodedChecks = scanBolt(readAt, topLevel("check_results"), ({ key, value }) => ({ key, result: value() }));
+  for (const encoded of scanBolt(readAt, topLevel("allocations"), encodedTasks).flat()) {
+    const { allocationId, name, local = "" } = encoded;
+    const hash = createHash("sha256").update(`${allocationId} ${name}`).update(encoded.state).update(local);
+    const digest = hash.digest("base64");
+    try {
+      state.tasks.push(known.get(digest) ?? decodeTask(encoded, digest));
+    } catch {
+      // The error is not kept: it could quote a secret.
+      state.unreadable.push({ allocationId, task: name });
+    }
+  }
+  state.checks = encodedChecks.map(({ key, result }) => decodeCheck(key, result));
+  return state;
+}
+
+/** The key is the allocation's ID, a zero byte and the check's ID. The check's output can hold secrets, and is dropped. */
+function decodeCheck(key: Buffer, result: Buffer): Check {
+  const [allocationId = ""] = key.toString().split("\0");
+  try {
+    const { Task, Service, Status } = checkSchema.parse(unpack(result));
+    return { allocationId, task: Task || null, service: Service, status: CHECK_STATUSES[Status] ?? "unobserved" };
+  } catch {
+    return { allocationId, task: null, service: null, status: "unobserved" };
+  }
 }
 
 function decodeTask({ allocationId, name, state, local }: EncodedTask, digest: string): StoredTask {
@@ -76,34 +107,24 @@ function decodeTask({ allocationId, name, state, local }: EncodedTask, digest: s
   };
 }
 
-function encodedTasks(root: Bucket): EncodedTask[] {
-  if (root.get("meta")?.bucket().get("version")?.value().toString() !== LAYOUT) {
-    throw new Error(`it is not a Nomad client's state of layout ${LAYOUT}`);
-  }
-  const tasks: EncodedTask[] = [];
-  for (const [allocationId, allocation] of root.get("allocations")?.bucket() ?? []) {
-    for (const [key, entry] of allocation.bucket()) {
-      if (!key.startsWith(TASK_PREFIX)) continue;
-      const task = entry.bucket();
-      const state = task.get("task_state")?.value();
-      const local = task.get("local_state")?.value();
-      if (state) tasks.push({ allocationId, name: key.slice(TASK_PREFIX.length), state, local });
+function topLevel(name: string): (root: Bucket) => Entry | undefined {
+  return (root) => {
+    if (root.get("meta")?.bucket().get("version")?.value().toString() !== LAYOUT) {
+      throw new Error(`it is not a Nomad client's state of layout ${LAYOUT}`);
     }
-  }
-  return tasks;
+    return root.get(name);
+  };
 }
 
-/** The decoder refuses the key `__proto__`, so one job with a variable of that name would blind the whole node. */
-const keyDecoder = {
-  canBeCached: (): boolean => true,
-  decode: (source: Uint8Array, offset: number, length: number): string => {
-    const key = (source as Buffer).toString("utf8", offset, offset + length);
-    return key === "__proto__" ? "" : key;
-  },
-};
-
-function unpack(encoded: Buffer): unknown {
-  return decode(encoded, { rawStrings: true, keyDecoder, maxArrayLength: encoded.length });
+function encodedTasks(allocation: Entry): EncodedTask[] {
+  const allocationId = allocation.key.toString();
+  return [...allocation.bucket()].flatMap(([key, entry]) => {
+    if (!key.startsWith(TASK_PREFIX)) return [];
+    const task = entry.bucket();
+    const state = task.get("task_state")?.value();
+    const local = task.get("local_state")?.value();
+    return state ? { allocationId, name: key.slice(TASK_PREFIX.length), state, local } : [];
+  });
 }
 
 /** A driver's state is its own affair, in any format. Docker's and Podman's name the container. */

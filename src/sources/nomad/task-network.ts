@@ -1,6 +1,6 @@
 import { z } from "zod";
-import type { TaskSpec } from "./evidence.ts";
-import { couldBecome, couldStartWith } from "./variables.ts";
+import type { TaskSpec } from "../../evidence/evidence.ts";
+import { couldBecome, couldStartWith } from "../../evidence/variables.ts";
 
 // What a task's driver and config say about its network.
 

@@ -1,9 +1,10 @@
+import { readFileSync, statSync } from "node:fs";
 import { type Agent, get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
 import { z } from "zod";
-import { readJsonLines } from "../http/json.ts";
-import { canonicalIp } from "../model/ip.ts";
-import type { Scope } from "../model/record.ts";
+import { readJsonLines } from "../../http/json.ts";
+import { canonicalIp } from "../../model/ip.ts";
+import type { Scope } from "../../model/record.ts";
 
 /** A running container. The rest of what the runtime tells, its environment included, is dropped at once. */
 export interface Container {
@@ -13,6 +14,10 @@ export interface Container {
   networkMode: string;
   /** The path of its network namespace, if the runtime made it one. */
   sandbox: string | null;
+  /** The path of the network namespace that its process is in, if it has joined another container's and we may look. */
+  processNamespace: string | null;
+  /** Such as `runc`, or gVisor's `runsc`. */
+  runtime: string | null;
   networks: { scope: Scope; mac: string | null; ips: string[] }[];
 }
 
@@ -31,8 +36,14 @@ const eventSchema = z.object({
 const containerSchema = z.object({
   Id: z.string(),
   Name: z.string(),
-  State: z.object({ Running: z.boolean(), Paused: z.boolean(), Restarting: z.boolean(), StartedAt: z.string() }),
-  HostConfig: z.object({ NetworkMode: z.string() }),
+  State: z.object({
+    Running: z.boolean(),
+    Paused: z.boolean(),
+    Restarting: z.boolean(),
+    StartedAt: z.string(),
+    Pid: z.number().nullish(),
+  }),
+  HostConfig: z.object({ NetworkMode: z.string(), Runtime: optional }),
   NetworkSettings: z.object({
     SandboxKey: optional,
     Networks: z
@@ -59,21 +70,19 @@ export class DockerApi {
 
   /** Null unless it is running. */
   async inspect(id: string): Promise<Container | null> {
-    const response = await this.#get(`/containers/${encodeURIComponent(id)}/json`);
-    if (response.statusCode === 404) {
-      response.resume();
-      return null;
-    }
-    const { Id, Name, State, HostConfig, NetworkSettings } = containerSchema.parse(await json(response));
+    const answer = await this.#inspect(id);
+    if (answer === null) return null;
+    const { Id, Name, State, HostConfig, NetworkSettings } = answer.container;
     if (!(State.Running || State.Paused) || State.Restarting) return null;
-    // Told by the answer, not by our flag: Podman is often linked in the place of Docker's socket.
-    const defaults = response.headers["libpod-api-version"] ? ["bridge", "podman"] : ["bridge"];
+    const defaults = answer.isPodman ? ["bridge", "podman"] : ["bridge"];
     return {
       id: Id,
       name: withoutSlash(Name),
       startedAt: State.StartedAt,
-      networkMode: HostConfig.NetworkMode,
+      networkMode: await this.#byName(HostConfig.NetworkMode),
       sandbox: NetworkSettings.SandboxKey || null,
+      processNamespace: HostConfig.NetworkMode.startsWith("container:") ? processNamespace(State.Pid ?? 0, Id) : null,
+      runtime: HostConfig.Runtime || null,
       networks: Object.entries(NetworkSettings.Networks ?? {}).map(([name, network]) => ({
         scope: defaults.includes(name) ? "node" : "cluster",
         mac: network.MacAddress || null,
@@ -100,12 +109,41 @@ export class DockerApi {
     throw new Error("the event stream ended");
   }
 
+  /** Nomad gives the container to join by its ID, which would tell nothing once that container has stopped. */
+  async #byName(networkMode: string): Promise<string> {
+    const [, id] = /^container:([\da-f]{12,64})$/.exec(networkMode) ?? [];
+    const answer = id === undefined ? null : await this.#inspect(id);
+    return answer === null ? networkMode : `container:${withoutSlash(answer.container.Name)}`;
+  }
+
+  async #inspect(id: string): Promise<{ container: z.infer<typeof containerSchema>; isPodman: boolean } | null> {
+    const response = await this.#get(`/containers/${encodeURIComponent(id)}/json`);
+    if (response.statusCode === 404) {
+      response.resume();
+      return null;
+    }
+    // Told by the answer, not by our flag: Podman is often linked in the place of Docker's socket.
+    const isPodman = response.headers["libpod-api-version"] !== undefined;
+    return { container: containerSchema.parse(await json(response)), isPodman };
+  }
+
   #get(path: string): Promise<IncomingMessage> {
     return new Promise((resolve, reject) => {
       const request = get({ socketPath: this.#socketPath, agent: this.#agent, path, timeout: TIMEOUT_MS }, resolve);
       request.on("timeout", () => request.destroy(new Error(`no answer in ${TIMEOUT_MS / 1000} s`)));
       request.on("error", reject);
     });
+  }
+}
+
+/** In a PID namespace of our own, the runtime's PID would be some other process. Its cgroup tells whose it is. */
+function processNamespace(pid: number, containerId: string): string | null {
+  const path = `/proc/${pid}/ns/net`;
+  try {
+    statSync(path);
+    return readFileSync(`/proc/${pid}/cgroup`, "utf8").includes(containerId) ? path : null;
+  } catch {
+    return null;
   }
 }
 

@@ -1,5 +1,5 @@
 import { type FSWatcher, statSync, watch } from "node:fs";
-import { pause } from "../loop/pause.ts";
+import { pause } from "../../loop/pause.ts";
 
 /** Half of the second within which a change must show. */
 const CHECK_MS = 500;

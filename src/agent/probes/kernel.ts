@@ -1,14 +1,12 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, statSync } from "node:fs";
-import { backoffMs } from "../loop/pause.ts";
-import { KERNEL_PROBE } from "../model/agent-report.ts";
-import { describeError } from "../model/errors.ts";
+import { backoffMs } from "../../loop/pause.ts";
+import { KERNEL_PROBE } from "../../model/agent-report.ts";
+import { describeError } from "../../model/errors.ts";
+import { IpShell, TimeoutError } from "./ip-shell.ts";
 import { type Change, isNews, type Link } from "./iproute.ts";
-import { Lookout, TimeoutError } from "./lookout.ts";
-import { Health, type ProbeOptions } from "./probe.ts";
-import { ALLOCATION_ID } from "./report.ts";
+import { ALLOCATION_ID, NETNS_DIR } from "./names.ts";
+import { type ProbeOptions, ProbeState } from "./probe.ts";
 
-/** Where Nomad mounts a group's namespace, under the allocation's id. */
-export const NETNS_DIR = "/var/run/netns";
 /** A rescan goes in steps of this many namespaces, so that news does not wait for all of it. */
 const RESCAN_STEP = 10;
 /** A namespace's file is made before it is mounted. After this many looks, seconds apart, it is worth a mention. */
@@ -19,6 +17,8 @@ interface Namespace {
   /** Null while it is not observed. */
   links: Link[] | null;
   nsid: number | null;
+  /** Tells it from another that is later mounted at the same path. Null unless it is a workload's. */
+  inode: number | null;
   dueAt: number;
   failures: number;
   error: string | null;
@@ -26,26 +26,30 @@ interface Namespace {
 
 /** Follows the addresses in network namespaces, which it knows by their paths. Its owner drives it with `refresh`. */
 export class KernelProbe {
-  readonly health: Health;
+  readonly state: ProbeState;
   /** The allocations that have a namespace in NETNS_DIR. */
   groups: string[] = [];
   readonly #options: ProbeOptions;
   readonly #namespaces = new Map<string, Namespace>();
   #toRescan: Namespace[] = [];
   #rescanAt = 0;
-  #lookout: Lookout | null = null;
+  #shell: IpShell | null = null;
   #restartAt = 0;
   #restarts = 0;
   /** What was told during the read under way, which may or may not have seen it. */
   #meanwhile: Change[] | null = null;
 
   constructor(options: ProbeOptions) {
-    this.health = new Health(KERNEL_PROBE, options.log);
+    this.state = new ProbeState(KERNEL_PROBE, options.log);
     this.#options = options;
   }
 
   links(path: string): Link[] | null {
     return this.#namespaces.get(path)?.links ?? null;
+  }
+
+  inode(path: string): number | null {
+    return this.#namespaces.get(path)?.inode ?? null;
   }
 
   /** The file of this name in NETNS_DIR may now be another namespace. */
@@ -60,20 +64,20 @@ export class KernelProbe {
     if (performance.now() < this.#restartAt) return this.#restartAt - performance.now();
     let starting = true;
     try {
-      const lookout = await this.#liveLookout();
+      const shell = await this.#liveShell();
       starting = false;
       this.groups = listGroups();
       this.#track([...this.groups.map((id) => `${NETNS_DIR}/${id}`), ...containerPaths]);
       for (const [path, namespace] of this.#namespaces) {
-        if (namespace.dueAt <= performance.now()) await this.#read(lookout, path, namespace);
+        if (namespace.dueAt <= performance.now()) await this.#read(shell, path, namespace);
       }
       this.#restarts = 0;
     } catch (error) {
       this.stop();
       const advice = starting ? " (it takes root, iproute2 and util-linux)" : "";
       const cannotWork = starting && !(error instanceof TimeoutError);
-      this.health.fail(`cannot follow network namespaces: ${describeError(error)}${advice}`, cannotWork);
-      const delayMs = this.health.status?.state === "off" ? this.#options.rescanMs : backoffMs(++this.#restarts);
+      this.state.fail(`cannot follow network namespaces: ${describeError(error)}${advice}`, cannotWork);
+      const delayMs = this.state.status?.state === "off" ? this.#options.rescanMs : backoffMs(++this.#restarts);
       this.#restartAt = performance.now() + delayMs;
       return delayMs;
     }
@@ -84,22 +88,22 @@ export class KernelProbe {
   }
 
   stop(): void {
-    this.#lookout?.stop(new Error("stopped"));
-    this.#lookout = null;
+    this.#shell?.stop(new Error("stopped"));
+    this.#shell = null;
   }
 
-  async #liveLookout(): Promise<Lookout> {
-    if (this.#lookout?.ended) throw this.#lookout.ended;
-    if (this.#lookout) return this.#lookout;
-    const lookout = new Lookout((change) => {
+  async #liveShell(): Promise<IpShell> {
+    if (this.#shell?.ended) throw this.#shell.ended;
+    if (this.#shell) return this.#shell;
+    const shell = new IpShell((change) => {
       this.#meanwhile?.push(change);
       let news = change.nsid === null;
       for (const namespace of this.#namespaces.values()) news = markIfNews(namespace, change) || news;
       if (news) this.#options.changed();
     });
-    this.#lookout = lookout;
-    await lookout.start();
-    return lookout;
+    this.#shell = shell;
+    await shell.start();
+    return shell;
   }
 
   #track(paths: string[]): void {
@@ -112,11 +116,11 @@ export class KernelProbe {
     for (const namespace of this.#toRescan.splice(0, RESCAN_STEP)) namespace.dueAt = 0;
     for (const path of wanted) {
       if (this.#namespaces.has(path)) continue;
-      this.#namespaces.set(path, { links: null, nsid: null, dueAt: 0, failures: 0, error: null });
+      this.#namespaces.set(path, { links: null, nsid: null, inode: null, dueAt: 0, failures: 0, error: null });
     }
   }
 
-  async #read(lookout: Lookout, path: string, namespace: Namespace): Promise<void> {
+  async #read(shell: IpShell, path: string, namespace: Namespace): Promise<void> {
     const retry = (): void => {
       namespace.dueAt = Math.min(namespace.dueAt, performance.now() + backoffMs(++namespace.failures));
     };
@@ -128,13 +132,14 @@ export class KernelProbe {
       // Held open only for the read: an open namespace would outlive its allocation, and so would its addresses.
       fd = openSync(path, constants.O_RDONLY | constants.O_NONBLOCK);
       const kind = kindOf(fd);
-      const seen = kind === "workload" ? await lookout.read(fd) : { nsid: null, links: kind === "host" ? [] : null };
-      Object.assign(namespace, seen, { error: null });
+      const seen = kind === "workload" ? await shell.read(fd) : { nsid: null, links: kind === "host" ? [] : null };
+      Object.assign(namespace, seen, { inode: kind === "workload" ? fstatSync(fd).ino : null, error: null });
       if (kind === "unmounted") retry();
       else namespace.failures = 0;
     } catch (error) {
-      if (lookout.ended) throw lookout.ended;
-      if ((error as NodeJS.ErrnoException).code === "ENOENT") Object.assign(namespace, { links: null, error: null });
+      if (shell.ended) throw shell.ended;
+      if ((error as NodeJS.ErrnoException).code === "ENOENT")
+        Object.assign(namespace, { links: null, inode: null, error: null });
       else namespace.error = `cannot read ${path}: ${describeError(error)}`;
       retry();
     } finally {
@@ -148,8 +153,8 @@ export class KernelProbe {
     const all = [...this.#namespaces];
     const error = all.find(([, namespace]) => namespace.error !== null)?.[1].error;
     const unseen = all.find(([, namespace]) => namespace.failures >= PATIENT_TRIES)?.[0];
-    if (error) this.health.fail(error, false);
-    else this.health.ok(unseen === undefined ? null : `no namespace is mounted at ${unseen}, as the agent sees it`);
+    if (error) this.state.fail(error, false);
+    else this.state.ok(unseen === undefined ? null : `no namespace is mounted at ${unseen}, as the agent sees it`);
   }
 }
 

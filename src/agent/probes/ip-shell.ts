@@ -21,7 +21,7 @@ while read -r path; do
   if [ -z "$path" ]; then
     ip address replace 127.0.0.1/8 dev lo
   else
-    { ip netns set it auto 2>/dev/null; ip -json netns list && nsenter --net=/run/netns/it ip -json address; } 4<"$path"
+    { ip netns set it auto 2>/dev/null; ip -json netns list && nsenter --net=/run/netns/it ip -details -json address; } 4<"$path"
   fi 2>&1
   echo "end $?"
 done`;
@@ -32,7 +32,7 @@ const TIMEOUT_MS = 10_000;
 export class TimeoutError extends Error {}
 
 /** One shell and one `ip monitor`, through which every network namespace is read and then followed. */
-export class Lookout {
+export class IpShell {
   /** Why it ended, once it has. */
   ended: Error | null = null;
   readonly #onChange: (change: Change) => void;

@@ -1,5 +1,5 @@
 import type { Logger } from "pino";
-import type { ProbeStatus } from "../model/agent-report.ts";
+import type { ProbeStatus } from "../../model/agent-report.ts";
 
 export interface ProbeOptions {
   /** How long a probe trusts its events before it reads everything again. */
@@ -17,7 +17,7 @@ export function isAbsent(error: unknown): boolean {
 }
 
 /** How one probe is doing. */
-export class Health {
+export class ProbeState {
   /** Null until the first try has finished. */
   status: ProbeStatus | null = null;
   readonly #name: string;
