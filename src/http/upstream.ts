@@ -27,8 +27,7 @@ export interface Call {
   /** The path with `:name` for each of `params`; metrics use it as it is. */
   route: string;
   params?: Record<string, string>;
-  /** GET when omitted. */
-  method?: "PUT" | "POST" | "DELETE";
+  method?: "GET" | "PUT" | "POST" | "DELETE";
   /** Sent as JSON. */
   body?: unknown;
   query?: Record<string, string | number | string[] | undefined>;

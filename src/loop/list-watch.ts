@@ -15,7 +15,7 @@ export interface Collection {
   /** The index up to which a stream of events has told of every change; null while there is no stream. */
   streamedIndex?(): number | null;
   /** A poll or a list has failed. What we hold may be old until `caughtUp`. */
-  failed(error: unknown): void | Promise<void>;
+  failed(error: unknown, call: "poll" | "list"): void | Promise<void>;
   /** A list has ended, and nothing has failed since it began. */
   caughtUp(): void;
 }
@@ -68,7 +68,7 @@ export class ListWatch {
       floorMs: () => this.#collection.pollFloorMs(this.#listMs),
       failed: (error) => {
         this.#pollFailing = true;
-        return this.#failed(error);
+        return this.#failed(error, "poll");
       },
       ask: async (previous) => {
         const index = await this.#collection.poll(previous, signal);
@@ -104,7 +104,7 @@ export class ListWatch {
       } catch (error) {
         if (signal.aborted) return;
         this.relist("retry");
-        if (retries.failed(error)) await this.#failed(error);
+        if (retries.failed(error)) await this.#failed(error, "list");
         await pause(retries.waitMs, signal);
       }
     }
@@ -120,8 +120,8 @@ export class ListWatch {
     return streaming ? Math.max(routineAt, this.#behindSince + GRACE_MS) : restedAt;
   }
 
-  async #failed(error: unknown): Promise<void> {
+  async #failed(error: unknown, call: "poll" | "list"): Promise<void> {
     this.#failedSinceListBegan = true;
-    await this.#collection.failed(error);
+    await this.#collection.failed(error, call);
   }
 }

@@ -9,7 +9,7 @@ export interface Work {
   /** Reads the thing as it is now, and acts on it. If this throws, it is run again after a backoff. */
   run(signal: AbortSignal): Promise<void>;
   /** Marks what depends on the key as stale. It is for `run` to clear that mark. */
-  failed(error: unknown): void;
+  failed?(error: unknown): void;
   /** Higher goes first; 0 by default. */
   priority?: number;
 }
@@ -65,6 +65,19 @@ export class WorkQueue {
     entry.dropped = true;
   }
 
+  /** Runs work that has no key, behind the keys, for a caller with its own answer to a failure. */
+  async once<T>(run: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    const { signal } = this.#stop;
+    for (const retries = new Retries(); ; await pause(retries.waitMs, signal)) {
+      try {
+        return await this.#slots.add(() => run(signal), { priority: -1 });
+      } catch (error) {
+        if (isBusy(error)) this.slowDown();
+        if (signal.aborted || retries.failed(error)) throw error;
+      }
+    }
+  }
+
   /** Halves the concurrency. The queue's own work does this; call it when the server turns away any other call. */
   slowDown(): void {
     this.#slots.concurrency = Math.ceil(this.#slots.concurrency / 2);
@@ -108,7 +121,7 @@ export class WorkQueue {
       if (isBusy(error)) this.slowDown();
       if (signal.aborted || entry.dropped) return false;
       entry.next ??= work;
-      if (retries.failed(error)) work.failed(error);
+      if (retries.failed(error)) work.failed?.(error);
       return true;
     }
   }

@@ -53,10 +53,10 @@ export class Monitor {
   }
 
   /** One allocation cannot be read. Only the selections that could hold it are stale, until the part is `ok`. */
-  failAllocation(part: string, cause: unknown, allocation: Unread): void {
+  failAllocation(part: string, cause: unknown, { id, namespace, job, group, nodeId, nodeName }: Unread): void {
     const error = describeError(cause);
     const known = this.#unread.has(part);
-    this.#unread.set(part, { error, allocation });
+    this.#unread.set(part, { error, allocation: { id, namespace, job, group, nodeId, nodeName } });
     if (known) return;
     if (this.#unread.size <= MAX_UNREAD) {
       this.#log.warn({ part, error }, "an allocation cannot be read: its last evidence stands, and we keep trying");

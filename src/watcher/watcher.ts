@@ -1,6 +1,5 @@
 import { claimsUnder } from "../evidence/claims.ts";
-import { type Evidence, type Placement, runOf } from "../evidence/evidence.ts";
-import type { Rules } from "../evidence/resolve.ts";
+import { type Evidence, type Placement, type Rules, runOf } from "../evidence/evidence.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
 import type { Upstream } from "../http/upstream.ts";
 import { together } from "../loop/together.ts";
@@ -11,17 +10,19 @@ import type { AgentOptions } from "../sources/agents/source.ts";
 import type { Catalog } from "../sources/consul/catalog.ts";
 import type { ClusterNode, Source, SourceContext } from "../sources/contract.ts";
 import { NomadApi } from "../sources/nomad/api.ts";
+import type { JobReader } from "../sources/nomad/job.ts";
 import { NomadSource } from "../sources/nomad/source.ts";
 import { AgentIntake } from "./agents.ts";
 import { ConsulIntake } from "./consul.ts";
 import { Ledger } from "./ledger.ts";
-import { fileRegistrations, registeredIn, uses } from "./registrations.ts";
+import { fileRegistrations, uses } from "./registrations.ts";
 
 export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
   nomad: Upstream;
   consul: Catalog | undefined;
   agents: AgentOptions | undefined;
   scopes: Rules["scopes"];
+  jobs: JobReader;
 }
 
 /** Runs the sources, tells them what to look at, and files what they find in the ledger. */
@@ -31,6 +32,8 @@ export class Watcher {
   readonly #consul: ConsulIntake | undefined;
   readonly #agents: AgentIntake | undefined;
   readonly #sources: Source[];
+  readonly #metaKeys: string[];
+  #sharedNodeNames: string[] = [];
   /** Nomad's time of the oldest change that has not been published. */
   oldestChangeMs: number | null = null;
 
@@ -38,6 +41,7 @@ export class Watcher {
   constructor(options: WatcherOptions, region: string, stored: Iterable<Evidence>) {
     const ledger = new Ledger({ region, scopes: options.scopes, consul: options.consul !== undefined });
     this.ledger = ledger;
+    this.#metaKeys = [...options.jobs.metaKeys];
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
     const api = new NomadApi(options.nomad, region);
 
@@ -46,15 +50,12 @@ export class Watcher {
     for (const evidence of stored) this.#adopt(evidence);
     this.#nomad = new NomadSource(
       api,
+      options.jobs,
       {
         placed: this.#placed.bind(this),
         ended: (id) => ledger.delete(id),
         nodes: this.#nodes.bind(this),
         registered: (id, registrations) => fileRegistrations(ledger, id, "nomad", registrations),
-        withRegistrations: () =>
-          [...ledger.all()]
-            .filter((evidence) => registeredIn(evidence, "nomad") > 0)
-            .map(({ placement }) => placement.id),
       },
       Array.from(ledger.all(), ({ placement }) => placement),
       context,
@@ -64,7 +65,7 @@ export class Watcher {
 
   /** Whether Nomad has been read in full once. Until then nothing may be published. */
   get listed(): boolean {
-    return this.#nomad.whole;
+    return this.#nomad.listed;
   }
 
   /** Whether some source has neither answered nor failed yet. */
@@ -72,8 +73,13 @@ export class Watcher {
     return this.#sources.some(({ monitor }) => monitor.awaited);
   }
 
+  /** Nomad's also carries two facts that readers need and that no record has. */
   statuses(): SourceStatus[] {
-    return this.#sources.map(({ monitor }) => monitor.status());
+    const facts = {
+      ...(this.#metaKeys.length > 0 && { metaKeys: this.#metaKeys }),
+      ...(this.#sharedNodeNames.length > 0 && { sharedNodeNames: this.#sharedNodeNames }),
+    };
+    return this.#sources.map((source) => ({ ...source.monitor.status(), ...(source === this.#nomad && facts) }));
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -118,8 +124,15 @@ export class Watcher {
   }
 
   #nodes(nodes: ClusterNode[]): void {
+    this.#sharedNodeNames = sharedNames(nodes);
     this.ledger.setNodes(nodes.map(({ node }) => node));
     this.#consul?.setNodes(nodes);
     this.#agents?.setNodes(nodes);
   }
+}
+
+/** The names that more than one node goes by. A node that is down was usually replaced by the one with its name. */
+function sharedNames(nodes: ClusterNode[]): string[] {
+  const names = nodes.flatMap(({ node, down }) => (down ? [] : node.name)).sort();
+  return [...new Set(names.filter((name, position) => name === names[position - 1]))];
 }

@@ -1,8 +1,5 @@
 import { z } from "zod";
 
-const text = z.string().nullish();
-const number = z.number().nullish();
-
 /** What the list, the stream and a full read all have. */
 export const headSchema = z.object({
   ID: z.string().min(1),
@@ -10,15 +7,44 @@ export const headSchema = z.object({
   JobID: z.string(),
   NodeID: z.string(),
   ModifyIndex: z.number(),
-  ClientStatus: text,
+  ClientStatus: z.string().nullish(),
 });
 
-export const stubSchema = headSchema.extend({ JobVersion: number });
-
 export type Head = z.infer<typeof headSchema>;
+
+const textIfAny = z.string().nullable().catch(null);
+
+/** A row of a list. Only its ID must be sound: a row that is odd in any other way has its allocation read in full. */
+export const stubSchema = z.object({
+  ID: z.string().min(1),
+  Namespace: textIfAny,
+  JobID: textIfAny,
+  TaskGroup: textIfAny,
+  NodeID: textIfAny,
+  NodeName: textIfAny,
+  EvalID: textIfAny,
+  ClientStatus: textIfAny,
+  ModifyIndex: z.number().catch(0),
+  JobVersion: z.number().nullable().catch(null),
+});
+
 export type Stub = z.infer<typeof stubSchema>;
 
-/** Only the client's word, or `lost`, ends an allocation: one that was merely told to stop still holds its address. */
-export function hasEnded({ ClientStatus }: Head): boolean {
-  return ClientStatus === "complete" || ClientStatus === "failed" || ClientStatus === "lost";
+/**
+ * Whether the allocation's outcome is known. Nomad says so as soon as a main task has failed, while a poststop task or
+ * a sidecar may still run and use the address. One that was merely told to stop has no outcome yet.
+ */
+export function hasOutcome({ ClientStatus }: Pick<Head, "ClientStatus">): boolean {
+  return ClientStatus === "complete" || ClientStatus === "failed";
 }
+
+const tasksSchema = z.object({ TaskStates: z.record(z.string(), z.object({ State: z.string() })) });
+
+/** Of a full allocation or an event's. */
+export function hasLiveTask(json: unknown): boolean {
+  return Object.values(tasksSchema.safeParse(json).data?.TaskStates ?? {}).some(({ State }) => State !== "dead");
+}
+
+/** `hasOutcome` and `hasLiveTask` together, as a filter for Nomad's list. */
+export const LINGERING_FILTER =
+  '(ClientStatus == "complete" or ClientStatus == "failed") and (any TaskStates as _, task { task.State != "dead" })';

@@ -1,14 +1,18 @@
 import PQueue from "p-queue";
 import { z } from "zod";
 import { readJson, readJsonArray } from "../../http/json.ts";
-import { type Call, indexIn, type Upstream } from "../../http/upstream.ts";
+import { type Call, indexIn, type Read, type Upstream } from "../../http/upstream.ts";
+import { blockOn } from "../../loop/follow.ts";
+import { isBusy } from "../../loop/retries.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
 import { ConfigError } from "../../model/errors.ts";
 
-/** Each can take two connections. With the five watches this stays under 20; Nomad allows one address 100. */
+/** With the five watches and two lists, that makes 13 connections. Nomad allows one address 100. */
 const CONCURRENT_READS = 6;
 /** Nomad takes seconds to build the list of a large cluster. */
 const LIST_TIMEOUT_MS = 120_000;
+/** A poll's wait, and how much longer its answer may take. Short, because a frozen server shows only by its silence. */
+const POLL_MS = 5_000;
 
 /** Nomad's HTTP API, for one region. No call here allows a stale read: a restarted server answers those with `[]`. */
 export class NomadApi {
@@ -25,12 +29,12 @@ export class NomadApi {
   }
 
   async one(call: Call): Promise<unknown> {
-    return this.upstream.get(this.inRegion(call), (body) => readJson(body));
+    return this.get(call, (body) => readJson(body));
   }
 
   /** Hands over each element with the answer's index, which it also returns. */
   async each(call: Call, onElement: (element: unknown, nomadIndex: number) => void): Promise<number> {
-    return this.upstream.get(this.inRegion({ timeoutMs: LIST_TIMEOUT_MS, ...call }), async (body, headers) => {
+    return this.get({ timeoutMs: LIST_TIMEOUT_MS, ...call }, async (body, headers) => {
       const nomadIndex = indexIn(headers, "x-nomad-index");
       await readJsonArray(body, (element) => onElement(element, nomadIndex));
       return nomadIndex;
@@ -43,8 +47,19 @@ export class NomadApi {
     return { nomadIndex, rows };
   }
 
-  inRegion(call: Call): Call {
-    return { ...call, query: { ...call.query, region: this.region } };
+  /** Long-polls a list for its index alone. */
+  index(call: Call, above: number | undefined): Promise<number> {
+    return this.each({ ...call, block: blockOn(above, POLL_MS), timeoutMs: POLL_MS }, () => {});
+  }
+
+  async get<T>(call: Call, read: Read<T>): Promise<T> {
+    try {
+      return await this.upstream.get({ ...call, query: { ...call.query, region: this.region } }, read);
+    } catch (error) {
+      // At Nomad's limit of connections, a watch gets one only if the reads give theirs up.
+      if (isBusy(error)) this.queue.slowDown();
+      throw error;
+    }
   }
 }
 

@@ -1,56 +1,67 @@
 import { z } from "zod";
 import { blockOn, follow } from "../../loop/follow.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
 import type { Monitor } from "../monitor.ts";
 import type { NomadApi } from "./api.ts";
 
-const WAIT_MS = 120_000;
+/** Nomad answers in milliseconds. If it does not, the allocations' poll fails too, and the stream is opened anew. */
+const FIRST_ANSWER_MS = 1_000;
 /**
  * The list comes from the leader, and the stream from a server that hears of a new namespace later: usually by a tenth
  * of a second. A subscription made at once may therefore still lack it, so another follows after this long.
  */
 const FOLLOWER_LAG_MS = 3_000;
 
-export interface NamespaceWatch {
-  /** The index and names of the last list, which outlive one watch. */
-  known: string | null;
+/** Follows the list of namespaces, only to tell when there may be a new one. The first list counts too. */
+export class Namespaces {
+  readonly #api: NomadApi;
+  readonly #monitor: Monitor;
+  readonly #changed: () => void;
+  readonly #asked = new Wakeup();
+  /** The index and names of the last list. */
+  #known: string | null = null;
   /** When to tell of the last change again, on the monotonic clock. */
-  repeatAt?: number | undefined;
-  /** Nomad has answered, or has failed to. */
-  asked(): void;
-  /** There may be a new namespace. The first list counts too. */
-  changed(): void;
-}
+  #repeatAt = Number.POSITIVE_INFINITY;
 
-/** Follows the list of namespaces. */
-export async function watchNamespaces(
-  api: NomadApi,
-  monitor: Monitor,
-  watch: NamespaceWatch,
-  signal: AbortSignal,
-): Promise<void> {
-  await follow(signal, {
-    floorMs: () => 250,
-    failed: (error) => {
-      monitor.fail("namespaces", error);
-      watch.asked();
-    },
-    ask: async (previous) => {
-      const waitMs = Math.max(1, Math.min(WAIT_MS, Math.ceil((watch.repeatAt ?? Infinity) - performance.now())));
-      const call = { route: "/v1/namespaces", block: blockOn(previous, waitMs), signal };
-      const { nomadIndex, rows } = await api.list(call, z.object({ Name: z.string() }));
-      // The names alone would not do: a blocked query is answered with the rights that the token had when it began.
-      const list = JSON.stringify([nomadIndex, rows]);
-      if (list !== watch.known) {
-        if (watch.known !== null) watch.repeatAt = performance.now() + FOLLOWER_LAG_MS;
-        watch.changed();
-      } else if (performance.now() >= (watch.repeatAt ?? Infinity)) {
-        watch.repeatAt = undefined;
-        watch.changed();
-      }
-      watch.known = list;
-      monitor.ok("namespaces");
-      watch.asked();
-      return nomadIndex;
-    },
-  });
+  constructor(api: NomadApi, monitor: Monitor, changed: () => void) {
+    this.#api = api;
+    this.#monitor = monitor;
+    this.#changed = changed;
+  }
+
+  /** Resolves once Nomad has answered, has failed to, or is late. */
+  async firstAnswer(signal: AbortSignal): Promise<void> {
+    await this.#asked.wait(signal, FIRST_ANSWER_MS);
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    await follow(signal, {
+      floorMs: () => 250,
+      failed: (error) => {
+        this.#monitor.fail("namespaces", error);
+        this.#asked.notify();
+      },
+      ask: async (previous) => {
+        const waitMs = Math.max(1, Math.ceil(this.#repeatAt - performance.now()));
+        const call = { route: "/v1/namespaces", block: blockOn(previous, waitMs), signal };
+        const { nomadIndex, rows } = await this.#api.list(call, z.object({ Name: z.string() }));
+        // The names alone would not do: a blocked query is answered with the rights that the token had when it began.
+        this.#compare(JSON.stringify([nomadIndex, rows]));
+        this.#monitor.ok("namespaces");
+        this.#asked.notify();
+        return nomadIndex;
+      },
+    });
+  }
+
+  #compare(list: string): void {
+    if (list !== this.#known) {
+      if (this.#known !== null) this.#repeatAt = performance.now() + FOLLOWER_LAG_MS;
+      this.#known = list;
+      this.#changed();
+    } else if (performance.now() >= this.#repeatAt) {
+      this.#repeatAt = Number.POSITIVE_INFINITY;
+      this.#changed();
+    }
+  }
 }

@@ -1,15 +1,14 @@
 import { z } from "zod";
 import type { Registration } from "../../evidence/evidence.ts";
-import { statusOf } from "../../http/upstream.ts";
-import { together } from "../../loop/together.ts";
-import { Wakeup } from "../../loop/wakeup.ts";
+import { ListWatch } from "../../loop/list-watch.ts";
+import { NONE } from "../../model/intern.ts";
 import type { Monitor } from "../monitor.ts";
 import { byAllocation, registrationFields } from "../registration.ts";
 import { type NomadApi, notBefore } from "./api.ts";
-import { watchIndex } from "./index-watch.ts";
-import { Schedule } from "./schedule.ts";
+import { Backlog } from "./backlog.ts";
+import { unlessPurged } from "./purge.ts";
 import type { EventStream } from "./stream.ts";
-import type { Table } from "./table.ts";
+import type { Held, Table } from "./table.ts";
 
 const rowSchema = z
   .object({ ...registrationFields, ServiceName: z.string() })
@@ -19,133 +18,138 @@ const namesSchema = z.object({
   Services: z.array(z.object({ ServiceName: z.string() })).nullish(),
 });
 
+const NAMES = { route: "/v1/services", query: { namespace: "*" }, gzip: true };
+
 export interface ServiceSink {
-  registered(id: string, registrations: Registration[]): void;
-  /** The allocations that have registrations now, as far as the sink knows. */
-  withRegistrations(): Iterable<string>;
+  /** All of one allocation's registrations. */
+  registered(id: string, registrations: readonly Registration[]): void;
+}
+
+interface Parts {
+  api: NomadApi;
+  stream: EventStream;
+  table: Table;
+  monitor: Monitor;
 }
 
 /**
- * Nomad's own service registrations. An event's type does not tell a new registration from a deleted one, so it only
- * makes us read its allocation's. The long poll on the index is the authority, and a sweep of every name the repair.
+ * Follows Nomad's own service registrations. An event's type does not tell a new registration from a deleted one, so it
+ * only makes us read its allocation's. No route lists them all: our list reads each name.
  */
 export class NativeServices {
-  readonly sweeps = new Schedule();
-  readonly #api: NomadApi;
-  readonly #table: Table;
-  readonly #monitor: Monitor;
+  readonly watch: ListWatch;
+  readonly #parts: Parts;
   readonly #sink: ServiceSink;
-  /** The allocations to read, each with the index that the read must have reached. */
-  readonly #due = new Map<string, number>();
-  readonly #wakeup = new Wakeup();
-  /** The allocations read on their own since the running sweep began, which may have older news of them. */
-  #readSinceSweep: Set<string> | null = null;
-  #explainedIndex = 0;
+  readonly #backlog: Backlog;
+  /** The allocations read on their own since the running list began, which may have older news of them. */
+  #readSinceList: Set<string> | null = null;
+  #lastEventIndex = 0;
 
-  constructor(api: NomadApi, table: Table, monitor: Monitor, sink: ServiceSink) {
-    this.#api = api;
-    this.#table = table;
-    this.#monitor = monitor;
+  constructor(parts: Parts, sink: ServiceSink) {
+    const { api, stream, monitor } = parts;
+    this.#parts = parts;
     this.#sink = sink;
+    this.#backlog = new Backlog(monitor, "services");
+    this.watch = new ListWatch({
+      poll: (index, signal) => api.index({ ...NAMES, signal }, index),
+      // Nomad walks every registration for each answer, as it does for a list.
+      pollFloorMs: (listMs) => Math.max(100, listMs * (stream.open ? 5 : 1)),
+      list: (_, signal) =>
+        this.#list(signal).finally(() => {
+          this.#readSinceList = null;
+        }),
+      streamedIndex: () => (stream.open ? this.#streamedIndex : null),
+      caughtUp: () => this.#backlog.listCaughtUp(),
+      failed: (error) => this.#backlog.listFailed(error),
+    });
   }
 
-  /** Reads an allocation's registrations soon; `nomadIndex` is that of the event that calls for it. */
-  look(id: string, nomadIndex = 0): void {
-    this.#explainedIndex = Math.max(this.#explainedIndex, nomadIndex);
-    this.#due.set(id, Math.max(nomadIndex, this.#due.get(id) ?? 0));
-    this.#wakeup.notify();
+  /** An event has told of a change to this allocation's registrations. */
+  streamed(id: string, nomadIndex: number): void {
+    this.#lastEventIndex = nomadIndex;
+    this.look(id);
   }
 
-  async run(stream: EventStream, signal: AbortSignal): Promise<void> {
-    const failed = (error: unknown): void => {
-      this.#monitor.fail("services", error);
-      this.sweeps.now("retry");
-    };
-    let costMs = 0;
-    const sweep = async (signal: AbortSignal): Promise<number> => {
-      const startedAt = performance.now();
-      await this.#sweep(signal).finally(() => {
-        this.#readSinceSweep = null;
-      });
-      this.#monitor.ok("services");
-      costMs = performance.now() - startedAt;
-      return costMs;
-    };
-    await together(signal, [
-      (signal) => this.sweeps.run(signal, { read: () => sweep(signal), failed }),
-      (signal) => this.#readDue(signal, failed),
-      (signal) =>
-        watchIndex(
-          this.#api,
-          {
-            call: { route: "/v1/services", query: { namespace: "*" }, gzip: true },
-            explained: (nomadIndex) => nomadIndex <= this.#explainedIndex,
-            streaming: () => stream.open,
-            // Nomad walks every registration for each answer, as it does for a sweep.
-            floorMs: () => Math.max(100, costMs * (stream.open ? 5 : 1)),
-            unexplained: (fell) => (stream.open && !fell ? this.sweeps.soon("index") : this.sweeps.now("index")),
-            failed,
-          },
-          signal,
-        ),
-    ]);
+  /** Reads an allocation's registrations soon. One that we do not hold yet is looked at once it is placed. */
+  look(id: string): void {
+    const { api, table, monitor } = this.#parts;
+    const held = table.held.get(id);
+    if (held === undefined) return;
+    api.queue.add(`services/${id}`, {
+      run: (signal) => this.#read(held, signal),
+      failed: (error) => {
+        monitor.failAllocation(`services/${id}`, error, { ...held, group: null, nodeName: null });
+        this.#backlog.tried(id);
+      },
+    });
   }
 
-  /** One round at a time, so that two reads of one allocation never overtake each other. */
-  async #readDue(signal: AbortSignal, failed: (error: unknown) => void): Promise<void> {
-    while (await this.#wakeup.wait(signal)) {
-      const due = [...this.#due];
-      this.#due.clear();
-      const results = await Promise.allSettled(due.map(([id, nomadIndex]) => this.#readOne(id, nomadIndex, signal)));
-      const failure = results.find((result) => result.status === "rejected");
-      if (failure !== undefined && !signal.aborted) failed(failure.reason);
-    }
+  ended(id: string): void {
+    this.#parts.api.queue.drop(`services/${id}`);
+    this.#done(id);
   }
 
-  async #readOne(id: string, nomadIndex: number, signal: AbortSignal): Promise<void> {
-    const placement = this.#table.get(id);
-    if (placement === undefined) return;
-    const query = { namespace: placement.namespace };
-    const call = { route: "/v1/allocation/:id/services", params: { id }, query, block: notBefore(nomadIndex), signal };
-    try {
-      const { rows } = await this.#api.reads.add(() => this.#api.list(call, rowSchema));
-      this.#readSinceSweep?.add(id);
-      this.#sink.registered(id, byAllocation("nomad", rows).get(id) ?? []);
-    } catch (error) {
-      if (statusOf(error) !== 404) throw error;
-    }
+  /** After a restore, the last event's index may be from another history, and ahead of the stream's. */
+  get #streamedIndex(): number {
+    return Math.min(this.#lastEventIndex, this.#parts.stream.nomadIndex);
   }
 
-  async #sweep(signal: AbortSignal): Promise<void> {
+  async #read(held: Held, signal: AbortSignal): Promise<void> {
+    const { api, table } = this.#parts;
+    const { id, namespace } = held;
+    const call = { route: "/v1/allocation/:id/services", params: { id }, query: { namespace }, signal };
+    const nomadIndex = this.#streamedIndex;
+    const read = api.list({ ...call, block: notBefore(nomadIndex) }, rowSchema);
+    const answer = await unlessPurged(api, table, held, signal, read);
+    if (answer === undefined) return;
+    // We read from the leader, which can lag the server that streams. No later index would tell what this read missed.
+    if (answer.nomadIndex < nomadIndex) this.watch.relist("unconfirmed");
+    this.#readSinceList?.add(id);
+    this.#sink.registered(id, byAllocation("nomad", answer.rows).get(id) ?? NONE);
+    this.#done(id);
+  }
+
+  #done(id: string): void {
+    this.#parts.monitor.forget(`services/${id}`);
+    this.#backlog.tried(id);
+  }
+
+  async #list(signal: AbortSignal): Promise<number> {
+    const { api, table } = this.#parts;
     const newer = new Set<string>();
-    this.#readSinceSweep = newer;
-    const names = await this.#api.list(
-      { route: "/v1/services", query: { namespace: "*" }, gzip: true, signal },
-      namesSchema,
-    );
-    const reads = names.rows.flatMap(({ Namespace, Services }) =>
-      (Services ?? []).map(({ ServiceName }) => {
-        const call = {
-          route: "/v1/service/:name",
-          params: { name: ServiceName },
-          query: { namespace: Namespace },
-          gzip: true,
-        };
-        return this.#api.reads.add(() => this.#api.list({ ...call, signal }, rowSchema), { priority: -1 });
+    this.#readSinceList = newer;
+    const { nomadIndex, rows: namespaces } = await api.list({ ...NAMES, signal }, namesSchema);
+    // The list leaves out a namespace that the token may not read, just as it does one with no services.
+    const readInFull = new Set(namespaces.map(({ Namespace }) => Namespace));
+    const reads = namespaces.flatMap(({ Namespace, Services }) =>
+      (Services ?? []).map(async ({ ServiceName }) => {
+        const rows = await this.#readName(Namespace, ServiceName);
+        if (rows === null) readInFull.delete(Namespace);
+        return rows ?? [];
       }),
     );
-    const found = byAllocation(
-      "nomad",
-      (await Promise.all(reads)).flatMap(({ rows }) => rows),
-    );
-    for (const [id, registrations] of found) {
-      // Which of the two reads is the newer is not known, so a third settles it.
-      if (newer.has(id)) this.look(id);
+    const found = byAllocation("nomad", (await Promise.all(reads)).flat());
+    signal.throwIfAborted();
+
+    const unsure: string[] = [];
+    for (const { id, namespace, spec } of table.held.values()) {
+      const registrations = found.get(id) ?? NONE;
+      const declared = spec?.services.filter(({ provider }) => provider === "nomad").length ?? Number.POSITIVE_INFINITY;
+      // Where it was also read on its own, which of the two reads is the newer is not known. A third settles it.
+      if (newer.has(id) || (registrations.length < declared && !readInFull.has(namespace))) unsure.push(id);
       else this.#sink.registered(id, registrations);
     }
-    // The list hides what the token may not read. A read by allocation fails instead.
-    const missing = [...this.#sink.withRegistrations()].filter((id) => !found.has(id));
-    await Promise.all(missing.map((id) => this.#readOne(id, 0, signal)));
-    this.#explainedIndex = names.nomadIndex;
+    for (const id of unsure) this.look(id);
+    this.#backlog.add(unsure);
+    return nomadIndex;
+  }
+
+  /** Null if the name cannot be read. The allocations that may have registered it are then read one by one. */
+  async #readName(namespace: string, name: string): Promise<z.infer<typeof rowSchema>[] | null> {
+    // Nomad takes a slash for the end of the name. A dispatched job's name has one, and a service may be named after it.
+    if (name.includes("/")) return null;
+    const { api } = this.#parts;
+    const call = { route: "/v1/service/:name", params: { name }, query: { namespace }, gzip: true };
+    return api.queue.once(async (signal) => (await api.list({ ...call, signal }, rowSchema)).rows).catch(() => null);
   }
 }

@@ -39,6 +39,8 @@ export class EventStream {
   readonly #sink: StreamSink;
   readonly #retry = new Wakeup();
   #connection: AbortController | null = null;
+  /** The index of the last list since this subscription opened. */
+  #listIndex: number | null = null;
 
   constructor(api: NomadApi, sink: StreamSink) {
     this.#api = api;
@@ -50,6 +52,13 @@ export class EventStream {
     this.#connection?.abort(new Error(reason));
     this.#connection = null;
     this.#retry.notify();
+  }
+
+  /** A list has found changes up to `newest`. If the stream should have told of one, it may have gone deaf. */
+  compareWithList(listIndex: number, newest: number): void {
+    const missed = this.open && this.#listIndex !== null && newest > Math.max(this.#listIndex, this.nomadIndex);
+    this.#listIndex = listIndex;
+    if (missed) this.reopen("it has missed a change");
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -78,17 +87,18 @@ export class EventStream {
         clearTimeout(greeting);
         this.open = true;
         this.nomadIndex = 0;
+        this.#listIndex = null;
         this.#sink.opened();
       }
       this.nomadIndex = Math.max(this.nomadIndex, Index);
       for (const event of Events ?? []) this.#sink.event(event, Index);
     };
     // An index ahead of Nomad's starts at the newest frame. Older ones could show an allocation that was purged since,
-    // and the reconcile that follows every opening covers the gap anyway.
+    // and the list that follows every opening covers the gap anyway.
     const query = { namespace: "*", topic: ["Allocation", "Job", "Service"], index: Number.MAX_SAFE_INTEGER };
     const call = { route: "/v1/event/stream", query, silenceMs: SILENCE_MS, signal: connection.signal };
     try {
-      await this.#api.upstream.get(this.#api.inRegion(call), (body) => readJsonLines(body, onLine, MAX_LINE_BYTES));
+      await this.#api.get(call, (body) => readJsonLines(body, onLine, MAX_LINE_BYTES));
     } finally {
       clearTimeout(greeting);
     }

@@ -1,35 +1,48 @@
-import type { Placement } from "../../evidence/evidence.ts";
-import { type Head, hasEnded, type Stub } from "./allocation.ts";
+import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
+import { MultiMap } from "../../model/multimap.ts";
+import type { Unread } from "../../model/status.ts";
+import type { Stub } from "./allocation.ts";
+import type { NomadAllocation } from "./placement.ts";
 
 export interface TableSink {
   /** `modifiedAtMs` is Nomad's time of the change. */
   placed(placement: Placement, modifiedAtMs: number): void;
   ended(id: string): void;
+  /** An allocation is no longer wanted: it has been read, or has ended. */
+  settled(id: string): void;
 }
 
-export type Known = Pick<Placement, "id" | "namespace" | "job" | "modifyIndex">;
+/** Which version of a live allocation we have reported. What that version said is the ledger's to keep. */
+export interface Held extends Pick<Placement, "id" | "namespace" | "job" | "nodeId" | "modifyIndex" | "evalId"> {
+  stopping: boolean;
+  /** For its later events, which come without their job. Null when the job must be read again. */
+  spec: GroupSpec | null;
+}
+
+/** A version that we have heard of, and cannot report until it has been read. */
+export interface Wanted extends Unread {
+  modifyIndex: number;
+  /** That version as the stream gave it, lacking only its job. */
+  streamed: NomadAllocation | null;
+}
 
 /**
- * The live allocations, and the rules by which the stream, lists and fetches, which all race, may change them: only a
- * higher ModifyIndex counts, and nothing that has ended is revived by older news.
+ * The versions of the live allocations, and the rules by which the stream, lists and reads, which all race, may change
+ * them: only a higher ModifyIndex counts, and nothing that has ended is revived by older news.
  */
 export class Table {
   readonly #sink: TableSink;
-  readonly #live = new Map<string, Placement>();
-  /** Alive, but still being fetched. */
-  readonly #expected = new Map<string, Known>();
+  readonly #held = new Map<string, Held>();
+  readonly #heldByJob = new MultiMap<string>();
+  readonly #wanted = new Map<string, Wanted>();
   /** When each allocation ended, kept until a full list has passed that index. */
   readonly #ended = new Map<string, number>();
   /** The index of the last full list. Whatever is older, and was not in it, is gone. */
   #floor = 0;
   #highest = 0;
 
-  constructor(sink: TableSink, stored: Iterable<Placement>) {
+  constructor(sink: TableSink) {
     this.#sink = sink;
-    for (const placement of stored) {
-      this.#live.set(placement.id, placement);
-      this.#highest = Math.max(this.#highest, placement.modifyIndex);
-    }
   }
 
   /** The highest index that Nomad's allocations table is known to have reached. */
@@ -37,63 +50,76 @@ export class Table {
     return this.#highest;
   }
 
-  get(id: string): Placement | undefined {
-    return this.#live.get(id);
+  get held(): ReadonlyMap<string, Readonly<Held>> {
+    return this.#held;
+  }
+
+  get wanted(): ReadonlyMap<string, Readonly<Wanted>> {
+    return this.#wanted;
+  }
+
+  /** The allocations of one job that we hold or want. */
+  ofJob(namespace: string, job: string): string[] {
+    const wanted = [...this.#wanted.values()].filter((each) => each.namespace === namespace && each.job === job);
+    return [...this.#heldByJob.get(`${namespace}/${job}`), ...wanted.map(({ id }) => id)];
   }
 
   isNews(id: string, modifyIndex: number): boolean {
-    const known = this.#live.get(id)?.modifyIndex ?? this.#ended.get(id) ?? (this.#expected.has(id) ? 0 : this.#floor);
-    return modifyIndex > known;
+    const held = this.#held.get(id);
+    if (held !== undefined) return modifyIndex > held.modifyIndex - (held.spec === null ? 1 : 0);
+    return this.#wanted.has(id) || modifyIndex > (this.#ended.get(id) ?? this.#floor);
   }
 
-  expect({ ID, Namespace, JobID, ModifyIndex }: Head): void {
-    if (this.#live.has(ID)) return;
-    this.#expected.set(ID, { id: ID, namespace: Namespace, job: JobID, modifyIndex: ModifyIndex });
-    this.#ended.delete(ID);
+  /** Notes a placement that has been reported: by `put`, or by the last writer. */
+  hold({ id, namespace, job, nodeId, modifyIndex, evalId, state }: Placement, spec: GroupSpec | null): void {
+    this.#highest = Math.max(this.#highest, modifyIndex);
+    if (!this.#held.has(id)) this.#heldByJob.add(`${namespace}/${job}`, id);
+    this.#held.set(id, { id, namespace, job, nodeId, modifyIndex, evalId, stopping: state === "stopping", spec });
+  }
+
+  want(stub: Stub, streamed: NomadAllocation | null = null): void {
+    const { ID: id, Namespace: namespace, JobID: job, TaskGroup: group, NodeID: nodeId, NodeName: nodeName } = stub;
+    this.#wanted.set(id, { id, namespace, job, group, nodeId, nodeName, modifyIndex: stub.ModifyIndex, streamed });
+    this.#ended.delete(id);
   }
 
   put(placement: Placement, modifiedAtMs: number): void {
     const { id, modifyIndex } = placement;
     if (!this.isNews(id, modifyIndex)) return;
-    this.#highest = Math.max(this.#highest, modifyIndex);
-    this.#live.set(id, placement);
-    this.#expected.delete(id);
+    this.hold(placement, placement.spec);
     this.#ended.delete(id);
     this.#sink.placed(placement, modifiedAtMs);
+    if (modifyIndex >= (this.#wanted.get(id)?.modifyIndex ?? Number.POSITIVE_INFINITY)) this.#settle(id);
   }
 
   /** The allocation was dead or gone at this index of the allocations table. */
   end(id: string, nomadIndex: number): void {
-    if (nomadIndex < (this.#live.get(id)?.modifyIndex ?? this.#ended.get(id) ?? 0)) return;
+    if (nomadIndex < this.#newest(id)) return;
     this.#highest = Math.max(this.#highest, nomadIndex);
     this.#ended.set(id, nomadIndex);
-    this.#expected.delete(id);
-    if (this.#live.delete(id)) this.#sink.ended(id);
+    const held = this.#held.get(id);
+    if (held !== undefined) {
+      this.#held.delete(id);
+      this.#heldByJob.delete(`${held.namespace}/${held.job}`, id);
+      this.#sink.ended(id);
+    }
+    this.#settle(id);
   }
 
-  /** Takes in one row of the list at `listIndex`, and returns whether the allocation must be fetched. */
+  /** Takes in a live row of the list at `listIndex`, and returns whether its allocation is wanted because of it. */
   compare(stub: Stub, listIndex: number): boolean {
     const { ID, ModifyIndex, JobVersion } = stub;
-    const known = this.#live.get(ID);
-    if ((known?.modifyIndex ?? this.#ended.get(ID) ?? 0) > listIndex) return false;
-    if (hasEnded(stub)) {
-      if (known !== undefined || this.#expected.has(ID)) this.end(ID, listIndex);
-      return false;
+    if (this.#newest(ID) > listIndex) return false;
+    const held = this.#held.get(ID);
+    if (held !== undefined) {
+      // Nomad's state was restored.
+      if (ModifyIndex < held.modifyIndex) held.modifyIndex = 0;
+      // Nomad can give an allocation a newer job without a new evaluation, as when its node disconnects.
+      if (JobVersion !== null && JobVersion !== held.spec?.jobVersion) held.spec = null;
+      if (held.modifyIndex > 0 && !this.isNews(ID, ModifyIndex)) return false;
     }
-    if (known === undefined) this.expect(stub);
-    // Either Nomad's state was restored, or we matched the allocation to the wrong version of its job.
-    else if (ModifyIndex < known.modifyIndex || (JobVersion ?? known.spec.jobVersion) !== known.spec.jobVersion) {
-      this.#forgetVersion(known);
-    }
-    return this.isNews(ID, ModifyIndex);
-  }
-
-  /** The allocations that we hold and that pass the test. */
-  where(test: (known: Known) => boolean): Known[] {
-    const found: Known[] = [];
-    for (const known of this.#live.values()) if (test(known)) found.push(known);
-    for (const known of this.#expected.values()) if (test(known)) found.push(known);
-    return found;
+    if (this.#wanted.get(ID)?.modifyIndex !== ModifyIndex) this.want(stub);
+    return true;
   }
 
   /** A full list at this index has been taken in. */
@@ -104,14 +130,20 @@ export class Table {
 
   /** Nomad's index fell, so the versions up to `highest` belong to another history. */
   forgetVersions(highest: number): void {
-    for (const known of this.#live.values()) if (known.modifyIndex <= highest) this.#forgetVersion(known);
-    this.#expected.clear();
+    for (const held of this.#held.values()) if (held.modifyIndex <= highest) held.modifyIndex = 0;
+    for (const wanted of this.#wanted.values()) Object.assign(wanted, { modifyIndex: 0, streamed: null });
     this.#ended.clear();
     this.#floor = 0;
     this.#highest = 0;
   }
 
-  #forgetVersion(known: Placement): void {
-    this.#live.set(known.id, { ...known, modifyIndex: 0 });
+  /** The index of the latest thing that we know about an allocation. */
+  #newest(id: string): number {
+    const reported = this.#held.get(id)?.modifyIndex ?? this.#ended.get(id) ?? 0;
+    return Math.max(reported, this.#wanted.get(id)?.modifyIndex ?? 0);
+  }
+
+  #settle(id: string): void {
+    if (this.#wanted.delete(id)) this.#sink.settled(id);
   }
 }

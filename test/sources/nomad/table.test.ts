@@ -7,17 +7,15 @@ function table() {
   const sink = {
     placed: ({ id, modifyIndex }) => told.push(`${id}@${modifyIndex}`),
     ended: (id) => told.push(`${id} ended`),
+    settled: () => {},
   };
-  const made = new Table(sink, []);
+  const made = new Table(sink);
   return {
     told,
     table: made,
     put: (id, modifyIndex) => made.put(evidence({ id, modifyIndex }).placement, 0),
     listed: (ID, ModifyIndex, listIndex, fields = {}) =>
-      made.compare(
-        { ID, ModifyIndex, Namespace: "default", JobID: "shop", ClientStatus: "running", ...fields },
-        listIndex,
-      ),
+      made.compare({ ID, ModifyIndex, Namespace: "default", JobID: "shop", JobVersion: 0, ...fields }, listIndex),
   };
 }
 
@@ -41,7 +39,7 @@ test("a list that is older than the stream changes nothing", () => {
   const { told, table: made, put, listed } = table();
   put("a", 9);
   made.end("b", 9);
-  expect([listed("a", 5, 8, { ClientStatus: "lost" }), listed("b", 5, 8)]).toEqual([false, false]);
+  expect([listed("a", 5, 8), listed("b", 5, 8)]).toEqual([false, false]);
   made.end("a", 8);
   expect(told).toEqual(["a@9"]);
 });

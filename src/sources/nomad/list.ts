@@ -1,0 +1,124 @@
+import { z } from "zod";
+import { type Call, statusOf } from "../../http/upstream.ts";
+import { hasOutcome, LINGERING_FILTER, type Stub, stubSchema } from "./allocation.ts";
+import { type NomadApi, notBefore } from "./api.ts";
+import type { Nodes } from "./nodes.ts";
+import type { Table } from "./table.ts";
+
+export interface Listing {
+  listIndex: number;
+  /** For each node, how many rows it has, dead ones too, and which of them must be read. */
+  nodes: Map<string, { rows: number; wanted: string[] }>;
+  /** The highest ModifyIndex among those that must be read; 0 if there are none. */
+  newest: number;
+  /** Nomad's index has fallen. */
+  restored: boolean;
+  /** Namespaces that the token has lost. Their allocations stand. */
+  unreadable: string[];
+}
+
+/** If Nomad's index stays below one that it has shown us for this long, it is not lagging: it was restored. */
+const RESTORE_WAIT_MS = 5_000;
+
+export const LIST = {
+  route: "/v1/allocations",
+  query: { namespace: "*", task_states: "false" },
+} satisfies Partial<Call>;
+
+/** Compares Nomad's list with the table: ends what is gone, and wants what is new or changed. */
+export async function listAllocations(
+  api: NomadApi,
+  table: Table,
+  nodes: Nodes,
+  signal: AbortSignal,
+): Promise<Listing> {
+  const { highest } = table;
+  const listing: Listing = { listIndex: 0, nodes: new Map(), newest: 0, restored: false, unreadable: [] };
+  const live = new Set<string>();
+  const namespaces = new Set<string | null>();
+  let newOutcomes = false;
+
+  const onNode = ({ NodeID }: Stub): { rows: number; wanted: string[] } => {
+    const node = listing.nodes.get(NodeID ?? "") ?? { rows: 0, wanted: [] };
+    if (node.rows === 0) listing.nodes.set(NodeID ?? "", node);
+    return node;
+  };
+  const checkHistory = (listIndex: number): void => {
+    if (listing.restored || listIndex >= highest) return;
+    listing.restored = true;
+    table.forgetVersions(highest);
+  };
+  const takeLive = (stub: Stub, listIndex: number): void => {
+    // The table's copy of the ID is used where there is one, so that a list leaves nothing for the old generation.
+    live.add(table.held.get(stub.ID)?.id ?? stub.ID);
+    if (!table.compare(stub, listIndex)) return;
+    onNode(stub).wanted.push(stub.ID);
+    listing.newest = Math.max(listing.newest, stub.ModifyIndex);
+  };
+
+  const call = { ...LIST, block: notBefore(highest, RESTORE_WAIT_MS), gzip: true, signal };
+  const listIndex = await api.each(call, (json, listIndex) => {
+    checkHistory(listIndex);
+    // A row without even an ID fails the list: it could be any of the allocations that would seem to be gone.
+    const stub = stubSchema.parse(json);
+    namespaces.add(stub.Namespace);
+    onNode(stub).rows++;
+    if (hasOutcome(stub)) newOutcomes ||= table.held.has(stub.ID) || table.isNews(stub.ID, stub.ModifyIndex);
+    else if (stub.ClientStatus !== "lost") takeLive(stub, listIndex);
+  });
+  checkHistory(listIndex);
+  if (newOutcomes) {
+    const { rows, nomadIndex } = await listLingering(api, listIndex, signal);
+    await nodes.listed.wait(signal);
+    for (const stub of rows) if (nodes.isUp(stub.NodeID ?? "")) takeLive(stub, nomadIndex);
+  }
+
+  const absent = [
+    ...absentFrom(live, listIndex, table.held.values()),
+    ...absentFrom(live, listIndex, table.wanted.values()),
+  ];
+  for (const namespace of new Set(absent.map((each) => each.namespace))) {
+    if (namespace === null || namespaces.has(namespace)) continue;
+    if (!(await isEmpty(api, namespace, listIndex, signal))) listing.unreadable.push(namespace);
+  }
+  for (const { id, namespace } of absent) if (!listing.unreadable.includes(namespace ?? "")) table.end(id, listIndex);
+  table.listed(listIndex);
+  return { ...listing, listIndex };
+}
+
+function* absentFrom<T extends { id: string; modifyIndex: number }>(
+  live: Set<string>,
+  listIndex: number,
+  known: Iterable<T>,
+): Iterable<T> {
+  for (const each of known) if (each.modifyIndex <= listIndex && !live.has(each.id)) yield each;
+}
+
+/** The allocations that have an outcome, and a task that still runs. Task states would make the whole list far larger. */
+async function listLingering(
+  api: NomadApi,
+  listIndex: number,
+  signal: AbortSignal,
+): Promise<{ rows: Stub[]; nomadIndex: number }> {
+  const query = { ...LIST.query, filter: LINGERING_FILTER };
+  try {
+    return await api.list({ ...LIST, query, block: notBefore(listIndex), signal }, stubSchema);
+  } catch (error) {
+    // Filters have `any` from Nomad 1.7. Before that, only the stream tells of these allocations.
+    if (statusOf(error) === 400) return { rows: [], nomadIndex: listIndex };
+    throw error;
+  }
+}
+
+/** A list leaves out what the token may not read, without a word. Asking for the namespace by name tells which it was. */
+async function isEmpty(api: NomadApi, namespace: string, listIndex: number, signal: AbortSignal): Promise<boolean> {
+  try {
+    const call = { ...LIST, query: { ...LIST.query, namespace }, gzip: true, signal };
+    const { rows } = await api.list(call, z.object({ CreateIndex: z.number() }));
+    // A row that the list should have had means that the token has got the namespace back since.
+    return rows.every(({ CreateIndex }) => CreateIndex > listIndex);
+  } catch (error) {
+    if (statusOf(error) === 403) return false;
+    throw error;
+  }
+}
