@@ -48,12 +48,13 @@ function sound() {
   const poller = [snapshot(0, 10, "old", "other"), progress(10, true), batch(10, 20, added("new"))];
   const selector = [snapshot(0, 10, "old"), batch(10, 20, added("new"))];
   const replica = [snapshot(0, 10, "old", "other"), snapshot(1, 20, "old", "other", "new")];
+  const subscriber = [snapshot(0, 10, "old", "other"), batch(10, 20, added("new"))];
   const history = {
     phases: [
       { name: "start", facts: ["old", "other"].map(fact) },
       { name: "fault", stale: true, facts: ["old", "other", "new"].map(fact) },
     ],
-    recordings: Object.entries({ poller, selector, replica }).map(([name, observations]) => ({
+    recordings: Object.entries({ poller, selector, replica, subscriber }).map(([name, observations]) => ({
       name,
       selective: name === "selector",
       observations,
@@ -115,6 +116,13 @@ const BREAKS = {
 
 test("a sound history passes every checker", () => {
   expect(judge(sound().history)).toEqual({});
+});
+
+test("a checker that has nothing to compare fails", () => {
+  const empty = { phases: [], recordings: [], given: {}, secrets: [], outputs: {} };
+  expect(judge(empty)).toEqual(
+    Object.fromEntries(Object.keys(CHECKERS).map((name) => [name, ["it compared nothing"]])),
+  );
 });
 
 for (const name of Object.keys(CHECKERS)) {

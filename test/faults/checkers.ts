@@ -3,7 +3,8 @@ import type { Message } from "../../src/model/message.ts";
 import type { Allocation } from "../../src/model/record.ts";
 import { compare, type Fact, type History, heldAtRest, isSelected, type Records, replay } from "./history.ts";
 
-// One function for each guarantee. Each yields a sentence for every violation that it finds.
+// One function for each guarantee. Each yields once for every comparison that it makes: a sentence for a violation,
+// and otherwise `false`. So a checker that found nothing to compare can be told from one that found nothing wrong.
 
 /** Every observation of every consumer, replayed. */
 function* steps({ recordings, phases }: History) {
@@ -22,6 +23,7 @@ function* differencesAtRest({ recordings, phases }: History, kind: "missing" | "
     const held = heldAtRest(recording, phases.length);
     for (const [phase, { name, facts }] of phases.entries()) {
       const lines = compare(held[phase] ?? new Map(), facts, recording.selective)[kind];
+      if (facts.length > 0) yield false;
       yield* lines.map((line) => `${recording.name}, after "${name}": ${kind}: ${line}`);
     }
   }
@@ -62,11 +64,11 @@ function* truthful(history: History) {
   for (const { seen, recording, fault, where, events } of steps(history)) {
     for (const record of seen.kind === "snapshot" ? seen.records : events.flatMap(({ after }) => after ?? [])) {
       const given = history.given[record.id] ?? history.given[record.job] ?? [];
-      for (const { ip } of record.addresses) if (!given.includes(ip)) yield `${where}: ${record.id} never had ${ip}`;
+      for (const { ip } of record.addresses) yield !given.includes(ip) && `${where}: ${record.id} never had ${ip}`;
     }
     for (const { id, type } of recording.selective ? [] : events) {
       const key = `${recording.name} ${id}`;
-      if (type === "added" && removed.delete(key) && !fault?.revives) yield `${where}: ${id} came back from the dead`;
+      if (type === "added") yield removed.delete(key) && !fault?.revives && `${where}: ${id} came back from the dead`;
       if (type === "removed") removed.add(key);
     }
   }
@@ -88,14 +90,15 @@ function* ordered(history: History) {
     }
     const ips = [...after.values()].flatMap(granted);
     if (new Set(ips).size < ips.length) yield `${where}: one address is granted twice`;
-    if (!agrees(after, snapshots.get(seen.index), recording.selective)) yield `${where}: the snapshot there differs`;
+    const snapshot = snapshots.get(seen.index);
+    if (snapshot) yield !agrees(after, snapshot, recording.selective) && `${where}: the snapshot there differs`;
   }
 }
 
 function* resumableOrLoud(history: History) {
   const states = statesByIndex(history, ["snapshot", "batch"]);
   for (const { seen, from, after, recording, where } of steps(history)) {
-    if (seen.kind === "batch" && seen.message.prevIndex !== from) yield `${where}: it does not follow ${from}`;
+    if (seen.kind === "batch") yield seen.message.prevIndex !== from && `${where}: it does not follow ${from}`;
     if (seen.kind === "progress" && !agrees(after, states.get(seen.index), recording.selective)) {
       yield `${where}: it was moved past a change without a word`;
     }
@@ -107,7 +110,7 @@ function* errorIsNeverEmptiness(history: History) {
   for (const { seen, after, recording, where } of steps(history)) {
     for (const { id, ips } of recording.selective ? [] : (held[seen.phase] ?? [])) {
       const listed = after.get(id)?.addresses.map(({ ip }) => ip) ?? [];
-      for (const ip of ips) if (!listed.includes(ip)) yield `${where}: ${id} lost ${ip}, which it held all along`;
+      for (const ip of ips) yield !listed.includes(ip) && `${where}: ${id} lost ${ip}, which it held all along`;
     }
   }
   const observations = history.recordings.flatMap((recording) => recording.observations);
@@ -122,7 +125,9 @@ function* quiet(history: History) {
     if (seen.kind === "batch" && events.length === 0) yield `${where}: an empty batch`;
     for (const { id, before, after } of events) {
       if (isDeepStrictEqual(before, after)) yield `${where}: the event of ${id} changes nothing`;
-      else if (untouched[seen.phase]?.includes(id) && !fault?.reregisters) yield `${where}: nothing happened to ${id}`;
+      else if (untouched[seen.phase]?.length && !fault?.reregisters) {
+        yield untouched[seen.phase].includes(id) && `${where}: nothing happened to ${id}`;
+      }
     }
   }
   for (const { name, observations } of history.recordings) {
@@ -141,18 +146,19 @@ function* oneHistory(history: History) {
       yield `${where}: another consumer got other records there`;
     }
     if (seen.kind !== "batch" || recording.selective) continue;
-    const other = successors.get(seen.message.prevIndex) ?? seen.message;
-    successors.set(seen.message.prevIndex, other);
-    if (!isDeepStrictEqual(other, seen.message) && !(fault?.forks && other.index !== seen.index)) {
-      yield `${where}: another batch also follows ${other.prevIndex}`;
+    const other = successors.get(seen.message.prevIndex);
+    if (other === undefined) successors.set(seen.message.prevIndex, seen.message);
+    else if (!(fault?.forks && other.index !== seen.index)) {
+      yield !isDeepStrictEqual(other, seen.message) && `${where}: another batch also follows ${other.prevIndex}`;
     }
   }
 }
 
 function* discreet({ recordings, outputs, secrets }: History) {
   const texts = [...Object.entries(outputs), ...recordings.map((each) => [each.name, JSON.stringify(each)])];
-  for (const [name, text] of texts)
-    if (secrets.some((secret) => text?.includes(secret))) yield `${name} holds a secret`;
+  for (const [name, text] of texts) {
+    if (text) for (const secret of secrets) yield text.includes(secret) && `${name} holds a secret`;
+  }
 }
 
 export const CHECKERS = {
@@ -166,8 +172,11 @@ export const CHECKERS = {
   discreet,
 };
 
-/** The violations, by the guarantee that they break. Empty when all eight held. */
+/** The violations, by the guarantee that they break. Empty when each was put to the test, and held. */
 export function judge(history: History) {
-  const verdicts = Object.entries(CHECKERS).map(([name, checker]) => [name, [...checker(history)]] as const);
+  const verdicts = Object.entries(CHECKERS).map(([name, checker]) => {
+    const outcomes = [...checker(history)];
+    return [name, outcomes.length === 0 ? ["it compared nothing"] : outcomes.filter(Boolean)] as const;
+  });
   return Object.fromEntries(verdicts.filter(([, violations]) => violations.length > 0));
 }
