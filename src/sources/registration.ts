@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { Registration } from "../evidence/evidence.ts";
 import type { Provider } from "../model/record.ts";
 import type { Registrations } from "./contract.ts";
 
@@ -11,16 +12,23 @@ export const registrationFields = {
   ModifyIndex: z.number(),
 };
 
-type Row = z.infer<z.ZodObject<typeof registrationFields>> & { name: string };
+type Row = z.infer<z.ZodObject<typeof registrationFields>> & { name: string } & Pick<Registration, "checks">;
+
+/** The allocation that a service ID names, and the rest of the ID. Null if no Nomad workload made it. */
+export function parseServiceId(serviceId: string): { id: string; key: string } | null {
+  const [, id, key] = /^_nomad-task-([\da-f-]{36})-(.+)$/s.exec(serviceId) ?? [];
+  return id === undefined || key === undefined ? null : { id, key };
+}
 
 /** Files the rows by allocation. Rows that no Nomad workload made are left out. */
 export function byAllocation(provider: Provider, rows: Iterable<Row>): Registrations {
   const result: Registrations = new Map();
-  for (const { ID, name, Address, Port, Tags, ModifyIndex } of rows) {
-    const [, id, key] = /^_nomad-task-([\da-f-]{36})-(.+)$/s.exec(ID) ?? [];
-    if (id === undefined || key === undefined) continue;
+  for (const { ID, name, Address, Port, Tags, ModifyIndex, checks } of rows) {
+    const parsed = parseServiceId(ID);
+    if (parsed === null) continue;
     const service = { name, provider, address: Address || null, port: Port || null, tags: Tags ?? [] };
-    result.set(id, (result.get(id) ?? []).concat({ key, version: ModifyIndex, service }));
+    const registration = { key: parsed.key, version: ModifyIndex, service, ...(checks && { checks }) };
+    result.set(parsed.id, (result.get(parsed.id) ?? []).concat(registration));
   }
   return result;
 }

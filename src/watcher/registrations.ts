@@ -19,10 +19,7 @@ export function registeredIn({ registrations }: Evidence, provider: Provider): n
   return registrations.filter(({ service }) => service.provider === provider).length;
 }
 
-export function declaredIn({ placement }: Evidence, provider: Provider): number {
-  return placement.spec.services.filter((service) => service.provider === provider).length;
-}
-
 export function uses(evidence: Evidence, provider: Provider): boolean {
-  return declaredIn(evidence, provider) > 0 || registeredIn(evidence, provider) > 0;
+  const declared = evidence.placement.spec.services.some((service) => service.provider === provider);
+  return declared || registeredIn(evidence, provider) > 0;
 }

@@ -42,8 +42,8 @@ describe("the standard variables, against ACLs and mutual TLS", () => {
       const options = withEnv({ ...env, ...changes }, consulOptions);
       const upstream = new Upstream("consul", options);
       const node = { name: `consul-${consul.machine.name}`, datacenter: undefined };
-      const registrations = new Catalog(upstream, options.tenancy).registrationsOn(node, signal);
-      expect(await registrations.finally(() => upstream.close())).toEqual(new Map());
+      const report = new Catalog(upstream, options.tenancy).registrationsOn(node, signal);
+      expect((await report.finally(() => upstream.close())).registrations).toEqual(new Map());
     },
   };
 

@@ -1,182 +1,201 @@
-import PQueue from "p-queue";
-import { follow } from "../../loop/follow.ts";
-import { backoffMs, pause } from "../../loop/pause.ts";
-import type { ClusterNode, ConsulNode, Registrations, Source, SourceContext } from "../contract.ts";
+import { pause } from "../../loop/pause.ts";
+import { together } from "../../loop/together.ts";
+import { WorkQueue } from "../../loop/work-queue.ts";
+import { describeError } from "../../model/errors.ts";
+import type { ConsulNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
-import type { Catalog } from "./catalog.ts";
+import type { Catalog, NodeReport } from "./catalog.ts";
+import { Datacenter } from "./datacenter.ts";
 
-export interface ConsulSink {
-  /** What Consul calls a Nomad node. */
-  locate(nodeId: string, signal: AbortSignal): Promise<ConsulNode | null>;
-  /** Whether any allocation on this node has Consul services. */
-  needs(nodeId: string): boolean;
-  /** Whether Nomad shows a task on this node whose registration has yet to come. */
-  awaits(nodeId: string): boolean;
-  registered(nodeId: string, registrations: Registrations): void;
-}
-
-/** Each can take two connections: undici frees one only a moment after its answer. */
-const CONCURRENT_READS = 6;
+/** Each can take two connections: undici frees one only a moment after its answer. With two watches, that makes 12. */
+const CONCURRENT_READS = 5;
 /** Consul's index moves without saying for which node. Quiet nodes are then read in turn, this many a tick. */
 const SWEEP_PER_TICK = 5;
 const TICK_MS = 100;
-/** For this long after a change in Nomad, a node does not wait its turn. It is read this often while the index moves. */
+/** Consul hears of a change a moment after Nomad does, so for this long a node is read again and again, this often. */
 const HOT_MS = 3_000;
 const HOT_REST_MS = 600;
 
-interface Watched {
+/** A Nomad node whose registrations we follow. */
+interface Followed {
   id: string;
-  /** Undefined until it is looked up. */
-  place: ConsulNode | null | undefined;
-  version: number | undefined;
+  place: ConsulNode;
   hotUntil: number;
-  /** At its last read, a registration was missing. */
+  readAt: number;
+  /** A registration or a check is due there, so it does not wait its turn. */
   awaited: boolean;
-  /** It counts as unread until a read that begins from now on has ended. */
-  owed: boolean;
-  reading: boolean;
-  again: boolean;
-  failures: number;
-  restUntil: number;
+  failing: boolean;
+  /** Its critical checks as last reported; null until it has been read. */
+  critical: string | null;
 }
 
-/** Follows the registrations of the nodes that have Consul services: one watch a datacenter and a few short reads. */
+interface Watched {
+  datacenter: Datacenter;
+  nodes: Set<Followed>;
+}
+
+/** Reports the registrations of the nodes that it is told to follow: two watches a datacenter, and short reads. */
 export class ConsulSource implements Source {
   readonly monitor: Monitor;
   readonly #catalog: Catalog;
-  readonly #sink: ConsulSink;
-  readonly #reads = new PQueue({ concurrency: CONCURRENT_READS });
-  readonly #nodes = new Map<string, Watched>();
-  /** The nodes not read since the index moved, the longest waiting first. */
-  readonly #behind = new Set<Watched>();
-  readonly #watches = new Map<string | undefined, Promise<void>>();
-  #signal: AbortSignal | null = null;
+  readonly #report: (nodeId: string, report: NodeReport) => void;
+  readonly #queue = new WorkQueue(CONCURRENT_READS);
+  readonly #nodes = new Map<string, Followed>();
+  /** By the datacenter's name. One is watched for as long as we follow a node in it. */
+  readonly #watched = new Map<string | undefined, Watched>();
+  readonly #running = new Set<Promise<void>>();
+  /** The nodes that may have changed since they were read, the longest waiting first. */
+  readonly #behind = new Set<Followed>();
+  /** The nodes in line for a read. The sweep keeps the line short, so that an urgent read is never far back in it. */
+  readonly #inLine = new Set<Followed>();
 
-  constructor(catalog: Catalog, sink: ConsulSink, { log, statusChanged }: SourceContext) {
+  constructor(catalog: Catalog, report: (nodeId: string, report: NodeReport) => void, context: SourceContext) {
     this.#catalog = catalog;
-    this.#sink = sink;
-    this.monitor = new Monitor("consul", log, statusChanged);
+    this.#report = report;
+    this.monitor = new Monitor("consul", context.log, context.statusChanged);
   }
 
-  /** Nomad shows a change on this node to an allocation that has Consul services. `first` during Nomad's first list. */
-  look(id: string, first = false): void {
-    let node = this.#nodes.get(id);
-    if (node === undefined) {
-      node = {
-        id,
-        place: undefined,
-        version: undefined,
-        hotUntil: 0,
-        awaited: false,
-        owed: true,
-        reading: false,
-        again: false,
-        failures: 0,
-        restUntil: 0,
-      };
-      this.#nodes.set(id, node);
-    }
-    node.owed ||= first && node.failures === 0;
-    if (node.owed) this.monitor.expect(id, true);
+  /** Follows a node under this name. Nothing happens if it is followed under that name already. */
+  follow(id: string, place: ConsulNode): void {
+    const old = this.#nodes.get(id);
+    if (old?.place.name === place.name && old.place.datacenter === place.datacenter) return;
+    if (old !== undefined) this.#remove(old);
+    const node = { id, place, hotUntil: 0, readAt: 0, awaited: false, failing: false, critical: null };
+    this.#nodes.set(id, node);
+    this.#read(node);
+  }
+
+  drop(id: string): void {
+    const node = this.#nodes.get(id);
+    if (node !== undefined) this.#remove(node);
+    this.monitor.forget(id);
+  }
+
+  /** What was reported of a node is not enough: it counts as stale until it has been read again. */
+  expect(id: string): void {
+    const node = this.#nodes.get(id);
+    if (!node?.failing) this.monitor.expect(id, true);
+    if (node !== undefined) this.#read(node);
+  }
+
+  /** Nomad shows a change on this node, which Consul is likely to follow. */
+  look(id: string): void {
+    const node = this.#nodes.get(id);
+    if (node === undefined) return;
     node.hotUntil = performance.now() + HOT_MS;
     this.#read(node);
   }
 
-  /** Drops the nodes that are gone or down, takes back those that are up, and looks up again those that have changed. */
-  setNodes(nodes: ClusterNode[]): void {
-    const versions = new Map(nodes.filter(({ down }) => !down).map(({ node, version }) => [node.id, version]));
-    for (const id of versions.keys()) if (!this.#nodes.has(id) && this.#sink.needs(id)) this.look(id);
-    for (const node of this.#nodes.values()) {
-      const version = versions.get(node.id);
-      if (version === undefined) {
-        this.#nodes.delete(node.id);
-        this.#behind.delete(node);
-        this.monitor.forget(node.id);
-      } else if (version !== node.version) {
-        node.place = undefined;
-        this.#behind.add(node);
-      }
-      node.version = version;
-    }
+  setAwaited(id: string, awaited: boolean): void {
+    const node = this.#nodes.get(id);
+    if (node !== undefined) node.awaited = awaited;
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    this.#signal = signal;
-    for (const node of this.#nodes.values()) this.#read(node);
+    await together(signal, [(signal) => this.#queue.run(signal), (signal) => this.#sweep(signal)]);
+    await Promise.all(this.#running);
+  }
+
+  async #sweep(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       const now = performance.now();
-      let budget = SWEEP_PER_TICK - this.#reads.size;
+      let turns = SWEEP_PER_TICK - this.#inLine.size;
       for (const node of this.#behind) {
-        if (node.restUntil <= now && (node.hotUntil + HOT_REST_MS + TICK_MS > now || budget-- > 0)) this.#read(node);
+        if (node.readAt + HOT_REST_MS > now) continue;
+        if (node.awaited || node.readAt < node.hotUntil || turns-- > 0) this.#read(node);
       }
       await pause(TICK_MS, signal);
     }
-    await this.#reads.onIdle();
-    await Promise.all(this.#watches.values());
   }
 
-  #read(node: Watched): void {
-    const signal = this.#signal;
+  #read(node: Followed): void {
     this.#behind.delete(node);
-    node.again = true;
-    if (signal === null || signal.aborted || node.reading) return;
-    node.reading = true;
-    void this.#reads.add(async () => {
-      node.again = false;
-      node.owed = false;
-      try {
-        await this.#readNow(node, signal);
-        node.failures = 0;
-        node.awaited = this.#sink.awaits(node.id);
-        node.restUntil = performance.now() + HOT_REST_MS;
-        if (!node.owed) this.monitor.ok(node.id);
-      } catch (error) {
-        if (signal.aborted || !this.#nodes.has(node.id)) return;
-        this.monitor.fail(node.id, error, true);
-        node.restUntil = performance.now() + backoffMs(++node.failures);
-        node.again = false;
-        node.owed = false;
-        this.#behind.add(node);
-      }
-      node.reading = false;
-      if (node.again) this.#read(node);
-    });
-  }
-
-  async #readNow(node: Watched, signal: AbortSignal): Promise<void> {
-    const { version } = node;
-    const place = node.place === undefined ? await this.#sink.locate(node.id, signal) : node.place;
-    if (node.version === version) node.place = place;
-    if (place === null) return;
-    const { datacenter } = place;
-    if (!this.#watches.has(datacenter)) this.#watches.set(datacenter, this.#watch(datacenter, signal));
-    this.#sink.registered(node.id, await this.#catalog.registrationsOn(place, signal));
-  }
-
-  async #watch(datacenter: string | undefined, signal: AbortSignal): Promise<void> {
-    const part = `catalog of ${datacenter ?? "the local datacenter"}`;
-    let failed = false;
-    await follow(signal, {
-      floorMs: () => 200,
+    // A failing node is the queue's to retry. In the line, a few of those would stop the sweep.
+    if (!node.failing) this.#inLine.add(node);
+    this.#queue.add(node.id, {
+      run: (signal) => this.#readNow(node, signal),
       failed: (error) => {
-        failed = true;
-        this.monitor.fail(part, error);
-      },
-      ask: async (previous) => {
-        const index = await this.#catalog.changed(datacenter, previous, signal);
-        for (const node of this.#nodes.values()) {
-          if (node.place?.datacenter !== datacenter) continue;
-          // A token that gets its rights back moves no index, so what is missing is asked for after every wait.
-          if (index === previous && !node.awaited) continue;
-          // After an outage, what we have of the node is old until it has been read again.
-          if (failed && node.failures === 0) this.monitor.expect(node.id, true);
-          if (node.awaited) this.#read(node);
-          else this.#behind.add(node);
-        }
-        failed = false;
-        this.monitor.ok(part);
-        return index;
+        if (!this.#follows(node)) return;
+        node.failing = true;
+        this.#inLine.delete(node);
+        this.monitor.fail(node.id, error, true);
       },
     });
   }
+
+  async #readNow(node: Followed, signal: AbortSignal): Promise<void> {
+    this.#inLine.delete(node);
+    const { datacenter } = this.#watch(node, signal);
+    const criticalBefore = datacenter.critical;
+    const report = await this.#catalog.registrationsOn(node.place, signal);
+    if (!this.#follows(node)) return;
+
+    node.readAt = performance.now();
+    node.critical = report.critical;
+    node.failing = report.malformed.size > 0;
+    if (node.readAt < node.hotUntil) this.#behind.add(node);
+    // The watch has answered meanwhile, and either of the two answers may be the newer.
+    if (datacenter.critical !== criticalBefore && disagrees(node, datacenter)) this.#read(node);
+
+    const [malformed] = report.malformed;
+    if (malformed === undefined) this.monitor.ok(node.id);
+    else this.monitor.fail(node.id, `a service of allocation ${malformed[0]}: ${describeError(malformed[1])}`, true);
+    this.#report(node.id, report);
+  }
+
+  #follows(node: Followed): boolean {
+    return this.#nodes.get(node.id) === node;
+  }
+
+  /** Has the node's datacenter watched, if it is not yet. */
+  #watch(node: Followed, signal: AbortSignal): Watched {
+    const name = node.place.datacenter;
+    const watched = this.#watched.get(name) ?? this.#startWatching(name, signal);
+    watched.nodes.add(node);
+    return watched;
+  }
+
+  #startWatching(name: string | undefined, signal: AbortSignal): Watched {
+    const nodes = new Set<Followed>();
+    const datacenter = new Datacenter(this.#catalog, name, this.monitor, {
+      services: ({ moved, afterOutage }) => {
+        for (const node of nodes) {
+          if (afterOutage && !node.failing) this.monitor.expect(node.id, true);
+          // The service that was due may be here, and its checks follow without a word if they start out passing.
+          if (node.awaited && moved) node.hotUntil = performance.now() + HOT_MS;
+          // A token that gets its rights back moves no index, so what is missing is asked for after every wait.
+          if (node.awaited) this.#read(node);
+          else if (moved) this.#behind.add(node);
+        }
+      },
+      checks: () => {
+        for (const node of nodes) {
+          if (disagrees(node, datacenter)) this.#read(node);
+          else if (node.awaited) this.#behind.add(node);
+        }
+      },
+      dependents: () => (nodes.size === this.#nodes.size ? null : Array.from(nodes, ({ id }) => id)),
+    });
+    const running = datacenter.run(signal).finally(() => this.#running.delete(running));
+    this.#running.add(running);
+    const watched = { datacenter, nodes };
+    this.#watched.set(name, watched);
+    return watched;
+  }
+
+  #remove(node: Followed): void {
+    this.#nodes.delete(node.id);
+    this.#behind.delete(node);
+    this.#inLine.delete(node);
+    this.#queue.drop(node.id);
+    const name = node.place.datacenter;
+    const watched = this.#watched.get(name);
+    if (!watched?.nodes.delete(node) || watched.nodes.size > 0) return;
+    watched.datacenter.retire();
+    this.#watched.delete(name);
+  }
+}
+
+function disagrees(node: Followed, { critical }: Datacenter): boolean {
+  return node.critical !== null && critical !== null && node.critical !== critical.on(node.place.name);
 }
