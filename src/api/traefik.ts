@@ -1,0 +1,72 @@
+import { Readable } from "node:stream";
+import { setImmediate } from "node:timers/promises";
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { errorSchema } from "../http/errors.ts";
+import { INDEX_HEADER } from "../http/parking.ts";
+import { serviceDestination } from "../model/destination.ts";
+import { bracketed } from "../model/ip.ts";
+import { type Allocation, isReady, type Service } from "../model/record.ts";
+import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
+import type { Selection } from "./selection.ts";
+
+/** About a millisecond of work, after which other requests get their turn. */
+const RECORDS_AT_ONCE = 200;
+/** Traefik gives other characters a meaning, `@` for one, and would refuse the whole answer for some. */
+const USABLE_NAME = /^[\w.-]+$/;
+
+const serviceSchema = z.object({ loadBalancer: z.object({ servers: z.array(z.object({ url: z.string() })) }) });
+
+const schema = {
+  summary: "Services for Traefik's HTTP provider: each named `<service>.<namespace>`, with its ready instances",
+  querystring: selectorSchema,
+  response: {
+    200: z.object({ http: z.object({ services: z.record(z.string(), serviceSchema) }).optional() }),
+    default: errorSchema,
+  },
+};
+
+export function traefikRoute(app: FastifyInstance): void {
+  app.get<{ Querystring: SelectorQuery }>("/v1/sd/traefik", { schema }, async ({ query, view }, reply) => {
+    // A canary gets no traffic until it is promoted, unless canaries are what is asked for.
+    const selected = view.select({ canary: ["false"], ...query });
+    reply.header(INDEX_HEADER, view.index).type("application/json; charset=utf-8");
+    return reply.send(Readable.from(configuration(await urlsByService(view.records(selected), selected))));
+  });
+}
+
+/** A service with no ready instance is there too, so that Traefik answers 503 and does not drop its routes. */
+async function urlsByService(records: readonly Allocation[], selected: Selection): Promise<Map<string, Set<string>>> {
+  const services = new Map<string, Set<string>>();
+  for (const [position, record] of records.entries()) {
+    if (position % RECORDS_AT_ONCE === RECORDS_AT_ONCE - 1) await setImmediate();
+    for (const service of record.services) {
+      // A namespace's name has no dot, so no two services get the same name.
+      const name = `${service.name}.${record.namespace}`;
+      if (!USABLE_NAME.test(name) || !selected.matchesService(service, record)) continue;
+      const urls = services.get(name) ?? new Set();
+      services.set(name, urls);
+      const url = readyUrl(record, service);
+      if (url !== null) urls.add(url);
+    }
+  }
+  return services;
+}
+
+/** One address for each instance, so that one with both IPv4 and IPv6 gets no more than its share. */
+function readyUrl(record: Allocation, service: Service): string | null {
+  if (!isReady(record.state, service.health)) return null;
+  const { ips, port } = serviceDestination(record, service);
+  return ips[0] === undefined || port === null ? null : `http://${bracketed(ips[0])}:${port}`;
+}
+
+function* configuration(services: Map<string, Set<string>>): Generator<string> {
+  let separator = '{"http":{"services":{';
+  for (const [name, urls] of services) {
+    const servers = [...urls].map((url) => ({ url }));
+    yield `${separator}${JSON.stringify(name)}:${JSON.stringify({ loadBalancer: { servers } })}`;
+    separator = ",";
+  }
+  // Traefik takes an empty `services` for a mistake, and would keep the last instances that it was given.
+  yield services.size === 0 ? "{}\n" : "}}}\n";
+}
