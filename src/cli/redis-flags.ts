@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import { type Command, InvalidArgumentError } from "commander";
 import { DEFAULT_PREFIX } from "../feed/redis/keys.ts";
 import { parseRedisUrl, type RedisTarget } from "../feed/redis/url.ts";
@@ -10,6 +11,7 @@ export interface RedisFlags {
   redisCaCert?: string;
   redisClientCert?: string;
   redisClientKey?: string;
+  redisTlsServerName?: string;
 }
 
 /** How to use the Redis that REDIS_URL names. */
@@ -22,11 +24,23 @@ export function addRedisFlags(command: Command): Command {
     )
     .addOption(flag("--redis-ca-cert <path>", "CA of Redis's certificate, for rediss://"))
     .addOption(flag("--redis-client-cert <path>", "certificate to show to Redis"))
-    .addOption(flag("--redis-client-key <path>", "the key of --redis-client-cert"));
+    .addOption(flag("--redis-client-key <path>", "the key of --redis-client-cert"))
+    .addOption(
+      flag("--redis-tls-server-name <name>", "the name in Redis's certificate, if nodes are reached by IP").argParser(
+        parseServerName,
+      ),
+    );
 }
 
 function parsePrefix(text: string): string {
   if (!/^[\w.:/-]{1,128}$/.test(text)) throw new InvalidArgumentError("Use letters, digits and _ . : / - alone.");
+  return text;
+}
+
+function parseServerName(text: string): string {
+  if (!/^[\w.-]{1,253}$/.test(text) || isIP(text) !== 0) {
+    throw new InvalidArgumentError("Give a host name, with no scheme or port.");
+  }
   return text;
 }
 
@@ -38,9 +52,12 @@ export function redisTarget(flags: RedisFlags): RedisTarget | undefined {
     [flags.redisClientCert, "--redis-client-cert"],
     [flags.redisClientKey, "--redis-client-key"],
   );
-  const target = parseRedisUrl(url, tls);
-  if (tls.secureContext !== undefined && target.tls === undefined) {
-    throw new ConfigError("certificates for Redis are given, but REDIS_URL is not TLS: begin it with rediss");
+  const servername = flags.redisTlsServerName;
+  const target = parseRedisUrl(url, servername === undefined ? tls : { ...tls, servername });
+  if ((tls.secureContext ?? servername) !== undefined && target.tls === undefined) {
+    throw new ConfigError(
+      "certificates for Redis are given, or the name in one, but REDIS_URL is not TLS: begin it with rediss",
+    );
   }
   return target;
 }

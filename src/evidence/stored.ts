@@ -1,9 +1,73 @@
+import { z } from "zod";
 import { compact, intern } from "../model/intern.ts";
+import { parseAs, portShape, serviceShape, storedIp } from "../model/stored.ts";
 import type { Evidence } from "./evidence.ts";
 import { internPlacement } from "./intern.ts";
 
-export function parseEvidence(json: string): Evidence {
-  const { placement, registrations, claims, sighting } = JSON.parse(json) as Evidence;
+// Evidence as one writer leaves it for the next, which may be of an older or a newer release. The schema asks for the
+// shape that every release has. Fields that were added since are optional, and pass through.
+
+/** The first release wrote no version. Its placements do not say whether the allocation is a canary. */
+const VERSION = 2;
+
+const text = z.string();
+const number = z.number();
+const interfaces = z.array(z.object({ name: text, addresses: z.array(storedIp) })).nullable();
+
+const specShape = z.object({
+  jobVersion: number,
+  parentJob: text.nullable(),
+  network: text.nullable(),
+  tasks: z.array(z.object({ name: text, network: text, scope: text })),
+  services: z.array(z.object({ provider: text, task: text.nullable(), name: text, portLabel: text, origin: text })),
+});
+
+const placementShape = z.object({
+  id: text,
+  name: text,
+  namespace: text,
+  job: text,
+  group: text,
+  nodeId: text,
+  nodeName: text,
+  modifyIndex: number,
+  evalId: text,
+  state: text,
+  ips: z.array(storedIp),
+  interface: text.nullable(),
+  hostIps: z.array(text),
+  ports: z.array(portShape),
+  runs: z.array(z.object({ task: text, phase: text, endedUs: number })),
+  spec: specShape,
+});
+
+const evidenceShape = z.object({
+  version: z.literal(VERSION).optional(),
+  placement: placementShape,
+  registrations: z.array(z.object({ key: text, version: number, service: serviceShape })),
+  claims: z.array(
+    z.object({ provider: text, key: text, task: text, ip: storedIp.nullable(), version: number, endedUs: number }),
+  ),
+  sighting: z
+    .object({
+      watched: z.boolean(),
+      interfaces,
+      tasks: z.array(z.object({ task: text, startedUs: number, driverIp: text.nullable(), interfaces })),
+    })
+    .nullable(),
+});
+
+export function encodeEvidence(evidence: Evidence): string {
+  return JSON.stringify({ version: VERSION, ...evidence });
+}
+
+/** Null if it is damaged, or of a later version. Its allocation is then read anew. */
+export function parseEvidence(json: string): Evidence | null {
+  const evidence = parseAs<Evidence & { version?: number }>(evidenceShape, json);
+  if (evidence === null) return null;
+  const { placement, registrations, claims, sighting } = evidence;
+  // The evidence stands, but looks older than Nomad's list, and so the allocation is read again.
+  if (evidence.version === undefined) Object.assign(placement, { modifyIndex: placement.modifyIndex - 1, evalId: "" });
   placement.spec = intern(placement.spec);
   return {
     placement: internPlacement(placement),

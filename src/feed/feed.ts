@@ -42,7 +42,7 @@ export class Feed {
   #outages: readonly Outage[] = [];
   readonly #listeners = new Set<Listener>();
   readonly #listenersByKey = new MultiMap<Listener>();
-  readonly #tableListeners = new Set<() => void>();
+  readonly #tableListeners = new Set<(changes: readonly TableChange[] | "reset") => void>();
 
   constructor(retention: Retention, archive: Archive | null) {
     this.archive = archive;
@@ -58,6 +58,10 @@ export class Feed {
 
   get records(): ReadonlyMap<string, Allocation> {
     return this.#records;
+  }
+
+  held(id: string): Allocation | undefined {
+    return this.#records.get(id);
   }
 
   get tables(): Tables {
@@ -110,8 +114,8 @@ export class Feed {
     };
   }
 
-  /** Calls `hear` when a table may have changed, until the returned function is called. */
-  listenToTables(hear: () => void): () => void {
+  /** Calls `hear` with each change to the tables, until the returned function is called. */
+  listenToTables(hear: (changes: readonly TableChange[] | "reset") => void): () => void {
     this.#tableListeners.add(hear);
     return () => this.#tableListeners.delete(hear);
   }
@@ -124,7 +128,7 @@ export class Feed {
     for (const record of records.values()) for (const key of lookupKeys(record)) this.#filed.add(key, record.id);
     this.#log = new Log(this.#retention, index);
     this.#tellAll("reset");
-    for (const hear of [...this.#tableListeners]) hear();
+    for (const hear of [...this.#tableListeners]) hear("reset");
   }
 
   apply(batch: Batch, changes: readonly TableChange[] = []): void {
@@ -145,7 +149,7 @@ export class Feed {
     this.#log.append(batch);
     if (changes.length > 0) this.#tables = applyTableChanges(this.#tables, changes);
     for (const listener of woken) listener.hear(batch);
-    if (changes.length > 0) for (const hear of [...this.#tableListeners]) hear();
+    if (changes.length > 0) for (const hear of [...this.#tableListeners]) hear(changes);
   }
 
   setFreshness(freshness: Freshness, outages = this.#outages): void {

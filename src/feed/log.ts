@@ -16,6 +16,8 @@ const PACK_EVENTS = 100;
 interface Entry {
   index: number;
   events: number;
+  /** When it was appended, by the clock that never jumps. */
+  at: number;
   /** The batch, or the pack that holds it. */
   data: Batch | Buffer;
 }
@@ -38,9 +40,11 @@ export class Log {
   }
 
   append(batch: Batch): void {
-    this.#entries.push({ index: batch.index, events: batch.events.length, data: batch });
-    this.#events += batch.events.length;
-    this.#unpackedEvents += batch.events.length;
+    // A batch without events takes room too.
+    const events = Math.max(1, batch.events.length);
+    this.#entries.push({ index: batch.index, events, at: performance.now(), data: batch });
+    this.#events += events;
+    this.#unpackedEvents += events;
     this.#trim();
     while (this.#unpackedEvents > RECENT_EVENTS + PACK_EVENTS) this.#pack();
   }
@@ -79,11 +83,11 @@ export class Log {
   }
 
   #trim(): void {
-    const oldestIndex = (Date.now() - this.#retention.ms) * 1000;
+    const oldest = performance.now() - this.#retention.ms;
     for (let entry = this.#entries[this.#first]; entry !== undefined; entry = this.#entries[++this.#first]) {
       // The newest batch stays even if it alone is over the size, or a reader that is keeping up would miss it.
       const tooMany = this.#events > this.#retention.events && this.#events > entry.events;
-      if (!tooMany && entry.index >= oldestIndex) break;
+      if (!tooMany && entry.at >= oldest) break;
       this.#floor = entry.index;
       this.#events -= entry.events;
       if (!Buffer.isBuffer(entry.data)) this.#unpackedEvents -= entry.events;

@@ -38,18 +38,18 @@ export interface Snapshot {
 
 export const HEARTBEAT_MS = 5_000;
 
-export function heartbeat(index: number, stale: boolean): Message {
-  return { type: "heartbeat", index, prevIndex: index, time: new Date().toISOString(), stale, events: [] };
+export function heartbeat(index: number, stale: boolean, nowMs = Date.now()): Message {
+  return { type: "heartbeat", index, prevIndex: index, time: new Date(nowMs).toISOString(), stale, events: [] };
 }
 
-export function reset(index: number, stale: boolean): Message {
-  return { ...heartbeat(index, stale), type: "reset", prevIndex: null };
+export function reset(index: number, stale: boolean, nowMs = Date.now()): Message {
+  return { ...heartbeat(index, stale, nowMs), type: "reset", prevIndex: null };
 }
 
 /**
  * The clock and the random step keep an index from before a wipe, a restart in memory or a Redis failover from being
  * mistaken for a new one. An index is therefore never below the time of its batch in microseconds.
  */
-export function nextIndex(highestSeen: number): number {
-  return Math.max(highestSeen, Date.now() * 1000) + 1 + Math.floor(Math.random() * 1000);
+export function nextIndex(highestSeen: number, nowMs = Date.now()): number {
+  return Math.max(highestSeen, nowMs * 1000) + 1 + Math.floor(Math.random() * 1000);
 }

@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { z } from "zod";
-import { internRecord } from "./intern.ts";
+import { internRecord, upgradeRecord } from "./intern.ts";
 import type { Message } from "./message.ts";
 import type { Allocation } from "./record.ts";
 
@@ -74,19 +74,14 @@ export function parseAs<T>(shape: z.ZodType, json: string): T | null {
 
 export function parseRecord(json: string): Allocation | null {
   const record = parseAs<Allocation>(recordShape, json);
-  return record && internRecord(withDefaults(record));
+  return record && internRecord(record);
 }
 
 export function parseMessage(json: string): Message | null {
   const message = parseAs<Message>(messageShape, json);
   for (const event of message?.events ?? []) {
-    event.before &&= withDefaults(event.before);
-    event.after &&= withDefaults(event.after);
+    event.before &&= upgradeRecord(event.before);
+    event.after &&= upgradeRecord(event.after);
   }
   return message;
-}
-
-/** Gives a record from the first release the fields that were added since. */
-export function withDefaults(record: Allocation): Allocation {
-  return record;
 }

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Evidence } from "../evidence/evidence.ts";
 import { Holders } from "../evidence/holders.ts";
 import { type Rules, resolve } from "../evidence/resolve.ts";
-import type { Row } from "../feed/redis/store.ts";
+import type { Row } from "../feed/store.ts";
 import type { Table, Tables } from "../feed/tables.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import { MultiMap } from "../model/multimap.ts";

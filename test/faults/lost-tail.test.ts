@@ -1,59 +1,35 @@
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { RedisConnection } from "../../src/feed/redis/connection.ts";
-import { RedisReader } from "../../src/feed/redis/reader.ts";
-import { RedisStore } from "../../src/feed/redis/store.ts";
-import { StoredFeed } from "../../src/feed/redis/stored.ts";
-import { parseRedisUrl } from "../../src/feed/redis/url.ts";
+import { expect, test } from "vitest";
 import { heartbeat, reset } from "../../src/model/message.ts";
-import { describeWith, openLab, startRedis, until } from "../lab/index.ts";
+import { replica, sharedRedis } from "../feed/rig.ts";
+import { describeWith, until } from "../lab/index.ts";
 
 const describe = await describeWith("redis-server");
 
 describe("a reader whose Redis has lost the newest batch", () => {
-  let lab, server;
-  beforeAll(async () => {
-    lab = await openLab();
-    server = await startRedis(lab);
-  });
-  afterAll(() => lab?.close());
+  const redis = sharedRedis();
 
   test("goes back only on a heartbeat from after the loss", async () => {
-    const target = parseRedisUrl(server.url);
-    const stored = new StoredFeed(new RedisConnection(target), "allocwatch");
-    const store = new RedisStore(stored, "global", { ms: 60_000, events: 100 });
-    const admin = server.connect();
-    const stop = new AbortController();
-    const mirror = {
-      index: null,
-      freshness: null,
-      replace: (index) => Object.assign(mirror, { index }),
-      apply: ({ index }) => Object.assign(mirror, { index }),
-      setFreshness: (freshness) => Object.assign(mirror, { freshness }),
-    };
-    const reader = new RedisReader(target, stored, mirror);
-    const reading = reader.run(stop.signal);
-    onTestFinished(async () => {
-      stop.abort();
-      await reading;
-      stored.connection.close();
-    });
-    const publish = (message) => store.commit({ message, publish: true, count: 0, rows: [] });
+    const where = redis.feed();
+    const { feed } = replica(where).follow();
+    const { store, keys } = replica(where);
+    const publish = (message, tables = []) => store.commit({ message, tables, publish: true, trimAtMs: Date.now() });
+    const hold = async () => (await store.takeLease("global")) && redis.admin.persist(keys.lease);
 
     const kept = Date.now() * 1000;
-    await until(async () => (await admin.pubsub("NUMSUB", stored.keys.channel))[1] === 1);
-    await until(() => store.claim(600_000));
-    await store.rebuild(reset(kept, false), [], []);
-    await until(() => mirror.index === kept);
+    await until(async () => (await redis.admin.pubsub("NUMSUB", keys.channel))[1] === 1);
+    await until(hold);
+    await store.rebuild({ message: reset(kept, false), rows: [], tables: new Map(), sources: [] });
+    await until(() => feed.index === kept && hold());
     await publish(heartbeat(kept, false));
-    await publish({ ...heartbeat(kept, false), type: "batch", index: kept + 1 });
-    await until(() => mirror.index === kept + 1);
+    await publish({ ...heartbeat(kept, false), type: "batch", index: kept + 1 }, [{ name: "t", rows: [], size: 0 }]);
+    await until(() => feed.index === kept + 1);
 
-    await admin.multi().hset(stored.keys.meta, "index", kept).del(stored.keys.log, stored.keys.sizes).exec();
-    await reader.sync();
-    expect(mirror).toMatchObject({ index: kept + 1, freshness: { stale: true } });
+    await redis.admin.multi().hset(keys.meta, "index", kept).del(keys.log, keys.sizes, keys.tables).exec();
+    await until(() => feed.freshness.problem?.includes("lost its newest batches"));
+    expect([feed.index, feed.freshness.stale]).toEqual([kept + 1, true]);
 
-    await store.claim();
+    await hold();
     await publish(heartbeat(kept, false));
-    await until(() => mirror.index === kept);
+    await until(() => feed.index === kept);
   });
 });

@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { parseEvidence } from "../../src/evidence/stored.ts";
+import { upgradeRecord } from "../../src/model/intern.ts";
 import { Ledger } from "../../src/watcher/ledger.ts";
 import { describeWith, openLab, record, startNomad, startRedis, startServe, until } from "../lab/index.ts";
 
@@ -10,15 +11,20 @@ const describe = await describeWith("nomad", "redis-server");
 const commands = JSON.parse(readFileSync(new URL("format-1.json", import.meta.url), "utf8"));
 const stored = (key) => commands.filter(([, name]) => name === `{allocwatch}:${key}`).map((command) => command.at(-1));
 const records = stored("allocations")
-  .map((json) => JSON.parse(json))
+  .map((json) => upgradeRecord(JSON.parse(json)))
   .sort((a, b) => (a.id < b.id ? -1 : 1));
-const batches = stored("log").map((json) => JSON.parse(json));
+const batches = stored("log").map((json) =>
+  JSON.parse(json, (key, value) => (value && (key === "before" || key === "after") ? upgradeRecord(value) : value)),
+);
 
 test("the evidence stored in format 1 gives the records stored beside it", () => {
   const ledger = new Ledger({ region: "global", scopes: [], consul: true });
   ledger.setNodes(records.map(({ node }) => node));
   for (const json of stored("evidence")) ledger.set(parseEvidence(json));
-  expect(new Set(ledger.take().map(({ record }) => record))).toEqual(new Set(records));
+  const resolved = ledger.take().map(({ record }) => record);
+  const asStored = stored("allocations").map((json) => JSON.parse(json));
+  expect(resolved).toHaveLength(asStored.length);
+  for (const old of asStored) expect(resolved.find(({ id }) => id === old.id)).toMatchObject(old);
 });
 
 describe("a feed stored in format 1", () => {

@@ -1,33 +1,57 @@
 import { type Command, InvalidArgumentError } from "commander";
+import type { Logger } from "pino";
 import { Feed } from "../../feed/feed.ts";
+import { MemoryStore } from "../../feed/memory.ts";
 import { RedisConnection } from "../../feed/redis/connection.ts";
 import { RedisReports } from "../../feed/redis/reports.ts";
+import { RedisStore } from "../../feed/redis/store.ts";
 import { StoredFeed } from "../../feed/redis/stored.ts";
 import { MemoryReports, type Reports } from "../../feed/reports.ts";
+import type { Store } from "../../feed/store.ts";
+import type { HistoryStore } from "../../history/store.ts";
+import { ConfigError } from "../../model/errors.ts";
 import { Replica } from "../../watcher/replica.ts";
 import type { WatcherOptions } from "../../watcher/watcher.ts";
 import { durationMs, flag, positiveInteger, variable } from "../flags.ts";
 import { addRedisFlags, type RedisFlags, redisTarget } from "../redis-flags.ts";
 
-// Where `serve` keeps the feed, and for how long.
+// Where `serve` keeps the feed and its history, and for how long.
+
+const DAY_MS = 86_400_000;
+/** docs/history.md says how much room each of these takes. */
+const HOLDINGS_IN_REDIS = 500_000;
+const HOLDINGS_IN_MEMORY = 100_000;
 
 export interface FeedFlags extends RedisFlags {
+  redisChannel?: string;
   retention: number;
   retentionEvents: number;
+  history: number;
+  historyHoldings?: number;
 }
 
 export function addFeedFlags(command: Command): Command {
+  const holdings = `the most ended holdings to keep (default: ${HOLDINGS_IN_REDIS} in Redis, else ${HOLDINGS_IN_MEMORY})`;
   return addRedisFlags(command)
+    .addOption(flag("--redis-channel <name>", "the channel to publish on (default: PREFIX:events)").argParser(channel))
     .addOption(
-      flag("--retention <duration>", "how long batches are kept").argParser(retentionMs).default(86_400_000, "24h"),
+      flag("--retention <duration>", "how long batches are kept").argParser(retentionMs).default(DAY_MS, "24h"),
     )
     .addOption(
       flag("--retention-events <count>", "the most events to keep").argParser(positiveInteger).default(200_000),
-    );
+    )
+    .addOption(
+      flag("--history <duration>", "how long to remember who held each address; 0 for not at all")
+        .argParser(durationMs)
+        .default(90 * DAY_MS, "90d"),
+    )
+    .addOption(flag("--history-holdings <count>", holdings).argParser(positiveInteger));
 }
 
 export interface OpenFeed {
   feed: Feed;
+  /** Null when it is switched off. */
+  history: HistoryStore | null;
   reports: Reports;
   /** Keeps the feed current while it runs. */
   replica: Replica;
@@ -35,13 +59,38 @@ export interface OpenFeed {
 }
 
 export function openFeed(flags: FeedFlags, watching: WatcherOptions): OpenFeed {
+  const region = variable("NOMAD_REGION");
+  const { feed, store, reports } = openStore(flags, region, watching.log);
+  const replica = new Replica({ ...watching, feed, store, region });
+  return { feed, history: store.history, reports, replica, close: () => store.close() };
+}
+
+function openStore(
+  flags: FeedFlags,
+  region: string | undefined,
+  log: Logger,
+): { feed: Feed; store: Store; reports: Reports } {
   const target = redisTarget(flags);
-  const redis = target && { target, stored: new StoredFeed(new RedisConnection(target), flags.redisPrefix) };
   const retention = { ms: flags.retention, events: flags.retentionEvents };
-  const feed = new Feed(retention, redis?.stored ?? null);
-  const replica = new Replica({ ...watching, feed, redis, retention, region: variable("NOMAD_REGION") });
-  const reports = redis ? new RedisReports(redis.stored) : new MemoryReports();
-  return { feed, reports, replica, close: () => redis?.stored.connection.close() };
+  const history = {
+    ms: flags.history,
+    holdings: flags.historyHoldings ?? (target ? HOLDINGS_IN_REDIS : HOLDINGS_IN_MEMORY),
+  };
+  if (target === undefined) {
+    if (flags.redisChannel !== undefined) throw new ConfigError("--redis-channel is given, but REDIS_URL is not set");
+    const feed = new Feed(retention, null);
+    return { feed, store: new MemoryStore(feed, history), reports: new MemoryReports() };
+  }
+  const stored = new StoredFeed(new RedisConnection(target), flags.redisPrefix, flags.redisChannel);
+  const feed = new Feed(retention, stored);
+  const warn = (message: string): void => log.warn(message);
+  const store = new RedisStore(feed, stored, { target, retention, history, region, warn });
+  return { feed, store, reports: new RedisReports(stored, target) };
+}
+
+function channel(text: string): string {
+  if (!/^[\w.:/{}-]{1,200}$/.test(text)) throw new InvalidArgumentError("Use letters, digits and _ . : / - { } alone.");
+  return text;
 }
 
 function retentionMs(text: string): number {

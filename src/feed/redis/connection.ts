@@ -2,6 +2,7 @@ import { isIP } from "node:net";
 import { Cluster, Redis, type RedisOptions } from "ioredis";
 import { explain } from "../../http/advice.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
+import { StoreError } from "../store.ts";
 import type { RedisTarget } from "./url.ts";
 
 /** No command of ours is large, so this means a Redis that is frozen or cut off. It is half of the writer's lease. */
@@ -12,6 +13,7 @@ const SETTINGS = {
   token: "the user and password in REDIS_URL",
   ca: "--redis-ca-cert",
   cert: "--redis-client-cert",
+  serverName: "--redis-tls-server-name",
 };
 
 /** A connection that fails at once while Redis is away, and never sends a command twice. */
@@ -47,7 +49,7 @@ export class RedisConnection {
     try {
       return await commands(this.client);
     } catch (error) {
-      throw new Error(`Redis: ${explain(this.client.status === "ready" ? error : this.#lastError, SETTINGS)}`);
+      throw new StoreError(`Redis: ${explain(this.client.status === "ready" ? error : this.#lastError, SETTINGS)}`);
     }
   }
 
@@ -89,7 +91,7 @@ function open(target: RedisTarget): Redis | Cluster {
   if (mode === "standalone") {
     // Hosted Redis routes by the name in the handshake, which Node sends only when told to.
     const servername = hosts.find(({ host }) => isIP(host) === 0)?.host;
-    return new Redis({ ...single, ...hosts[0], tls: common.tls && { ...common.tls, servername } });
+    return new Redis({ ...single, ...hosts[0], tls: common.tls && { servername, ...common.tls } });
   }
   return new Redis({
     ...single,

@@ -1,24 +1,26 @@
-/** The version of what is stored under a prefix. */
-export const FORMAT = 1;
 export const DEFAULT_PREFIX = "allocwatch";
 
-/** Every name that we use in Redis. The braces put all keys in one slot of a Redis Cluster. */
-export function redisKeys(prefix: string): Record<Public | Private, string> {
-  const key = (name: string): string => `{${prefix}}:${name}`;
-  return {
-    channel: `${prefix}:events`,
-    meta: key("meta"),
-    allocations: key("allocations"),
-    log: key("log"),
-    lease: key("lease"),
-    evidence: key("evidence"),
-    sizes: key("sizes"),
-    nextAllocations: key("next:allocations"),
-    nextEvidence: key("next:evidence"),
-    reports: key("reports"),
-  };
-}
+/** The keys of a feed, by the names that the code gives them. docs/operating.md says what each holds. */
+const KEYS = {
+  meta: "meta",
+  allocations: "allocations",
+  log: "log",
+  lease: "lease",
+  evidence: "evidence",
+  sizes: "sizes",
+  unread: "unread",
+  tables: "tables",
+  tableLog: "tables:log",
+  history: "history",
+  reports: "reports",
+  nextAllocations: "next:allocations",
+  nextEvidence: "next:evidence",
+};
 
-type Public = "channel" | "meta" | "allocations" | "log";
-type Private = "lease" | "evidence" | "sizes" | "nextAllocations" | "nextEvidence" | "reports";
-export type RedisKeys = ReturnType<typeof redisKeys>;
+export type RedisKeys = Record<keyof typeof KEYS | "channel", string>;
+
+/** Every name that we use in Redis. The braces put all keys in one slot of a Redis Cluster. */
+export function redisKeys(prefix: string, channel = `${prefix}:events`): RedisKeys {
+  const keys = Object.entries(KEYS).map(([name, key]) => [name, `{${prefix}}:${key}`]);
+  return { ...Object.fromEntries(keys), channel };
+}

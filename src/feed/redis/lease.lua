@@ -1,18 +1,18 @@
 -- Takes or renews the writer's lease, unless the prefix holds a feed that we must not touch.
--- KEYS: lease, meta
+-- KEYS: lease, meta, unread
 -- ARGV: holder, lease in ms (0 gives it up), region, format
 -- Reply: {"held"}, {"taken"}, {"region", the stored one} or {"format", the stored one}
-local stored = redis.call("HMGET", KEYS[2], "region", "format")
-if stored[2] and tonumber(stored[2]) > tonumber(ARGV[4]) then return { "format", stored[2] } end
-if stored[1] and stored[1] ~= ARGV[3] then return { "region", stored[1] } end
+local lease, meta, unread = unpack(KEYS)
+local holder, leaseMs, region, format = unpack(ARGV)
 
-local holder = redis.call("GET", KEYS[1])
-if holder and holder ~= ARGV[1] then return { "taken" } end
-if ARGV[2] == "0" then
-  redis.call("DEL", KEYS[1])
-else
-  redis.call("SET", KEYS[1], ARGV[1], "PX", ARGV[2])
-end
--- A writer that keeps up renews its lease by committing. One that comes here vouches for nothing until it has.
-if stored[1] then redis.call("HSET", KEYS[2], "stale", "true") end
+local stored = redis.call("HMGET", meta, "region", "format")
+if (tonumber(stored[2]) or 0) > tonumber(format) then return { "format", stored[2] } end
+if stored[1] and stored[1] ~= region then return { "region", stored[1] } end
+
+local current = redis.call("GET", lease)
+if current and current ~= holder then return { "taken" } end
+if leaseMs == "0" then redis.call("DEL", lease) else redis.call("SET", lease, holder, "PX", leaseMs) end
+-- A writer that keeps up renews its lease by committing. One that comes here is not known to be current until it has.
+if stored[1] then redis.call("HSET", meta, "stale", "true") end
+redis.call("DEL", unread)
 return { "held" }

@@ -1,10 +1,12 @@
 import { Wakeup } from "../../loop/wakeup.ts";
 import { ConfigError, describeError } from "../../model/errors.ts";
 import { internRecord } from "../../model/intern.ts";
-import type { Batch, Message } from "../../model/message.ts";
+import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Freshness, SourceStatus } from "../../model/status.ts";
+import { parseMessage } from "../../model/stored.ts";
 import type { Outage } from "../outages.ts";
+import type { TableChange, Tables } from "../tables.ts";
 import { RedisConnection } from "./connection.ts";
 import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
 import type { RedisTarget } from "./url.ts";
@@ -12,44 +14,73 @@ import type { RedisTarget } from "./url.ts";
 /** A copy of the feed, which a reader keeps up to date. */
 export interface Mirror {
   readonly index: number | null;
-  replace(index: number, records: Map<string, Allocation>): void;
-  apply(batch: Batch): void;
+  /** The tables are private, and are read only for a mirror that keeps them. */
+  readonly tables?: Tables;
+  /** The record that it has now. */
+  held(id: string): Allocation | undefined;
+  replace(index: number, records: Map<string, Allocation>, tables: Tables): void;
+  apply(batch: Batch, changes: readonly TableChange[]): void;
   /** Called at least every second while Redis answers. */
   setFreshness(freshness: Freshness, outages?: readonly Outage[]): void;
 }
 
+export interface ReaderOptions {
+  /** The feed of any other is refused. */
+  region?: string | undefined;
+  /** Hears of what was ignored. */
+  warn?(message: string): void;
+}
+
 /** Pub/sub loses messages without a word, and a writer dies without one, so we also ask this often. */
 const CHECK_MS = 1_000;
+const WARN_EVERY_MS = 60_000;
 
 /** Follows the feed in Redis: by pub/sub, from the log after a gap, and from a new snapshot when that fails. */
 export class RedisReader {
   readonly #target: RedisTarget;
   readonly #stored: StoredFeed;
   readonly #mirror: Mirror;
-  readonly #region: string | undefined;
+  readonly #options: ReaderOptions;
   readonly #wakeup = new Wakeup();
+  /** Ours, and the one that the writer says it uses. */
+  readonly #channels: Set<string>;
   #sources: SourceStatus[] = [];
+  /** The records in Redis that cannot be parsed. The mirror keeps what it had of them, and is stale. */
+  #unreadable = new Set<string>();
+  #warnedAt = Number.NEGATIVE_INFINITY;
   /** Set while Redis is behind the mirror, with the index of the last fresh heartbeat since we found it so. */
   #fall: { confirmedIndex?: number } | null = null;
 
-  /** With a `region`, the feed of any other is refused. */
-  constructor(target: RedisTarget, stored: StoredFeed, mirror: Mirror, region?: string) {
+  constructor(target: RedisTarget, stored: StoredFeed, mirror: Mirror, options: ReaderOptions = {}) {
     this.#target = target;
     this.#stored = stored;
     this.#mirror = mirror;
-    this.#region = region;
+    this.#options = options;
+    this.#channels = new Set([stored.keys.channel]);
+  }
+
+  /** Whether every record of the snapshot could be parsed. */
+  get readAll(): boolean {
+    return this.#unreadable.size === 0;
+  }
+
+  /** This replica has itself replaced the snapshot, in Redis and in the mirror. */
+  rebuilt(): void {
+    this.#unreadable.clear();
   }
 
   /** Runs until the signal aborts. It throws only a ConfigError; any other trouble makes the mirror stale. */
   async run(signal: AbortSignal): Promise<void> {
     const subscriber = new RedisConnection(this.#target);
-    subscriber.client.on("message", (_channel: string, text: string) => this.#onMessage(text));
+    subscriber.client.on("message", (channel: string, text: string) => this.#onMessage(channel, text));
     subscriber.client.on("ready", () => this.#wakeup.notify());
     try {
       await Promise.all([subscriber.settled(signal), this.#stored.connection.settled(signal)]);
       while (!signal.aborted) {
         // Subscribing again costs nothing, and its timeout is what shows up a connection that has died silently.
-        const subscribed = subscriber.use((redis) => redis.subscribe(this.#stored.keys.channel)).catch(() => {});
+        const subscribed = Promise.allSettled(
+          Array.from(this.#channels, (channel) => subscriber.use((redis) => redis.subscribe(channel))),
+        );
         await this.sync();
         await subscribed;
         await this.#wakeup.wait(signal, CHECK_MS);
@@ -64,7 +95,7 @@ export class RedisReader {
     try {
       const meta = await this.#catchUp();
       this.#sources = meta.sources;
-      const problem = meta.hasWriter ? null : "no replica is writing";
+      const problem = meta.hasWriter ? this.#damage() : "no replica is writing";
       this.#mirror.setFreshness(
         { stale: meta.stale || problem !== null, problem, sources: meta.sources },
         meta.outages,
@@ -77,14 +108,21 @@ export class RedisReader {
     }
   }
 
+  #damage(): string | null {
+    const [id] = this.#unreadable;
+    if (id === undefined) return null;
+    return `${id} in ${this.#stored.keys.allocations} is not a record: delete that field, and the writer rebuilds it`;
+  }
+
   async #catchUp(): Promise<Meta> {
     const mirror = this.#mirror;
+    const { region } = this.#options;
     const before = mirror.index ?? 0;
     const meta = await this.#stored.meta();
-    if (meta === null || !meta.whole) throw new Error("Redis holds no whole snapshot yet");
-    if (this.#region !== undefined && meta.region !== this.#region) {
-      throw foreignRegion(this.#stored.keys, meta.region, this.#region);
-    }
+    if (meta === null || !meta.complete) throw new Error("Redis holds no whole snapshot yet");
+    if (region !== undefined && meta.region !== region) throw foreignRegion(this.#stored.keys, meta.region, region);
+    if (!this.#channels.has(meta.channel)) this.#wakeup.notify();
+    this.#channels.add(meta.channel);
     // A failover has lost the tail. Going back would revive dead addresses, so we wait for the writer's word.
     const fell = meta.index < before;
     this.#fall = fell ? (this.#fall ?? {}) : null;
@@ -92,33 +130,47 @@ export class RedisReader {
 
     while (!fell && mirror.index !== null && mirror.index < meta.index) {
       const from = mirror.index;
-      for (const batch of await this.#stored.above(from)) if (batch.prevIndex === mirror.index) this.#apply(batch);
+      for (const batch of await this.#stored.above(from)) {
+        const changes = mirror.tables === undefined ? [] : await this.#stored.tableChanges(batch);
+        if (changes !== null && batch.prevIndex === mirror.index) this.#apply(batch, changes);
+      }
       if (mirror.index === from) break;
     }
-    if (fell || mirror.index === null || mirror.index < meta.index) {
-      const snapshot = await this.#stored.snapshot(meta.index);
-      if (snapshot === null) throw new Error("the snapshot in Redis changed while it was being read");
-      mirror.replace(snapshot.index, snapshot.records);
-      this.#fall = null;
-      this.#wakeup.notify();
-    }
+    if (fell || mirror.index === null || mirror.index < meta.index) await this.#replace(meta.index);
     return meta;
   }
 
-  #apply(batch: Batch): void {
-    for (const event of batch.events) event.after &&= internRecord(event.after);
-    this.#mirror.apply(batch);
+  async #replace(storedIndex: number): Promise<void> {
+    const snapshot = await this.#stored.snapshot(storedIndex, this.#mirror.tables !== undefined);
+    if (snapshot === null) throw new Error("the snapshot in Redis changed while it was being read");
+    const { index, records, unreadable, tables } = snapshot;
+    for (const id of unreadable) {
+      const held = this.#mirror.held(id);
+      if (held !== undefined) records.set(id, held);
+    }
+    this.#unreadable = unreadable;
+    this.#mirror.replace(index, records, tables);
+    this.#fall = null;
+    this.#wakeup.notify();
   }
 
-  #onMessage(text: string): void {
-    let message: Message | null = null;
-    try {
-      message = JSON.parse(text) as Message | null;
-    } catch {
-      // Anyone can publish to a channel. It makes us look, and no more.
+  #apply(batch: Batch, changes: readonly TableChange[]): void {
+    for (const event of batch.events) {
+      event.after &&= internRecord(event.after);
+      this.#unreadable.delete(event.id);
     }
-    if (message?.type === "batch" && message.prevIndex === this.#mirror.index) {
-      this.#apply(message as Batch);
+    this.#mirror.apply(batch, changes);
+  }
+
+  #onMessage(channel: string, text: string): void {
+    const message = parseMessage(text);
+    if (message === null && performance.now() - this.#warnedAt > WARN_EVERY_MS) {
+      this.#warnedAt = performance.now();
+      this.#options.warn?.(`ignored something on ${channel} that is not one of allocwatch's messages`);
+    }
+    // A batch without events stands for a change to the tables, which has to be fetched.
+    if (message?.type === "batch" && message.prevIndex === this.#mirror.index && message.events.length > 0) {
+      this.#apply(message as Batch, []);
       return;
     }
     if (message?.type === "heartbeat" && !message.stale && this.#fall !== null)

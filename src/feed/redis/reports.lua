@@ -1,5 +1,5 @@
 -- Writes or reads the nodes' reports of one kind. Each is stored as "<Redis's time in ms> <JSON>".
--- KEYS: the reports
+-- KEYS: the reports, the stream of the nodes that have just reported
 -- ARGV: how long a report lives in ms, then "put", node, JSON; or "get", node; or "scan", cursor
 -- Reply: {next cursor, {node, age in ms, JSON}, ...}
 local key, lifeMs, action, argument, json = KEYS[1], unpack(ARGV)
@@ -9,7 +9,9 @@ local nowMs = seconds * 1000 + math.floor(microseconds / 1000)
 local cursor, fields = "0", {}
 if action == "put" then
   redis.call("HSET", key, argument, string.format("%.0f ", nowMs) .. json)
-  redis.call("PEXPIRE", key, lifeMs)
+  -- A follower that falls further behind than this has lost its connection, and reads all reports again.
+  redis.call("XADD", KEYS[2], "MAXLEN", "~", 10000, "*", "node", argument)
+  for _, each in ipairs(KEYS) do redis.call("PEXPIRE", each, lifeMs) end
 elseif action == "get" then
   fields = { argument, redis.call("HGET", key, argument) or nil }
 else

@@ -1,17 +1,25 @@
+import { backoffMs, pause } from "../../loop/pause.ts";
 import { parseJson } from "../../model/stored.ts";
-import { REPORT_LIFE_MS, type Report, type Reports } from "../reports.ts";
+import { type Hear, REPORT_LIFE_MS, type Report, type Reports } from "../reports.ts";
+import { StoreError } from "../store.ts";
+import { RedisConnection } from "./connection.ts";
 import { Script } from "./scripts.ts";
 import type { StoredFeed } from "./stored.ts";
+import type { RedisTarget } from "./url.ts";
 
 const REPORTS = new Script("reports");
+/** Well within the time after which a command counts as lost. */
+const BLOCK_MS = 1_000;
 
 type Reply = [cursor: string, ...reports: [nodeId: string, ageMs: number, json: string][]];
 
 /** The nodes' reports, in one hash for each kind. */
 export class RedisReports implements Reports {
   readonly #stored: StoredFeed;
+  readonly #target: RedisTarget;
 
-  constructor(stored: StoredFeed) {
+  constructor(stored: StoredFeed, target: RedisTarget) {
+    this.#target = target;
     this.#stored = stored;
   }
 
@@ -35,9 +43,47 @@ export class RedisReports implements Reports {
     return all;
   }
 
+  async follow(kind: string, hear: Hear, signal: AbortSignal): Promise<void> {
+    // A blocking read needs a connection of its own. Closing it ends the read.
+    const connection = new RedisConnection(this.#target);
+    const close = (): void => connection.close();
+    signal.addEventListener("abort", close);
+    try {
+      await connection.settled(signal);
+      for (let failures = 1; !signal.aborted; failures++) {
+        await this.#followUntilFailure(connection, kind, hear).catch((error: unknown) => {
+          if (!(error instanceof StoreError)) throw error;
+        });
+        await pause(backoffMs(failures, 1_000), signal);
+      }
+    } finally {
+      signal.removeEventListener("abort", close);
+      close();
+    }
+  }
+
+  async #followUntilFailure(connection: RedisConnection, kind: string, hear: Hear): Promise<never> {
+    const [, arrivals] = this.#keys(kind);
+    const [newest] = await connection.use((redis) => redis.xrevrange(arrivals, "+", "-", "COUNT", 1));
+    let reached = newest?.[0] ?? "0";
+    for (const [nodeId, report] of await this.all(kind)) hear(nodeId, report);
+    for (;;) {
+      const reply = await connection.use((redis) => redis.xread("BLOCK", BLOCK_MS, "STREAMS", arrivals, reached));
+      const entries = reply?.[0]?.[1] ?? [];
+      reached = entries.at(-1)?.[0] ?? reached;
+      const nodeIds = new Set(entries.flatMap(([, [, nodeId]]) => nodeId ?? []));
+      const pages = await Promise.all(Array.from(nodeIds, (nodeId) => this.#run(kind, ["get", nodeId])));
+      for (const [nodeId, report] of pages.flatMap(({ reports }) => reports)) hear(nodeId, report);
+    }
+  }
+
+  #keys(kind: string): [reports: string, arrivals: string] {
+    const key = `${this.#stored.keys.reports}:${kind}`;
+    return [key, `${key}:arrivals`];
+  }
+
   async #run(kind: string, args: string[]): Promise<{ cursor: string; reports: [string, Report][] }> {
-    const { connection, keys } = this.#stored;
-    const reply = await REPORTS.run(connection, [`${keys.reports}:${kind}`], [REPORT_LIFE_MS, ...args]);
+    const reply = await REPORTS.run(this.#stored.connection, this.#keys(kind), [REPORT_LIFE_MS, ...args]);
     const [cursor, ...rows] = reply as Reply;
     const reports = rows.map(([nodeId, ageMs, json]): [string, Report] => [nodeId, { value: parseJson(json), ageMs }]);
     return { cursor, reports: reports.filter(([, { value }]) => value !== undefined) };

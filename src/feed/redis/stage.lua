@@ -1,8 +1,8 @@
 -- Adds records to the snapshot that is being built under temporary keys.
 -- KEYS: lease, next allocations, next evidence
 -- ARGV: holder, lease in ms, how many are staged already, then for each allocation: id, record, evidence
--- Reply: "ok" or "lease" (it is not ours)
-if redis.call("GET", KEYS[1]) ~= ARGV[1] then return "lease" end
+-- Reply: {"ok"} or {"lease"} (it is not ours)
+if redis.call("GET", KEYS[1]) ~= ARGV[1] then return { "lease" } end
 redis.call("SET", KEYS[1], ARGV[1], "PX", ARGV[2])
 if ARGV[3] == "0" then redis.call("UNLINK", KEYS[2], KEYS[3]) end
 for i = 4, #ARGV, 3 do
@@ -12,4 +12,4 @@ end
 -- A writer that dies half way leaves nothing behind.
 redis.call("PEXPIRE", KEYS[2], ARGV[2])
 redis.call("PEXPIRE", KEYS[3], ARGV[2])
-return "ok"
+return { "ok" }

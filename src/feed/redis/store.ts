@@ -1,146 +1,222 @@
-import { createHash, randomUUID } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { randomUUID } from "node:crypto";
 import type { Evidence } from "../../evidence/evidence.ts";
-import { parseEvidence } from "../../evidence/stored.ts";
-import { ConfigError, describeError } from "../../model/errors.ts";
+import { encodeEvidence, parseEvidence } from "../../evidence/stored.ts";
+import type { HistoryLimits } from "../../history/store.ts";
+import { ConfigError } from "../../model/errors.ts";
 import type { Message } from "../../model/message.ts";
-import type { Allocation } from "../../model/record.ts";
-import type { SourceStatus } from "../../model/status.ts";
+import { FORMAT } from "../../model/stored.ts";
+import type { Feed } from "../feed.ts";
 import type { Retention } from "../log.ts";
-import type { Outage } from "../outages.ts";
-import { FORMAT } from "./keys.ts";
+import {
+  type Commit,
+  DamagedError,
+  type Inheritance,
+  type Rebuild,
+  type Row,
+  type Store,
+  StoreError,
+} from "../store.ts";
+import { diffTables, type Tables } from "../tables.ts";
+import { RedisConnection } from "./connection.ts";
+import { encodeHistory, RedisHistory, withAdvice } from "./history.ts";
+import { type ReaderOptions, RedisReader } from "./reader.ts";
+import { type Argument, Script } from "./scripts.ts";
 import { foreignRegion, type StoredFeed } from "./stored.ts";
+import { countFields, parseTables, tableFields } from "./tables.ts";
+import type { RedisTarget } from "./url.ts";
 
 /** Renewed with every commit, and at least every second. A standby takes over this long after a crash. */
 const LEASE_MS = 6_000;
 const STAGE_RECORDS = 500;
 
-/** An allocation as it is to be stored. Undefined keeps what is there, and null deletes it. */
-export interface Row {
-  id: string;
-  record?: Allocation | null;
-  evidence: Evidence | null;
-}
-
-export interface Commit {
-  message: Message;
-  /** False when the commit only renews the lease or stores evidence. */
-  publish: boolean;
-  /** How many records there are before it. */
-  count: number;
-  rows: Row[];
-  sources?: SourceStatus[];
-  outages?: readonly Outage[];
-}
-
-/** Some of the feed's keys were deleted or evicted. */
-export class DamagedError extends Error {}
+const LEASE = new Script("lease");
+const COMMIT = new Script("rights", "history", "commit");
+const STAGE = new Script("stage");
+const SWAP = new Script("rights", "swap");
 
 const REFUSALS: Record<string, string> = {
   lease: "the writer's lease has lapsed",
   index: "Redis does not hold the index that was last written",
 };
 
-/** The writer's side of Redis. Every write is one script that first checks the lease, so a deposed writer can do nothing. */
-export class RedisStore {
-  readonly stored: StoredFeed;
-  readonly #region: string;
-  readonly #retention: Retention;
+export interface RedisStoreOptions extends ReaderOptions {
+  target: RedisTarget;
+  retention: Retention;
+  history: HistoryLimits;
+}
+
+/** The feed in Redis. Every write is one script that first checks the lease, so a deposed writer can do nothing. */
+export class RedisStore implements Store {
+  readonly history: RedisHistory | null;
+  readonly #feed: Feed;
+  readonly #stored: StoredFeed;
+  readonly #reader: RedisReader;
+  /** For the lease and the writes alone, so that they never queue behind the answer to some reader's question. */
+  readonly #connection: RedisConnection;
+  readonly #options: RedisStoreOptions;
   readonly #holder = randomUUID();
+  #region = "";
 
-  constructor(stored: StoredFeed, region: string, retention: Retention) {
-    this.stored = stored;
+  constructor(feed: Feed, stored: StoredFeed, options: RedisStoreOptions) {
+    this.history = options.history.ms > 0 ? new RedisHistory(stored) : null;
+    this.#feed = feed;
+    this.#stored = stored;
+    this.#reader = new RedisReader(options.target, stored, feed, options);
+    this.#connection = new RedisConnection(options.target);
+    this.#options = options;
+  }
+
+  async opened(signal: AbortSignal): Promise<void> {
+    await Promise.all([this.#connection.settled(signal), this.#stored.connection.settled(signal)]);
+  }
+
+  follow(signal: AbortSignal): Promise<void> {
+    return this.#reader.run(signal);
+  }
+
+  takeLease(region: string): Promise<boolean> {
     this.#region = region;
-    this.#retention = retention;
+    return this.#lease(LEASE_MS);
   }
 
-  /** Takes or renews the lease. False if another replica has it. */
-  async claim(leaseMs = LEASE_MS): Promise<boolean> {
-    const { lease, meta } = this.stored.keys;
-    const args = [this.#holder, leaseMs, this.#region, FORMAT];
-    const [outcome, found] = (await this.#run("lease", [lease, meta], args)) as string[];
-    if (outcome === "held" || outcome === "taken") return outcome === "held";
-    if (outcome === "region") throw foreignRegion(this.stored.keys, found, this.#region);
-    throw new ConfigError(`${meta} in Redis has the format ${found}: upgrade allocwatch`);
+  async releaseLease(): Promise<void> {
+    await this.#lease(0);
   }
 
-  async release(): Promise<void> {
-    await this.claim(0);
+  latest(): Promise<number | null> {
+    return this.#stored.latest();
   }
 
-  /** What the last writer knew. Only for the holder of the lease. */
-  async *evidence(): AsyncGenerator<Evidence> {
-    for await (const page of this.stored.values(this.stored.keys.evidence)) {
-      if (!(await this.claim())) throw new Error(REFUSALS.lease);
-      for (const json of page) yield parseEvidence(json);
+  async inherit(): Promise<Inheritance> {
+    const feed = this.#feed;
+    const synced = await this.#reader.sync();
+    feed.setFreshness({ ...feed.freshness, stale: true });
+    const meta = synced ?? (await this.#stored.meta());
+    const index = meta?.index ?? 0;
+    const behind = index < (feed.index ?? 0);
+    if (synced === null && meta?.complete && !behind) {
+      throw new StoreError(feed.freshness.problem ?? "the snapshot could not be read");
     }
+    const evidence = await this.#evidence();
+    const intact = synced !== null && feed.index === index && this.#reader.readAll;
+    const tables = intact ? feed.tables : await this.#salvageTables(behind);
+    return { intact, index, evidence, tables, outages: meta?.outages ?? [], writtenAtMs: meta?.checkedAtMs ?? null };
   }
 
-  async commit({ message, publish, count, rows, sources, outages }: Commit): Promise<void> {
-    const { lease, meta, allocations, evidence, log, sizes, channel } = this.stored.keys;
-    await this.#write(
-      "commit",
-      [lease, meta, allocations, evidence, log, sizes],
-      [
-        ...[channel, publish ? JSON.stringify(message) : "", String(message.prevIndex), message.index],
-        ...[count, message.events.length, String(message.stale), message.time, encode(sources), encode(outages)],
-        ...[(Date.now() - this.#retention.ms) * 1000, this.#retention.events, ...rows.flatMap(encodeRow)],
-      ],
-    );
+  async commit(commit: Commit): Promise<string | null> {
+    const { message, publish, trimAtMs, onlyUnread, rows = [], tables = [], history, sources, outages } = commit;
+    const { retention, history: limits } = this.#options;
+    const { meta, allocations, evidence, tables: tablesKey } = this.#stored.keys;
+    const keys = [...this.#feedKeys(), this.#stored.keys.history];
+    const fields: Argument[] = [];
+    const put = (key: string, field: string, value: string): number => fields.push(keys.indexOf(key) + 1, field, value);
+    for (const row of rows) {
+      const [id, record, proof] = encodeRow(row);
+      if (row.record !== undefined) put(allocations, id, record);
+      put(evidence, id, proof);
+    }
+    for (const [field, value] of tableFields(tables)) put(tablesKey, field, value);
+    if (sources !== undefined) put(meta, "sources", JSON.stringify(sources));
+    if (outages !== undefined) put(meta, "outages", JSON.stringify(outages));
+
+    const settings = this.#settings(message, {
+      prevIndex: String(message.prevIndex),
+      count: this.#feed.records.size,
+      tableFields: countFields(this.#feed.tables),
+      size: message.events.length + tableFields(tables).length,
+      oldestIndex: (trimAtMs - retention.ms) * 1000,
+      mostEvents: retention.events,
+      onlyUnread,
+    });
+    const [, problem] = await this.#write(COMMIT, keys, [
+      settings,
+      publish ? JSON.stringify(message) : "",
+      tables.length > 0 ? JSON.stringify(tables) : "",
+      ...(history ? encodeHistory(history, trimAtMs - limits.ms, limits.holdings) : ["", ""]),
+      ...fields,
+    ]);
+    return problem === undefined ? null : withAdvice(problem);
   }
 
-  /** Replaces the whole snapshot, and publishes `message`, a reset. */
-  async rebuild(message: Message, rows: Row[], sources: SourceStatus[]): Promise<void> {
-    const { lease, meta, allocations, evidence, log, sizes, nextAllocations, nextEvidence, channel } = this.stored.keys;
+  async rebuild({ message, rows, tables, sources }: Rebuild): Promise<void> {
+    const { lease, nextAllocations, nextEvidence } = this.#stored.keys;
     // Each page is encoded while Redis stores the one before.
-    let staging: Promise<void> = Promise.resolve();
+    let staging: Promise<unknown> = Promise.resolve();
     for (let staged = 0; staged === 0 || staged < rows.length; staged += STAGE_RECORDS) {
       const page = rows.slice(staged, staged + STAGE_RECORDS).flatMap(encodeRow);
       await staging;
-      staging = this.#write("stage", [lease, nextAllocations, nextEvidence], [staged, ...page]);
+      staging = this.#write(STAGE, [lease, nextAllocations, nextEvidence], [this.#holder, LEASE_MS, staged, ...page]);
     }
     await staging;
+    const settings = { format: FORMAT, region: this.#region, count: rows.length, sources: JSON.stringify(sources) };
     await this.#write(
-      "swap",
-      [lease, meta, allocations, evidence, log, sizes, nextAllocations, nextEvidence],
+      SWAP,
+      [...this.#feedKeys(), nextAllocations, nextEvidence],
       [
-        ...[channel, JSON.stringify(message), FORMAT, this.#region, message.index, rows.length],
-        ...[String(message.stale), message.time, encode(sources)],
+        this.#settings(message, settings),
+        JSON.stringify(message),
+        ...tableFields(diffTables(new Map(), tables)).flat(),
       ],
     );
+    this.#reader.rebuilt();
   }
 
-  async #write(script: ScriptName, keys: string[], args: Argument[]): Promise<void> {
-    const reply = String(await this.#run(script, keys, [this.#holder, LEASE_MS, ...args]));
-    if (reply === "damaged") throw new DamagedError("keys of the feed are missing from Redis");
-    if (reply !== "ok") throw new Error(REFUSALS[reply]);
+  close(): void {
+    this.#connection.close();
+    this.#stored.connection.close();
   }
 
-  #run(name: ScriptName, keys: string[], args: Argument[]): Promise<unknown> {
-    const { lua, sha } = SCRIPTS[name];
-    return this.stored.connection.use((redis) =>
-      redis.evalsha(sha, keys.length, [...keys, ...args.map(String)]).catch((error: unknown) => {
-        if (!describeError(error).startsWith("NOSCRIPT")) throw error;
-        return redis.eval(lua, keys.length, [...keys, ...args.map(String)]);
-      }),
-    );
+  async #lease(leaseMs: number): Promise<boolean> {
+    const { lease, meta, unread } = this.#stored.keys;
+    const args = [this.#holder, leaseMs, this.#region, FORMAT];
+    const [outcome, found] = (await LEASE.run(this.#connection, [lease, meta, unread], args)) as string[];
+    if (outcome === "held" || outcome === "taken") return outcome === "held";
+    if (outcome === "region") throw foreignRegion(this.#stored.keys, found, this.#region);
+    throw new ConfigError(`${meta} in Redis has the format ${found}: upgrade allocwatch`);
+  }
+
+  async #evidence(): Promise<Map<string, Evidence>> {
+    const all = new Map<string, Evidence>();
+    for await (const page of this.#stored.fields(this.#stored.keys.evidence)) {
+      if (!(await this.#lease(LEASE_MS))) throw new StoreError(REFUSALS.lease);
+      for (const [id, json] of page) {
+        const evidence = parseEvidence(json);
+        if (evidence?.placement.id === id) all.set(evidence.placement.id, evidence);
+      }
+    }
+    return all;
+  }
+
+  /** When the snapshot is damaged, each table is taken from Redis or from memory, whichever is newer. */
+  async #salvageTables(redisIsBehind: boolean): Promise<Tables> {
+    const stored = parseTables(await this.#stored.tableFields());
+    return new Map(redisIsBehind ? [...stored, ...this.#feed.tables] : [...this.#feed.tables, ...stored]);
+  }
+
+  /** The first keys of both commit.lua and swap.lua. */
+  #feedKeys(): string[] {
+    const { lease, meta, allocations, evidence, log, sizes, tables, tableLog, unread } = this.#stored.keys;
+    return [lease, meta, allocations, evidence, log, sizes, tables, tableLog, unread];
+  }
+
+  #settings({ index, stale, time }: Message, more: object): string {
+    const { channel } = this.#stored.keys;
+    const lease = { holder: this.#holder, leaseMs: LEASE_MS };
+    return JSON.stringify({ ...lease, channel, index: String(index), stale: String(stale), checkedAt: time, ...more });
+  }
+
+  async #write(script: Script, keys: string[], args: Argument[]): Promise<string[]> {
+    const reply = (await script.run(this.#connection, keys, args)) as string[];
+    const [outcome = "", command = "", name] = reply;
+    if (outcome === "ok") return reply;
+    if (outcome === "damaged") throw new DamagedError("keys of the feed are missing from Redis");
+    if (outcome !== "denied") throw new StoreError(REFUSALS[outcome]);
+    const rights = `+${command.toLowerCase()} ${command === "PUBLISH" ? "&" : "~"}${name}`;
+    throw new StoreError(`Redis does not let this user ${command} to ${name}: grant it ${rights}`);
   }
 }
 
-type Argument = string | number;
-type ScriptName = keyof typeof SCRIPTS;
-
-const SCRIPTS = { lease: script("lease"), commit: script("commit"), stage: script("stage"), swap: script("swap") };
-
-function script(name: string): { lua: string; sha: string } {
-  const lua = readFileSync(new URL(`${name}.lua`, import.meta.url), "utf8");
-  return { lua, sha: createHash("sha1").update(lua).digest("hex") };
-}
-
-function encode(value: object | null | undefined): string {
-  return value === undefined ? "" : value === null ? "-" : JSON.stringify(value);
-}
-
-function encodeRow({ id, record, evidence }: Row): string[] {
-  return [id, encode(record), encode(evidence)];
+/** An empty text stands for nothing. */
+function encodeRow({ id, record, evidence }: Row): [id: string, record: string, evidence: string] {
+  return [id, record ? JSON.stringify(record) : "", evidence ? encodeEvidence(evidence) : ""];
 }

@@ -1,105 +1,168 @@
+import { setImmediate } from "node:timers/promises";
+import { z } from "zod";
 import { applyEvents } from "../../model/diff.ts";
 import { ConfigError } from "../../model/errors.ts";
-import { internRecord } from "../../model/intern.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { SourceStatus } from "../../model/status.ts";
+import { FORMAT, parseAs, parseMessage, parseRecord } from "../../model/stored.ts";
 import type { Archive } from "../feed.ts";
 import type { Outage } from "../outages.ts";
+import type { TableChange, Tables } from "../tables.ts";
 import type { RedisConnection } from "./connection.ts";
-import { FORMAT, type RedisKeys, redisKeys } from "./keys.ts";
+import { type RedisKeys, redisKeys } from "./keys.ts";
+import { parseTableChanges, parseTables, tableFields } from "./tables.ts";
 
 export interface Meta {
   region: string;
   index: number;
   count: number;
+  /** As `Freshness.stale`: allocations that are unread while the others can be read do not count. */
   stale: boolean;
-  checkedAtMs: number;
+  checkedAtMs: number | null;
   sources: SourceStatus[];
   outages: Outage[];
+  /** Where the writer publishes. */
+  channel: string;
   /** Some replica holds the lease. */
   hasWriter: boolean;
   /** The hash has as many records as it should. */
-  whole: boolean;
+  complete: boolean;
 }
 
-/** A batch is a kilobyte or, rarely, a megabyte. */
-const PAGE_BATCHES = 32;
+export interface StoredSnapshot {
+  index: number;
+  records: Map<string, Allocation>;
+  /** The IDs of the records that could not be parsed. */
+  unreadable: Set<string>;
+  tables: Tables;
+}
+
+/** A batch is a kilobyte or, rarely, a megabyte. So the log is read a few batches at a time, and more if they are small. */
+const FEWEST_BATCHES = 2;
+const MOST_BATCHES = 32;
+const PAGE_BYTES = 256 * 1024;
 const PAGE_FIELDS = 500;
+
+const sourcesShape = z.array(
+  z.object({
+    name: z.string(),
+    state: z.string(),
+    nodes: z.array(z.string()).nullable(),
+    unread: z.array(z.object({ id: z.string() })).optional(),
+    metaKeys: z.array(z.string()).optional(),
+  }),
+);
+const outagesShape = z.array(z.tuple([z.number(), z.number().nullable()]));
 
 export function foreignRegion({ meta }: RedisKeys, found: string | undefined, ours: string): ConfigError {
   return new ConfigError(`${meta} in Redis has the region ${found}: give the region ${ours} its own --redis-prefix`);
 }
 
-/** Reads what the writer has stored. */
+/** Reads what the writer has stored. Nothing is trusted: what cannot be parsed is left out, or counts as stale. */
 export class StoredFeed implements Archive {
   readonly keys: RedisKeys;
   readonly connection: RedisConnection;
 
-  constructor(connection: RedisConnection, prefix: string) {
+  constructor(connection: RedisConnection, prefix: string, channel?: string) {
     this.connection = connection;
-    this.keys = redisKeys(prefix);
+    this.keys = redisKeys(prefix, channel);
   }
 
   /** Null when there is no snapshot. */
   async meta(): Promise<Meta | null> {
-    const { meta, allocations, lease } = this.keys;
-    const [fields, size, leases] = await this.connection.use(async (redis) => {
-      const replies = (await redis.multi().hgetall(meta).hlen(allocations).exists(lease).exec()) ?? [];
-      for (const [error] of replies) if (error !== null) throw error;
-      return replies.map(([, reply]) => reply) as [Record<string, string | undefined>, number, number];
+    const { meta, allocations, lease, unread, channel } = this.keys;
+    const [fields, size, hasWriter, onlyUnread] = await this.connection.use(async (redis) => {
+      const replies = (await redis.multi().hgetall(meta).hlen(allocations).exists(lease).exists(unread).exec()) ?? [];
+      // Records under a key of another type are as good as missing, and the writer replaces them.
+      for (const [error] of replies.toSpliced(1, 1)) if (error !== null) throw error;
+      return replies.map(([, reply]) => reply) as [Record<string, string | undefined>, number, number, number];
     });
     if (Number(fields.format) > FORMAT) {
       throw new ConfigError(`${meta} is in format ${fields.format}, newer than ${FORMAT}: upgrade allocwatch`);
     }
-    if (fields.index === undefined) return null;
+    const index = parseIndex(fields.index);
+    if (index === null) return null;
+    const sources = parseAs<SourceStatus[]>(sourcesShape, fields.sources ?? "[]");
+    const checkedAtMs = Date.parse(fields.checkedAt ?? "") || null;
     return {
       region: fields.region ?? "",
-      index: Number(fields.index),
+      index,
       count: Number(fields.count),
-      stale: fields.stale !== "false",
-      sources: JSON.parse(fields.sources ?? "[]") as SourceStatus[],
-      outages: JSON.parse(fields.outages ?? "[]") as Outage[],
-      checkedAtMs: Date.parse(fields.checkedAt ?? "") || 0,
-      hasWriter: leases === 1,
-      whole: size === Number(fields.count),
+      stale: sources === null || (fields.stale !== "false" && onlyUnread === 0),
+      sources: sources ?? [],
+      outages: parseAs<Outage[]>(outagesShape, fields.outages ?? "[]") ?? [[0, checkedAtMs]],
+      checkedAtMs,
+      channel: fields.channel ?? channel,
+      hasWriter: hasWriter === 1,
+      complete: size === Number(fields.count),
     };
   }
 
   async latest(): Promise<number | null> {
-    const index = await this.connection.use((redis) => redis.hget(this.keys.meta, "index"));
-    return index === null ? null : Number(index);
+    return parseIndex(await this.connection.use((redis) => redis.hget(this.keys.meta, "index")));
   }
 
+  /** An entry that is no batch is left out, which its reader sees as a break in the chain of indexes. */
   async above(index: number): Promise<Batch[]> {
-    const entries = await this.connection.use((redis) =>
-      redis.xrange(this.keys.log, `${index}-1`, "+", "COUNT", PAGE_BATCHES),
-    );
-    return entries.map(([, [, batch = ""]]) => JSON.parse(batch) as Batch);
+    const batches: Batch[] = [];
+    let bytes = 0;
+    let start = `${index}-1`;
+    for (let count = FEWEST_BATCHES; count <= MOST_BATCHES && bytes < PAGE_BYTES; count *= 4) {
+      const entries = await this.connection.use((redis) => redis.xrange(this.keys.log, start, "+", "COUNT", count));
+      for (const [id, [, json = ""]] of entries) {
+        if (bytes >= PAGE_BYTES) await setImmediate();
+        bytes += json.length;
+        start = `(${id}`;
+        const message = parseMessage(json);
+        if (message?.type === "batch" && id === `${message.index}-0`) batches.push(message as Batch);
+      }
+      if (entries.length < count) break;
+    }
+    return batches;
   }
 
-  /** The values of a hash, a page at a time, so that neither Redis nor we are held up. One may come twice. */
-  async *values(key: string): AsyncGenerator<string[]> {
+  /** What a batch did to the tables; null if that is lost. */
+  async tableChanges({ index, events }: Batch): Promise<TableChange[] | null> {
+    if (events.length > 0) return [];
+    const json = await this.connection.use((redis) => redis.hget(this.keys.tableLog, String(index)));
+    return parseTableChanges(json ?? "");
+  }
+
+  /** The fields of a hash, a page at a time, so that neither Redis nor we are held up. One may come twice. */
+  async *fields(key: string): AsyncGenerator<[field: string, value: string][]> {
     let cursor = "0";
     do {
-      const [next, fields] = await this.connection.use((redis) => redis.hscan(key, cursor, "COUNT", PAGE_FIELDS));
+      const [next, flat] = await this.connection.use((redis) =>
+        redis.hscan(key, cursor, "COUNT", PAGE_FIELDS).catch(emptyIfWrongType),
+      );
       cursor = next;
-      yield fields.filter((_, position) => position % 2 === 1);
+      yield Array.from({ length: flat.length / 2 }, (_, n) => [flat[2 * n] ?? "", flat[2 * n + 1] ?? ""]);
     } while (cursor !== "0");
   }
 
+  /** The tables' fields. They are of one index only if nobody writes meanwhile. */
+  async tableFields(): Promise<Map<string, string>> {
+    const fields = new Map<string, string>();
+    for await (const page of this.fields(this.keys.tables)) for (const [field, json] of page) fields.set(field, json);
+    return fields;
+  }
+
   /**
-   * The records, from a scan that began at `index` or later. The writer goes on meanwhile, so the batches since are
+   * The snapshot, from a scan that began at `index` or later. The writer goes on meanwhile, so the batches since are
    * replayed over the result, which makes it exact. Null if the log or the count shows that this did not work.
    */
-  async snapshot(index: number): Promise<{ index: number; records: Map<string, Allocation> } | null> {
+  async snapshot(index: number, withTables: boolean): Promise<StoredSnapshot | null> {
     const records = new Map<string, Allocation>();
-    for await (const page of this.values(this.keys.allocations)) {
-      for (const json of page) {
-        const record = internRecord(JSON.parse(json) as Allocation);
-        records.set(record.id, record);
+    const unreadable = new Set<string>();
+    for await (const page of this.fields(this.keys.allocations)) {
+      for (const [id, json] of page) {
+        const record = parseRecord(json);
+        if (record?.id === id) records.set(record.id, record);
+        else unreadable.add(id);
       }
     }
+    const fields = withTables ? await this.tableFields() : new Map<string, string>();
     const meta = await this.meta();
     if (meta === null) return null;
     let reached = index;
@@ -107,11 +170,24 @@ export class StoredFeed implements Archive {
       const page = (await this.above(reached)).filter((batch) => batch.index <= meta.index);
       if (page.length === 0) return null;
       for (const batch of page) {
-        if (batch.prevIndex !== reached) return null;
+        const changes = withTables ? await this.tableChanges(batch) : [];
+        if (batch.prevIndex !== reached || changes === null) return null;
         applyEvents(records, batch.events);
+        for (const { id } of batch.events) unreadable.delete(id);
+        for (const [field, json] of tableFields(changes)) fields.set(field, json);
         reached = batch.index;
       }
     }
-    return reached === meta.index && records.size === meta.count ? { index: reached, records } : null;
+    if (reached !== meta.index || records.size + unreadable.size !== meta.count) return null;
+    return { index: reached, records, unreadable, tables: parseTables(fields) };
   }
+}
+
+function parseIndex(text: string | null | undefined): number | null {
+  return /^[1-9]\d*$/.test(text ?? "") && Number.isSafeInteger(Number(text)) ? Number(text) : null;
+}
+
+function emptyIfWrongType(error: Error): [string, string[]] {
+  if (!error.message.startsWith("WRONGTYPE")) throw error;
+  return ["0", []];
 }

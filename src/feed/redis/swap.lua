@@ -1,24 +1,30 @@
--- Puts the staged snapshot in place, clears the log and publishes the reset.
--- KEYS: lease, meta, allocations, evidence, log, sizes, next allocations, next evidence
--- ARGV: holder, lease in ms, channel, message, format, region, index, count, stale, checkedAt, sources
--- Reply: "ok", "lease" (it is not ours) or "damaged" (the staged keys are not whole)
-local lease, meta, allocations, evidence, log, sizes, nextAllocations, nextEvidence = unpack(KEYS)
-local holder, leaseMs, channel, message, format, region, index, count, stale, checkedAt, sources = unpack(ARGV)
+-- Puts the staged snapshot in place, clears the log and publishes the reset. Follows rights.lua.
+-- KEYS: lease, meta, allocations, evidence, log, sizes, tables, table log, unread, next allocations, next evidence
+-- ARGV: the settings below as JSON, the message, then for each field of the tables: its name and its value
+-- Reply: {"ok"}, {"lease"} (it is not ours), {"damaged"} (staged records are missing) or {"denied", command, key}
+local lease, meta, allocations, evidence, log, sizes, tables, tableLog, unread, nextAllocations, nextEvidence =
+  unpack(KEYS)
+local given, message = cjson.decode(ARGV[1]), ARGV[2]
 
-if redis.call("GET", lease) ~= holder then return "lease" end
-if redis.call("HLEN", nextAllocations) ~= tonumber(count) or redis.call("HLEN", nextEvidence) ~= tonumber(count) then
-  return "damaged"
+if redis.call("GET", lease) ~= given.holder then return { "lease" } end
+if redis.call("HLEN", nextAllocations) ~= given.count or redis.call("HLEN", nextEvidence) ~= given.count then
+  return { "damaged" }
 end
 
-redis.call("SET", lease, holder, "PX", leaseMs)
-redis.call("UNLINK", meta, allocations, evidence, log, sizes)
-if count ~= "0" then
+redis.call("SET", lease, given.holder, "PX", given.leaseMs)
+local refusal = denied({
+  { "UNLINK", meta }, { "RENAME", nextAllocations, allocations }, { "PERSIST", allocations }, { "HSET", meta, "", "" },
+}) or publish(given.channel, message)
+if refusal then return refusal end
+
+redis.call("UNLINK", meta, allocations, evidence, log, sizes, tables, tableLog, unread)
+if given.count > 0 then
   for staged, final in pairs({ [nextAllocations] = allocations, [nextEvidence] = evidence }) do
     redis.call("RENAME", staged, final)
     redis.call("PERSIST", final)
   end
 end
-redis.call("HSET", meta, "format", format, "region", region, "index", index, "count", count, "stale", stale,
-  "checkedAt", checkedAt, "logged", 0, "sources", sources)
-redis.call("PUBLISH", channel, message)
-return "ok"
+for i = 3, #ARGV, 2 do redis.call("HSET", tables, ARGV[i], ARGV[i + 1]) end
+redis.call("HSET", meta, "format", given.format, "region", given.region, "index", given.index, "count", given.count,
+  "stale", given.stale, "checkedAt", given.checkedAt, "logged", 0, "sources", given.sources, "channel", given.channel)
+return { "ok" }

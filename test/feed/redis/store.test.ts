@@ -1,53 +1,45 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { RedisConnection } from "../../../src/feed/redis/connection.ts";
-import { DamagedError, RedisStore } from "../../../src/feed/redis/store.ts";
-import { StoredFeed } from "../../../src/feed/redis/stored.ts";
-import { parseRedisUrl } from "../../../src/feed/redis/url.ts";
+import { expect, test } from "vitest";
+import { DamagedError } from "../../../src/feed/store.ts";
 import { heartbeat, nextIndex, reset } from "../../../src/model/message.ts";
-import { describeWith, openLab, startRedis } from "../../lab/index.ts";
+import { describeWith } from "../../lab/index.ts";
 import { address, batch, evidence, record } from "../../model/samples.ts";
+import { replica, sharedRedis } from "../rig.ts";
 
 const describe = await describeWith("redis-server");
 
 describe("the scripts that write to Redis", () => {
-  let lab, redis, connection;
-  beforeAll(async () => {
-    lab = await openLab();
-    const server = await startRedis(lab);
-    redis = server.connect();
-    connection = new RedisConnection(parseRedisUrl(server.url));
-    lab.onClose(() => connection.close());
-    await connection.settled(new AbortController().signal);
-  });
-  afterAll(() => lab?.close());
-
+  const redis = sharedRedis();
   const row = (id, fields?) => ({ id, record: record(id, fields), evidence: evidence({ id }) });
 
+  async function opened(where) {
+    const opening = replica(where);
+    await opening.store.opened(new AbortController().signal);
+    return opening;
+  }
+
   /** A writer with a new snapshot of `ids` under its own prefix. */
-  async function writer(ids = ["a"], retention = { ms: 3_600_000, events: 100 }) {
-    const stored = new StoredFeed(connection, lab.uniqueName("feed"));
-    const store = new RedisStore(stored, "global", retention);
-    await store.claim();
-    const state = { index: nextIndex(0), count: ids.length };
-    await store.rebuild(
-      reset(state.index, false),
-      ids.map((id) => row(id)),
-      [],
-    );
-    async function add(...added) {
-      const message = batch(state.index, ...added.map((id) => [null, record(id)]));
-      await store.commit({ message, publish: true, count: state.count, rows: added.map((id) => row(id)) });
-      Object.assign(state, { index: message.index, count: state.count + added.length });
+  async function writer(ids = ["a"], options = {}) {
+    const where = redis.feed(options);
+    const { feed, store, stored, keys } = await opened(where);
+    await store.takeLease("global");
+    const message = reset(nextIndex(0), false);
+    await store.rebuild({ message, rows: ids.map((id) => row(id)), tables: new Map(), sources: [] });
+    feed.replace(message.index, new Map(ids.map((id) => [id, record(id)])));
+    async function put(rows, prevIndex = feed.index) {
+      const message = batch(prevIndex, ...rows.map(({ id, record }) => [feed.held(id) ?? null, record]));
+      await store.commit({ message, publish: true, rows, trimAtMs: Date.now() });
+      feed.apply(message);
       return message;
     }
-    const dump = () => Promise.all(["meta", "allocations", "log"].map((key) => redis.dumpBuffer(stored.keys[key])));
-    return { stored, store, state, add, dump, keys: stored.keys };
+    const add = (...added) => put(added.map((id) => row(id)));
+    const dump = () => Promise.all(["meta", "allocations", "log"].map((key) => redis.admin.dumpBuffer(keys[key])));
+    return { where, feed, stored, store, put, add, dump, keys };
   }
 
   test("store a batch under the documented keys", async () => {
     const { keys, add } = await writer();
     const message = await add("b");
-    expect(await redis.hgetall(keys.meta)).toMatchObject({
+    expect(await redis.admin.hgetall(keys.meta)).toMatchObject({
       format: "1",
       region: "global",
       index: String(message.index),
@@ -55,64 +47,77 @@ describe("the scripts that write to Redis", () => {
       stale: "false",
       checkedAt: message.time,
     });
-    expect(JSON.parse(await redis.hget(keys.allocations, "b"))).toEqual(record("b"));
-    expect(await redis.xrange(keys.log, "-", "+")).toEqual([
+    expect(JSON.parse(await redis.admin.hget(keys.allocations, "b"))).toEqual(record("b"));
+    expect(await redis.admin.xrange(keys.log, "-", "+")).toEqual([
       [`${message.index}-0`, ["batch", JSON.stringify(message)]],
     ]);
   });
 
   test("let no second writer in, and no deposed one write", async () => {
-    const { stored, keys, add, dump } = await writer();
-    const rival = new RedisStore(stored, "global", { ms: 1_000, events: 1 });
-    expect(await rival.claim()).toBe(false);
-    await redis.del(keys.lease);
-    expect(await rival.claim()).toBe(true);
+    const { where, keys, add, dump } = await writer();
+    const { store: rival } = await opened(where);
+    expect(await rival.takeLease("global")).toBe(false);
+
+    await redis.admin.del(keys.lease);
+    expect(await rival.takeLease("global")).toBe(true);
     const before = await dump();
     await expect(add("b")).rejects.toThrow(/lease/);
     expect(await dump()).toEqual(before);
   });
 
   test("refuse a batch that does not follow the stored index", async () => {
-    const { state, add } = await writer();
-    state.index--;
-    await expect(add("b")).rejects.toThrow(/index/);
+    const { feed, put } = await writer();
+    await expect(put([row("b")], feed.index - 1)).rejects.toThrow(/index/);
   });
 
-  test.each(["allocations", "evidence", "log", "sizes"])("notice that the key %s is gone", async (key) => {
-    const { keys, add } = await writer();
-    await add("b");
-    await redis.del(keys[key]);
-    await expect(add("c")).rejects.toThrow(DamagedError);
+  test.each(["allocations", "evidence", "log", "sizes"])(
+    "notice that the key %s is gone, or no longer ours",
+    async (key) => {
+      const { keys, add } = await writer();
+      await add("b");
+      await redis.admin.del(keys[key]);
+      await expect(add("c")).rejects.toThrow(DamagedError);
+      await redis.admin.set(keys[key], "text");
+      await expect(add("c")).rejects.toThrow(DamagedError);
+    },
+  );
+
+  test.each([
+    ["-publish", /grant it \+publish &feed.*:events$/],
+    ["resetchannels", /grant it \+publish &feed.*:events$/],
+    ["-hdel", /grant it \+hdel ~\{feed.*\}:allocations$/],
+    ["-rpush", /grant it \+rpush/],
+  ])("write nothing for a user with %s, and name the right", async (rule, advice) => {
+    const user = redis.lab.uniqueName("user");
+    await redis.admin.acl("SETUSER", user, "on", ">secret", "~*", "&*", "+@all");
+    const { add, dump } = await writer(["a"], { url: redis.server.url.replace("//", `//${user}:secret@`) });
+    const before = await dump();
+    await redis.admin.acl("SETUSER", user, rule);
+    await expect(add("b")).rejects.toThrow(advice);
+    expect(await dump()).toEqual(before);
   });
 
   test("trim the log by its events, and by its age", async () => {
-    const { stored, store, state, add } = await writer([], { ms: 3_600_000, events: 3 });
+    const { feed, stored, store, add } = await writer([], { retention: { ms: 60_000, events: 3 } });
     const batches = [await add("a", "b"), await add("c"), await add("d", "e")];
     expect(await stored.above(0)).toEqual(batches.slice(1));
 
-    await store.release();
-    const forgetful = new RedisStore(stored, "global", { ms: -1_000, events: 3 });
-    await forgetful.claim();
-    await forgetful.commit({ message: heartbeat(state.index, false), publish: true, count: 5, rows: [] });
+    await store.commit({ message: heartbeat(feed.index, false), publish: true, trimAtMs: Date.now() + 61_000 });
     expect(await stored.above(0)).toEqual([]);
   });
 
   test("leave a snapshot that can be read exactly while it is being written", async () => {
     const ids = Array.from({ length: 3_000 }, (_, n) => `id-${n}`);
-    const { stored, store, state } = await writer(ids, { ms: 3_600_000, events: 100_000 });
-    const first = state.index;
+    const { feed, stored, put } = await writer(ids);
+    const first = feed.index;
     const changedAt = new Map();
     let reading = true;
-    const snapshot = stored.snapshot(first).finally(() => {
+    const snapshot = stored.snapshot(first, false).finally(() => {
       reading = false;
     });
     for (const id of ids) {
       if (!reading) break;
-      const changed = row(id, { addresses: [address("10.0.0.1")] });
-      const message = batch(state.index, [record(id), changed.record]);
-      await store.commit({ message, publish: true, count: ids.length, rows: [changed] });
-      state.index = message.index;
-      changedAt.set(id, message.index);
+      changedAt.set(id, (await put([row(id, { addresses: [address("10.0.0.1")] })])).index);
     }
     const { index, records } = await snapshot;
     expect(index).toBeGreaterThan(first);

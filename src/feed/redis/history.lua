@@ -1,0 +1,116 @@
+-- The history's functions, for the scripts that write and search it.
+--
+-- The whole history is one sorted set, ordered by the members' text, so that it cannot be lost in part:
+--   t<class><position> <end, or -> <id> <ip> <scope> <conflict> <the allocation, as JSON>   a holding
+--   i<ip> <class><position>  and  a<id> <class><position>                                   find it by address or ID
+--   g<end> <start> <reason>                                                                 a gap
+--   e<end> <the start of a `t` or `g` member>                                               what to forget next
+--   s<since> <how many `e` members> <last serial> <the writer's progress, as JSON>          the state
+-- Times are 13 digits of milliseconds. A position is a holding's start and a serial of 6 digits.
+--
+-- A holding of class N lasted less than 8^N minutes. So those of that class that cover a time began at most so long
+-- before it, and a search reads a few members of each class however long the history is.
+local LONGEST, OPEN = 7, 8
+
+local function longestMs(class)
+  return class < LONGEST and 60000 * 8 ^ class or math.huge
+end
+
+local function timeText(ms)
+  return string.format("%013.0f", ms)
+end
+
+local function startingWith(key, prefix, most)
+  return redis.call("ZRANGE", key, "[" .. prefix, "(" .. prefix .. "\255", "BYLEX", "LIMIT", 0, most)
+end
+
+-- The holding that an `i` or `a` member stands for.
+local function holdingOf(key, member)
+  return startingWith(key, "t" .. string.sub(member, -20), 1)[1]
+end
+
+-- Runs ZADD or ZREM for a holding and for the members that find it.
+local function file(command, key, holding)
+  local place, id, ip = string.match(holding, "^t(%d+) %S+ (%S+) (%S+)")
+  local byIp, byId = "i" .. ip .. " " .. place, "a" .. id .. " " .. place
+  if command == "ZADD" then
+    redis.call("ZADD", key, 0, holding, 0, byIp, 0, byId)
+  else
+    redis.call("ZREM", key, holding, byIp, byId)
+  end
+end
+
+local function endHolding(key, holding, nowMs)
+  local position, rest = string.match(holding, "^t%d(%d+) %- (.*)")
+  local fromMs = tonumber(string.sub(position, 1, 13))
+  local toMs, class = math.max(fromMs, nowMs), 0
+  while toMs - fromMs >= longestMs(class) do class = class + 1 end
+  local start = "t" .. class .. position
+  file("ZREM", key, holding)
+  file("ZADD", key, start .. " " .. timeText(toMs) .. " " .. rest)
+  redis.call("ZADD", key, 0, "e" .. timeText(toMs) .. " " .. start)
+end
+
+-- `held` lists "<ip> <scope> <conflict>" with commas. Returns how many holdings have ended, and the last serial used.
+local function setHoldings(key, id, held, allocation, nowMs, serial)
+  local open, ended = {}, 0
+  for _, member in ipairs(startingWith(key, "a" .. id .. " " .. OPEN, -1)) do
+    local holding = holdingOf(key, member)
+    if holding then open[string.match(holding, "^%S+ %S+ %S+ (%S+ %S+ %S+)")] = holding end
+  end
+  for each in string.gmatch(held, "[^,]+") do
+    if not open[each] then
+      serial = (serial + 1) % 1000000
+      file("ZADD", key, string.format("t%d%s%06d - %s %s ", OPEN, timeText(nowMs), serial, id, each) .. allocation)
+    end
+    open[each] = nil
+  end
+  for _, holding in pairs(open) do
+    endHolding(key, holding, nowMs)
+    ended = ended + 1
+  end
+  return ended, serial
+end
+
+-- Forgets up to `most` of what ended first, while it is too old or too much. Returns the new `since` and count.
+local function forget(key, write, sinceMs, count, most)
+  local excess = count > write.most
+  local oldest = redis.call("ZRANGE", key, "[e", excess and "(f" or "(e" .. timeText(write.oldestMs), "BYLEX",
+    "LIMIT", 0, most)
+  for _, member in ipairs(oldest) do
+    local toMs, start = string.match(member, "^e(%d+) (.*)")
+    if count <= write.most and tonumber(toMs) >= write.oldestMs then break end
+    local found = startingWith(key, start, 1)[1]
+    if found and string.sub(start, 1, 1) == "t" then file("ZREM", key, found) end
+    redis.call("ZREM", key, member, start)
+    sinceMs, count = math.max(sinceMs, tonumber(toMs)), count - 1
+  end
+  return sinceMs, count
+end
+
+-- `write` has timeMs, oldestMs, most, continues, progress and gaps. Each line of `changes` is "<id>\t<held>\t<JSON>".
+local function writeHistory(key, write, changes)
+  local state = startingWith(key, "s", 1)[1]
+  if write.continues and not state then error(key .. " has been deleted from Redis", 0) end
+  -- These change nothing. If the user lacks the right to one of them, we fail here and not half way.
+  redis.call("ZADD", key, "XX", 0, "")
+  redis.call("ZREM", key, "")
+
+  local since, count, serial = string.match(state or "", "^s(%d+) (%d+) (%d+)")
+  local sinceMs, ended = tonumber(since) or write.timeMs, 0
+  serial = tonumber(serial) or 0
+  for id, held, allocation in string.gmatch(changes, "([^\t\n]+)\t([^\t]*)\t([^\n]*)") do
+    local more
+    more, serial = setHoldings(key, id, held, allocation, write.timeMs, serial)
+    ended = ended + more
+  end
+  for _, gap in ipairs(write.gaps) do
+    ended = ended + redis.call("ZADD", key, 0, "e" .. string.sub(gap, 1, 13) .. " g" .. gap)
+    redis.call("ZADD", key, 0, "g" .. gap)
+  end
+  -- A commit forgets a little more than it ends, which spreads a lowered limit over many commits.
+  sinceMs, count = forget(key, write, sinceMs, (tonumber(count) or 0) + ended, ended + 100)
+
+  if state then redis.call("ZREM", key, state) end
+  redis.call("ZADD", key, 0, string.format("s%s %d %d ", timeText(sinceMs), count, serial) .. write.progress)
+end

@@ -1,0 +1,153 @@
+import { z } from "zod";
+import {
+  type ClosedGap,
+  comparePositions,
+  type Entry,
+  type HistoryStore,
+  type HistoryWrite,
+  type Holdings,
+  heldText,
+  isFound,
+  type Progress,
+  type Search,
+  timeText,
+} from "../../history/store.ts";
+import { describeError } from "../../model/errors.ts";
+import { gapReasonSchema } from "../../model/holding.ts";
+import { parseAs } from "../../model/stored.ts";
+import { StoreError } from "../store.ts";
+import { Script } from "./scripts.ts";
+import type { StoredFeed } from "./stored.ts";
+
+// history.lua describes the members that are read and written here.
+
+const SEARCH = new Script("history", "search");
+/** How many holdings one step reads of each class: a few milliseconds in Redis, if every class has so many. */
+const STEP_HOLDINGS = 200;
+const PAGE_HOLDERS = 500;
+
+const text = z.string();
+const allocationShape = z.tuple(
+  [text, text, text, text.nullable(), text, text, text, text.nullable(), text],
+  z.unknown(),
+);
+const progressShape = z.object({ index: z.int().nullable(), watchedAtMs: z.int(), reason: text.nullable() });
+
+/** Reads the history in Redis. It is written by the commit script. */
+export class RedisHistory implements HistoryStore {
+  readonly #stored: StoredFeed;
+
+  constructor(stored: StoredFeed) {
+    this.#stored = stored;
+  }
+
+  async state(): Promise<{ sinceMs: number; progress: Progress } | null> {
+    const [member = ""] = await this.#range("[s", "(t", 1);
+    const [, since, json = ""] = /^s(\d+) \d+ \d+ (.*)/.exec(member) ?? [];
+    const progress = parseAs<Progress>(progressShape, json);
+    return progress && { sinceMs: Number(since), progress };
+  }
+
+  async *holders(): AsyncGenerator<string[]> {
+    for (let min = "[t8"; ; ) {
+      const members = await this.#range(min, "(t9", PAGE_HOLDERS);
+      if (members.length === 0) return;
+      yield members.flatMap((member) => member.split(" ", 3)[2] ?? []);
+      min = `(${members.at(-1)}`;
+    }
+  }
+
+  async search(search: Search): Promise<{ entries: Entry[]; next: string | null }> {
+    const { fromMs, toMs, ips, allocations, newestFirst, after } = search;
+    const prefixes = new Set(allocations?.map((id) => `a${id} `) ?? ips?.map((ip) => `i${ip} `) ?? ["t"]);
+    const most = Math.ceil(STEP_HOLDINGS / prefixes.size);
+    // `~` sorts after whatever can follow a time or a position.
+    const low = after !== null && !newestFirst ? `${after}~` : timeText(0);
+    const high = after !== null && newestFirst ? after : `${timeText(toMs)}~`;
+    const { connection, keys } = this.#stored;
+    const args = [fromMs, low, high, newestFirst ? "newest" : "oldest", most, ...prefixes];
+    const lists = (await SEARCH.run(connection, [keys.history], args)) as string[][];
+
+    // A list that is full may go on, so all is known only up to the end of the one that stops first.
+    const compare = (a: string, b: string): number => comparePositions(a, b, search);
+    const ends = lists.flatMap((list) => list.slice(most - 1).map(positionOf));
+    const next = ends.sort(compare)[0] ?? null;
+    const entries = lists
+      .flat()
+      .filter((member) => next === null || compare(positionOf(member), next) <= 0)
+      .sort((a, b) => compare(positionOf(a), positionOf(b)))
+      .flatMap((member) => parseEntry(member) ?? [])
+      .filter((entry) => isFound(entry, search));
+    return { entries, next };
+  }
+
+  async gaps(fromMs: number, most: number): Promise<ClosedGap[]> {
+    const members = await this.#range(`[g${timeText(fromMs)}`, "(h", most);
+    return members.flatMap((member) => {
+      const [, to, from, reason] = /^g(\d{13}) (\d{1,13}) (\w+)$/.exec(member) ?? [];
+      if (to === undefined) return [];
+      return { fromMs: Number(from), toMs: Number(to), reason: gapReasonSchema.catch("stale").parse(reason) };
+    });
+  }
+
+  #range(min: string, max: string, most: number): Promise<string[]> {
+    const { connection, keys } = this.#stored;
+    return connection
+      .use((redis) => redis.zrange(keys.history, min, max, "BYLEX", "LIMIT", 0, most))
+      .catch((error: unknown) => {
+        throw new StoreError(withAdvice(describeError(error)));
+      });
+  }
+}
+
+/** A Redis user that was made for the first release lacks these rights. */
+export function withAdvice(problem: string): string {
+  return /NOPERM|ACL|can't run/.test(problem) ? `${problem} (grant the user +zadd +zrem +zrange)` : problem;
+}
+
+/** The two arguments of `writeHistory` in history.lua. */
+export function encodeHistory(write: HistoryWrite, oldestMs: number, most: number): [string, string] {
+  const { timeMs, continues, changes } = write;
+  const gaps = write.gaps.map(({ fromMs, toMs, reason }) => `${timeText(toMs)} ${fromMs} ${reason}`);
+  const progress = JSON.stringify(write.progress);
+  return [
+    JSON.stringify({ timeMs, oldestMs: Math.max(0, oldestMs), most, continues, progress, gaps }),
+    changes.map(encodeChange).join("\n"),
+  ];
+}
+
+function encodeChange({ id, allocation, held }: Holdings): string {
+  if (allocation === null) return `${id}\t\t`;
+  const { name, namespace, job, parentJob, group, node } = allocation;
+  const fields = [name, namespace, job, parentJob, group, node.id, node.name, node.address, node.datacenter];
+  return `${id}\t${held.map(heldText).join()}\t${JSON.stringify(fields)}`;
+}
+
+function positionOf(member: string): string {
+  return member.slice(2, 21);
+}
+
+function parseEntry(member: string): Entry | null {
+  const [, from, serial, to, id = "", ip = "", scope, conflict, json = ""] =
+    /^t\d(\d{13})(\d{6}) (\d{13}|-) (\S+) (\S+) (\S+) (\d) (.*)/s.exec(member) ?? [];
+  const fields = parseAs<z.infer<typeof allocationShape>>(allocationShape, json);
+  if (fields === null) return null;
+  const [name, namespace, job, parentJob, group, nodeId, nodeName, address, datacenter] = fields;
+  return {
+    ip,
+    scope: scope as Entry["scope"],
+    conflict: conflict === "1",
+    allocation: {
+      id,
+      name,
+      namespace,
+      job,
+      parentJob,
+      group,
+      node: { id: nodeId, name: nodeName, address, datacenter },
+    },
+    fromMs: Number(from),
+    toMs: to === "-" ? null : Number(to),
+    serial: Number(serial),
+  };
+}

@@ -1,0 +1,73 @@
+import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
+import { SILENT_MS } from "./recorder.ts";
+import { type Entry, type HistoryStore, position, type Search } from "./store.ts";
+
+/** A search that no index helps stops after this long, and its caller asks for the next page. */
+const SEARCH_MS = 1_000;
+/** Past this many, the rest of the time that was asked for counts as one gap. */
+const MOST_GAPS = 1_000;
+
+/** One page of the history. `stale`: the feed is, so the time since the writer's last word is a gap. */
+export async function readHistory(
+  store: HistoryStore,
+  search: Search,
+  limit: number,
+  stale: boolean,
+): Promise<HistoryPage> {
+  // Read before the holdings, so that no time counts as watched whose holdings came too late for the search.
+  const before = await store.state();
+  const { entries, next } = await findEntries(store, search, limit);
+  const closed = await store.gaps(search.fromMs, MOST_GAPS);
+  // And read after them, since the oldest may have been forgotten meanwhile.
+  const sinceMs = (await store.state())?.sinceMs;
+  const holdings = entries.map(asHolding);
+  if (before === null || sinceMs === undefined) {
+    return { holdings, gaps: [{ from: null, to: null, reason: "unrecorded" }], since: null, next };
+  }
+
+  const { watchedAtMs, reason } = before.progress;
+  const gaps: OpenEndedGap[] = [...closed];
+  const last = closed[MOST_GAPS - 1];
+  if (last !== undefined) gaps.push({ fromMs: last.toMs, toMs: null, reason: "stale" });
+  else if (reason !== null || stale || Date.now() - watchedAtMs > SILENT_MS) {
+    gaps.push({ fromMs: watchedAtMs, toMs: null, reason: reason ?? "stale" });
+  }
+  const touching = gaps
+    .map((gap) => ({ ...gap, fromMs: Math.max(gap.fromMs, sinceMs) }))
+    .filter(({ fromMs, toMs }) => fromMs <= search.toMs && (toMs === null || toMs > Math.max(fromMs, search.fromMs)))
+    .sort((a, b) => a.fromMs - b.fromMs)
+    .map(({ fromMs, toMs, reason }): Gap => ({ from: iso(fromMs), to: toMs === null ? null : iso(toMs), reason }));
+  if (search.fromMs < sinceMs) touching.unshift({ from: null, to: iso(sinceMs), reason: "unrecorded" });
+  return { holdings, gaps: touching, since: iso(sinceMs), next };
+}
+
+interface OpenEndedGap {
+  fromMs: number;
+  toMs: number | null;
+  reason: Gap["reason"];
+}
+
+async function findEntries(
+  store: HistoryStore,
+  search: Search,
+  limit: number,
+): Promise<{ entries: Entry[]; next: string | null }> {
+  const deadline = performance.now() + SEARCH_MS;
+  const entries: Entry[] = [];
+  let next = search.after;
+  do {
+    const found = await store.search({ ...search, after: next });
+    entries.push(...found.entries);
+    next = found.next;
+  } while (next !== null && entries.length <= limit && performance.now() < deadline);
+  if (entries.length <= limit) return { entries, next };
+  return { entries: entries.slice(0, limit), next: position(entries[limit - 1] as Entry) };
+}
+
+function asHolding({ ip, scope, conflict, allocation, fromMs, toMs }: Entry): Holding {
+  return { ip, scope, conflict, allocation, from: iso(fromMs), to: toMs === null ? null : iso(toMs) };
+}
+
+function iso(timeMs: number): string {
+  return new Date(timeMs).toISOString();
+}

@@ -1,0 +1,156 @@
+import type { Logger } from "pino";
+import { describeError } from "../model/errors.ts";
+import type { Gap } from "../model/holding.ts";
+import type { Message } from "../model/message.ts";
+import type { Allocation } from "../model/record.ts";
+import { type ClosedGap, type HistoryStore, type HistoryWrite, type Holdings, heldText } from "./store.ts";
+
+/** A writer notes every second that it is watching. One that has not for this long was frozen, or is gone. */
+export const SILENT_MS = 6_000;
+/** How many allocations one commit compares with the history: under ten milliseconds in Redis. */
+const SLICE = 500;
+const RETRY_MS = 5_000;
+
+interface Snapshot {
+  readonly index: number | null;
+  readonly records: ReadonlyMap<string, Allocation>;
+}
+
+/**
+ * Gives each of the writer's commits its part of the history. Where the history has missed commits (a reset, or a
+ * writer that kept none), it compares the open holdings with the records, a slice a commit, and that time is a gap.
+ * A history that cannot be written never stops the feed.
+ */
+export class Recorder {
+  readonly #store: HistoryStore;
+  readonly #feed: Snapshot;
+  readonly #log: Logger;
+  /** Set while nothing is recorded: when to read again where the stored history stands. */
+  #resumeAt: number | null = 0;
+  #failing = false;
+  #continues = false;
+  /** The allocations that are still to be compared; null when the history is level with the feed. */
+  #uncompared: AsyncGenerator<string[]> | null = null;
+  #slice: string[] = [];
+  #watchedAtMs: number | null = null;
+  #latestMs = 0;
+  #reason: Gap["reason"] | null = "stale";
+  #gaps: ClosedGap[] = [];
+  #noted = false;
+
+  constructor(store: HistoryStore, feed: Snapshot, log: Logger) {
+    this.#store = store;
+    this.#feed = feed;
+    this.#log = log;
+  }
+
+  /** Whether it has something to write that should not wait for the next change. */
+  get due(): boolean {
+    return this.#resumeAt === null && (this.#uncompared !== null || this.#noted);
+  }
+
+  /** After a failed commit or a new snapshot, what we believe about the stored history no longer holds. */
+  restart(): void {
+    this.#resumeAt = 0;
+  }
+
+  /** Does the reading that the next commits need. */
+  async prepare(): Promise<void> {
+    try {
+      if (this.#resumeAt !== null && performance.now() >= this.#resumeAt) await this.#resume();
+      if (this.#resumeAt !== null || this.#uncompared === null || this.#slice.length > 0) return;
+      const { done, value } = await this.#uncompared.next();
+      if (done) this.#uncompared = null;
+      else this.#slice = value;
+    } catch (error) {
+      this.written(describeError(error));
+    }
+  }
+
+  /**
+   * Call it when all that is known has been committed, with the reason why something could still be missing, if any.
+   * `sinceMs` is how far back that reason may reach, since a failure is noticed only some time after it begins.
+   */
+  note(doubt: Gap["reason"] | null, nowMs: number, sinceMs = nowMs): void {
+    const reason = this.#uncompared === null ? doubt : "stale";
+    const watchedAtMs = this.#watchedAtMs ?? 0;
+    const wasSilent = nowMs - this.#latestMs > SILENT_MS || nowMs < this.#latestMs;
+    const ending = this.#reason ?? (wasSilent ? "stale" : null);
+    this.#latestMs = Math.max(this.#latestMs, nowMs);
+    if (reason !== null && reason === this.#reason) return;
+    if (ending !== null) {
+      // If the clock was set back, the times in between come round twice, and which is meant cannot be told.
+      const toMs = this.#latestMs;
+      this.#gaps.push({ fromMs: Math.min(watchedAtMs, nowMs), toMs, reason: toMs > nowMs ? "clock" : ending });
+    }
+    this.#noted ||= ending !== reason;
+    this.#watchedAtMs = Math.min(sinceMs, reason === null || ending !== null ? nowMs : watchedAtMs);
+    this.#latestMs = nowMs;
+    this.#reason = reason;
+  }
+
+  /** The history's part in the commit of this message, which the feed has yet to apply. */
+  write({ index, time, events }: Message): HistoryWrite | undefined {
+    if (this.#resumeAt !== null) return undefined;
+    const compared = this.#slice.map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
+    const changed = events.filter(({ before, after }) => allHeld(before) !== allHeld(after));
+    const timeMs = Date.parse(time);
+    this.#watchedAtMs ??= timeMs;
+    return {
+      timeMs,
+      changes: [...compared, ...changed.map(({ id, after }) => holdingsOf(id, after))],
+      gaps: this.#gaps,
+      progress: { index: this.#uncompared ? null : index, watchedAtMs: this.#watchedAtMs, reason: this.#reason },
+      continues: this.#continues,
+    };
+  }
+
+  /** The commit has been made. With a `problem`, it was made without the history's part. */
+  written(problem: string | null): void {
+    if (problem === null && this.#failing) this.#log.info("recording history again");
+    if (problem !== null && !this.#failing) {
+      this.#log.warn({ error: problem }, "history is not being recorded: the feed goes on, and this time is a gap");
+    }
+    this.#failing = problem !== null;
+    if (this.#failing) this.#resumeAt = performance.now() + RETRY_MS;
+    this.#slice = [];
+    this.#gaps = [];
+    this.#noted = false;
+    this.#continues = true;
+  }
+
+  async #resume(): Promise<void> {
+    const progress = (await this.#store.state())?.progress;
+    this.#continues = progress !== undefined;
+    this.#uncompared = progress?.index === this.#feed.index ? null : this.#everyHolder();
+    this.#slice = [];
+    this.#gaps = [];
+    this.#watchedAtMs = progress?.watchedAtMs ?? null;
+    this.#latestMs = this.#watchedAtMs ?? 0;
+    this.#reason = "stale";
+    this.#resumeAt = null;
+  }
+
+  /** Those that hold something in the history alone, and then those that hold something in the feed. */
+  async *#everyHolder(): AsyncGenerator<string[]> {
+    const { records } = this.#feed;
+    for await (const ids of this.#store.holders()) yield ids.filter((id) => !records.get(id)?.addresses.length);
+    let slice: string[] = [];
+    for (const { id, addresses } of records.values()) {
+      if (addresses.length === 0 || slice.push(id) < SLICE) continue;
+      yield slice;
+      slice = [];
+    }
+    yield slice;
+  }
+}
+
+function holdingsOf(id: string, record: Allocation | null): Holdings {
+  if (record === null || record.addresses.length === 0) return { id, allocation: null, held: [] };
+  const { name, namespace, job, parentJob, group, node, addresses } = record;
+  return { id, allocation: { id, name, namespace, job, parentJob, group, node }, held: addresses };
+}
+
+function allHeld(record: Allocation | null): string {
+  return record?.addresses.map(heldText).join() ?? "";
+}

@@ -1,0 +1,108 @@
+import type { Gap, Holding } from "../model/holding.ts";
+
+// What the history asks of the place where it is kept, which is memory or Redis.
+
+export interface HistoryLimits {
+  /** How long a holding is kept after its end. */
+  ms: number;
+  /** How many ended holdings and gaps are kept. Past that, those that ended first are forgotten. */
+  holdings: number;
+}
+
+export type Held = Pick<Holding, "ip" | "scope" | "conflict">;
+
+/** A holding as it is kept. */
+export interface Entry extends Held {
+  allocation: Holding["allocation"];
+  fromMs: number;
+  toMs: number | null;
+  /** Tells apart the holdings that begin in one millisecond. */
+  serial: number;
+}
+
+export interface ClosedGap {
+  fromMs: number;
+  toMs: number;
+  reason: Gap["reason"];
+}
+
+/** How far the writer has brought the history. */
+export interface Progress {
+  /** The feed's index whose records hold exactly the open holdings; null while they are being compared. */
+  index: number | null;
+  /** Up to this time, all that is not in a closed gap is recorded. */
+  watchedAtMs: number;
+  /** Why we are in a gap since then; null if we are not. */
+  reason: Gap["reason"] | null;
+}
+
+/** All that one allocation holds now. Its other holdings end, and those that are open already go on. */
+export interface Holdings {
+  id: string;
+  /** Null when it holds nothing. */
+  allocation: Holding["allocation"] | null;
+  held: Held[];
+}
+
+/** The history's part in one commit. Making it twice changes nothing more. */
+export interface HistoryWrite {
+  timeMs: number;
+  changes: Holdings[];
+  gaps: ClosedGap[];
+  progress: Progress;
+  /** There must be a history already. If there is none, it has been deleted, and the write is refused. */
+  continues: boolean;
+}
+
+export interface Search {
+  /** Holdings that touch this time, both ends included. */
+  fromMs: number;
+  toMs: number;
+  /** Every match has one of these addresses, or is of one of these allocations. They spare the store a scan. */
+  ips: readonly string[] | undefined;
+  allocations: readonly string[] | undefined;
+  matches(entry: Entry): boolean;
+  newestFirst: boolean;
+  /** Only holdings beyond this position. */
+  after: string | null;
+}
+
+export interface HistoryStore {
+  /** Null when nothing has been recorded. Holdings that ended before `sinceMs` are unknown. */
+  state(): Promise<{ sinceMs: number; progress: Progress } | null>;
+  /** The IDs of the allocations with an open holding, a page at a time. */
+  holders(): AsyncIterable<string[]>;
+  /** Some matches in order, from a bounded piece of work, and the position to go on from if there may be more. */
+  search(search: Search): Promise<{ entries: Entry[]; next: string | null }>;
+  /** The first closed gaps that end at this time or later. */
+  gaps(fromMs: number, most: number): Promise<ClosedGap[]>;
+}
+
+/** Orders holdings by their start, as text. It does not change when a holding ends, so paging skips and repeats none. */
+export function position({ fromMs, serial }: Pick<Entry, "fromMs" | "serial">): string {
+  return timeText(fromMs) + String(serial).padStart(6, "0");
+}
+
+/** Times in this form sort as text. */
+export function timeText(timeMs: number): string {
+  return String(timeMs).padStart(13, "0");
+}
+
+export const SERIALS = 1_000_000;
+/** The last time that `timeText` can write, in the year 2286. */
+export const END_OF_TIME_MS = 10 ** 13 - 1;
+
+/** A holding includes its start and not its end, so at the moment of a handover the address has one holder. */
+export function isFound(entry: Entry, { fromMs, toMs, matches }: Search): boolean {
+  const endedBefore = entry.toMs !== null && entry.toMs <= fromMs && entry.fromMs < fromMs;
+  return entry.fromMs <= toMs && !endedBefore && matches(entry);
+}
+
+/** Negative if the search reaches position `a` before `b`. */
+export function comparePositions(a: string, b: string, { newestFirst }: Search): number {
+  return a === b ? 0 : a < b === newestFirst ? 1 : -1;
+}
+
+export function heldText({ ip, scope, conflict }: Held): string {
+  return `${ip} ${scope} ${Number(conflict)}`;
+}
