@@ -72,15 +72,15 @@ export function unreadReason(
   { consul, consulTenancy = {} }: Pick<Rules, "consul" | "consulTenancy">,
 ): string | null {
   if (provider === "nomad") return null;
-  if (!consul) return "its services are in Consul, and CONSUL_HTTP_ADDR is not set";
+  if (!consul) return "the job's services are in Consul, and CONSUL_HTTP_ADDR is not set";
   if (tenancy.cluster !== undefined)
-    return `its services are in the Consul cluster ${tenancy.cluster}, which is not read`;
+    return `the job's services are in the Consul cluster ${tenancy.cluster}, which is not read`;
   const differs = (key: keyof Tenancy): boolean =>
     consulTenancy[key] !== "*" && (tenancy[key] ?? "default") !== (consulTenancy[key] ?? "default");
   // A job that names no partition gets that of its node's Consul agent, which may well be ours.
   if (tenancy.partition !== undefined && differs("partition")) {
-    return `its services are in the Consul partition ${tenancy.partition}, which is not read: see CONSUL_PARTITION`;
+    return `the job's services are in the Consul partition ${tenancy.partition}, which is not read: see CONSUL_PARTITION`;
   }
   if (!differs("ns")) return null;
-  return `its services are in the Consul namespace ${tenancy.ns ?? "default"}, which is not read: see CONSUL_NAMESPACE`;
+  return `the job's services are in the Consul namespace ${tenancy.ns ?? "default"}, which is not read: see CONSUL_NAMESPACE`;
 }

@@ -6,8 +6,10 @@ import { EXIT } from "../exit.ts";
 import { addRedisFlags, type RedisFlags, redisTarget } from "../redis-flags.ts";
 import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
 import { consulOptions, nomadOptions } from "../upstreams.ts";
+import { checkAgents } from "./agents.ts";
 import { checkNomad } from "./nomad.ts";
-import { checkAgents, checkConsul, checkRedis, checkService } from "./others.ts";
+import { checkConsul, checkRedis } from "./others.ts";
+import { checkService } from "./service.ts";
 
 const HELP = `
 Run it with the environment and the flags of \`serve\`. It only reads. Exits with 1 if a check fails.

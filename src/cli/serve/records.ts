@@ -20,7 +20,7 @@ export function addRecordFlags(command: Command): Command {
     .addOption(flag("--cluster-scoped <cidr>", "a range that is unique in the cluster (repeatable)").argParser(cidrs));
 }
 
-export function recordOptions(flags: RecordFlags): Pick<WatcherOptions, "scopes"> & { jobs: JobReader } {
+export function recordOptions(flags: RecordFlags): Pick<WatcherOptions, "scopes" | "jobs"> {
   return { scopes: scopes(flags), jobs: new JobReader(flags.meta ?? []) };
 }
 

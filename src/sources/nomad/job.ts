@@ -102,10 +102,6 @@ export class JobReader {
   }
 }
 
-export function parseJob(json: unknown): JobSpec {
-  return new JobReader([]).parse(json);
-}
-
 function taskSpec(
   { Name, Driver, Config, Lifecycle, Services }: Task,
   inNamespace: boolean,

@@ -1,0 +1,58 @@
+import { Service, type ServiceOptions } from "../../client/service.ts";
+import { MultiMap } from "../../model/multimap.ts";
+import type { Allocation } from "../../model/record.ts";
+import type { Status } from "../../model/status.ts";
+import { attempt, type Finding, finding } from "./finding.ts";
+
+const CHECKS_FIX =
+  "Nomad keeps its checks' results on the node: run this release's allocwatch agent there, and give serve --agent-url";
+
+/** `expected` is false when nobody has said where the service is: it may be still to start. */
+export async function checkService(
+  options: ServiceOptions,
+  expected: boolean,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const service = new Service(options);
+  const more: Finding[] = [];
+  const outcome = await attempt(
+    "service",
+    "start allocwatch serve, or check ALLOCWATCH_ADDR and ALLOCWATCH_TOKEN",
+    async () => {
+      const { version, role, problem, sources } = await service.json<Status>({ route: "/v1/status", signal });
+      const fix = "run allocwatch doctor where the service runs, with its environment";
+      if (problem !== null) more.push(finding("service", "fail", problem, fix));
+      for (const { name, state, message } of sources) {
+        if (state === "failing") more.push(finding("service", "fail", `${name}: ${message}`, fix));
+      }
+      const { allocations, stale } = await service.snapshot({}, signal);
+      more.push(...judgeRecords(allocations));
+      const detail = `version ${version}, ${role}, ${allocations.length} allocations`;
+      return stale ? finding("service", "warn", `${detail}, stale`) : detail;
+    },
+  ).finally(() => service.close());
+  return [outcome.result === "fail" && !expected ? { ...outcome, result: "warn" } : outcome, ...more];
+}
+
+/** One warning for each kind of doubt about the records, with an example. */
+function judgeRecords(allocations: Allocation[]): Finding[] {
+  const warn = (check: string, [first, ...rest]: Iterable<Allocation>, trouble: string, fix?: string): Finding[] => {
+    if (first === undefined) return [];
+    const see = `see allocwatch status ${first.id.slice(0, 8)}`;
+    const detail = `${rest.length + 1} of ${allocations.length} allocations ${trouble}`;
+    return [finding(check, "warn", detail, fix === undefined ? see : `${fix}; ${see}`)];
+  };
+  const unobserved = allocations.filter(({ addressStatus }) => addressStatus === "unobserved");
+  const conflicted = allocations.filter(({ addresses }) => addresses.some(({ conflict }) => conflict));
+  const unchecked = new MultiMap<Allocation>();
+  for (const record of allocations) {
+    if (record.health === "unobserved" && record.ready) unchecked.add(record.unobservedReason ?? CHECKS_FIX, record);
+  }
+  return [
+    ...warn("addresses", unobserved, "have a driver whose address no source sees"),
+    ...warn("addresses", conflicted, "have an address that another has too"),
+    ...[...unchecked.keys()].flatMap((fix) =>
+      warn("health", unchecked.get(fix), "count as ready, though no source sees their checks", fix),
+    ),
+  ];
+}
