@@ -39,7 +39,8 @@ export class Watcher {
 
   /** `stored` is what the last writer knew. It stands until each source has answered. */
   constructor(options: WatcherOptions, region: string, stored: Iterable<Evidence>) {
-    const ledger = new Ledger({ region, scopes: options.scopes, consul: options.consul !== undefined });
+    const { scopes, consul } = options;
+    const ledger = new Ledger({ region, scopes, consul: consul !== undefined, consulTenancy: consul?.tenancy });
     this.ledger = ledger;
     this.#metaKeys = [...options.jobs.metaKeys];
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
@@ -53,7 +54,7 @@ export class Watcher {
       options.jobs,
       {
         placed: this.#placed.bind(this),
-        ended: (id) => ledger.delete(id),
+        ended: this.#ended.bind(this),
         nodes: this.#nodes.bind(this),
         registered: (id, registrations) => fileRegistrations(ledger, id, "nomad", registrations),
       },
@@ -99,7 +100,7 @@ export class Watcher {
       claims: stored.claims.length === 0 ? NONE : stored.claims.filter(({ provider }) => kept(provider)),
       sighting: this.#agents === undefined ? null : stored.sighting,
     });
-    this.#consul?.placed(stored, false);
+    this.#consul?.placed(stored, true);
   }
 
   #placed(placement: Placement, modifiedAtMs: number): void {
@@ -121,6 +122,12 @@ export class Watcher {
     if (uses(evidence, "nomad") && (newRun || old?.placement.spec !== placement.spec)) this.#nomad.services.look(id);
     // Not every change moves Nomad's time, but one that gives an address does.
     if (placement.ips.join() !== (old?.placement.ips.join() ?? "")) this.oldestChangeMs ??= modifiedAtMs;
+  }
+
+  #ended(id: string): void {
+    const nodeId = this.ledger.get(id)?.placement.nodeId;
+    this.ledger.delete(id);
+    if (nodeId !== undefined) this.#consul?.ended(nodeId);
   }
 
   #nodes(nodes: ClusterNode[]): void {
