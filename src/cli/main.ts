@@ -16,6 +16,7 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   ip: async () => (await import("./consume/ip.ts")).ipCommand(),
   exec: async () => (await import("./consume/exec.ts")).execCommand(),
   nft: async () => (await import("./consume/nft.ts")).nftCommand(),
+  dns: async () => (await import("./dns.ts")).dnsCommand(),
   doctor: async () => (await import("./doctor/command.ts")).doctorCommand(),
 };
 
