@@ -10,8 +10,8 @@ import { applyTableChanges, type Table, type TableChange, type Tables } from "./
 
 /** The store that all replicas share, as far as a reader of the feed needs it. */
 export interface Archive {
-  /** A page of the stored batches above `index`. */
-  above(index: number): Promise<Batch[]>;
+  /** A page of the stored batches above `index`. One in which none of `mentions` occurs may come without its events. */
+  above(index: number, mentions?: string[]): Promise<Batch[]>;
   /** The newest stored index; null when there is no snapshot. */
   latest(): Promise<number | null>;
 }
@@ -86,19 +86,32 @@ export class Feed {
 
   /** The selected records, by ID. */
   select(selector: Matcher): Allocation[] {
-    const ids =
-      selector.keys &&
-      new Set(selector.keys.flatMap((key) => (key.startsWith("id:") ? key.slice(3) : [...this.#filed.get(key)])));
-    const selected: Allocation[] = [];
-    for (const record of ids === null ? this.#records.values() : [...ids].map((id) => this.#records.get(id))) {
-      if (record !== undefined && selector.matches(record)) selected.push(record);
-    }
-    return selected.sort((a, b) => compareText(a.id, b.id));
+    return this.candidates(selector)
+      .filter((record) => selector.matches(record))
+      .sort((a, b) => compareText(a.id, b.id));
   }
 
-  /** A page of the batches above `index`, up to our own. The caller checks that the first one begins where it must. */
-  async above(index: number): Promise<Batch[]> {
-    const page = this.#log.above(index) ?? (await this.archive?.above(index)) ?? [];
+  /** The records that are filed under these keys, or all of them, in a new array and in no order. */
+  candidates({ keys }: Pick<Matcher, "keys">): Allocation[] {
+    if (keys === null) return [...this.#records.values()];
+    const filed = keys.map((key) => (key.startsWith("id:") ? [key.slice("id:".length)] : this.#filed.get(key)));
+    const found: Allocation[] = [];
+    // Only with several keys can a record come twice.
+    for (const id of filed.length === 1 ? (filed[0] ?? []) : new Set(filed.flatMap((ids) => [...ids]))) {
+      const record = this.#records.get(id);
+      if (record !== undefined) found.push(record);
+    }
+    return found;
+  }
+
+  /**
+   * A page of the batches above `index`, up to our own. The caller checks that the first one begins where it must.
+   * With a selection's `keys`, events that cannot concern it may be left out.
+   */
+  async above(index: number, keys: Matcher["keys"] = null): Promise<Batch[]> {
+    // A key is `<name>:<text>`, and a record that is filed under it has that text in one of its fields.
+    const mentions = keys?.map((key) => key.slice(key.indexOf(":") + 1));
+    const page = this.#log.above(index) ?? (await this.archive?.above(index, mentions)) ?? [];
     return page.filter((batch) => batch.index <= (this.#index ?? 0));
   }
 

@@ -47,3 +47,6 @@ export type Holding = z.infer<typeof holdingSchema>;
 /** A time at which a holding could have been missed, or have begun or ended earlier than it says. */
 export type Gap = z.infer<typeof gapSchema>;
 export type HistoryPage = z.infer<typeof historyPageSchema>;
+
+/** The selector keys that a holding can be matched against. */
+export const HISTORY_KEYS = ["namespace", "job", "group", "node", "datacenter", "ip"] as const;

@@ -19,6 +19,7 @@ import {
 import { diffTables, type Tables } from "../tables.ts";
 import { RedisConnection } from "./connection.ts";
 import { encodeHistory, RedisHistory, withAdvice } from "./history.ts";
+import { Pacing } from "./pacing.ts";
 import { type ReaderOptions, RedisReader } from "./reader.ts";
 import { type Argument, Script } from "./scripts.ts";
 import { foreignRegion, type StoredFeed } from "./stored.ts";
@@ -53,6 +54,7 @@ export class RedisStore implements Store {
   readonly #reader: RedisReader;
   /** For the lease and the writes alone, so that they never queue behind the answer to some reader's question. */
   readonly #connection: RedisConnection;
+  readonly #pacing: Pacing;
   readonly #options: RedisStoreOptions;
   readonly #holder = randomUUID();
   #region = "";
@@ -63,6 +65,7 @@ export class RedisStore implements Store {
     this.#stored = stored;
     this.#reader = new RedisReader(options.target, stored, feed, options);
     this.#connection = new RedisConnection(options.target);
+    this.#pacing = new Pacing(this.#connection, stored.keys.meta);
     this.#options = options;
   }
 
@@ -128,13 +131,16 @@ export class RedisStore implements Store {
       mostEvents: retention.events,
       onlyUnread,
     });
-    const [, problem] = await this.#write(COMMIT, keys, [
+    const published = publish ? JSON.stringify(message) : "";
+    const args = [
       settings,
-      publish ? JSON.stringify(message) : "",
+      published,
       tables.length > 0 ? JSON.stringify(tables) : "",
       ...(history ? encodeHistory(history, trimAtMs - limits.ms, limits.holdings) : ["", ""]),
       ...fields,
-    ]);
+    ];
+    await this.#pacing.ready(published, args);
+    const [, problem] = await this.#write(COMMIT, keys, args);
     return problem === undefined ? null : withAdvice(problem);
   }
 

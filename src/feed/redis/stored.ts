@@ -104,7 +104,8 @@ export class StoredFeed implements Archive {
   }
 
   /** An entry that is no batch is left out, which its reader sees as a break in the chain of indexes. */
-  async above(index: number): Promise<Batch[]> {
+  async above(index: number, mentions?: string[]): Promise<Batch[]> {
+    const wanted = mentions?.map((text) => JSON.stringify(text).slice(1, -1));
     const batches: Batch[] = [];
     let bytes = 0;
     let start = `${index}-1`;
@@ -114,7 +115,9 @@ export class StoredFeed implements Archive {
         if (bytes >= PAGE_BYTES) await setImmediate();
         bytes += json.length;
         start = `(${id}`;
-        const message = parseMessage(json);
+        const message = parseMessage(
+          (wanted?.some((text) => json.includes(text)) ?? true) ? json : withoutEvents(json),
+        );
         if (message?.type === "batch" && id === `${message.index}-0`) batches.push(message as Batch);
       }
       if (entries.length < count) break;
@@ -181,6 +184,12 @@ export class StoredFeed implements Archive {
     if (reached !== meta.index || records.size + unreadable.size !== meta.count) return null;
     return { index: reached, records, unreadable, tables: parseTables(fields) };
   }
+}
+
+/** Parsing is most of the cost of reading the log. Every release writes a batch's events last. */
+function withoutEvents(json: string): string {
+  const at = json.indexOf('"events":[');
+  return at < 0 ? json : `${json.slice(0, at)}"events":[]}`;
 }
 
 function parseIndex(text: string | null | undefined): number | null {
