@@ -1,50 +1,23 @@
 import { once } from "node:events";
 import { createServer, type ServerResponse } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
-import { startConsul } from "../lab/consul.ts";
-import { until } from "../lab/until.ts";
+import { allSourcesWell, connectionsTo, fillConsul } from "./consul.ts";
 import { measureDelay } from "./delay.ts";
-import { nodeName, type Placed } from "./fleet.ts";
+import type { Placed } from "./fleet.ts";
 import type { Rig } from "./rig.ts";
-
-/** The most operations that Consul takes in one transaction. */
-const TRANSACTION = 64;
 
 /** The delay with an agent on every node, and every allocation registered in a real Consul under one of many names. */
 export async function measureSources(rig: Rig, serviceNames: number, seconds: number) {
-  const { fleet, lab } = rig;
-  const consul = await startConsul(lab);
+  const consul = await fillConsul(rig, serviceNames);
   const agents = await standInForAgents(rig);
-  const names = new Map(fleet.placed.map(({ id }, n) => [id, `svc-${n % serviceNames}`]));
-  const registration = ({ id, nodeId, ip }: Placed) => {
-    const Service = {
-      ID: `_nomad-task-${id}-group-web-${names.get(id)}-http`,
-      Service: names.get(id),
-      Address: ip,
-      Port: 80,
-    };
-    return { Service: { Verb: "set", Node: nodeName(nodeId), Service } };
-  };
-  const nodes = [...new Set(fleet.placed.map(({ nodeId }) => nodeName(nodeId)))];
-  const operations = [
-    // Consul never contacts a node that has no agent.
-    ...nodes.map((Node) => ({ Node: { Verb: "set", Node: { Node, Address: "127.0.0.1" } } })),
-    ...fleet.placed.map(registration),
-  ];
-  while (operations.length > 0) await consul.api.put("/v1/txn", operations.splice(0, TRANSACTION));
 
   const serve = await rig.serve({ ...rig.redis.env, ...consul.env }, ["--agent-url", `${agents.url}/{id}`]);
-  const allWell = async () => (await serve.api.get("/v1/status")).sources.every(({ state }) => state === "ok");
-  await until(allWell, "every source to answer", 200_000);
+  await allSourcesWell(serve);
 
   const connections = { nomad: 0, consul: 0 };
   const count = async () => {
-    const sockets = (await lab.host.run(["ss", "-Htnp", "state", "established"])).split("\n");
-    for (const [name, { url }] of Object.entries({ nomad: fleet.api, consul: consul.api })) {
-      const ours = sockets.filter(
-        (line) => line.includes(new URL(url).host) && line.includes(`pid=${serve.process.pid},`),
-      );
-      connections[name] = Math.max(connections[name], ours.length);
+    for (const [name, { url }] of Object.entries({ nomad: rig.fleet.api, consul: consul.api })) {
+      connections[name] = Math.max(connections[name], await connectionsTo(url, rig, serve));
     }
   };
   // Counting is slow enough to disturb the timing, so it has a run of its own. Start-up's connections are still open.
@@ -52,7 +25,7 @@ export async function measureSources(rig: Rig, serviceNames: number, seconds: nu
     // A real agent tells of an address before Nomad does. These tell afterwards, so that they cannot flatter the delay.
     await sleep(50);
     agents.changed(placed.nodeId);
-    await consul.api.put("/v1/txn", [registration(placed)]);
+    await consul.register(placed);
   };
   await count();
   const delay = await measureDelay(rig, serve, seconds, changed);
