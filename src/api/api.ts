@@ -1,15 +1,18 @@
 import swagger from "@fastify/swagger";
 import type { FastifyInstance } from "fastify";
 import { jsonSchemaTransform, jsonSchemaTransformObject } from "fastify-type-provider-zod";
+import type { Callers } from "./access/callers.ts";
+import { Grant } from "./access/grant.ts";
+import { Rights } from "./access/rights.ts";
 import { allocationRoutes } from "./allocation.ts";
 import { allocationsRoute } from "./allocations.ts";
 import type { ApiContext } from "./context.ts";
 import { eventsRoute } from "./events.ts";
 import { pageRoutes } from "./page.ts";
 import { prometheusRoute } from "./prometheus.ts";
-import { Rights } from "./rights.ts";
 import { selectorCheckRoute } from "./selector-check.ts";
 import { statusRoutes } from "./status.ts";
+import { traefikRoute } from "./traefik.ts";
 import { View, type Viewed } from "./view.ts";
 
 const ROUTES: ((app: FastifyInstance, context: ApiContext) => void)[] = [
@@ -17,23 +20,29 @@ const ROUTES: ((app: FastifyInstance, context: ApiContext) => void)[] = [
   allocationRoutes,
   eventsRoute,
   prometheusRoute,
+  traefikRoute,
   selectorCheckRoute,
   statusRoutes,
   pageRoutes,
 ];
 
 /** Adds the central service's routes to a server. */
-export async function addApi(app: FastifyInstance, context: ApiContext & Viewed): Promise<void> {
-  app.decorateRequest("view");
-  app.addHook("onRequest", async (request, reply) => {
-    request.view = new View(context, Rights.ALL, reply);
-  });
+export async function addApi(
+  app: FastifyInstance,
+  context: ApiContext & Viewed & { callers?: Callers },
+): Promise<void> {
+  addViews(app, context, context.callers);
   await app.register(swagger, {
     openapi: {
       openapi: "3.1.0",
       info: { title: "allocwatch", version: "1", description: "The real network addresses of Nomad allocations" },
-      components: { securitySchemes: { token: { type: "http", scheme: "bearer" } } },
-      security: [{}, { token: [] }],
+      components: {
+        securitySchemes: {
+          token: { type: "http", scheme: "bearer" },
+          nomadToken: { type: "apiKey", in: "header", name: "X-Nomad-Token" },
+        },
+      },
+      security: [{}, { token: [] }, { nomadToken: [] }],
       // The server has this route before the plugin can see it.
       paths: { "/healthz": { get: { summary: "Liveness", responses: { 200: { description: "Alive" } } } } },
     },
@@ -42,6 +51,18 @@ export async function addApi(app: FastifyInstance, context: ApiContext & Viewed)
   });
   for (const addRoutes of ROUTES) addRoutes(app, context);
   app.get("/openapi.json", { config: { open: true }, schema: { summary: "This document" } }, async () => app.swagger());
+}
+
+/** Gives every request its view before any route runs. Without `callers`, whoever the server lets in sees everything. */
+function addViews(app: FastifyInstance, viewed: Viewed, callers: Callers | undefined): void {
+  const everything = new Grant(Rights.ALL);
+  const nothing = new Grant(Rights.NONE);
+  app.decorateRequest("view");
+  app.addHook("onRequest", async (request, reply) => {
+    const open = request.routeOptions.config.open;
+    const grant = open ? nothing : ((await callers?.admit(request.headers, request.ip)) ?? everything);
+    request.view = new View(viewed, grant, reply);
+  });
 }
 
 /** Answers may gain fields, so none is described as closed. And no route takes a body, so the `…Input` twins go. */

@@ -1,10 +1,12 @@
 import { setImmediate } from "node:timers/promises";
 import type { Feed, News } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
+import { stopAll } from "../http/parking.ts";
 import { describeError } from "../model/errors.ts";
 import type { Batch } from "../model/message.ts";
 import { compileSelector, selectEvents } from "../model/selector.ts";
 import { unwellSources } from "../model/staleness.ts";
+import type { Freshness } from "../model/status.ts";
 import { isStale, type Selection } from "./selection.ts";
 import type { View } from "./view.ts";
 
@@ -14,10 +16,13 @@ export { isStale, type Selection };
 const CATCH_UP_MS = 2_500;
 
 export function currentIndex(feed: Feed): number {
-  if (feed.index !== null) return feed.index;
-  const { problem, sources } = feed.freshness;
+  if (feed.index === null) throw notReady(feed.freshness);
+  return feed.index;
+}
+
+export function notReady({ problem, sources }: Freshness): HttpError {
   const reason = problem ?? sources.find(({ state }) => state === "failing")?.message ?? "it is being read";
-  throw new HttpError(503, "not_ready", `there is no whole snapshot yet: ${reason}`);
+  return new HttpError(503, "not_ready", `there is no whole snapshot yet: ${reason}`);
 }
 
 /** A page of the log above `index`. If Redis has it and cannot be asked, that is a 503 and never a gap. */
@@ -31,20 +36,37 @@ function unavailable(error: unknown): never {
 
 /** One reader's place in the feed, as seen through its selection. Every blocking route waits by means of this. */
 export class Cursor {
-  /** Everything up to here has been delivered or skipped. */
-  index: number;
+  /** In the feed's own terms. Every index that comes in or goes out is in the view's. */
+  #index: number;
+  readonly #indexOffset: number;
   readonly #feed: Feed;
   readonly #view: View;
   readonly #selected: Selection;
   /** The `stale` that the caller says it last saw. It counts for the first wait. */
   #sawStale: boolean | undefined;
 
-  constructor(feed: Feed, view: View, selected: Selection, index: number, sawStale?: boolean) {
+  constructor(
+    feed: Feed,
+    view: View,
+    selected: Selection,
+    from: { index: number; indexOffset: number; stale: boolean | undefined },
+  ) {
     this.#feed = feed;
     this.#view = view;
     this.#selected = selected;
-    this.#sawStale = sawStale;
-    this.index = index;
+    this.#sawStale = from.stale;
+    this.#indexOffset = from.indexOffset;
+    this.#index = Math.max(0, from.index - from.indexOffset);
+  }
+
+  /** Everything up to here has been delivered or skipped. */
+  get index(): number {
+    return this.#index + this.#indexOffset;
+  }
+
+  /** Skips all that there is, for a reader that has been told to take a new snapshot. */
+  moveToEnd(): void {
+    this.#index = currentIndex(this.#feed);
   }
 
   /**
@@ -60,11 +82,13 @@ export class Cursor {
     await this.catchUp();
 
     for (;;) {
-      if (this.index !== feed.index) {
+      // A reader that is always behind never parks.
+      this.#view.requireRights();
+      if (this.#index !== feed.index) {
         const batches = await this.#readPage(from);
         if (batches === null || batches.length > 0) return batches;
         // Skipping through a long log must not keep others waiting.
-        if (this.index !== feed.index) await setImmediate();
+        if (this.#index !== feed.index) await setImmediate();
         if (this.#view.over) return [];
         continue;
       }
@@ -73,14 +97,15 @@ export class Cursor {
   }
 
   async #readPage(from: number): Promise<Batch[] | null> {
-    const page = await readLog(this.#feed, this.index);
+    const page = await readLog(this.#feed, this.#index);
     if (page.length === 0) return null;
     const batches: Batch[] = [];
     for (const batch of page) {
-      if (batch.prevIndex !== this.index) return null;
-      this.index = batch.index;
+      if (batch.prevIndex !== this.#index) return null;
+      this.#index = batch.index;
       const events = selectEvents(batch.events, this.#selected);
-      if (events.length > 0) batches.push({ ...batch, prevIndex: batches.at(-1)?.index ?? from, events });
+      if (events.length > 0)
+        batches.push({ ...batch, index: this.index, prevIndex: batches.at(-1)?.index ?? from, events });
     }
     return batches;
   }
@@ -111,7 +136,7 @@ export class Cursor {
       // This runs at the very moment that we stop listening, so no batch can slip in between.
       return () => {
         for (const stop of stops) stop();
-        if (heard !== "reset") this.index = typeof heard === "object" ? heard.prevIndex : currentIndex(feed);
+        if (heard !== "reset") this.#index = typeof heard === "object" ? heard.prevIndex : currentIndex(feed);
       };
     });
     return heard !== undefined;
@@ -120,14 +145,18 @@ export class Cursor {
   /** Another replica, or pub/sub, may have given out an index that has yet to reach us. */
   async catchUp(): Promise<void> {
     const feed = this.#feed;
-    if (this.index <= currentIndex(feed)) return;
+    if (this.#index <= currentIndex(feed)) return;
     const latest = (await feed.archive?.latest().catch(unavailable)) ?? 0;
     const deadline = performance.now() + CATCH_UP_MS;
-    while (currentIndex(feed) < Math.min(latest, this.index)) {
-      const news = await this.#view.park<News>(deadline - performance.now(), (wake) =>
-        feed.listen(compileSelector({}), wake),
-      );
-      if (news === undefined) unavailable("It is behind Redis.");
+    while (currentIndex(feed) < Math.min(latest, this.#index)) {
+      if (performance.now() >= deadline || this.#view.over) unavailable("It is behind Redis.");
+      // A batch that only changes a table has no event to hear of.
+      await this.#view.park<unknown>(deadline - performance.now(), (wake) => {
+        return stopAll(
+          feed.listen(compileSelector({}), wake),
+          feed.listenToTables(() => wake(null)),
+        );
+      });
     }
   }
 }

@@ -60,6 +60,9 @@ async function stream(
   response: ServerResponse,
 ): Promise<void> {
   const frame = (message: Message): string => `id: ${message.index}\ndata: ${JSON.stringify(message)}\n\n`;
+  // A reader that reconnected with an id from this frame would skip the new snapshot, so it has none.
+  const sendReset = (): void =>
+    void response.write(`data: ${JSON.stringify(reset(delivered, view.isStale(selected)))}\n\n`);
   response.writeHead(200, {
     "content-type": "text/event-stream",
     "cache-control": "no-store",
@@ -71,10 +74,9 @@ async function stream(
   try {
     while (!view.over) {
       if (batches === null) {
-        // A reader that reconnects with an id from here would skip the new snapshot, so this frame has none.
-        cursor.index = view.index;
+        cursor.moveToEnd();
         delivered = cursor.index;
-        response.write(`data: ${JSON.stringify(reset(delivered, view.isStale(selected)))}\n\n`);
+        sendReset();
       }
       for (const batch of batches ?? []) {
         const chained = { ...batch, prevIndex: delivered };
@@ -97,6 +99,7 @@ async function stream(
   } catch (error) {
     // It is too late for a status. The reader reconnects, and is told then.
     if (!(error instanceof HttpError)) throw error;
+    if (error.status === 410) sendReset();
   } finally {
     if (response.writableNeedDrain) response.destroy();
     else response.end();

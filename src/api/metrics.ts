@@ -3,7 +3,7 @@ import type { Feed } from "../feed/feed.ts";
 import type { Parking } from "../http/parking.ts";
 import type { Meter } from "../model/meter.ts";
 import { type Allocation, allocationSchema } from "../model/record.ts";
-import { feedIsStale } from "../model/status.ts";
+import { type Freshness, feedIsStale } from "../model/status.ts";
 
 /** The service's Prometheus metrics. docs/operating.md lists them. */
 export class Metrics implements Meter {
@@ -31,30 +31,16 @@ export class Metrics implements Meter {
   /** Adds the gauges, which are read from the running service at each scrape. */
   observe(feed: Feed, parking: Parking, replica: { role: string }): void {
     collectDefaultMetrics({ register: this.registry });
-    const count = (test: (record: Allocation) => boolean): number => {
-      let found = 0;
-      for (const record of feed.records.values()) if (test(record)) found++;
-      return found;
-    };
-    this.#gauge("writer", "1 on the replica that writes", [], (gauge) => gauge.set(Number(replica.role === "writer")));
-    this.#gauge("ready", "1 once there is a whole snapshot", [], (gauge) => gauge.set(Number(feed.index !== null)));
-    this.#gauge("stale", "1 while Nomad, Redis or the writer is failing", [], (gauge) =>
-      gauge.set(Number(feedIsStale(feed.freshness))),
+    addFeedGauges(this.registry, () => ({
+      ready: feed.index !== null,
+      freshness: feed.freshness,
+      records: feed.records.values(),
+    }));
+    addGauge(this.registry, "writer", "1 on the replica that writes", [], (gauge) =>
+      gauge.set(Number(replica.role === "writer")),
     );
-    this.#gauge("parked_queries", "Blocked queries and event streams", [], (gauge) => gauge.set(parking.size));
-    this.#gauge("source_up", "1 while every part of the source answers", ["source"], (gauge) => {
-      for (const { name, state } of feed.freshness.sources) gauge.set({ source: name }, Number(state === "ok"));
-    });
-    this.#gauge("allocations", "Live allocations", ["address_status"], (gauge) => {
-      for (const status of allocationSchema.shape.addressStatus.options) {
-        gauge.set(
-          { address_status: status },
-          count(({ addressStatus }) => addressStatus === status),
-        );
-      }
-    });
-    this.#gauge("conflicts", "Allocations with an address that another claims too", [], (gauge) =>
-      gauge.set(count(({ addresses }) => addresses.some(({ conflict }) => conflict))),
+    addGauge(this.registry, "parked_queries", "Blocked queries and event streams", [], (gauge) =>
+      gauge.set(parking.size),
     );
   }
 
@@ -91,14 +77,47 @@ export class Metrics implements Meter {
   #counter(name: string, help: string, ...labelNames: string[]): Counter {
     return new Counter({ name: `allocwatch_${name}`, help, labelNames, registers: [this.registry] });
   }
+}
 
-  #gauge(name: string, help: string, labelNames: string[], read: (gauge: Gauge) => void): void {
-    const gauge: Gauge = new Gauge({
-      name: `allocwatch_${name}`,
-      help,
-      labelNames,
-      registers: [this.registry],
-      collect: () => read(gauge),
-    });
-  }
+/** What the feed's gauges are read from: the whole feed, or one caller's view of it. */
+interface Gauged {
+  ready: boolean;
+  freshness: Freshness;
+  records: Iterable<Allocation>;
+}
+
+export function addFeedGauges(registry: Registry, read: () => Gauged): void {
+  addGauge(registry, "ready", "1 once there is a whole snapshot", [], (gauge) => gauge.set(Number(read().ready)));
+  addGauge(registry, "stale", "1 while Nomad, Redis or the writer is failing", [], (gauge) =>
+    gauge.set(Number(feedIsStale(read().freshness))),
+  );
+  addGauge(registry, "source_up", "1 while every part of the source answers", ["source"], (gauge) => {
+    for (const { name, state } of read().freshness.sources) gauge.set({ source: name }, Number(state === "ok"));
+  });
+  addGauge(registry, "allocations", "Live allocations", ["address_status"], (gauge) => {
+    const counts = new Map(allocationSchema.shape.addressStatus.options.map((status) => [status, 0]));
+    for (const { addressStatus } of read().records) counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1);
+    for (const [status, count] of counts) gauge.set({ address_status: status }, count);
+  });
+  addGauge(registry, "conflicts", "Allocations with an address that another claims too", [], (gauge) => {
+    let count = 0;
+    for (const { addresses } of read().records) if (addresses.some(({ conflict }) => conflict)) count++;
+    gauge.set(count);
+  });
+}
+
+function addGauge(
+  registry: Registry,
+  name: string,
+  help: string,
+  labelNames: string[],
+  read: (gauge: Gauge) => void,
+): void {
+  const gauge: Gauge = new Gauge({
+    name: `allocwatch_${name}`,
+    help,
+    labelNames,
+    registers: [registry],
+    collect: () => read(gauge),
+  });
 }

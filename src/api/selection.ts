@@ -3,7 +3,7 @@ import { byId, type Feed } from "../feed/feed.ts";
 import { type CompiledSelector, compileSelector, type Matcher, type SelectorQuery } from "../model/selector.ts";
 import type { OptionalSource } from "../model/selector-keys.ts";
 import { DependentCount, type Dependents, dependents, selectionIsStale } from "../model/staleness.ts";
-import type { Rights } from "./rights.ts";
+import type { Rights } from "./access/rights.ts";
 
 /** What a query selects of what its caller may see. */
 export interface Selection extends CompiledSelector {

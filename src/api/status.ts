@@ -1,8 +1,11 @@
 import type { FastifyInstance } from "fastify";
+import { Registry } from "prom-client";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
 import { feedIsStale, type Status, statusSchema } from "../model/status.ts";
 import type { ApiContext } from "./context.ts";
+import { addFeedGauges } from "./metrics.ts";
+import type { View } from "./view.ts";
 
 /** The routes that tell how the service is doing. */
 export function statusRoutes(app: FastifyInstance, { metrics, replica, version }: ApiContext): void {
@@ -18,9 +21,10 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version }
         : "ok\n",
   );
 
-  app.get("/metrics", { schema: { summary: "Prometheus metrics" } }, async (_, reply) =>
-    reply.type(metrics.registry.contentType).send(await metrics.registry.metrics()),
-  );
+  app.get("/metrics", { schema: { summary: "Prometheus metrics" } }, async ({ view }, reply) => {
+    const registry = view.seesAll ? metrics.registry : registryOf(view);
+    return reply.type(registry.contentType).send(await registry.metrics());
+  });
 
   const schema = {
     summary: "Each source's state and age. For people: its content may change",
@@ -45,4 +49,12 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version }
       })),
     };
   });
+}
+
+/** The other metrics count what all callers do, so one who does not see everything gets only these. */
+function registryOf(view: View): Registry {
+  const registry = new Registry();
+  const gauged = { ready: view.ready, freshness: view.freshness, records: [...view.scan()] };
+  addFeedGauges(registry, () => gauged);
+  return registry;
 }

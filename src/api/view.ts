@@ -1,16 +1,19 @@
 import type { FastifyReply } from "fastify";
 import type { Feed } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
-import { INDEX_HEADER, type Parking, type Subscribe } from "../http/parking.ts";
+import { INDEX_HEADER, type Parking, type Subscribe, stopAll } from "../http/parking.ts";
 import type { Snapshot } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import { unpublishedMeta } from "../model/selector-keys.ts";
+import { nearestName } from "../model/spelling.ts";
 import type { Freshness, Unread } from "../model/status.ts";
+import type { Grant } from "./access/grant.ts";
+import { redact } from "./access/redact.ts";
+import type { Owned, Rights } from "./access/rights.ts";
 import type { Answers, ListAnswer } from "./answers.ts";
-import { Cursor, currentIndex } from "./cursor.ts";
+import { Cursor, currentIndex, notReady } from "./cursor.ts";
 import { recordsAt } from "./history.ts";
-import type { Owned, Rights } from "./rights.ts";
 import { isStale, type Selection, selection } from "./selection.ts";
 
 declare module "fastify" {
@@ -27,25 +30,30 @@ export interface Viewed {
 }
 
 const ID_LENGTH = 36;
+/** A tenth of what the server can hold, so that one token cannot take every place. */
+const MAX_PARKED_BY_TOKEN = 5_000;
 
 /** The feed as one request's caller may see it. Routes have no other way to it, so none of them has to filter. */
 export class View {
   readonly #feed: Feed;
   readonly #parking: Parking;
   readonly #answers: Answers;
+  readonly #grant: Grant;
   readonly #rights: Rights;
   readonly #reply: FastifyReply;
 
-  constructor({ feed, parking, answers }: Viewed, rights: Rights, reply: FastifyReply) {
+  constructor({ feed, parking, answers }: Viewed, grant: Grant, reply: FastifyReply) {
     this.#feed = feed;
     this.#parking = parking;
     this.#answers = answers;
-    this.#rights = rights;
+    this.#grant = grant;
+    this.#rights = grant.rights;
     this.#reply = reply;
   }
 
+  /** Whether the caller has the service's own token, or rights that are equal to its. */
   get seesAll(): boolean {
-    return this.#rights.namespaces === null;
+    return this.#rights.equalsService;
   }
 
   seesNamespace(namespace: string): boolean {
@@ -59,7 +67,9 @@ export class View {
   /** Refuses a namespace that the caller cannot read, whether or not it exists. */
   requireNamespace(namespace: string): void {
     if (this.seesNamespace(namespace)) return;
-    throw new HttpError(403, "forbidden", `this token has no read-job in the namespace ${JSON.stringify(namespace)}`);
+    const message = `this token has no read-job in a namespace called ${JSON.stringify(namespace)}`;
+    const meant = nearestName(namespace, this.#rights.namespaces ?? []);
+    throw new HttpError(403, "forbidden", meant === null ? message : `${message}. Did you mean ${meant}?`);
   }
 
   /** The feed itself, for an answer that only a caller who sees everything may have. */
@@ -74,7 +84,7 @@ export class View {
 
   /** How many records the caller may see. */
   get size(): number {
-    return this.seesAll ? this.#feed.records.size : this.#feed.select(this.select({})).length;
+    return this.#rights.namespaces === null ? this.#feed.records.size : [...this.scan()].length;
   }
 
   /** Whether there is a snapshot yet. */
@@ -82,13 +92,19 @@ export class View {
     return this.#feed.index !== null;
   }
 
-  /** A 503 until there is a snapshot. */
+  /** The feed's index, as this view counts it: see `Rights.indexOffset`. A 503 until there is a snapshot. */
   get index(): number {
-    return currentIndex(this.#feed);
+    this.#requireSnapshot();
+    return currentIndex(this.#feed) + this.#rights.indexOffset;
+  }
+
+  #requireSnapshot(): void {
+    if (!this.ready) throw notReady(this.freshness);
   }
 
   get freshness(): Freshness {
-    return this.#feed.freshness;
+    const { freshness } = this.#feed;
+    return this.seesAll ? freshness : redact(freshness, this.#rights, () => this.scan());
   }
 
   /** An empty list would empty a firewall's set, so a query that can never match is refused. */
@@ -103,7 +119,7 @@ export class View {
 
   /** Selects by ID, or by the start of one. A whole ID may be that of an allocation that is still to come. */
   selectOne(prefix: string): Selection & { id: string } {
-    currentIndex(this.#feed);
+    this.#requireSnapshot();
     const ids = prefix.length === ID_LENGTH ? [prefix] : [];
     if (ids.length === 0) for (const { id } of this.scan()) if (id.startsWith(prefix)) ids.push(id);
     const [id] = ids;
@@ -127,17 +143,19 @@ export class View {
 
   /** The selected records, by ID. */
   records(selected: Selection): readonly Allocation[] {
-    currentIndex(this.#feed);
+    this.#requireSnapshot();
     return this.#feed.select(selected);
   }
 
   /** Every record that the caller may see, in no order. */
   scan(): Iterable<Allocation> {
-    return this.seesAll ? this.#feed.records.values() : this.records(this.select({}));
+    return this.#rights.namespaces === null ? this.#feed.records.values() : this.#feed.select(this.select({}));
   }
 
-  recordsAt(selected: Selection, timeMs: number): Promise<Snapshot> {
-    return recordsAt(this.#feed, selected, timeMs);
+  async recordsAt(selected: Selection, timeMs: number): Promise<Snapshot> {
+    this.#requireSnapshot();
+    const then = await recordsAt(this.#feed, selected, timeMs);
+    return { ...then, index: then.index + this.#rights.indexOffset };
   }
 
   isStale(selected: Selection): boolean {
@@ -155,7 +173,8 @@ export class View {
 
   /** A place in the log to wait at. `stale` is what the caller last saw, if it has said. */
   follow(selected: Selection, index: number, stale?: boolean): Cursor {
-    return new Cursor(this.#feed, this, selected, index, stale);
+    this.#requireSnapshot();
+    return new Cursor(this.#feed, this, selected, { index, stale, indexOffset: this.#rights.indexOffset });
   }
 
   /** Whether to stop waiting for good. */
@@ -163,9 +182,29 @@ export class View {
     return this.#parking.over(this.#reply.raw);
   }
 
-  /** Resolves with the news, or with undefined when the time is up or the wait is `over`. */
-  park<T>(waitMs: number, subscribe: Subscribe<T>): Promise<T | undefined> {
-    return this.#parking.park(this.#reply.raw, waitMs, subscribe);
+  /** Throws a 401, 410 or 503 once the caller's rights are no longer what they were when the request began. */
+  requireRights(): void {
+    if (this.#grant.lapse !== null) throw this.#grant.lapse;
+  }
+
+  /** Resolves with the news, or with undefined when the time is up or the wait is `over`. See also `requireRights`. */
+  async park<T>(waitMs: number, subscribe: Subscribe<T>): Promise<T | undefined> {
+    this.requireRights();
+    if (waitMs > 0 && !this.seesAll && this.#grant.waiting >= MAX_PARKED_BY_TOKEN) {
+      throw new HttpError(
+        429,
+        "too_many_queries",
+        `${MAX_PARKED_BY_TOKEN} queries are blocked with this token already`,
+      );
+    }
+    const news = await this.#parking.park<T | undefined>(this.#reply.raw, waitMs, (wake) => {
+      return stopAll(
+        subscribe(wake),
+        this.#grant.onLapse(() => wake(undefined)),
+      );
+    });
+    this.requireRights();
+    return news;
   }
 
   /** Sends a list, with the index header. Its `key` need only tell it from other answers in the same view. */

@@ -1,8 +1,8 @@
 import { backoffMs, pause } from "../loop/pause.ts";
 import { scoped } from "../loop/together.ts";
-import { describeError } from "../model/errors.ts";
+import { ConfigError, describeError } from "../model/errors.ts";
 import { upgradeRecord } from "../model/intern.ts";
-import type { Batch, Message } from "../model/message.ts";
+import { type Batch, HEARTBEAT_MS, type Message } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import type { Copy } from "./copy.ts";
 import { type Service, ServiceError } from "./service.ts";
@@ -16,6 +16,7 @@ export async function followService(
 ): Promise<void> {
   let resumable = false;
   let failures = 0;
+  let heartbeatAt = Number.NEGATIVE_INFINITY;
 
   const hear = (message: Message, connection: AbortController): void => {
     if (!["batch", "heartbeat", "reset"].includes(message.type)) return;
@@ -31,6 +32,7 @@ export async function followService(
       copy.apply(message as Batch);
     } else {
       failures = 0;
+      heartbeatAt = performance.now();
       copy.index = message.index;
       copy.setFreshness({ stale: message.stale, problem: null, sources: [] });
     }
@@ -50,13 +52,17 @@ export async function followService(
             .stream(query, copy.index ?? 0, (message) => hear(message, connection), connection.signal)
             .catch((error: ServiceError) => {
               if (error.status === 410) resumable = false;
-              if (resumable) throw error;
+              // A proxy may cut a stream that is working. Nothing is stale unless the next one fails too.
+              const wasWorking = performance.now() - heartbeatAt < 1.5 * HEARTBEAT_MS;
+              heartbeatAt = Number.NEGATIVE_INFINITY;
+              if (resumable && !wasWorking) throw error;
             }),
         );
       } catch (error) {
         if (signal.aborted) return;
         // Later on, a refusal may be a token in mid-rotation, and the last records are still worth having.
-        if (copy.index === null && error instanceof ServiceError && error.refused) throw error;
+        const hopeless = error instanceof ConfigError || (error instanceof ServiceError && error.refused);
+        if (copy.index === null && hopeless) throw error;
         copy.setFreshness({ stale: true, problem: describeError(error), sources: [] });
       }
       await pause(backoffMs(++failures), signal);

@@ -3,13 +3,14 @@ import { readJson, readLines } from "../http/json.ts";
 import { fixedToken } from "../http/token.ts";
 import { type Call, type Read, Upstream, UpstreamError } from "../http/upstream.ts";
 import { ConfigError, describeError } from "../model/errors.ts";
-import { HEARTBEAT_MS, type Message, type Snapshot } from "../model/message.ts";
+import type { Message, Snapshot } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import type { WatchOptions } from "./types.ts";
 
 /** The longest string that V8 can hold, and room for more than half a million records. */
 const MAX_ANSWER_BYTES = 511 * 2 ** 20;
-const SILENCE_MS = 3 * HEARTBEAT_MS;
+/** Three heartbeats. */
+const SILENCE_MS = 15_000;
 
 /** A failed call. `code` is the service's own, if it was the service that answered. */
 export class ServiceError extends Error {
@@ -27,17 +28,35 @@ export class ServiceError extends Error {
   }
 }
 
-export type ServiceOptions = Pick<WatchOptions, "address" | "token" | "tls">;
+/** A 401. `sent` is the option whose token was refused; null if there was none to send. */
+export class UnauthorizedError extends ServiceError {
+  constructor(
+    { message, code }: ServiceError,
+    readonly sent: "token" | "nomadToken" | null,
+    readonly acceptsNomadTokens: boolean,
+  ) {
+    // The first release answers a wrong token as it does a missing one.
+    super(sent === null || acceptsNomadTokens ? message : "the token was refused", 401, code);
+  }
+}
+
+export type ServiceOptions = Pick<WatchOptions, "address" | "token" | "nomadToken" | "tls">;
 
 /** The HTTP API of `allocwatch serve`. Answers are not held to a schema, since fields and enums may grow. */
 export class Service {
   readonly #upstream: Upstream;
   readonly #replicas: number;
+  readonly #hasToken: boolean;
+  readonly #nomadToken: ServiceOptions["nomadToken"];
+  /** The replicas that have said that they accept a Nomad token. No other is ever sent one. */
+  readonly #accepting = new Set<string>();
 
-  constructor({ address = [], token, tls }: ServiceOptions) {
+  constructor({ address = [], token, nomadToken, tls }: ServiceOptions) {
     const endpoints = [address].flat().map((text) => parseEndpoint(text, "the service's address", { port: 4656 }));
     if (endpoints.length === 0) throw new ConfigError("the service's address is empty");
     this.#replicas = endpoints.length;
+    this.#hasToken = token !== undefined;
+    this.#nomadToken = this.#hasToken ? undefined : nomadToken;
     this.#upstream = new Upstream("allocwatch", {
       endpoints,
       token: typeof token === "string" ? fixedToken(token, "token") : token,
@@ -94,13 +113,27 @@ export class Service {
   }
 
   async #once<T>(call: Call, read: Read<T>): Promise<T> {
+    const { address } = this.#upstream;
+    const nomadHeaders = this.#accepting.has(address) ? this.#nomadHeaders() : undefined;
     try {
-      return await this.#upstream.get(call, read);
+      return await this.#upstream.get({ ...call, headers: { ...call.headers, ...nomadHeaders } }, read);
     } catch (cause) {
       const error = asServiceError(cause);
       if (!error.refused && !call.signal.aborted) await this.#upstream.moveOn();
-      throw error;
+      if (error.status !== 401) throw error;
+
+      const accepts = describeError(cause).includes('"acceptsNomadTokens":true');
+      if (accepts) this.#accepting.add(address);
+      else this.#accepting.delete(address);
+      if (accepts && nomadHeaders === undefined && this.#nomadToken !== undefined) return this.#once(call, read);
+      throw new UnauthorizedError(error, this.#hasToken ? "token" : nomadHeaders ? "nomadToken" : null, accepts);
     }
+  }
+
+  #nomadHeaders(): Record<string, string> | undefined {
+    const given = this.#nomadToken;
+    if (given === undefined) return undefined;
+    return { "x-nomad-token": fixedToken(typeof given === "string" ? given : given(), "the Nomad token")() };
   }
 }
 

@@ -21,6 +21,8 @@ export interface WatchOptions {
   address?: OneOrMore<string>;
   /** The service's bearer token. A function is asked before each request. */
   token?: string | (() => string);
+  /** A Nomad token, for when there is no `token`. It is sent only to a service that says that it accepts one. */
+  nomadToken?: string | (() => string);
   /** Follow the feed in this Redis, with no HTTP: a URL as in REDIS_URL. */
   redis?: string;
   /** The service's `--redis-prefix`. */

@@ -8,7 +8,7 @@ import { parseSelector } from "./select.ts";
 import { Service } from "./service.ts";
 import type { Update, WatchOptions } from "./types.ts";
 
-const OPTIONS = ["address", "token", "redis", "redisPrefix", "tls", "select", "signal", "onError"];
+const OPTIONS = ["address", "token", "nomadToken", "redis", "redisPrefix", "tls", "select", "signal", "onError"];
 
 type Transport = (copy: Copy, signal: AbortSignal) => Promise<void>;
 

@@ -35,6 +35,13 @@ export const staleParameter = z
 /** Starts listening for news, calls `wake` with it later, and returns the way to stop listening. */
 export type Subscribe<T> = (wake: (news: T) => void) => () => void;
 
+/** Joins the ways to stop several subscriptions into one. */
+export function stopAll(...stops: (() => void)[]): () => void {
+  return () => {
+    for (const stop of stops) stop();
+  };
+}
+
 /** Holds a server's blocked queries: bounded in number, and all released when the server stops. */
 export class Parking {
   readonly #parked = new Set<() => void>();

@@ -18,6 +18,8 @@ export interface ServerOptions {
   tls: { cert: string; key: string; clientCa: string | undefined } | undefined;
   /** False is `--no-auth`: the operator accepts an open listener. */
   auth: boolean;
+  /** The routes come with a hook that checks every caller, for `token` among others. */
+  checksCallers?: boolean;
 }
 
 declare module "fastify" {
@@ -34,8 +36,8 @@ const STALLED_MS = 30_000;
 
 /** A server with our auth, TLS and error format. Routes give zod schemas; a response schema only documents. */
 export function createServer(options: ServerOptions, log: Logger): FastifyInstance {
-  const { host, token, tls } = options;
-  const unguarded = options.auth && token === undefined && tls?.clientCa === undefined;
+  const { host, token, tls, checksCallers } = options;
+  const unguarded = options.auth && !checksCallers && token === undefined && tls?.clientCa === undefined;
   if (unguarded && !isLoopback(host)) {
     throw new ConfigError(
       `--listen ${bracketed(host)} is reachable beyond loopback: set ALLOCWATCH_TOKEN or --tls-client-ca, or pass --no-auth`,
@@ -43,11 +45,14 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
   }
 
   const fail = (error: FastifyError | HttpError, _request: unknown, reply: FastifyReply): void => {
-    const { status, code, message } = asHttpError(error);
+    const { status, code, message, details } = asHttpError(error);
     if (status === 500) log.error({ err: error }, "a request failed");
     if (status === 401) reply.header("www-authenticate", "Bearer");
     if (status === 429 || status === 503) reply.header("retry-after", "1");
-    reply.code(status).type("application/json").send({ error: { code, message } });
+    reply
+      .code(status)
+      .type("application/json")
+      .send({ error: { code, message, ...details } });
   };
   const app = Fastify({
     https: tls ? { cert: tls.cert, key: tls.key, ca: tls.clientCa, requestCert: tls.clientCa !== undefined } : null,
@@ -68,7 +73,8 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
   app.setSerializerCompiler(() => JSON.stringify);
   app.addHook("onRequest", async (request) => {
     if (unguarded) requireLoopbackHost(request.headers);
-    if (token !== undefined && !request.routeOptions.config.open) requireBearer(request.headers, token);
+    if (token !== undefined && !checksCallers && !request.routeOptions.config.open)
+      requireBearer(request.headers, token);
   });
   app.addHook("onSend", (_request, reply, _payload, done) => {
     reply.raw.setTimeout(STALLED_MS);

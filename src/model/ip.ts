@@ -1,6 +1,5 @@
 import { isIP } from "node:net";
 import ipaddr from "ipaddr.js";
-import { compareText } from "./record.ts";
 
 export type Cidr = [ipaddr.IPv4 | ipaddr.IPv6, number];
 
@@ -39,8 +38,12 @@ export function bracketed(host: string): string {
 
 /** Numeric order of two canonical addresses of one family. */
 export function compareIps(a: string, b: string): number {
-  const hex = (ip: string): string => Buffer.from(ipaddr.parse(ip).toByteArray()).toString("hex");
-  return compareText(hex(a), hex(b));
+  return Buffer.compare(Buffer.from(parsed(a).toByteArray()), Buffer.from(parsed(b).toByteArray()));
+}
+
+/** Reads a canonical address. ipaddr.js's own parser tries every spelling of IPv4, which is much slower. */
+function parsed(ip: string): Cidr[0] {
+  return familyOf(ip) === 4 ? new ipaddr.IPv4(ip.split(".").map(Number)) : ipaddr.IPv6.parse(ip);
 }
 
 /** Reads a CIDR, or an address as the range of itself alone; null if it is neither. */
@@ -55,7 +58,8 @@ export function parseCidr(text: string): Cidr | null {
 }
 
 export function inAnyCidr(ip: string, cidrs: readonly Cidr[]): boolean {
-  if (cidrs.length === 0) return false;
-  const address = ipaddr.parse(ip);
-  return cidrs.some((cidr) => cidr[0].kind() === address.kind() && address.match(cidr));
+  const kind = `ipv${familyOf(ip)}`;
+  if (!cidrs.some(([start]) => start.kind() === kind)) return false;
+  const address = parsed(ip);
+  return cidrs.some((cidr) => cidr[0].kind() === kind && address.match(cidr));
 }

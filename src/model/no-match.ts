@@ -1,6 +1,9 @@
 import type { Allocation } from "./record.ts";
 import { compileSelector, type SelectorQuery } from "./selector.ts";
 import { nameSchema, selectorKey } from "./selector-keys.ts";
+import { nearestName } from "./spelling.ts";
+
+const MAX_COMPARED = 2_000;
 
 /** The likely mistake in a selector that matches none of `records`, which is gone through once for each key. */
 export function whyNoMatch(query: SelectorQuery, records: () => Iterable<Allocation>): string {
@@ -35,18 +38,9 @@ function likelyFix(name: string, value: string, records: Iterable<Allocation>): 
     key.matches?.(record, note);
     for (const service of record.services) key.matchesService?.(service, note, record);
   }
+  // Measuring how near a name is takes microseconds, and a cluster can have a hundred thousand of them.
+  const names = [...known];
   const meant =
-    [...known].find((text) => text.toLowerCase() === typed) ??
-    [...known].find((text) => isOneSlipApart(text.toLowerCase(), typed)) ??
-    [...known].find((text) => text.toLowerCase().startsWith(typed));
+    nearestName(typed, names.slice(0, MAX_COMPARED)) ?? names.find((text) => text.toLowerCase().startsWith(typed));
   return meant === undefined ? null : `Did you mean ${name}=${meant}?`;
-}
-
-/** Whether one character is added, dropped or changed, or two neighbours are swapped. */
-function isOneSlipApart(a: string, b: string): boolean {
-  let same = 0;
-  while (same < a.length && a[same] === b[same]) same++;
-  const [restA, restB] = [a.slice(same), b.slice(same)];
-  const swapped = `${restA[1]}${restA[0]}${restA.slice(2)}`;
-  return restA.slice(1) === restB || restA === restB.slice(1) || restA.slice(1) === restB.slice(1) || swapped === restB;
 }

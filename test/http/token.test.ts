@@ -41,7 +41,7 @@ test("any text is a token that opens our own API, or is refused without being re
         return void expect(error.message).toMatch(/^T (is empty: put the token in it|must hold .* printable ASCII)$/);
       }
       requireBearer({ authorization: `Bearer ${text.trim()}` }, token);
-      expect(() => requireBearer({ authorization: `Bearer ${text.trim()}x` }, token)).toThrow("send the token");
+      expect(() => requireBearer({ authorization: `Bearer ${text.trim()}x` }, token)).toThrow("the token was refused");
     }),
     FUZZ,
   );

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
-import { Service, ServiceError, type ServiceOptions } from "../../client/service.ts";
+import { Service, ServiceError, type ServiceOptions, UnauthorizedError } from "../../client/service.ts";
 import { parseEndpoint } from "../../http/endpoint.ts";
 import type { Token } from "../../http/token.ts";
 import { ConfigError } from "../../model/errors.ts";
 import { EXIT, Exit } from "../exit.ts";
-import { flag, tokenFrom } from "../flags.ts";
+import { flag, tokenFrom, variable } from "../flags.ts";
 import { clientTls } from "../upstreams.ts";
 
 export interface ConnectionFlags {
@@ -31,6 +31,7 @@ export function serviceOptions(flags: ConnectionFlags): ServiceOptions & { token
   return {
     address,
     token: tokenFrom(flags.tokenFile, "--token-file", "ALLOCWATCH_TOKEN"),
+    nomadToken: variable("NOMAD_TOKEN"),
     tls: clientTls(
       [[flags.caCert, "--ca-cert"]],
       [flags.clientCert, "--client-cert"],
@@ -56,7 +57,7 @@ export async function withService<T>(
 export function exitFor(error: unknown): never {
   if (!(error instanceof ServiceError)) throw error;
   const { code, status, message } = error;
-  if (status === 401) throw new ConfigError("the service wants its token: set ALLOCWATCH_TOKEN or --token-file");
+  if (error instanceof UnauthorizedError) throw new ConfigError(tokenAdvice(error));
   if (code === undefined) {
     const tls = message.includes("certificate");
     const hint = tls ? "Check --ca-cert and --client-cert." : "Is allocwatch serve at --addr (ALLOCWATCH_ADDR)?";
@@ -66,4 +67,12 @@ export function exitFor(error: unknown): never {
   if (status === 400 || status === 403) throw new ConfigError(message);
   if (status === 410 || code === "stale") throw new Exit(EXIT.unsure, `cannot tell: ${message}`);
   throw new Exit(status === 404 ? EXIT.none : EXIT.failure, message);
+}
+
+function tokenAdvice({ sent, acceptsNomadTokens, message }: UnauthorizedError): string {
+  if (sent !== null)
+    return `${message}. Check ${sent === "token" ? "ALLOCWATCH_TOKEN or --token-file" : "NOMAD_TOKEN"}`;
+  return acceptsNomadTokens
+    ? "the service wants a token: set NOMAD_TOKEN (in a task, with `identity { env = true }`) or ALLOCWATCH_TOKEN"
+    : "the service wants its token: set ALLOCWATCH_TOKEN or --token-file";
 }

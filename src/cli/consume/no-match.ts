@@ -12,7 +12,7 @@ export async function warnIfNothingMatches(
   query: SelectorQuery,
   log: SinkLog,
   origin = "the selector",
-  signal = new AbortController().signal,
+  signal: AbortSignal = new AbortController().signal,
 ): Promise<void> {
   if (Object.keys(query).length === 0) return;
   const service = new Service(serviceOptions(flags));

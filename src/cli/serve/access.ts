@@ -1,0 +1,65 @@
+import type { Command } from "commander";
+import type { Logger } from "pino";
+import { Callers } from "../../api/access/callers.ts";
+import { AclsOffError, Judge } from "../../api/access/judge.ts";
+import type { Token } from "../../http/token.ts";
+import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
+import { backoffMs, pause } from "../../loop/pause.ts";
+import { together } from "../../loop/together.ts";
+import { ConfigError } from "../../model/errors.ts";
+import type { Meter } from "../../model/meter.ts";
+import { flag, variable } from "../flags.ts";
+
+// Whom `serve` lets in, besides those who have its own token.
+
+export interface AccessFlags {
+  acceptNomadTokens?: true;
+}
+
+export function addAccessFlags(command: Command): Command {
+  return command.addOption(
+    flag("--accept-nomad-tokens", "let callers in with a Nomad token, and show each only what Nomad would"),
+  );
+}
+
+export interface Access {
+  callers: Callers;
+  /** Keeps callers' rights in step with Nomad. It throws if Nomad turns out to have its ACLs off. */
+  run(signal: AbortSignal): Promise<void>;
+}
+
+export async function openAccess(
+  flags: AccessFlags,
+  context: { nomad: UpstreamOptions; serviceToken: Token | undefined; meter: Meter; log: Logger },
+): Promise<Access | undefined> {
+  if (!flags.acceptNomadTokens) return undefined;
+  const { serviceToken, meter, log } = context;
+  const nomad = new Upstream("nomad-tokens", { ...context.nomad, token: undefined }, meter);
+  const judge = new Judge({ nomad, ownToken: context.nomad.token, region: variable("NOMAD_REGION") });
+  const callers = new Callers({ judge, serviceToken, log });
+
+  // The service starts while Nomad is away, as it does without the flag. The check is then made once Nomad is back.
+  let checked = await aclsAreOn(judge, new AbortController().signal);
+  const check = async (signal: AbortSignal): Promise<void> => {
+    for (let failures = 1; !checked && !signal.aborted; failures++) {
+      await pause(backoffMs(failures), signal);
+      checked = await aclsAreOn(judge, signal);
+    }
+    await pause(Number.POSITIVE_INFINITY, signal);
+  };
+  return {
+    callers,
+    run: (signal) => together(signal, [check, (signal) => callers.run(signal)]).finally(() => nomad.close()),
+  };
+}
+
+/** False if Nomad cannot be asked, which the source that watches it reports. */
+async function aclsAreOn(judge: Judge, signal: AbortSignal): Promise<boolean> {
+  try {
+    await judge.requireAcls(signal);
+    return true;
+  } catch (error) {
+    if (!(error instanceof AclsOffError)) return false;
+    throw new ConfigError(`--accept-nomad-tokens cannot work: ${error.message}. Turn them on, or use ALLOCWATCH_TOKEN`);
+  }
+}
