@@ -14,10 +14,11 @@ import { shutdownSignal } from "../shutdown.ts";
 import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
 import { consulOptions, nomadOptions } from "../upstreams.ts";
 import { version } from "../version.ts";
+import { type AccessFlags, addAccessFlags, openAccess } from "./access.ts";
 import { addFeedFlags, type FeedFlags, openFeed } from "./feed.ts";
 import { addRecordFlags, type RecordFlags, recordOptions } from "./records.ts";
 
-type ServeFlags = ListenerFlags & SourceFlags & FeedFlags & RecordFlags & LogFlags;
+type ServeFlags = ListenerFlags & AccessFlags & SourceFlags & FeedFlags & RecordFlags & LogFlags;
 
 const HELP = `
 Nomad is reached through NOMAD_ADDR (one server or several), NOMAD_TOKEN and its other standard
@@ -30,6 +31,7 @@ Example:
 export function serveCommand(): Command {
   const command = new Command("serve").description("watch Nomad, and publish its allocations' addresses");
   addListenerFlags(command, 4656);
+  addAccessFlags(command);
   addSourceFlags(command);
   addFeedFlags(command);
   addRecordFlags(command);
@@ -43,9 +45,11 @@ async function serve(flags: ServeFlags): Promise<void> {
   setFlagsFromString("--no-allocation-site-pretenuring");
   const log = createLogger(flags);
   const server = serverOptions(flags);
-  const app = createServer(server, log);
   const metrics = new Metrics();
-  const nomad = new Upstream("nomad", nomadOptions(flags.nomadTokenFile), metrics);
+  const nomadSettings = nomadOptions(flags.nomadTokenFile);
+  const nomad = new Upstream("nomad", nomadSettings, metrics);
+  const access = await openAccess(flags, { nomad: nomadSettings, serviceToken: server.token, meter: metrics, log });
+  const app = createServer({ ...server, checksCallers: access !== undefined }, log);
   const consulSettings = consulOptions();
   const consul = consulSettings && new Upstream("consul", consulSettings, metrics);
   const { feed, replica, close } = openFeed(flags, {
@@ -61,7 +65,8 @@ async function serve(flags: ServeFlags): Promise<void> {
     await scoped(shutdownSignal(), async (stop) => {
       const parking = new Parking(stop.signal);
       metrics.observe(feed, parking, replica);
-      await addApi(app, { feed, parking, answers: new Answers(() => metrics.serialised()), metrics, replica, version });
+      const answers = new Answers(() => metrics.serialised());
+      await addApi(app, { feed, parking, answers, metrics, replica, version, callers: access?.callers });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
       const listening = new Promise<void>((resolve) => {
         app.addHook("onListen", async () => resolve());
@@ -70,6 +75,7 @@ async function serve(flags: ServeFlags): Promise<void> {
       await together(stop.signal, [
         () => listen(app, server, log, stop.signal).finally(() => stop.abort()),
         () => listening.then(() => replica.run(stop.signal)).finally(() => stop.abort()),
+        ...(access ? [() => access.run(stop.signal).finally(() => stop.abort())] : []),
       ]);
     });
     log.info("stopped");
