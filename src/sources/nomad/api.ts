@@ -1,4 +1,3 @@
-import PQueue from "p-queue";
 import { z } from "zod";
 import { readJson, readJsonArray } from "../../http/json.ts";
 import { type Call, indexIn, type Read, type Upstream } from "../../http/upstream.ts";
@@ -19,8 +18,6 @@ export class NomadApi {
   readonly upstream: Upstream;
   readonly region: string;
   /** Every read that is not a watch goes through here. */
-  readonly reads = new PQueue({ concurrency: CONCURRENT_READS });
-
   readonly queue = new WorkQueue(CONCURRENT_READS);
 
   constructor(upstream: Upstream, region: string) {
