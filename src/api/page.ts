@@ -1,11 +1,12 @@
 import { readFileSync } from "node:fs";
 import type { FastifyInstance } from "fastify";
+import { searchRoute } from "./search.ts";
 
 const FILES = [
   { route: "/", file: "index.html", type: "text/html" },
   { route: "/page/style.css", file: "style.css", type: "text/css" },
-  { route: "/page/feed.js", file: "feed.js", type: "text/javascript" },
-  { route: "/page/view.js", file: "view.js", type: "text/javascript" },
+  // `npm run build:page` writes this from page/*.ts.
+  { route: "/page/bundle.js", file: "bundle.js", type: "text/javascript" },
 ];
 
 /** The page shows names that anyone with a job can choose, and holds the token. Trusted types forbid text as markup. */
@@ -21,10 +22,10 @@ const POLICY = [
   "require-trusted-types-for 'script'",
 ].join("; ");
 
-/** The web page. Its files tell nothing about the cluster: it asks for the token itself. */
+/** The web page and its search. Its files tell nothing about the cluster: it asks for the token itself. */
 export function pageRoutes(app: FastifyInstance): void {
+  searchRoute(app);
   for (const { route, file, type } of FILES) {
-    const content = readFileSync(new URL(`page/${file}`, import.meta.url));
     app.get(route, { config: { open: true }, schema: { hide: true } }, async (_, reply) =>
       reply
         .type(`${type}; charset=utf-8`)
@@ -34,7 +35,7 @@ export function pageRoutes(app: FastifyInstance): void {
           "referrer-policy": "no-referrer",
           "cache-control": "no-cache",
         })
-        .send(content),
+        .send(readFileSync(new URL(`page/${file}`, import.meta.url))),
     );
   }
 }

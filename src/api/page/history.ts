@@ -1,0 +1,85 @@
+// Who held an address, and which addresses an allocation held: the latest first.
+
+import type { Gap, HistoryPage, Holding } from "../../model/holding.ts";
+import { loggedTime } from "../../model/logged-time.ts";
+import { byId, type Child, element } from "./dom.ts";
+import { chosen, link, type Parameters } from "./navigation.ts";
+import { allocationLabel, heading, ip, moment, note, type Row, span, table, thatYouMaySee } from "./parts.ts";
+import { failedWith, get } from "./service.ts";
+
+const PAGE_HOLDINGS = 50;
+const GAP_REASONS: Record<Gap["reason"], string> = {
+  unrecorded: "nothing is recorded",
+  stale: "the feed was stale",
+  partial: "a source was failing",
+  clock: "the service's clock jumped",
+};
+
+/** Set by the first 404, so that a service without history is not asked again. */
+let switchedOff = false;
+
+async function read(parameters: Parameters, signal: AbortSignal): Promise<HistoryPage | null> {
+  if (switchedOff) return null;
+  const paging = { order: "newest", limit: String(PAGE_HOLDINGS), after: chosen().older };
+  try {
+    return await get<HistoryPage>("v1/history", { ...parameters, ...paging }, signal);
+  } catch (error) {
+    switchedOff = failedWith(error, 404);
+    if (switchedOff) return null;
+    throw error;
+  }
+}
+
+/** Who has held these addresses or ranges: ever, or at the chosen time. */
+export async function holdersPanel(ranges: string[], signal: AbortSignal): Promise<Child[]> {
+  const typed = chosen().at?.trim();
+  if (typed) byId("when").hidden = false;
+  const at = typed ? loggedTime(typed).toISOString() : null;
+  const page = await read({ ip: ranges, from: at, to: at }, signal);
+  byId("when").hidden = page === null;
+  if (page === null) return [];
+  const then = at === null ? [] : [" at ", moment(at)];
+  const isSure = page.gaps.every(({ from }) => at === null && from === null);
+  const nobody = `No allocation${thatYouMaySee()} ${isSure ? "held" : "is known to have held"} ${ranges.join(" or ")}`;
+  return [
+    page.holdings.length === 0 && page.next === null && note(isSure ? "" : "warn", nobody, ...then, "."),
+    page.holdings.length > 0 && at !== null && note("", "Held", ...then, " by:"),
+    ...holdings(page),
+  ];
+}
+
+export async function historyPanel(id: string, signal: AbortSignal): Promise<Child[]> {
+  const page = await read({ allocation: id }, signal);
+  if (page === null || page.holdings.length === 0) return [];
+  const began = page.holdings.map(({ from }) => from).sort()[0] ?? "";
+  const gaps = page.gaps.filter(({ to }) => to === null || to > began);
+  return [heading("History"), ...holdings({ ...page, gaps })];
+}
+
+function holdings({ holdings, gaps, next }: HistoryPage): Child[] {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  return [
+    table(["Address", "Allocation", "Node", "From", "To"], holdings.map(row)),
+    next !== null && element("nav", {}, link({ ...chosen(), older: next }, "Look further back")),
+    element("ul", { class: "gaps dim" }, ...gaps.map(gap), element("li", {}, `Times are in the zone ${zone}.`)),
+  ];
+}
+
+function row({ ip: address, conflict, allocation, from, to }: Holding): Row {
+  return {
+    key: `${address} ${allocation.id} ${from}`,
+    cells: [
+      span(conflict ? "bad" : "", ip(address), conflict && " conflict"),
+      allocationLabel(allocation),
+      allocation.node.name,
+      moment(from),
+      to === null ? span("good", "now") : moment(to),
+    ],
+  };
+}
+
+function gap({ from, to, reason }: Gap): HTMLElement {
+  const end = to === null ? "now" : moment(to);
+  const when = from === null ? ["Before ", end] : ["From ", moment(from), " to ", end];
+  return element("li", {}, ...when, ` ${GAP_REASONS[reason]}`, from === null ? "." : ", so a holder may be missing.");
+}

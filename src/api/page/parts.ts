@@ -1,0 +1,75 @@
+// The small pieces that every view is made of.
+
+import { type Child, element } from "./dom.ts";
+import { link } from "./navigation.ts";
+import { hasToken } from "./service.ts";
+
+export type Tone = "" | "dim" | "good" | "warn" | "bad";
+
+export function span(tone: Tone, ...children: Child[]): HTMLElement {
+  return element("span", { class: tone }, ...children);
+}
+
+export function note(tone: Tone, ...children: Child[]): HTMLElement {
+  return element("p", { class: tone }, ...children);
+}
+
+export function heading(text: string): HTMLElement {
+  return element("h2", { "data-key": text }, text);
+}
+
+export function ip(text: string, tone: Tone = ""): HTMLElement {
+  return element("span", { class: `ip ${tone}`, "data-key": text }, text);
+}
+
+export function endpoint(host: string, port: number | null): HTMLElement {
+  return ip(port === null ? host : host.includes(":") ? `[${host}]:${port}` : `${host}:${port}`);
+}
+
+export function allocationLink({ id, name }: { id: string; name: string }): HTMLElement {
+  return link({ allocation: id }, element("bdi", { class: "name" }, name));
+}
+
+/** An allocation's name, with what tells it from others of that name. */
+export function allocationLabel(allocation: { id: string; name: string; namespace: string }): HTMLElement {
+  return span("", allocationLink(allocation), " ", span("dim", `${allocation.namespace} ${allocation.id.slice(0, 8)}`));
+}
+
+/** A moment in the browser's time zone. Swedish writes it as ISO 8601 does. */
+export function moment(time: string | number, parts: "date and time" | "time" = "date and time"): HTMLElement {
+  const date = new Date(time);
+  const text = parts === "time" ? date.toLocaleTimeString("sv") : date.toLocaleString("sv");
+  return element("time", { title: date.toISOString() }, text);
+}
+
+/** A token may hide allocations, and then the page cannot say that there are none. */
+export function thatYouMaySee(): string {
+  return hasToken() ? " that you may see" : "";
+}
+
+export function count(number: number): string {
+  return number.toLocaleString("en");
+}
+
+export interface Row {
+  key: string;
+  cells: Child[];
+}
+
+/** Each cell carries its column's name, which a narrow screen shows in place of the head. */
+export function table(columns: string[], rows: Row[]): HTMLElement | null {
+  if (rows.length === 0) return null;
+  const cell = (child: Child, i: number): HTMLElement => element("td", { "data-column": columns[i] ?? "" }, child);
+  return element(
+    "table",
+    { class: "card", "data-key": columns.join() },
+    element("thead", {}, element("tr", {}, ...columns.map((name) => element("th", {}, name)))),
+    element("tbody", {}, ...rows.map(({ key, cells }) => element("tr", { "data-key": key }, ...cells.map(cell)))),
+  );
+}
+
+/** Things that stand side by side, and wrap as wholes. */
+export function several(items: HTMLElement[]): HTMLElement {
+  const wrap = (item: HTMLElement): HTMLElement => element("li", { "data-key": item.textContent ?? "" }, item);
+  return element("ul", { class: "several" }, ...items.map(wrap));
+}
