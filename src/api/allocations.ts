@@ -43,9 +43,7 @@ export function allocationsRoute(app: FastifyInstance): void {
     if (after !== undefined) await view.follow(selected, after, sawStale).next(wait);
 
     const { index, stale, allocations } =
-      at === undefined
-        ? { index: view.index, stale: view.isStale(selected), allocations: view.records(selected) }
-        : await view.recordsAt(selected, at);
+      at === undefined ? await view.snapshot(selected) : await view.recordsAt(selected, at);
     return view.sendList(
       { key: selected.key, around: envelope(index, stale, "allocations"), items: allocations },
       index,

@@ -1,7 +1,8 @@
 import { Readable } from "node:stream";
-import { setImmediate } from "node:timers/promises";
 import type { FastifyReply } from "fastify";
 import { LRUCache } from "lru-cache";
+import { Snapshots } from "./snapshots.ts";
+import { Turns } from "./turns.ts";
 
 /** How many list items go into one piece of an answer: about 300 kB of records, and a millisecond of work. */
 const PIECE_ITEMS = 500;
@@ -24,6 +25,8 @@ export interface ListAnswer<T> {
  * fast as its reader takes it, so that it neither blocks the others nor waits whole in memory for a slow reader.
  */
 export class Answers {
+  readonly turns = new Turns();
+  readonly snapshots = new Snapshots(this.turns);
   readonly #serialised: () => void;
   readonly #pieces = new LRUCache<string, Buffer>({
     maxSize: CACHE_BYTES,
@@ -39,6 +42,7 @@ export class Answers {
   send<T>(reply: FastifyReply, answer: ListAnswer<T>): FastifyReply {
     reply.type("application/json; charset=utf-8");
     if (answer.items.length <= PIECE_ITEMS) return reply.send(Buffer.concat([...this.#chunks(answer)]));
+    if (!reply.raw.closed) reply.raw.once("close", this.turns.occupy(answer.items.length));
     return reply.send(Readable.from(this.#paced(this.#chunks(answer)), { objectMode: false }));
   }
 
@@ -54,7 +58,7 @@ export class Answers {
   async *#paced(chunks: Iterable<Buffer>): AsyncGenerator<Buffer> {
     for (const chunk of chunks) {
       yield chunk;
-      await setImmediate();
+      await this.turns.take();
     }
   }
 

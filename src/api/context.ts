@@ -1,8 +1,11 @@
+import type { HistoryStore } from "../history/store.ts";
 import type { Metrics } from "./metrics.ts";
 
 /** What the routes are given. The feed is not among it: a route reads that through `request.view`. */
 export interface ApiContext {
   metrics: Metrics;
+  /** Absent or null when it is switched off. */
+  history?: HistoryStore | null;
   replica: { readonly role: "starting" | "standby" | "writer"; readonly region: string | null };
   version: string;
 }

@@ -1,10 +1,9 @@
-import { setImmediate } from "node:timers/promises";
 import type { Feed, News } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
 import { stopAll } from "../http/parking.ts";
 import { describeError } from "../model/errors.ts";
 import type { Batch } from "../model/message.ts";
-import { compileSelector, selectEvents } from "../model/selector.ts";
+import { compileSelector, type Matcher, selectEvents } from "../model/selector.ts";
 import { unwellSources } from "../model/staleness.ts";
 import type { Freshness } from "../model/status.ts";
 import { isStale, type Selection } from "./selection.ts";
@@ -26,8 +25,8 @@ export function notReady({ problem, sources }: Freshness): HttpError {
 }
 
 /** A page of the log above `index`. If Redis has it and cannot be asked, that is a 503 and never a gap. */
-export async function readLog(feed: Feed, index: number): Promise<Batch[]> {
-  return feed.above(index).catch(unavailable);
+export async function readLog(feed: Feed, index: number, keys: Matcher["keys"] = null): Promise<Batch[]> {
+  return feed.above(index, keys).catch(unavailable);
 }
 
 function unavailable(error: unknown): never {
@@ -88,7 +87,7 @@ export class Cursor {
         const batches = await this.#readPage(from);
         if (batches === null || batches.length > 0) return batches;
         // Skipping through a long log must not keep others waiting.
-        if (this.#index !== feed.index) await setImmediate();
+        if (this.#index !== feed.index) await this.#view.turn();
         if (this.#view.over) return [];
         continue;
       }
@@ -97,7 +96,7 @@ export class Cursor {
   }
 
   async #readPage(from: number): Promise<Batch[] | null> {
-    const page = await readLog(this.#feed, this.#index);
+    const page = await readLog(this.#feed, this.#index, this.#selected.keys);
     if (page.length === 0) return null;
     const batches: Batch[] = [];
     for (const batch of page) {

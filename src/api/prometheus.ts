@@ -18,13 +18,16 @@ const schema = {
 export function prometheusRoute(app: FastifyInstance): void {
   app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/sd/prometheus", { schema }, async ({ query, view }) => {
     const { port, ...selector } = query;
-    const selected = view.select(selector);
-    return view.sendList({
-      key: `prometheus ${view.index} ${JSON.stringify(query)}`,
-      around: ["[", "]"],
-      items: view.records(selected),
-      expand: (record) => targetGroups(record, port),
-    });
+    const { index, allocations } = await view.snapshot(view.select(selector));
+    return view.sendList(
+      {
+        key: `prometheus ${index} ${JSON.stringify(query)}`,
+        around: ["[", "]"],
+        items: allocations,
+        expand: (record) => targetGroups(record, port),
+      },
+      index,
+    );
   });
 }
 

@@ -1,8 +1,10 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
-import { whyNoMatch } from "../model/no-match.ts";
+import { MistakeSearch } from "../model/no-match.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
+
+const STEP_RECORDS = 1_000;
 
 const answerSchema = z.object({
   matches: z.number().describe("How many records it selects"),
@@ -20,8 +22,14 @@ export function selectorCheckRoute(app: FastifyInstance): void {
     "/v1/selector",
     { schema },
     async ({ query, view }): Promise<z.infer<typeof answerSchema>> => {
-      const matches = view.records(view.select(query)).length;
-      return { matches, hint: matches > 0 ? null : whyNoMatch(query, () => view.scan()) };
+      const matches = (await view.snapshot(view.select(query))).allocations.length;
+      if (matches > 0) return { matches, hint: null };
+      const search = new MistakeSearch(query);
+      for (const [position, record] of (await view.snapshot(view.select({}))).allocations.entries()) {
+        if (position % STEP_RECORDS === 0) await view.turn();
+        search.consider(record);
+      }
+      return { matches, hint: search.hint };
     },
   );
 }

@@ -84,7 +84,7 @@ export class View {
 
   /** How many records the caller may see. */
   get size(): number {
-    return this.#rights.namespaces === null ? this.#feed.records.size : [...this.scan()].length;
+    return this.#rights.namespaces === null ? this.#feed.records.size : this.#visible().length;
   }
 
   /** Whether there is a snapshot yet. */
@@ -141,15 +141,32 @@ export class View {
       : new HttpError(503, "unread", `allocation ${unread.id} cannot be read from Nomad; /v1/status says why`);
   }
 
-  /** The selected records, by ID. */
+  /** The selected records, by ID, all at once. Where they may be many, use `snapshot`. */
   records(selected: Selection): readonly Allocation[] {
     this.#requireSnapshot();
     return this.#feed.select(selected);
   }
 
+  /** The selected records, by ID, found without holding up anything else. Others may share the list. */
+  async snapshot(selected: Selection): Promise<Snapshot> {
+    this.#requireSnapshot();
+    const wasStale = this.isStale(selected);
+    const { index, allocations } = await this.#answers.snapshots.of(this.#feed, selected);
+    return { index: index + this.#rights.indexOffset, stale: wasStale || this.isStale(selected), allocations };
+  }
+
+  /** Long work awaits this after each millisecond or two. */
+  turn(): Promise<void> {
+    return this.#answers.turns.take();
+  }
+
   /** Every record that the caller may see, in no order. */
   scan(): Iterable<Allocation> {
-    return this.#rights.namespaces === null ? this.#feed.records.values() : this.#feed.select(this.select({}));
+    return this.#rights.namespaces === null ? this.#feed.records.values() : this.#visible();
+  }
+
+  #visible(): Allocation[] {
+    return this.#feed.candidates(this.select({})).filter((record) => this.sees(record));
   }
 
   async recordsAt(selected: Selection, timeMs: number): Promise<Snapshot> {

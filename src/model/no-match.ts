@@ -1,46 +1,71 @@
 import type { Allocation } from "./record.ts";
-import { compileSelector, type SelectorQuery } from "./selector.ts";
-import { nameSchema, selectorKey } from "./selector-keys.ts";
+import { compileSelector, type Matcher, type SelectorQuery } from "./selector.ts";
+import { nameSchema, type SelectorKey, selectorKey } from "./selector-keys.ts";
 import { nearestName } from "./spelling.ts";
 
-const MAX_COMPARED = 2_000;
+/** Measuring how near a name is takes microseconds, and a cluster can have a hundred thousand of them. */
+const MAX_NAMES = 2_000;
 
-/** The likely mistake in a selector that matches none of `records`, which is gone through once for each key. */
-export function whyNoMatch(query: SelectorQuery, records: () => Iterable<Allocation>): string {
-  const terms = Object.entries(query);
-  if (terms.length === 0 || !some(records(), () => true)) return "there are no live allocations";
-  const unmatched = terms.find(([name, values]) => !some(records(), compileSelector({ [name]: values }).matches));
-  if (unmatched === undefined) return "each key matches some allocation, but none matches them all";
-  const [name, [value = ""]] = unmatched;
-  const fix = likelyFix(name, value, records());
-  return `no live allocation has ${name}=${value}${fix === null ? "" : `. ${fix}`}`;
+/** One key of the selector, which no record has matched so far. */
+interface Suspect {
+  name: string;
+  value: string;
+  key: SelectorKey;
+  matcher: Matcher;
+  /** What the records have for this key. */
+  seen: Set<string>;
 }
 
-function some(records: Iterable<Allocation>, test: (record: Allocation) => boolean): boolean {
-  for (const record of records) if (test(record)) return true;
-  return false;
+/** Finds the likely mistake in a selector that matches nothing, from the records that there are. */
+export class MistakeSearch {
+  #suspects: Suspect[];
+  #empty = true;
+
+  constructor(query: SelectorQuery) {
+    this.#suspects = Object.entries(query).map(([name, values]) => ({
+      name,
+      value: values[0] ?? "",
+      key: selectorKey(name),
+      matcher: compileSelector({ [name]: values }),
+      seen: new Set(),
+    }));
+  }
+
+  consider(record: Allocation): void {
+    this.#empty = false;
+    this.#suspects = this.#suspects.filter(({ matcher }) => !matcher.matches(record));
+    for (const { key, seen } of this.#suspects) {
+      if (key.value !== nameSchema || seen.size >= MAX_NAMES) continue;
+      // A test that nothing passes is shown every text that the key compares.
+      const note = (text: string): boolean => {
+        seen.add(text);
+        return false;
+      };
+      key.matches?.(record, note);
+      for (const service of record.services) key.matchesService?.(service, note, record);
+    }
+  }
+
+  get hint(): string {
+    const [suspect] = this.#suspects;
+    if (suspect === undefined) {
+      return this.#empty
+        ? "there are no live allocations"
+        : "each key matches some allocation, but none matches them all";
+    }
+    const fix = likelyFix(suspect);
+    return `no live allocation has ${suspect.name}=${suspect.value}${fix === null ? "" : `. ${fix}`}`;
+  }
 }
 
-function likelyFix(name: string, value: string, records: Iterable<Allocation>): string | null {
-  const nextKey = /[,;\s]+(?=[\w.-]+=)/g;
-  if (nextKey.test(value))
-    return `Join keys with &, as in ${name}=${value.replace(nextKey, "&")}, or give a flag for each`;
+function likelyFix({ name, value, seen }: Suspect): string | null {
+  const joined = value.replace(/[,;\s]+(?=[\w.-]+=)/g, "&");
+  if (joined !== value) return `Join keys with &, as in ${name}=${joined}, or give a flag for each`;
   if (value.includes("&")) return "Give each key a flag of its own";
   if (/[,|]/.test(value)) return `Give ${name} once for each value`;
 
-  const key = selectorKey(name);
-  if (key.value !== nameSchema) return null;
   // Quotes that a shell did not remove, and a pattern in another syntax, hide the name that was meant.
   const typed = value.replace(/^[\s"'^]+|[\s"'$]+$|\.\*$/g, "").toLowerCase();
-  const known = new Set<string>();
-  const note = (text: string): boolean => !known.add(text);
-  for (const record of records) {
-    key.matches?.(record, note);
-    for (const service of record.services) key.matchesService?.(service, note, record);
-  }
-  // Measuring how near a name is takes microseconds, and a cluster can have a hundred thousand of them.
-  const names = [...known];
-  const meant =
-    nearestName(typed, names.slice(0, MAX_COMPARED)) ?? names.find((text) => text.toLowerCase().startsWith(typed));
+  const meant = nearestName(typed, seen) ?? [...seen].find((text) => text.toLowerCase().startsWith(typed));
   return meant === undefined ? null : `Did you mean ${name}=${meant}?`;
 }

@@ -10,11 +10,11 @@ import { nextIndex } from "../../src/model/message.ts";
 import { until } from "../lab/until.ts";
 import { batch } from "../model/samples.ts";
 
-/** The real routes over a feed that the test writes to. With null, it has no snapshot. */
-export async function served(records = [], { events = 1_000, archive = null } = {}) {
+/** The real routes over a feed that the test writes to. With null, it has no snapshot. Other options go to the routes. */
+export async function served(records = [], { events = 1_000, archive = null, ...context } = {}) {
   const feed = new Feed({ ms: 3_600_000, events }, archive);
   let freshness = { stale: false, problem: null, sources: [] };
-  const vouching = setInterval(() => feed.setFreshness(freshness), 500);
+  const refreshing = setInterval(() => feed.setFreshness(freshness), 500);
   feed.setFreshness(freshness);
   if (records !== null) feed.replace(nextIndex(0), new Map(records.map((record) => [record.id, record])));
 
@@ -30,17 +30,18 @@ export async function served(records = [], { events = 1_000, archive = null } = 
     answers: new Answers(() => metrics.serialised()),
     replica,
     version: "0",
+    ...context,
   });
   const url = await app.listen({ host: "127.0.0.1", port: 0 });
   onTestFinished(async () => {
-    clearInterval(vouching);
+    clearInterval(refreshing);
     stop.abort();
     app.server.closeAllConnections();
     await app.close();
   });
 
-  async function get(path) {
-    const response = await fetch(url + path);
+  async function get(path, headers = {}) {
+    const response = await fetch(url + path, { headers });
     const text = await response.text();
     const body = response.headers.get("content-type").includes("json") ? JSON.parse(text) : text;
     return { status: response.status, body, index: Number(response.headers.get("x-allocwatch-index")) };
@@ -52,9 +53,9 @@ export async function served(records = [], { events = 1_000, archive = null } = 
     metrics,
     get,
     /** Resolves once the query is parked. */
-    async park(path) {
+    async park(path, headers = {}) {
       const before = parking.size;
-      const answer = get(path);
+      const answer = get(path, headers);
       await until(() => parking.size > before);
       return { answer };
     },

@@ -20,7 +20,7 @@ export function addSelectorFlags(command: Command): Command {
 }
 
 /** Its variable starts with ALLOCWATCH_SELECT_, because `exec` sets ALLOCWATCH_IP and `nft` reads ALLOCWATCH_NODE. */
-function selectorFlag(name: string, argument: string, description: string): Option {
+export function selectorFlag(name: string, argument: string, description: string): Option {
   const help = description.replace(/^./, (letter) => letter.toLowerCase()).replace(/`(service|tag)`/g, "--$1");
   return flag(`--${name} ${argument}`, help)
     .env(`ALLOCWATCH_SELECT_${name.toUpperCase()}`)
