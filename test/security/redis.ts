@@ -17,8 +17,8 @@ export function documentedUser() {
   return `user default off\nuser ${rules.replace("PASSWORD", PASSWORD)}`;
 }
 
-async function mutualTls(lab: Lab) {
-  const { ca, cert, key } = await (await authority(lab)).issue("IP:127.0.0.1", "DNS:localhost");
+async function mutualTls(lab: Lab, names = ["IP:127.0.0.1", "DNS:localhost"]) {
+  const { ca, cert, key } = await (await authority(lab)).issue(...names);
   const files = `tls-ca-cert-file ${ca}\ntls-cert-file ${cert}\ntls-key-file ${key}\ntls-replication yes`;
   return {
     env: { ALLOCWATCH_REDIS_CA_CERT: ca, ALLOCWATCH_REDIS_CLIENT_CERT: cert, ALLOCWATCH_REDIS_CLIENT_KEY: key },
@@ -26,7 +26,7 @@ async function mutualTls(lab: Lab) {
     async start(config: string, args: string[] = []): Promise<RedisServer> {
       const port = await lab.freePort();
       const redis = await startRedis(lab, { config: `port 0\ntls-port ${port}\n${files}\n${config}`, args });
-      const tls = { ca: text(ca), cert: text(cert), key: text(key) };
+      const tls = { ca: text(ca), cert: text(cert), key: text(key), checkServerIdentity: () => undefined };
       return { ...redis, port, connect: (options) => redis.connect({ port, tls, ...options }) };
     },
   };
@@ -50,8 +50,8 @@ export async function onUnixSocket(lab: Lab) {
 }
 
 /** The first of the two Sentinels in the URL is down. */
-export async function behindSentinel(lab: Lab) {
-  const tls = await mutualTls(lab);
+export async function behindSentinel(lab: Lab, names?: string[]) {
+  const tls = await mutualTls(lab, names);
   const primary = await tls.start(`requirepass ${PASSWORD}`);
   const { port } = await tls.start(
     `requirepass ${SENTINEL_PASSWORD}
@@ -67,8 +67,8 @@ export async function behindSentinel(lab: Lab) {
 }
 
 /** Two primaries. The URL names only the one that has none of our keys. */
-export async function inCluster(lab: Lab) {
-  const tls = await mutualTls(lab);
+export async function inCluster(lab: Lab, names?: string[]) {
+  const tls = await mutualTls(lab, names);
   const startNode = async () => {
     const busPort = await lab.freePort();
     const admin = `user admin on >${PASSWORD} ~* +@all`;

@@ -20,6 +20,8 @@ const SETTINGS = {
 export class RedisConnection {
   readonly client: Redis | Cluster;
   #lastError: unknown = "still connecting";
+  /** Why TLS to a node of a cluster failed, until a command works. The cluster's own error says only that time ran out. */
+  #nodeError: unknown;
 
   /** Starts connecting. */
   constructor(target: RedisTarget) {
@@ -30,6 +32,9 @@ export class RedisConnection {
       this.#lastError = error.lastNodeError ?? error;
       // ioredis would carry on in database 0, which may hold another feed.
       if (error.command?.name === "select") this.client.disconnect(true);
+    });
+    this.client.on("node error", (error: NodeJS.ErrnoException) => {
+      if (/TLS|SSL|CERT|UNABLE_TO/.test(error.code ?? "")) this.#nodeError = error;
     });
     this.client.on("ready", () => {
       this.#lastError = "the connection was lost";
@@ -47,9 +52,12 @@ export class RedisConnection {
   /** Runs commands. Without a connection, the error gives the reason that there is none. */
   async use<T>(commands: (client: Redis | Cluster) => Promise<T>): Promise<T> {
     try {
-      return await commands(this.client);
+      const result = await commands(this.client);
+      this.#nodeError = undefined;
+      return result;
     } catch (error) {
-      throw new StoreError(`Redis: ${explain(this.client.status === "ready" ? error : this.#lastError, SETTINGS)}`);
+      const cause = this.#nodeError ?? (this.client.status === "ready" ? error : this.#lastError);
+      throw new StoreError(`Redis: ${explain(cause, SETTINGS)}`);
     }
   }
 

@@ -1,0 +1,109 @@
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { StoreError } from "../feed/store.ts";
+import { readHistory } from "../history/read.ts";
+import { END_OF_TIME_MS, type Entry, type Search } from "../history/store.ts";
+import { errorSchema, HttpError } from "../http/errors.ts";
+import { describeError } from "../model/errors.ts";
+import { HISTORY_KEYS, type HistoryPage, historyPageSchema } from "../model/holding.ts";
+import { addressMistake, loggedRange } from "../model/logged-address.ts";
+import { loggedTime } from "../model/logged-time.ts";
+import type { Allocation } from "../model/record.ts";
+import { compileSelector, repeatableParameter, type SelectorQuery } from "../model/selector.ts";
+import { nameSchema, SELECTOR_KEYS } from "../model/selector-keys.ts";
+import type { ApiContext } from "./context.ts";
+
+const MOST_LIMIT = 5_000;
+/** A search can keep Redis and this process busy for a second. Past this many at once, the next is turned away. */
+const MOST_SEARCHES = 32;
+
+const range = nameSchema.transform((text, context) => {
+  const found = loggedRange(text);
+  if (found === null) context.addIssue(addressMistake(text) ?? "is not an IP address or CIDR");
+  return found ?? z.NEVER;
+});
+
+const time = z.string("must be given once").transform((text, context) => {
+  try {
+    // A `+` that was not escaped arrives as a space.
+    const timeMs = loggedTime(text.replace(/(?<=T[\d:.]+) (?=\d\d:\d\d$)/i, "+"), new Date(), { needsZone: true });
+    return Math.min(END_OF_TIME_MS, Math.max(0, timeMs.getTime()));
+  } catch (error) {
+    context.addIssue(`is not a time: ${describeError(error)}`);
+    return z.NEVER;
+  }
+});
+
+const selectors = Object.fromEntries(
+  HISTORY_KEYS.map((name) => [name, repeatableParameter(SELECTOR_KEYS[name].description)]),
+) as Record<(typeof HISTORY_KEYS)[number], ReturnType<typeof repeatableParameter>>;
+
+const querystring = z.strictObject({
+  ...selectors,
+  ip: repeatableParameter("Address or CIDR. A port or brackets are dropped", range),
+  allocation: repeatableParameter("An allocation's whole ID", z.guid("must be a whole allocation ID").toLowerCase()),
+  from: time.describe("Only holdings that lasted until this time or later (RFC 3339)").optional(),
+  to: time.describe("Only holdings that had begun by this time. Equal to `from`, it asks about one moment").optional(),
+  order: z.enum(["oldest", "newest"], "must be oldest or newest").default("oldest").describe("Which come first"),
+  limit: z.coerce.number().int().min(1).max(MOST_LIMIT).default(1_000).describe("The most holdings on a page"),
+  after: z
+    .string()
+    .regex(/^\d{19}$/, "must be the `next` of an earlier page")
+    .describe("The `next` of the page before")
+    .optional(),
+});
+
+const schema = {
+  summary: "Who held which address, from when to when",
+  querystring,
+  response: { 200: historyPageSchema, default: errorSchema },
+};
+
+export function historyRoute(app: FastifyInstance, { history }: ApiContext): void {
+  let searches = 0;
+  app.get<{ Querystring: z.infer<typeof querystring> }>(
+    "/v1/history",
+    { schema },
+    async ({ query, view }): Promise<HistoryPage> => {
+      if (!history) throw new HttpError(404, "history_off", "this service keeps no history: it runs with --history 0");
+      const { allocation, from = 0, to = END_OF_TIME_MS, order, limit, after = null, ...selector } = query;
+      if (from > to) throw new HttpError(400, "bad_parameter", "from is later than to");
+      // This refuses a namespace that the caller cannot read.
+      view.select(selector);
+      const selected = matcher(selector, allocation);
+      const search: Search = {
+        fromMs: from,
+        toMs: to,
+        ips: selector.ip?.some((ip) => ip.includes("/")) ? undefined : selector.ip,
+        allocations: allocation,
+        matches: (entry) => view.sees(entry.allocation) && selected(entry),
+        newestFirst: order === "newest",
+        after,
+      };
+      if (searches >= MOST_SEARCHES) {
+        throw new HttpError(429, "too_many_queries", `${MOST_SEARCHES} searches of the history are running already`);
+      }
+      searches++;
+      try {
+        return await readHistory(history, search, limit, view.freshness.stale);
+      } catch (error) {
+        if (!(error instanceof StoreError)) throw error;
+        // The cause names the operator's servers.
+        throw new HttpError(
+          503,
+          "unavailable",
+          `the history cannot be read${view.seesAll ? `. ${error.message}` : ""}`,
+        );
+      } finally {
+        searches--;
+      }
+    },
+  );
+}
+
+function matcher(selector: SelectorQuery, ids: string[] | undefined): (entry: Entry) => boolean {
+  const { matches } = compileSelector(selector);
+  // The keys that this route takes look at no other field of a record.
+  return ({ allocation, ip }) =>
+    (ids?.includes(allocation.id) ?? true) && matches({ ...allocation, addresses: [{ ip }] } as Allocation);
+}
