@@ -1,10 +1,12 @@
 import { compact } from "../model/intern.ts";
 import { compareText, HEALTHS, type Health, type Service } from "../model/record.ts";
-import type { Evidence, Registration, Rules, ServiceSpec } from "./evidence.ts";
+import type { Evidence, Registration, Rules, ServiceSpec, Sighting } from "./evidence.ts";
 import { declarations, unreadReason, unregistered } from "./services.ts";
 import { couldBecome } from "./variables.ts";
 
 // Consul's checks come with its registrations. Nomad's own stay on the node, where only the agent sees them.
+
+type Results = NonNullable<Sighting["checks"]>;
 
 /** The record's services, and the health of all that the job declares, registered or not. */
 export function serviceHealth(evidence: Evidence, rules: Rules): { services: Service[]; health: Health } {
@@ -43,19 +45,27 @@ function unregisteredHealth(evidence: Evidence, spec: ServiceSpec, rules: Rules)
 function nomadHealth({ sighting, placement }: Evidence, spec: ServiceSpec, name?: string): Health {
   if (spec.checks === 0) return "none";
   if (spec.checks === undefined || sighting?.checks === undefined) return "unobserved";
-  // A group's service may name a task too. Such a result is the group's unless that task has a service of that name.
-  const ofTask = sighting.checks.filter(({ task, service }) =>
-    spec.task === null
-      ? task === null || !placement.spec.services.some((other) => other.task === task && other.name === service)
-      : task === spec.task,
-  );
-  const named = ofTask.filter(({ service }) => service === name);
-  // The node fills in a task's variables for the registration, but only the group's for its checks.
-  const results =
-    named.length > 0 ? named : ofTask.filter(({ service }) => service !== null && couldBecome(spec.name, service));
-  if (sighting.checks.some(({ service }) => service === null))
-    return worst([...results.map(({ status }) => status), "unobserved"]);
-  return worst([...results.map(({ status }) => status), results.length === 0 ? "pending" : "passing"]);
+  const statuses = resultsOf(spec, name, sighting.checks, placement.spec.services).map(({ status }) => status);
+  if (sighting.checks.some(({ service }) => service === null)) return worst([...statuses, "unobserved"]);
+  // Checks that are declared alike share one result, so their number says nothing. Nomad stores each as pending first.
+  return statuses.length === 0 ? "pending" : worst(statuses);
+}
+
+/**
+ * A result names its service's task and name. A group's service may name a task too. And the node fills in the group's
+ * variables in that name, but not a task's.
+ */
+function resultsOf(spec: ServiceSpec, name: string | undefined, results: Results, all: ServiceSpec[]): Results {
+  const ofTask = results.filter(({ task }) => spec.task === null || task === spec.task);
+  const notOthers = ofTask.filter(({ task, service }) => {
+    const named = all.filter((other) => other.name === service && other.checks !== 0);
+    const owner = named.find((other) => other.task === task) ?? named.find((other) => other.task === null);
+    return owner === undefined || (owner.task === spec.task && owner.name === spec.name);
+  });
+  const exact = notOthers.filter(({ service }) => service === name || service === spec.name);
+  return exact.length > 0
+    ? exact
+    : notOthers.filter(({ service }) => service !== null && couldBecome(spec.name, service));
 }
 
 function worst(healths: Health[]): Health {

@@ -82,9 +82,9 @@ export function readState(readAt: ReadAt, before: readonly StoredTask[] = []): C
   return state;
 }
 
-/** The key is the allocation's ID, a zero byte and the check's ID. The check's output can hold secrets, and is dropped. */
+/** The key is `<allocation ID>_<check ID>`. The check's output can hold secrets, and is dropped. */
 function decodeCheck(key: Buffer, result: Buffer): Check {
-  const [allocationId = ""] = key.toString().split("\0");
+  const [allocationId = ""] = key.toString().split("_");
   try {
     const { Task, Service, Status } = checkSchema.parse(unpack(result));
     return { allocationId, task: Task || null, service: Service, status: CHECK_STATUSES[Status] ?? "unobserved" };
