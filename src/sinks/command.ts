@@ -13,7 +13,7 @@ export function commandSink(command: string, timeoutMs: number): Sink {
       toldStale = stale;
       const sorted = [...allocations.values()].sort((a, b) => compareText(a.id, b.id));
       const input = `${JSON.stringify({ index, stale, allocations: sorted })}\n`;
-      const { failure } = await runShell(command, input, timeoutMs);
+      const failure = await runShell(command, input, timeoutMs);
       if (failure !== null) throw new Error(`the command ${failure}`);
     },
   };

@@ -11,10 +11,13 @@ export interface SinkLog {
 }
 
 export interface Sink {
-  /** Makes the outside world agree with the selection. `changed` is false if no record has since the last success. */
-  apply(update: Update, changed: boolean): Promise<void>;
-  /** How often to apply even without news. */
-  recheckMs?: number;
+  /**
+   * Makes the outside world agree with the selection. `changed` is false if no record has since the last success.
+   * `ids` are those of the records that have since the last call.
+   */
+  apply(update: Update, changed: boolean, ids: readonly string[]): Promise<void>;
+  /** How soon to apply again even without news. */
+  readonly recheckMs?: number;
   maxRetryMs: number;
 }
 
@@ -40,10 +43,12 @@ export async function keep(sink: Sink, options: WatchOptions, log: SinkLog, sign
   const news = new Wakeup();
   let latest: Update | null = null;
   let changes = 0;
+  const changedIds = new Set<string>();
 
   const listen = async (signal: AbortSignal): Promise<void> => {
     for await (const update of watchAloud({ ...options, signal }, log)) {
       if (latest === null || update.events.length > 0) changes++;
+      for (const { id } of update.events) changedIds.add(id);
       latest = update;
       news.notify();
     }
@@ -53,12 +58,15 @@ export async function keep(sink: Sink, options: WatchOptions, log: SinkLog, sign
     let applied = 0;
     let failures = 0;
     for (;;) {
-      await news.wait(signal, failures > 0 ? backoffMs(failures, sink.maxRetryMs) : sink.recheckMs);
+      const idleMs = latest === null ? undefined : sink.recheckMs;
+      await news.wait(signal, failures > 0 ? backoffMs(failures, sink.maxRetryMs) : idleMs);
       if (signal.aborted) return;
       if (latest === null) continue;
       const applying = changes;
+      const ids = [...changedIds];
+      changedIds.clear();
       try {
-        await sink.apply(latest, applying !== applied);
+        await sink.apply(latest, applying !== applied, ids);
         applied = applying;
         failures = 0;
       } catch (error) {

@@ -59,12 +59,13 @@ describe("allocwatch nft", () => {
     const db = await run("db", "bridge", database);
     const [api, intruder] = await Promise.all([run("api", "bridge"), run("intruder", "bridge")]);
     await until(async () => (await connect(intruder, db.ips[0])) === 0, "the database to listen");
+    await until(() => serve.api.text(`/v1/allocation/${api.ID}/ip`));
+    // The recipe's three steps. The job that is allowed is refused at none of them.
+    expect(await cli.run(["nft", ...SET, "--node", node.name, "--once"])).toMatchObject({ code: 0 });
     await nft("-f", RULESET);
-    expect(await connect(api, db.ips[0])).toBe(REFUSED);
-
-    keeper = await cli.start(["nft", ...SET, "--node", node.name]);
-    await keeper.until(async () => (await connect(api, db.ips[0])) === 0);
+    expect(await connect(api, db.ips[0])).toBe(0);
     expect(await connect(intruder, db.ips[0])).toBe(REFUSED);
+    keeper = await cli.start(["nft", ...SET, "--node", node.name]);
 
     // Whoever has the address next must not inherit the right.
     await nomad.stop({ ID: "api" });
@@ -152,7 +153,46 @@ describe("allocwatch nft", () => {
     await second.until(() => second.log.includes("host networking"));
     await second.stop();
     expect(await writes()).toBe(2);
+    expect(monitor.stdout).not.toMatch(/^(flush|delete) \w+ inet counter/m);
     await monitor.stop();
+  });
+
+  test("leaves a set with auto-merge alone, and takes one address out of its range", async () => {
+    await nft("add table inet merged; add set inet merged many_v4 { type ipv4_addr; flags interval; auto-merge; }");
+    const many = (count) => nomad.run(job("many", { network: "cni/frontend", count }));
+    await many(3);
+    const merging = await cli.start(["nft", "--table", "merged", "--set", "many=namespace=default&job=many"]);
+    const merged = () => nft("list", "set", "inet", "merged", "many_v4");
+    await merging.until(async () => /\.2-10\.10\.\d+\.4 }/.test(await merged()));
+    // Repairing the other set shows that a recheck has run.
+    await nft("add element inet merged many_v6 { fd00::1 }");
+    await merging.until(() => merging.log.includes("repaired many_v6"));
+    expect(merging.log).not.toContain("repaired many_v4");
+
+    const left = await Promise.all((await many(1)).map(({ ID }) => node.addresses(ID)));
+    await eventually(async () => expect(await elements("many_v4", "merged")).toEqual([left[0][0].ip]));
+    await merging.stop();
+  });
+
+  test("warns of a set that matches nothing, with the likely fix, and refuses a meta key that is not published", async () => {
+    const comma = await cli.run(["nft", "--set", "web=namespace=default,job=api", "--dry-run"]);
+    expect(comma.stderr).toMatch(/nothing matches --set web: .*namespace=default&job=api/);
+    const typo = await cli.run(["nft", "--table", "typo", "--set", "web=namespace=defualt", "--once"]);
+    expect(typo.stdout + typo.stderr).toContain("Did you mean namespace=default?");
+    const meta = await cli.run(["nft", ...SET, "--set", "web=namespace=default&meta.role=web"]);
+    expect(meta).toMatchObject({ code: 2, stderr: expect.stringContaining("meta.role is not published") });
+  });
+
+  test("leaves out a node's bridge addresses once another node has its name, though that one runs nothing", async () => {
+    const args = ["nft", "--table", "twins", "--set", "db=namespace=default&job=db", "--node", node.name];
+    const byName = await cli.start(args);
+    await eventually(async () => expect(await elements("db_v4", "twins")).toHaveLength(1));
+    const twin = await startNode(nomad, { config: `name = "${node.name}"` });
+    await nomad.api.put(`/v1/node/${twin.id}/eligibility`, { Eligibility: "ineligible" });
+    await eventually(async () => expect(await elements("db_v4", "twins")).toEqual([]));
+    expect(byName.log).toContain("several nodes have the name");
+    expect((await cli.run([...args, "--dry-run"])).stdout).toBe("db_v4:\ndb_v6:\n");
+    await byName.stop();
   });
 
   test("keeps the sets through an outage and a restart, and repairs them even then", async ({ skip }) => {

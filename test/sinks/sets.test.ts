@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { Members } from "../../src/sinks/nft/members.ts";
 import { covering, parseSet, wantedSets } from "../../src/sinks/nft/sets.ts";
 import { address, NODE, record } from "../model/samples.ts";
 
@@ -34,9 +35,27 @@ test("a name that two nodes share admits neither's bridge addresses", () => {
   expect(outcome("namespace=default", records, NODE.name)).toEqual({ ips: [[], []], omitted: ["a", "b"] });
 });
 
+test("a change touches only its own addresses, and one that passes from one record to another stays", () => {
+  const members = new Members([parseSet("s=namespace=default")], undefined, false);
+  const records = new Map();
+  const change = (holders) => {
+    for (const [id, ip] of Object.entries(holders)) {
+      if (ip === null) records.delete(id);
+      else records.set(id, record(id, { addresses: [address(ip)] }));
+    }
+    members.update(records, Object.keys(holders));
+    return members.sets[0];
+  };
+  expect(change({ a: "10.0.0.1", b: "10.0.0.2" })).toMatchObject({ added: ["10.0.0.1", "10.0.0.2"], removed: [] });
+  expect(change({ a: null, c: "10.0.0.1" })).toMatchObject({ added: [], removed: [] });
+  expect(change({ b: "10.0.0.3" })).toMatchObject({ added: ["10.0.0.3"], removed: ["10.0.0.2"] });
+});
+
 test("the one selector for all sets is narrowed only by the keys that every set has", () => {
   const specs = ["a=namespace=x&job=web&tag=t", "b=namespace=x&namespace=y&job=db"].map(parseSet);
   expect(covering(specs)).toEqual({ namespace: ["x", "y"], job: ["web", "db"] });
+  const narrow = ["a=namespace=x&meta.role=web&service=web&ready=true", "b=namespace=x&meta.role=db&ready=true"];
+  expect(covering(narrow.map(parseSet))).toEqual({ namespace: ["x"], "meta.role": ["web", "db"] });
   const many = Array.from({ length: 101 }, (_, n) => parseSet(`s${n}=namespace=x&job=j${n}`));
   expect(covering(many)).toEqual({ namespace: ["x"] });
 });

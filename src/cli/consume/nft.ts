@@ -1,15 +1,20 @@
 import { Command } from "commander";
+import { Service } from "../../client/service.ts";
 import { ConfigError } from "../../model/errors.ts";
 import { compareIps } from "../../model/ip.ts";
-import { keep } from "../../sinks/keep.ts";
-import { NftError, readSets } from "../../sinks/nft/kernel.ts";
+import { unpublishedMeta } from "../../model/selector-keys.ts";
+import type { Status } from "../../model/status.ts";
+import { listTable } from "../../nftables/listing.ts";
+import { NftError } from "../../nftables/nft.ts";
+import { keep, type SinkLog } from "../../sinks/keep.ts";
 import { covering, parseName, parseSet, type SetSpec, wantedSets } from "../../sinks/nft/sets.ts";
-import { describeOmissions, nftSink } from "../../sinks/nft/sink.ts";
+import { describeOmissions, NftSink } from "../../sinks/nft/sink.ts";
 import { EXIT, Exit } from "../exit.ts";
 import { flag } from "../flags.ts";
 import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
 import { shutdownSignal } from "../shutdown.ts";
 import { addConnectionFlags, type ConnectionFlags, exitFor, serviceOptions, withService } from "./connection.ts";
+import { warnIfNothingMatches } from "./no-match.ts";
 import { jsonFlag, noteIfStale, print, printJson, remarks } from "./output.ts";
 import { timerMs } from "./time.ts";
 
@@ -18,9 +23,13 @@ interface NftFlags extends ConnectionFlags, LogFlags {
   table: string;
   node?: string;
   recheck: number;
+  once?: true;
   dryRun?: true;
   json?: true;
 }
+
+/** Changes wait for the answer, so a service that hangs must not hold them up for long. */
+const STATUS_TIMEOUT_MS = 2_000;
 
 const HELP = `
 Each --set NAME=SELECTOR keeps the sets NAME_v4 and NAME_v6. A selector is written as in a URL and
@@ -42,6 +51,7 @@ export function nftCommand(): Command {
     .addOption(
       flag("--recheck <duration>", "how often to look for changes by others").argParser(timerMs).default(5_000, "5s"),
     )
+    .addOption(flag("--once", "fill the sets and end, so that rules which use them can be loaded next"))
     .addOption(flag("--dry-run", "print what the sets would hold and end, without running nft"))
     .addOption(jsonFlag("with --dry-run, print JSON"));
   return addLogFlags(addConnectionFlags(command))
@@ -62,20 +72,68 @@ async function run(flags: NftFlags): Promise<void> {
   const log = createLogger(flags);
   const options = { ...serviceOptions(flags), select: covering(specs) };
   // Without nft or the right to use it, trying again cannot help.
-  await readSets(table).catch((error: unknown) => {
-    throw error instanceof NftError ? new Exit(EXIT.failure, error.message) : error;
-  });
-  log.info(`keeping ${specs.map(({ name }) => name).join(", ")} in table inet ${table}`);
-  await keep(nftSink({ table, specs, node, recheckMs }, log), options, log, shutdownSignal()).catch(exitFor);
+  await listTable(table).catch(exitForNft);
+  log.info(`${flags.once ? "filling" : "keeping"} ${specs.map(({ name }) => name).join(", ")} in table inet ${table}`);
+  const signal = shutdownSignal();
+  const service = new Service(options);
+  // While the service is away, what it last said stands.
+  let status = await statusOf(service, signal);
+  const isNameShared = async (): Promise<boolean> => {
+    if (node !== undefined) status = (await statusOf(service, signal)) ?? status;
+    return namesSeveralNodes(node, status);
+  };
+  try {
+    await checkSelectors(flags, status, log, signal);
+    const sink = new NftSink({ table, specs, node, isNameShared, recheckMs }, log);
+    if (!flags.once) return await keep(sink, options, log, signal).catch(exitFor);
+    const { stale, allocations } = await service.snapshot(options.select, signal).catch(exitFor);
+    await sink
+      .apply({ allocations: new Map(allocations.map((record) => [record.id, record])) }, true, [])
+      .catch(exitForNft);
+    noteIfStale(stale);
+  } finally {
+    await service.close();
+  }
+}
+
+function exitForNft(error: unknown): never {
+  throw error instanceof NftError ? new Exit(EXIT.failure, error.message) : error;
 }
 
 async function dryRun(flags: NftFlags): Promise<void> {
-  const query = covering(flags.set);
-  const { index, stale, allocations } = await withService(flags, (service, signal) => service.snapshot(query, signal));
-  const { sets, omissions } = wantedSets(flags.set, allocations, flags.node);
-  const contents = sets.map(({ name, ips }) => [name, [...ips].sort(compareIps)] as const);
+  const [{ index, stale, allocations }, status] = await withService(flags, (service, signal) =>
+    Promise.all([service.snapshot(covering(flags.set), signal), statusOf(service, signal)]),
+  );
+  await checkSelectors(flags, status, remarks);
+  const { sets, omissions } = wantedSets(flags.set, allocations, flags.node, namesSeveralNodes(flags.node, status));
+  const contents = sets.map(({ name, ips }) => [name, [...new Set(ips)].sort(compareIps)] as const);
   if (flags.json) await printJson({ index, stale, sets: Object.fromEntries(contents) });
   else await print(contents.map(([name, ips]) => [`${name}:`, ...ips].join(" ")));
   for (const line of describeOmissions(omissions)) remarks.warn(line);
   noteIfStale(stale);
+}
+
+/** Null if the service cannot be asked, which following the feed reports. */
+function statusOf(service: Service, signal: AbortSignal): Promise<Status | null> {
+  return service.json<Status>({ route: "/v1/status", timeoutMs: STATUS_TIMEOUT_MS, signal }).catch(() => null);
+}
+
+/** The other node may run nothing that we select, so only the service can tell. */
+function namesSeveralNodes(node: string | undefined, status: Status | null): boolean {
+  return status?.sources.some(({ sharedNodeNames }) => sharedNodeNames?.some((name) => name === node)) ?? false;
+}
+
+/** The service sees only the one selector that covers all sets, so it cannot object to a mistake in one of them. */
+async function checkSelectors(
+  flags: NftFlags,
+  status: Status | null,
+  log: SinkLog,
+  signal?: AbortSignal,
+): Promise<void> {
+  if (status === null) return;
+  for (const { name, query } of flags.set) {
+    const mistake = unpublishedMeta(Object.keys(query), status);
+    if (mistake !== null) throw new ConfigError(`--set ${name}: ${mistake}`);
+    await warnIfNothingMatches(flags, query, log, `--set ${name}`, signal);
+  }
 }

@@ -14,7 +14,8 @@ export interface SetSpec {
 export interface WantedSet {
   name: string;
   family: 4 | 6;
-  ips: Set<string>;
+  /** Once for each record that has it. */
+  ips: string[];
 }
 
 /** A match that a set cannot stand for, in whole or in part. */
@@ -48,20 +49,23 @@ export function parseSet(text: string): SetSpec {
 
 /** One selector that covers all of the sets, so that a change to several of them is one update. */
 export function covering(specs: SetSpec[]): SelectorQuery {
-  const entries = Object.keys(selectorSchema.shape).flatMap((key) => {
+  // Beside `service` these two are about one registration, so they may mean something else in each set.
+  const keys = Object.keys(specs[0]?.query ?? {}).filter((key) => key !== "health" && key !== "ready");
+  const entries = keys.flatMap((key) => {
     const lists = specs.map(({ query }) => query[key as keyof SelectorQuery]);
     const values = [...new Set(lists.flat())];
     // A key narrows only if every set has it, and the service takes so many values.
-    return selectorSchema.safeParse({ [key]: values }).success ? [[key, values]] : [];
+    return !lists.includes(undefined) && selectorSchema.safeParse({ [key]: values }).success ? [[key, values]] : [];
   });
   return Object.fromEntries(entries) as SelectorQuery;
 }
 
-/** `node` is the ID or name of the node whose firewall this is. */
+/** `node` is the ID or name of the node whose firewall this is. A name may belong to several, also outside `records`. */
 export function wantedSets(
   specs: SetSpec[],
   records: Allocation[],
   node: string | undefined,
+  nameIsShared = false,
 ): { sets: WantedSet[]; omissions: Omission[] } {
   const here = new Set(records.flatMap(({ node: { id, name } }) => (id === node || name === node ? id : [])));
   const obstacle = ({ conflict, scope }: Address, record: Allocation): string | null => {
@@ -69,14 +73,14 @@ export function wantedSets(
     if (scope === "cluster") return null;
     if (node === undefined) return "the address means something only on its own node, and --node is not given";
     if (!here.has(record.node.id)) return "the address means something only on its own node, which is another";
-    return here.size > 1 ? "several nodes have the name in --node: give the ID" : null;
+    return nameIsShared || here.size > 1 ? "several nodes have the name in --node: give the ID" : null;
   };
 
   const omissions: Omission[] = [];
   const sets = specs.flatMap(({ name, query }) => {
     const { matches } = compileSelector(query);
     const cidrs = query.ip?.map(parseCidr).filter((cidr) => cidr !== null);
-    const ips = { 4: new Set<string>(), 6: new Set<string>() };
+    const ips: Record<4 | 6, string[]> = { 4: [], 6: [] };
     for (const record of records.filter(matches)) {
       const omit = (reason: string): void => void omissions.push({ set: name, record, reason });
       if (record.addressStatus === "host") omit("host networking has no address of its own");
@@ -84,7 +88,7 @@ export function wantedSets(
       for (const address of record.addresses) {
         if (cidrs !== undefined && !inAnyCidr(address.ip, cidrs)) continue;
         const reason = obstacle(address, record);
-        if (reason === null) ips[address.family].add(address.ip);
+        if (reason === null) ips[address.family].push(address.ip);
         else omit(reason);
       }
     }

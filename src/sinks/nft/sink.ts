@@ -1,44 +1,141 @@
 import { MultiMap } from "../../model/multimap.ts";
+import type { Allocation } from "../../model/record.ts";
+import { type HeldSet, readSets, type SetChange, writeSets } from "../../nftables/address-sets.ts";
+import { missingFrom } from "../../nftables/table.ts";
 import type { Sink, SinkLog } from "../keep.ts";
-import { readSets, writeSets } from "./kernel.ts";
-import { type Omission, type SetSpec, type WantedSet, wantedSets } from "./sets.ts";
+import { Members, type SetMembers } from "./members.ts";
+import type { Omission, SetSpec } from "./sets.ts";
 
 export interface NftOptions {
   table: string;
   specs: SetSpec[];
   node: string | undefined;
+  /** Whether several nodes have the name in `node`. */
+  isNameShared: () => Promise<boolean>;
   recheckMs: number;
 }
 
-/** Keeps nftables sets equal to selectors. It compares with the kernel, not with its memory, so it also repairs. */
-export function nftSink({ table, specs, node, recheckMs }: NftOptions, log: SinkLog): Sink {
-  let wanted: WantedSet[] = [];
-  let warned = new Set<string>();
-  return {
-    recheckMs,
-    maxRetryMs: recheckMs,
-    async apply({ allocations }, changed) {
-      if (changed) {
-        const { sets, omissions } = wantedSets(specs, [...allocations.values()], node);
-        const key = ({ set, record, reason }: Omission): string => `${set} ${record.id} ${reason}`;
-        for (const line of describeOmissions(omissions.filter((each) => !warned.has(key(each))))) log.warn(line);
-        warned = new Set(omissions.map(key));
-        wanted = sets;
-      }
-      const existing = await readSets(table);
-      const differences = wanted.flatMap((set) => {
-        const held = existing.get(set.name);
-        const added = [...set.ips].filter((ip) => !held?.has(ip)).map((ip) => `+${ip}`);
-        const removed = [...(held ?? [])].filter((ip) => !set.ips.has(ip)).map((ip) => `-${ip}`);
-        const words = [...(held ? [] : ["created"]), ...removed, ...added];
-        return words.length > 0 ? [{ set, line: `${set.name}: ${abridged(words, " ")}` }] : [];
-      });
-      if (differences.length === 0) return;
-      const sets = differences.map(({ set }) => set);
-      await writeSets(table, sets, existing);
-      for (const { line } of differences) log.info(changed ? line : `repaired ${line}`);
-    },
-  };
+/** Reading 50,000 addresses back takes half a second, for which changes wait. This bounds its share of the time. */
+const REST_FACTOR = 100;
+
+/** Keeps nftables sets equal to selectors. It writes each change alone, and now and then compares with the kernel. */
+export class NftSink implements Sink {
+  readonly maxRetryMs: number;
+  readonly #options: NftOptions;
+  readonly #log: SinkLog;
+  /** Null while the kernel may hold something else. */
+  #members: Members | null = null;
+  #intervalSets = new Set<string>();
+  /** The IDs of the nodes that we have seen answer to `--node`. */
+  #nodeIds = new Set<string>();
+  #compareAt = 0;
+  #warned = new Set<string>();
+
+  constructor(options: NftOptions, log: SinkLog) {
+    this.maxRetryMs = options.recheckMs;
+    this.#options = options;
+    this.#log = log;
+  }
+
+  get recheckMs(): number {
+    return this.#compareAt - performance.now();
+  }
+
+  async apply(
+    { allocations }: { allocations: ReadonlyMap<string, Allocation> },
+    changed: boolean,
+    ids: readonly string[],
+  ): Promise<void> {
+    const members = this.#members;
+    this.#members = null;
+    const newNode = this.#nodesIn(ids.flatMap((id) => allocations.get(id) ?? [])).some((id) => !this.#nodeIds.has(id));
+    const written = members !== null && !newNode && (await this.#writeChange(members, allocations, ids));
+    this.#members = written && this.recheckMs > 0 ? members : await this.#compare(allocations, written || !changed);
+  }
+
+  /** False if the kernel did not take it, as after a flush. */
+  async #writeChange(
+    members: Members,
+    records: ReadonlyMap<string, Allocation>,
+    ids: readonly string[],
+  ): Promise<boolean> {
+    this.#warn(members.update(records, ids));
+    const sets = members.sets.filter(({ added, removed }) => added.length + removed.length > 0);
+    const changes = sets.map((set) =>
+      this.#intervalSets.has(set.name) ? rewrite(set) : { ...set, add: set.added, remove: set.removed },
+    );
+    try {
+      if (changes.length > 0) await writeSets(this.#options.table, changes);
+    } catch {
+      return false;
+    }
+    for (const { name, added, removed } of sets) this.#log.info(describeChange(name, false, removed, added));
+    return true;
+  }
+
+  /** Works out every set anew, and rewrites those of which the kernel holds something else. */
+  async #compare(records: ReadonlyMap<string, Allocation>, isRepair: boolean): Promise<Members> {
+    const { table, specs, node, isNameShared, recheckMs } = this.#options;
+    const shared = await isNameShared();
+    this.#nodeIds = new Set(this.#nodesIn([...records.values()]));
+    const members = new Members(specs, node, shared || this.#nodeIds.size > 1);
+    const omissions = members.update(records, [...records.keys()]);
+    this.#warn(omissions);
+    this.#warned = new Set(omissions.map(keyOf));
+
+    const startedAt = performance.now();
+    const held = await readSets(
+      table,
+      members.sets.map(({ name }) => name),
+    );
+    this.#compareAt = performance.now() + Math.max(recheckMs, restMs(held, performance.now() - startedAt));
+    this.#intervalSets = new Set([...held].flatMap(([name, { interval }]) => (interval ? name : [])));
+
+    const differences = members.sets.flatMap((set) => {
+      const ips = held.get(set.name)?.ips;
+      const [removed, added] = [missingFrom(set.counts, ips ?? []), missingFrom(ips ?? new Set(), set.counts.keys())];
+      if (ips !== undefined && removed.length + added.length === 0) return [];
+      return {
+        change: rewrite(set, ips === undefined),
+        line: describeChange(set.name, ips === undefined, removed, added),
+      };
+    });
+    if (differences.length > 0)
+      await writeSets(
+        table,
+        differences.map(({ change }) => change),
+      );
+    for (const { line } of differences) this.#log.info(isRepair ? `repaired ${line}` : line);
+    return members;
+  }
+
+  #nodesIn(records: Allocation[]): string[] {
+    return records.flatMap(({ node: { id, name } }) => (name === this.#options.node ? id : []));
+  }
+
+  #warn(omissions: Omission[]): void {
+    const news = omissions.filter((omission) => !this.#warned.has(keyOf(omission)));
+    for (const line of describeOmissions(news)) this.#log.warn(line);
+    for (const omission of news) this.#warned.add(keyOf(omission));
+  }
+}
+
+/** Small sets are read as often as `--recheck` says, however slow the machine is. */
+function restMs(held: Map<string, HeldSet>, tookMs: number): number {
+  return [...held.values()].some(({ ips }) => ips.size > 1_000) ? REST_FACTOR * tookMs : 0;
+}
+
+function rewrite({ name, family, counts }: SetMembers, isNew = false): SetChange {
+  return { name, family, first: isNew ? "create" : "flush", remove: [], add: [...counts.keys()] };
+}
+
+function describeChange(set: string, created: boolean, removed: string[], added: string[]): string {
+  const words = [...(created ? ["created"] : []), ...removed.map((ip) => `-${ip}`), ...added.map((ip) => `+${ip}`)];
+  return `${set}: ${abridged(words, " ")}`;
+}
+
+function keyOf({ set, record, reason }: Omission): string {
+  return `${set} ${record.id} ${reason}`;
 }
 
 /** One line for each set and reason. */

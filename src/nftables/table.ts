@@ -1,0 +1,96 @@
+import { createHash } from "node:crypto";
+import type { Listing } from "./listing.ts";
+
+// A table as data, and the commands that turn one into another. Everything here is written into a ruleset as it is, so
+// it must be made of our own words, numbers and checked addresses. Other people's text goes through `digest`.
+
+export interface NftSet {
+  /** Such as `type ipv4_addr`, or `type ipv4_addr : verdict` for a map. */
+  definition: string;
+  /** Spelled as `Element.text`. Null if something else fills the set, such as the kernel. */
+  elements: ReadonlySet<string> | null;
+}
+
+export interface Chain {
+  /** For a base chain, such as `input priority 0`. */
+  hook?: string;
+  rules: string[];
+}
+
+export interface Table {
+  sets: Map<string, NftSet>;
+  chains: Map<string, Chain>;
+}
+
+/** What is in the kernel, as far as it takes to tell what differs from a `Table`. */
+export interface Held {
+  sets: Map<string, { isMap: boolean; elements: ReadonlySet<string> | null }>;
+  /** Each rule's comment is its digest, since nft lists a rule in other words than it was given. */
+  chains: Map<string, string[]>;
+}
+
+/** Stands for a text, and is safe in a name or a comment. */
+export function digest(text: string): string {
+  return createHash("sha256").update(text).digest("hex").slice(0, 24);
+}
+
+export function heldIn({ sets, chains }: Listing): Held {
+  const held: Held = { sets: new Map(), chains };
+  for (const [name, { isMap, elements }] of sets) {
+    held.sets.set(name, { isMap, elements: new Set(elements.map(({ text }) => text)) });
+  }
+  return held;
+}
+
+/** Commands that remove a table, whether or not it is there. */
+export function removal(name: string): string[] {
+  return [`add table inet ${name}`, `delete table inet ${name}`];
+}
+
+/** The commands that make the table `name` equal to `wanted`, none if it is, and what the kernel holds after them. */
+export function changes(name: string, held: Held | null, wanted: Table): { commands: string[]; after: Held } {
+  const table = `inet ${name}`;
+  const after: Held = { sets: new Map(), chains: new Map() };
+  // What a rule or an element refers to must be declared before it, and can be deleted only after it.
+  const declarations = held === null ? [`add table ${table}`] : [];
+  const edits: string[] = [];
+  const deletions: string[] = [];
+
+  for (const [chain, { hook, rules }] of wanted.chains) {
+    const before = held?.chains.get(chain);
+    const comments = rules.map(digest);
+    after.chains.set(chain, comments);
+    if (before?.join() === comments.join()) continue;
+    declarations.push(`add chain ${table} ${chain}${hook ? ` { type filter hook ${hook}; policy accept; }` : ""}`);
+    edits.push(`flush chain ${table} ${chain}`);
+    for (const [i, rule] of rules.entries()) edits.push(`add rule ${table} ${chain} ${rule} comment "${comments[i]}"`);
+  }
+
+  for (const [set, { definition, elements }] of wanted.sets) {
+    const before = held?.sets.get(set);
+    const isMap = definition.includes(" : ");
+    after.sets.set(set, { isMap, elements });
+    if (before === undefined) declarations.push(`add ${isMap ? "map" : "set"} ${table} ${set} { ${definition}; }`);
+    if (elements === null || elements === before?.elements) continue;
+    const removed = missingFrom(elements, before?.elements ?? []).map((element) => element.split(" : ")[0]);
+    const added = missingFrom(before?.elements ?? new Set(), elements);
+    if (removed.length > 0) edits.push(`delete element ${table} ${set} { ${removed.join(", ")} }`);
+    if (added.length > 0) edits.push(`add element ${table} ${set} { ${added.join(", ")} }`);
+  }
+
+  for (const [set, { isMap }] of held?.sets ?? []) {
+    if (!wanted.sets.has(set)) deletions.push(`delete ${isMap ? "map" : "set"} ${table} ${set}`);
+  }
+  for (const chain of held?.chains.keys() ?? []) {
+    if (wanted.chains.has(chain)) continue;
+    edits.push(`flush chain ${table} ${chain}`);
+    deletions.push(`delete chain ${table} ${chain}`);
+  }
+  return { commands: [...declarations, ...edits, ...deletions], after };
+}
+
+export function missingFrom(set: { has(item: string): boolean }, items: Iterable<string>): string[] {
+  const missing: string[] = [];
+  for (const item of items) if (!set.has(item)) missing.push(item);
+  return missing;
+}
