@@ -1,0 +1,160 @@
+import { isDeepStrictEqual } from "node:util";
+import PQueue from "p-queue";
+import type { Logger } from "pino";
+import type { Denial } from "../../model/enforcement-report.ts";
+import { describeError } from "../../model/errors.ts";
+import { NamespaceGone } from "../../nftables/nft.ts";
+import type { Table } from "../../nftables/table.ts";
+import type { WorkloadNamespace } from "../namespaces.ts";
+import { KeptTable } from "./kept-table.ts";
+import { addressesOf, type Plan } from "./plan.ts";
+import type { Members, PeerSets } from "./tables/builder.ts";
+import { GUARD_TABLE, type Guarded, guardTable, receiverAt } from "./tables/guards.ts";
+import { WORKLOAD_TABLE, type WorkloadRules, workloadTable } from "./tables/workload.ts";
+
+/** nft spends most of a deletion waiting for the kernel, so a few at once are quicker even on one core. */
+const CONCURRENCY = 4;
+/** Reading a table back takes a process. This many at each recheck keep an idle agent well under 1% of a core. */
+const RECHECKED_AT_ONCE = 3;
+
+interface Slot {
+  table: KeptTable;
+  /** What its table was last built from; null if it must be built again whatever that was. */
+  built: { rules: unknown; members: Members[] } | null;
+  error: string | null;
+}
+
+/** All of the node's tables: the guards, and one in each namespace that needs it. */
+export class KernelTables {
+  readonly #log: Logger;
+  readonly #guards: Slot = { table: new KeptTable(GUARD_TABLE), built: null, error: null };
+  /** Least recently rechecked first. */
+  readonly #workloads = new Map<string, Slot & { namespace: WorkloadNamespace }>();
+  readonly #queue = new PQueue({ concurrency: CONCURRENCY });
+  /** Whom the guards in the kernel are for. */
+  #guarded: Guarded[] = [];
+
+  constructor(log: Logger) {
+    this.#log = log;
+  }
+
+  /** Why the guards could not be written. */
+  get error(): string | null {
+    return this.#guards.error;
+  }
+
+  /** The allocations whose table could not be written. */
+  get failures(): { id: string; reason: string }[] {
+    return [...this.#workloads.values()].flatMap(({ namespace, error }) =>
+      error === null ? [] : { id: namespace.allocationId, reason: error },
+    );
+  }
+
+  /** When `write` must next be called to renew a lease. */
+  dueAt(currentAt: number): number {
+    return Math.min(...[this.#guards, ...this.#workloads.values()].map(({ table }) => table.dueAt(currentAt)));
+  }
+
+  /** As of each table's last recheck. */
+  get denials(): Denial[] {
+    const guarded = this.#guards.table.denials.flatMap(({ source, destination, ...rest }) => {
+      const receiver = receiverAt(this.#guarded, destination, rest.port);
+      return receiver === null ? [] : { ...rest, ...receiver, peer: source };
+    });
+    const own = [...this.#workloads.values()].flatMap(({ namespace, table }) =>
+      table.denials.map(({ source, destination, ...rest }) => ({
+        ...rest,
+        allocation: namespace.allocationId,
+        peer: rest.direction === "ingress" ? source : destination,
+      })),
+    );
+    return [...guarded, ...own];
+  }
+
+  /** Has the next `write` compare the guards, and the next few namespaces in turn, with the kernel. */
+  recheck(): void {
+    const next = [...this.#workloads].filter(([, { table }]) => table.exists).slice(0, RECHECKED_AT_ONCE);
+    for (const [key, slot] of next) {
+      this.#workloads.delete(key);
+      this.#workloads.set(key, slot);
+      slot.table.distrust();
+    }
+    if (this.#guards.table.exists) this.#guards.table.distrust();
+  }
+
+  /** One table's failure does not stop the others. `currentAt` is when the rules were last known to be current. */
+  async write({ workloads, peers, receivers, senders }: Plan, node: string[], currentAt: number): Promise<void> {
+    const guards = (): Table | null => guardTable(receivers, node, senders);
+    const senderSets = membersUsed(
+      receivers.map(({ ingress }) => ingress),
+      senders,
+    );
+    await this.#write(this.#guards, { rules: [receivers, node, senderSets], members: [] }, guards, currentAt);
+    if (this.#guards.error === null) this.#guarded = receivers;
+    const guarded = new Set(this.#guarded.flatMap(({ addresses }) => addresses));
+
+    const keys = new Set(workloads.map(({ namespace }) => keyOf(namespace)));
+    for (const key of this.#workloads.keys()) if (!keys.has(key)) this.#workloads.delete(key);
+    await this.#queue.addAll(
+      workloads.map(({ namespace, rules: planned }) => {
+        // Until the guard is there, any neighbour can pass for the node by way of a mapped port.
+        const addresses = addressesOf(namespace).filter((ip) => !node.includes(ip));
+        const admitsNode =
+          planned.ingress === null || (addresses.length > 0 && addresses.every((ip) => guarded.has(ip)));
+        const rules: WorkloadRules = { ...planned, node: admitsNode ? node : [] };
+        const built = { rules, members: membersUsed([rules.ingress, rules.egress], peers) };
+        const slot = this.#slotOf(namespace);
+        return () => this.#write(slot, built, () => workloadTable(rules, peers), currentAt, namespace.allocationId);
+      }),
+    );
+  }
+
+  #slotOf(namespace: WorkloadNamespace): Slot {
+    const slot = this.#workloads.get(keyOf(namespace)) ?? {
+      table: new KeptTable(WORKLOAD_TABLE, namespace),
+      built: null,
+      error: null,
+      namespace,
+    };
+    // Its network has just been set up, so the gate may have written to it since we looked.
+    if (!isDeepStrictEqual(slot.namespace, namespace)) slot.table.distrust();
+    slot.namespace = namespace;
+    this.#workloads.set(keyOf(namespace), slot);
+    return slot;
+  }
+
+  async #write(
+    slot: Slot,
+    built: NonNullable<Slot["built"]>,
+    build: () => Table | null,
+    currentAt: number,
+    allocation?: string,
+  ): Promise<void> {
+    const unchanged =
+      isDeepStrictEqual(slot.built?.rules, built.rules) &&
+      built.members.every((members, i) => members === slot.built?.members[i]);
+    if (unchanged && !slot.table.needsWrite(currentAt)) return;
+    try {
+      const differed = await slot.table.write(build(), currentAt);
+      if (differed && unchanged && slot.error === null)
+        this.#log.warn({ allocation }, "repaired rules that someone had changed");
+      Object.assign(slot, { built, error: null });
+    } catch (error) {
+      const reason = error instanceof NamespaceGone ? null : describeError(error);
+      if (reason !== null && reason !== slot.error) this.#log.error({ allocation, reason }, "cannot write rules");
+      Object.assign(slot, { built: null, error: reason });
+    }
+  }
+}
+
+function keyOf({ path, inode }: WorkloadNamespace): string {
+  return `${path} ${inode}`;
+}
+
+function membersUsed(filters: WorkloadRules["ingress"][], peers: PeerSets): Members[] {
+  return filters
+    .flatMap((filter) => filter?.rules ?? [])
+    .flatMap((rule) =>
+      "set" in rule ? peers.addresses(rule.set) : "endpointSet" in rule ? peers.endpoints(rule.endpointSet) : [],
+    );
+}

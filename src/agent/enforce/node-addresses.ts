@@ -1,0 +1,24 @@
+import { networkInterfaces } from "node:os";
+import { canonicalIp, workloadIp } from "../../model/ip.ts";
+
+/** The bridges that Nomad, Docker, Podman and libvirt make, whose addresses are the same on every node. */
+const NODE_SCOPED = /^(nomad|docker\d+|docker_gwbridge|br-[\da-f]{12}|(cni-)?podman\d+|virbr\d+)$/;
+
+export interface NodeAddresses {
+  /** Those from which the node can reach its own allocations. */
+  all: string[];
+  /** Those by which other nodes can know it. */
+  outward: string[];
+}
+
+export function nodeAddresses(): NodeAddresses {
+  const addresses = Object.entries(networkInterfaces()).flatMap(([name, list = []]) =>
+    list.flatMap(({ address }) => canonicalIp(address) ?? []).map((ip) => ({ name, ip })),
+  );
+  const distinct = (list: { ip: string }[]): string[] => [...new Set(list.map(({ ip }) => ip))].sort();
+  return {
+    // Each veth has a link-local address, so listing those would rewrite every table at each start of an allocation.
+    all: distinct(addresses.filter(({ ip }) => !ip.startsWith("fe80:"))),
+    outward: distinct(addresses.filter(({ name, ip }) => workloadIp(ip) !== null && !NODE_SCOPED.test(name))),
+  };
+}

@@ -1,0 +1,82 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Logger } from "pino";
+import type { Upstream } from "../../http/upstream.ts";
+import { backoffMs, pause } from "../../loop/pause.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
+import { type Denial, type EnforcementReport, MAX_DENIALS, REPORT_EVERY_MS } from "../../model/enforcement-report.ts";
+import { describeError } from "../../model/errors.ts";
+import { compareText } from "../../model/record.ts";
+
+/** Denials that have not changed are sent again this often, for a replica that has started since. */
+const DENIALS_EVERY_MS = 60_000;
+/** On a node whose rules change all the time, one report tells of all that came during this rest. */
+const REST_MS = 50;
+
+export async function sendReport(
+  service: Upstream,
+  id: string,
+  report: EnforcementReport,
+  signal: AbortSignal,
+): Promise<void> {
+  const call = { method: "PUT", route: "/v1/node/:id/enforcement", params: { id }, body: report, signal } as const;
+  await service.get(call, async (body) => {
+    for await (const _ of body);
+  });
+}
+
+/** Tells the service what is enforced: after each change, and regularly to show that the agent lives. */
+export class Reporter {
+  readonly #service: Upstream;
+  readonly #policies: () => string[] | undefined;
+  readonly #log: Logger;
+  readonly #wakeup = new Wakeup();
+  #report: EnforcementReport | null = null;
+  #denialsDueAt = 0;
+
+  constructor(service: Upstream, policies: () => string[] | undefined, log: Logger) {
+    this.#service = service;
+    this.#policies = policies;
+    this.#log = log;
+  }
+
+  set(report: EnforcementReport & { denials: Denial[] }): void {
+    const latestFirst = (a: Denial, b: Denial): number =>
+      compareText(b.lastSeen, a.lastSeen) || compareText(a.allocation, b.allocation);
+    const next = { ...report, denials: report.denials.toSorted(latestFirst).slice(0, MAX_DENIALS) };
+    if (isDeepStrictEqual(next, this.#report)) return;
+    if (!isDeepStrictEqual(next.denials, this.#report?.denials)) this.#denialsDueAt = 0;
+    this.#report = next;
+    this.#wakeup.notify();
+  }
+
+  /** Sends the whole report again now. */
+  repeat(): void {
+    this.#denialsDueAt = 0;
+    this.#wakeup.notify();
+  }
+
+  async run(nodeId: string, signal: AbortSignal): Promise<void> {
+    let failures = 0;
+    while (!signal.aborted) {
+      try {
+        await this.#send(nodeId, signal);
+        failures = 0;
+      } catch (error) {
+        if (signal.aborted) return;
+        if (++failures === 1) this.#log.warn({ reason: describeError(error) }, "cannot report to the service");
+        this.#denialsDueAt = 0;
+        await this.#service.moveOn();
+      }
+      await pause(REST_MS, signal);
+      await this.#wakeup.wait(signal, failures > 0 ? backoffMs(failures) : REPORT_EVERY_MS - REST_MS);
+    }
+  }
+
+  async #send(nodeId: string, signal: AbortSignal): Promise<void> {
+    if (this.#report === null) return;
+    const withDenials = performance.now() >= this.#denialsDueAt;
+    if (withDenials) this.#denialsDueAt = performance.now() + DENIALS_EVERY_MS;
+    const denials = withDenials ? this.#report.denials : undefined;
+    await sendReport(this.#service, nodeId, { ...this.#report, denials, policies: this.#policies() }, signal);
+  }
+}

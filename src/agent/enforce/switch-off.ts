@@ -1,0 +1,80 @@
+import { Upstream } from "../../http/upstream.ts";
+import { pause } from "../../loop/pause.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
+import { describeError } from "../../model/errors.ts";
+import { NamespaceGone, transact } from "../../nftables/nft.ts";
+import { removal } from "../../nftables/table.ts";
+import type { Observer } from "../observer.ts";
+import type { EnforcerOptions } from "./enforcer.ts";
+import { sendReport } from "./reporter.ts";
+import { type Rules, saveRules } from "./saved-rules.ts";
+import { GUARD_TABLE } from "./tables/guards.ts";
+import { WORKLOAD_TABLE } from "./tables/workload.ts";
+
+/** Other nodes must have stopped admitting this one before its guards go. */
+const SPREAD_MS = 2_000;
+
+/** With these saved, the gate lets everything pass. With none it would let nothing start. */
+const NO_RULES: Rules = {
+  index: 0,
+  version: "",
+  stale: true,
+  allocations: [],
+  guards: [],
+  sets: {},
+  endpointSets: {},
+  selectorsVersion: "",
+  selectors: [],
+  policies: [],
+};
+
+/** Removes every rule of ours from the node. Gives what went wrong, a line for each. */
+export async function switchOff(observer: Observer, options: EnforcerOptions, signal: AbortSignal): Promise<string[]> {
+  const observed = new Wakeup();
+  observer.namespaces.subscribe(() => observed.notify());
+  if (!(await observed.wait(signal))) return ["interrupted before any rule was removed"];
+  const { nodeId, probes = [] } = observer.report.value ?? {};
+  if (nodeId && (await tellService(nodeId, options, signal))) await pause(SPREAD_MS, signal);
+  saveRules(options.directories.own, NO_RULES);
+
+  const problems = probes.flatMap(({ name, state, message }) =>
+    state === "failing" || (state === "off" && name === "kernel") ? `some namespaces may be missed: ${message}` : [],
+  );
+  const namespaces = observer.namespaces.value ?? [];
+  for (const namespace of [...namespaces, undefined]) {
+    await transact(removal(namespace ? WORKLOAD_TABLE : GUARD_TABLE), namespace).catch((error: unknown) => {
+      if (!(error instanceof NamespaceGone)) problems.push(`${namespace?.path ?? "the node"}: ${describeError(error)}`);
+    });
+  }
+  if (problems.length === 0) options.log.info(`no rule is left on the node or in its ${namespaces.length} namespaces`);
+  return problems;
+}
+
+/** Switching off must also work while the service is away, which is when it is most likely to be wanted. */
+async function tellService(nodeId: string, { service, log }: EnforcerOptions, signal: AbortSignal): Promise<boolean> {
+  const report = {
+    enforcing: false,
+    index: null,
+    version: null,
+    gate: false,
+    addresses: [],
+    guards: [],
+    unenforced: [],
+    error: null,
+  };
+  for (const endpoint of service.endpoints) {
+    const upstream = new Upstream("allocwatch", { ...service, endpoints: [endpoint] });
+    try {
+      await sendReport(upstream, nodeId, report, signal);
+      return true;
+    } catch (error) {
+      log.warn(
+        { reason: describeError(error) },
+        "cannot tell the service: until it notices, other nodes admit this one",
+      );
+    } finally {
+      await upstream.close();
+    }
+  }
+  return false;
+}

@@ -1,0 +1,38 @@
+import type { AgentReport } from "../../model/agent-report.ts";
+import type { EnforcementReport } from "../../model/enforcement-report.ts";
+import type { LocalAllocation } from "../../model/node-rules.ts";
+import type { WorkloadNamespace } from "../namespaces.ts";
+
+/** Container runtimes that bring a network stack of their own, whose packets pass no hook of the namespace. */
+const SANDBOXES = /runsc|gvisor|kata|firecracker|krun|runv/i;
+/** At each start and stop, the feed and the probes disagree for a moment on whether there is a namespace. */
+const PATIENCE_MS = 3_000;
+const NO_NAMESPACE = "the agent sees no network namespace of it: it is a VM, or its runtime's probe is off";
+
+/** Finds the local allocations on which rules would have no effect. */
+export class Ungovernable {
+  #missingSince = new Map<string, number>();
+
+  find(
+    allocations: LocalAllocation[],
+    namespaces: WorkloadNamespace[],
+    report: AgentReport,
+  ): EnforcementReport["unenforced"] {
+    const now = performance.now();
+    const seen = new Set(namespaces.map(({ allocationId }) => allocationId));
+    const running = new Set(report.allocations.flatMap(({ id, tasks }) => (tasks.length > 0 ? id : [])));
+    const missing = allocations.filter(
+      ({ id, addresses, ingress, egress }) =>
+        !seen.has(id) && (addresses.length > 0 || (running.has(id) && (ingress ?? egress) !== null)),
+    );
+    this.#missingSince = new Map(missing.map(({ id }) => [id, this.#missingSince.get(id) ?? now]));
+    return [
+      ...[...this.#missingSince].flatMap(([id, since]) =>
+        now - since >= PATIENCE_MS ? { id, reason: NO_NAMESPACE } : [],
+      ),
+      ...namespaces.flatMap(({ allocationId: id, runtime }) =>
+        SANDBOXES.test(runtime ?? "") ? { id, reason: `its runtime, ${runtime}, bypasses the kernel's firewall` } : [],
+      ),
+    ];
+  }
+}

@@ -1,0 +1,61 @@
+import { accessSync, constants, mkdirSync } from "node:fs";
+import { type Command, Option } from "commander";
+import type { Logger } from "pino";
+import type { EnforcerOptions } from "../agent/enforce/enforcer.ts";
+import { directoriesOf } from "../agent/enforce/saved-rules.ts";
+import { GUARD_TABLE } from "../agent/enforce/tables/guards.ts";
+import { parseEndpoint } from "../http/endpoint.ts";
+import { ConfigError, describeError } from "../model/errors.ts";
+import { listTable } from "../nftables/listing.ts";
+import type { ConnectionFlags } from "./consume/connection.ts";
+import { timerMs } from "./consume/time.ts";
+import { EXIT, Exit } from "./exit.ts";
+import { flag } from "./flags.ts";
+import type { ProbeFlags } from "./probe-flags.ts";
+
+export interface EnforceFlags extends Omit<ConnectionFlags, "addr"> {
+  enforce?: true;
+  removeRules?: true;
+  addr?: string;
+  recheck: number;
+}
+
+/** The agent shows the service the same token that it requires of its own callers. */
+export function addEnforceFlags(command: Command): Command {
+  return (
+    command
+      .addOption(flag("--enforce", "keep the firewall rules of network policy on this node"))
+      // With no variable, so that no environment file can make every start of the agent do it.
+      .addOption(new Option("--remove-rules", "remove all rules that --enforce made, and end. Stop that agent first"))
+      .addOption(flag("--addr <url>", "with --enforce, the service; several replicas with commas"))
+      .addOption(flag("--ca-cert <path>", "CA of the service's certificate"))
+      .addOption(flag("--client-cert <path>", "certificate to show to the service"))
+      .addOption(flag("--client-key <path>", "the key of --client-cert"))
+      .addOption(
+        flag("--recheck <duration>", "how often to look in some namespaces for denials, and for changes by others")
+          .argParser(timerMs)
+          .default(5_000, "5s"),
+      )
+  );
+}
+
+/** Also makes sure of what trying again could not mend: nft, the right to use it, and a place for the rules. */
+export async function enforcerOptions(flags: EnforceFlags & ProbeFlags, log: Logger): Promise<EnforcerOptions> {
+  const { serviceOptions } = await import("./consume/connection.ts");
+  const { address = [], token, tls } = serviceOptions({ ...flags, addr: flags.addr ?? "" });
+  const endpoints = [address].flat().map((text) => parseEndpoint(text, "--addr", { port: 4656 }));
+  if (endpoints.length === 0 && !flags.removeRules) {
+    throw new ConfigError("--enforce gets its rules from the service: set ALLOCWATCH_ADDR or --addr");
+  }
+  await listTable(GUARD_TABLE).catch((error: unknown) => {
+    throw new Exit(EXIT.failure, describeError(error));
+  });
+  const directories = directoriesOf(flags);
+  try {
+    mkdirSync(directories.own, { recursive: true, mode: 0o700 });
+    accessSync(directories.own, constants.W_OK);
+  } catch (error) {
+    throw new ConfigError(`the rules are kept in ${directories.own}, which must be writable: ${describeError(error)}`);
+  }
+  return { service: { endpoints, token, tls }, directories, recheckMs: flags.recheck, log };
+}

@@ -1,0 +1,137 @@
+import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
+import { KeptTable } from "../../src/agent/enforce/kept-table.ts";
+import { WORKLOAD_TABLE } from "../../src/agent/enforce/tables/workload.ts";
+import { NamespaceGone } from "../../src/nftables/nft.ts";
+import { describeWith, eventually, openLab } from "../lab/index.ts";
+import { bareNamespace, count, flows, stalls } from "./wire.ts";
+
+const describe = await describeWith("root", "nft");
+const tcp = (from, to = from) => ({ protocol: "tcp", from, to });
+const allow = (set, ports = null, maxStaleMs = null) => ({ set, ports, maxStaleMs });
+const enforce = (...rules) => ({ mode: "enforce", rules });
+
+describe("the table in an allocation's namespace", () => {
+  let lab, db, api, other;
+  const nft = (...args) => db.machine.run(["nft", ...args]);
+  const expectProbe = (from, targets, outcomes) =>
+    eventually(async () => expect(await from.probe(targets)).toEqual(outcomes));
+
+  beforeAll(async () => {
+    lab = await openLab();
+    [db, api, other] = await Promise.all([1, 2, 3].map((n) => bareNamespace(lab, `fd00:99::${n}`)));
+  });
+  beforeEach(() => db.write({}));
+  afterAll(() => lab?.close());
+
+  test("admits by set, range, protocol and port in both families, counts the rest, and spells no name", async () => {
+    const name = 'x" ; flush ruleset #';
+    const rules = [
+      allow(name, [tcp(80, 81), { protocol: "udp", from: 90, to: 90 }, { protocol: "icmp" }]),
+      { cidr: "fd00:99::/64", except: [`${api.v6}/128`, "10.0.0.0/8"], ports: [tcp(90)] },
+    ];
+    await db.write({ ingress: enforce(...rules) }, { [name]: [api.v4, api.v6] });
+    const targets = [db.v4, db.v6].flatMap((ip) => [
+      { ip, port: 81 },
+      { ip, port: 90 },
+      { ip, port: 90, protocol: "udp" },
+    ]);
+    await Promise.all([
+      expectProbe(api, targets, ["open", "dropped", "open", "open", "dropped", "open"]),
+      expectProbe(other, targets, ["dropped", "dropped", "dropped", "dropped", "open", "dropped"]),
+      expectProbe(
+        db,
+        [
+          { ip: "127.0.0.1", port: 90 },
+          { ip: db.v4, port: 90 },
+          { ip: other.v6, port: 80 },
+        ],
+        ["open", "open", "open"],
+      ),
+    ]);
+    expect(await nft("list", "ruleset")).not.toContain("flush");
+
+    db.table.distrust();
+    expect(await db.write({ ingress: enforce(...rules) }, { [name]: [api.v4, api.v6] })).toBe(false);
+    expect(db.table.denials).toContainEqual(
+      expect.objectContaining({ direction: "ingress", mode: "enforce", source: api.v6, protocol: "tcp", port: 90 }),
+    );
+    expect(db.table.denials.filter(({ source, port }) => source === api.v4 && port === 81)).toEqual([]);
+  });
+
+  test("lets out only to the allowed endpoints, with no exception for the node", async () => {
+    const egress = enforce({ endpointSet: "e", maxStaleMs: null });
+    await db.write({ egress, node: [other.v4] }, { e: [`${api.v4} . 6 . 80`, `${api.v6} . 17 . 81`] });
+    const targets = [
+      { ip: api.v4, port: 80 },
+      { ip: api.v4, port: 81 },
+      { ip: api.v6, port: 81, protocol: "udp" },
+      { ip: other.v4, port: 80 },
+    ];
+    await expectProbe(db, targets, ["open", "dropped", "open", "dropped"]);
+    await expectProbe(other, [{ ip: db.v4, port: 80 }], ["open"]);
+  });
+
+  test("at switching on, keeps an outbound connection that only receives, and cuts an inbound one that only receives", async () => {
+    const [outbound, inbound] = await Promise.all([db.start("stream", other.v4, 80), other.start("stream", db.v6, 80)]);
+    await Promise.all([outbound, inbound].map((each) => flows(each, count(each, "."))));
+    await db.write({ ingress: enforce() });
+    await stalls(outbound, count(outbound, "."), count(inbound, "."));
+    await db.write({ ingress: enforce(allow("s")) }, { s: [other.v6] });
+    await flows(inbound, count(inbound, "."));
+    await Promise.all([outbound.kill(), inbound.kill()]);
+  });
+
+  test("in audit records what it would drop, and drops nothing", async () => {
+    const ingress = { mode: "audit", rules: [] };
+    await db.write({ ingress });
+    await expectProbe(api, [{ ip: db.v4, port: 80 }], ["open"]);
+    db.table.distrust();
+    await db.write({ ingress });
+    expect(db.table.denials).toMatchObject([{ mode: "audit", source: api.v4, destination: db.v4, port: 80 }]);
+  });
+
+  test("closes a rule with maxStale by itself, leaves a range open, and opens again once current", async () => {
+    const ingress = enforce(allow("s", [tcp(80)], 60_000), { cidr: `${api.v4}/32`, except: [], ports: [tcp(81)] });
+    const targets = [80, 81].map((port) => ({ ip: db.v4, port }));
+    await db.write({ ingress }, { s: [api.v4] }, performance.now() - 59_500);
+    await expectProbe(api, targets, ["dropped", "open"]);
+    await db.write({ ingress }, { s: [api.v4] });
+    await expectProbe(api, targets, ["open", "open"]);
+    expect(db.table.needsWrite(performance.now())).toBe(false);
+  });
+
+  test.each([
+    "flush ruleset",
+    `flush table inet ${WORKLOAD_TABLE}`,
+    `insert rule inet ${WORKLOAD_TABLE} arriving accept`,
+    `add table inet ${WORKLOAD_TABLE} { flags dormant; }`,
+    `add element inet ${WORKLOAD_TABLE} node_v4 { 192.0.2.1 }; flush set inet ${WORKLOAD_TABLE} current_within_ms_60000`,
+  ])("repairs the table after: %s", async (damage) => {
+    const write = () => db.write({ ingress: enforce(allow("s", null, 60_000)) }, { s: [api.v4] });
+    const ruleset = async () =>
+      (await nft("--stateless", "list", "ruleset")).replace(/ timeout \w+( expires \w+)?/g, "");
+    await write();
+    const sound = await ruleset();
+    await nft(damage);
+    db.table.distrust();
+    expect(await write()).toBe(true);
+    expect(await ruleset()).toBe(sound);
+  });
+
+  test("writes a change of members as just that, and leaves nothing when no rule is wanted", async () => {
+    const ingress = enforce(allow("s"));
+    await db.write({ ingress }, { s: [api.v4, "192.0.2.1"] });
+    const rules = async () => (await nft("--handle", "list", "ruleset")).match(/.*comment.*/g);
+    const before = await rules();
+    await db.write({ ingress }, { s: [api.v4, "192.0.2.2"] });
+    expect(await rules()).toEqual(before);
+    expect(await nft("list", "ruleset")).toMatch(/elements = \{ 192\.0\.2\.2, 198/);
+    await db.write({});
+    expect(await nft("list", "ruleset")).toBe("");
+  });
+
+  test("does not enter a path that leads to another namespace by now", async () => {
+    const table = new KeptTable(WORKLOAD_TABLE, { ...db.namespace, path: api.namespace.path });
+    await expect(table.write(null, 0)).rejects.toThrow(NamespaceGone);
+  });
+});
