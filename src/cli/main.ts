@@ -13,6 +13,7 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   status: async () => (await import("./consume/status.ts")).statusCommand(),
   watch: async () => (await import("./consume/watch.ts")).watchCommand(),
   who: async () => (await import("./consume/who.ts")).whoCommand(),
+  history: async () => (await import("./consume/history.ts")).historyCommand(),
   ip: async () => (await import("./consume/ip.ts")).ipCommand(),
   exec: async () => (await import("./consume/exec.ts")).execCommand(),
   nft: async () => (await import("./consume/nft.ts")).nftCommand(),

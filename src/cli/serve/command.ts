@@ -52,7 +52,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   const app = createServer({ ...server, checksCallers: access !== undefined }, log);
   const consulSettings = consulOptions();
   const consul = consulSettings && new Upstream("consul", consulSettings, metrics);
-  const { feed, replica, close } = openFeed(flags, {
+  const { feed, history, replica, close } = openFeed(flags, {
     ...recordOptions(flags),
     nomad,
     consul: consul && new Catalog(consul, consulSettings.tenancy),
@@ -66,7 +66,7 @@ async function serve(flags: ServeFlags): Promise<void> {
       const parking = new Parking(stop.signal);
       metrics.observe(feed, parking, replica);
       const answers = new Answers(() => metrics.serialised());
-      await addApi(app, { feed, parking, answers, metrics, replica, version, callers: access?.callers });
+      await addApi(app, { feed, history, parking, answers, metrics, replica, version, callers: access?.callers });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
       const listening = new Promise<void>((resolve) => {
         app.addHook("onListen", async () => resolve());
