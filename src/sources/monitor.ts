@@ -34,8 +34,12 @@ export class Monitor {
     this.#changed();
   }
 
-  ok(part: string): void {
+  answered(): void {
     this.#answeredAtMs = Date.now();
+  }
+
+  ok(part: string): void {
+    this.answered();
     if (this.#unwell.get(part)?.error) this.#log.info({ part }, `${this.#name} answers again`);
     this.forget(part);
   }

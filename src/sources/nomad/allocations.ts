@@ -62,6 +62,7 @@ export class Allocations {
         const nomadIndex = await api.index({ ...LIST, query: { ...LIST.query, per_page: 1 }, signal }, index);
         if (pollFailing) stream.reopen("Nomad answers again");
         pollFailing = false;
+        monitor.answered();
         return nomadIndex;
       },
       pollFloorMs: () => 50,
