@@ -18,6 +18,7 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   exec: async () => (await import("./consume/exec.ts")).execCommand(),
   nft: async () => (await import("./consume/nft.ts")).nftCommand(),
   dns: async () => (await import("./dns.ts")).dnsCommand(),
+  gate: async () => (await import("./gate.ts")).gateCommand(),
   doctor: async () => (await import("./doctor/command.ts")).doctorCommand(),
 };
 
