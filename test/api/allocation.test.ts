@@ -27,6 +27,7 @@ test.each([
   ["&task=a", { addresses: [address("10.0.0.1"), own("10.0.0.2", "b")] }, "10.0.0.1\n"],
   ["&task=a", { addresses: [address("10.0.0.1")], addressStatus: "pending" }, "pending"],
   ["&task=a", { addresses: [own("10.0.0.2", "b")] }, "no_address"],
+  ["&task=a", { addresses: [{ ...own("10.0.0.2", "vpn"), sharedWith: ["a"] }] }, "10.0.0.2\n"],
   ["&family=6", { addresses: [address("10.0.0.1")] }, "no_address"],
   ["", { addresses: [address("10.0.0.1", { conflict: true })] }, "conflict"],
   ["", { addressStatus: "unobserved" }, "unobserved"],
@@ -76,4 +77,18 @@ test("Prometheus gets the cluster-scoped address, else the host's mapping", asyn
   const { body } = await get("/v1/sd/prometheus?port=admin");
   expect(body.flatMap(({ targets }) => targets)).toEqual(["[fd00::1]:81", "192.0.2.10:20001", "192.0.2.10:20001"]);
   expect(body[0].labels).toMatchObject({ __meta_allocwatch_job: "shop", __meta_allocwatch_port: "admin" });
+});
+
+test("Prometheus pairs each port with the address of the task that listens on it", async () => {
+  const port = (task, number) => ({ label: task, task, hostIp: "192.0.2.10", hostPort: 20_000 + number, port: number });
+  const { get } = await served([
+    record("a", {
+      ports: [port("web", 80), port("db", 81)],
+      addresses: [own("10.0.0.1", "web"), own("10.0.0.2", "db")],
+    }),
+  ]);
+  expect((await get("/v1/sd/prometheus")).body.flatMap(({ targets }) => targets)).toEqual([
+    "10.0.0.1:80",
+    "10.0.0.2:81",
+  ]);
 });
