@@ -8,6 +8,7 @@ import { allocationRoutes } from "./allocation.ts";
 import { allocationsRoute } from "./allocations.ts";
 import type { ApiContext } from "./context.ts";
 import { eventsRoute } from "./events.ts";
+import { historyRoute } from "./holdings.ts";
 import { pageRoutes } from "./page.ts";
 import { prometheusRoute } from "./prometheus.ts";
 import { selectorCheckRoute } from "./selector-check.ts";
@@ -19,6 +20,7 @@ const ROUTES: ((app: FastifyInstance, context: ApiContext) => void)[] = [
   allocationsRoute,
   allocationRoutes,
   eventsRoute,
+  historyRoute,
   prometheusRoute,
   traefikRoute,
   selectorCheckRoute,

@@ -171,7 +171,7 @@ export class View {
 
   async recordsAt(selected: Selection, timeMs: number): Promise<Snapshot> {
     this.#requireSnapshot();
-    const then = await recordsAt(this.#feed, selected, timeMs);
+    const then = await recordsAt(this.#feed, selected, timeMs, () => this.turn());
     return { ...then, index: then.index + this.#rights.indexOffset };
   }
 
