@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { benchJob, type Fleet, type Placed } from "./fleet.ts";
+import { benchJob, ENDED, type Fleet, type Placed } from "./fleet.ts";
 
 /** Calls `step` at this rate, not waiting for one call before the next, and then waits for them all. */
 export async function steadily(perSecond: number, seconds: number, step: (n: number) => Promise<unknown>) {
@@ -43,7 +43,7 @@ export async function deployments(fleet: Fleet, seconds: number) {
         if (stub.DesiredStatus === "run" && stub.ClientStatus === "pending") {
           await fleet.report([stub], { DeploymentStatus: { Healthy: true } });
         } else if (stub.DesiredStatus === "stop" && stub.ClientStatus !== "complete") {
-          await fleet.report([stub], { ClientStatus: "complete", TaskStates: { main: { State: "dead" } } });
+          await fleet.report([stub], ENDED);
         }
       }
     }

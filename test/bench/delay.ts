@@ -22,7 +22,9 @@ async function listen(rig: Rig, serve: Serve, selector: string) {
   const stop = new AbortController();
   const { signal } = stop;
 
-  const stream = await request(`${rig.fleet.api.url}/v1/event/stream?topic=Allocation&index=${2 ** 52}`, { signal });
+  const stream = await request(`${rig.fleet.api.url}/v1/event/stream?topic=Allocation&namespace=*&index=${2 ** 52}`, {
+    signal,
+  });
   createInterface(stream.body)
     .on("error", () => {})
     .on("line", (line) => {
@@ -36,20 +38,25 @@ async function listen(rig: Rig, serve: Serve, selector: string) {
   const polling = (async () => {
     while (!signal.aborted) {
       const answer = await (
-        await request(`${serve.api.url}/v1/events?index=${index}${selector}`, { signal })
+        await request(`${serve.api.url}/v1/events?index=${index}${selector}`, { signal, headers: serve.api.headers })
       ).body.json();
       for (const batch of answer.batches) sawBatch("http", batch);
       index = answer.index;
     }
-  })().catch((error) => signal.aborted || Promise.reject(error));
+  })().then(
+    () => null,
+    (error) => (signal.aborted ? null : error),
+  );
 
   return {
     sent: ({ ip }: Placed) => sentAt.set(ip, performance.now()),
     async finish() {
-      await until(() => WAYS.every((way) => delays[way].size === sentAt.size), "every change", 120_000).catch(() => {});
+      const over = () => !serve.process.running || WAYS.every((way) => delays[way].size === sentAt.size);
+      await until(over, "every change", 120_000).catch(() => {});
       stop.abort();
       subscriber.disconnect();
-      await polling;
+      const failure = await polling;
+      if (failure !== null) throw failure;
       return { delays, changes: sentAt.size, lost: 2 * sentAt.size - delays.redis.size - delays.http.size };
     },
   };
@@ -63,7 +70,7 @@ function percentiles(delays: Map<string, number>) {
 
 export type Delay = Awaited<ReturnType<typeof measureDelay>>;
 
-/** Ten changes a second, and a reconcile every minute. `also` is what else happens to each changed allocation. */
+/** Ten changes a second, and a reconcile after 15 s and each minute from then. `also` is what else happens to each changed allocation. */
 export async function measureDelay(
   rig: Rig,
   serve: Serve,

@@ -1,4 +1,4 @@
-import { randomInt } from "node:crypto";
+import { randomBytes, randomInt } from "node:crypto";
 import PQueue from "p-queue";
 import type { Api } from "../lab/http.ts";
 import { job, service, task } from "../lab/jobs.ts";
@@ -14,6 +14,8 @@ export interface Placed {
 
 const NETWORK = "cni/frontend";
 const STARTED = Date.now();
+/** What a node reports of an allocation that has ended. */
+export const ENDED = { ClientStatus: "complete", TaskStates: { main: { State: "dead" } } };
 
 export const nodeName = (id: string) => `node-${Number.parseInt(id.slice(0, 8), 16)}`;
 const uuid = (n: number) => `${n.toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`;
@@ -27,6 +29,9 @@ export function benchJob(id: string, { consul = false, count = 1, group = {}, ex
   return job(id, { count, network: NETWORK, ports: { http: 80 }, tasks, services, group, extra });
 }
 
+/** Fields that make a job 200 KB large, as a few templates do. It compresses to about half, as their text does. */
+export const LARGE_JOB = { Meta: { text: randomBytes(100_000).toString("hex") } };
+
 /** Simulated nodes of a real Nomad server. They run nothing, and report what a real client would. */
 export class Fleet {
   readonly placed: Placed[] = [];
@@ -39,17 +44,38 @@ export class Fleet {
 
   /** Registers the nodes, and runs `jobs` system jobs, each with one allocation on every node. */
   async populate(nodes: number, jobs: number, consul: boolean) {
-    const queue = new PQueue({ concurrency: 50 });
-    await queue.addAll(Array.from({ length: nodes }, (_, n) => () => this.#register(n + 1)));
+    await this.register(nodes);
     for (let n = 0; n < jobs; n++) {
       await this.api.put("/v1/jobs", { Job: benchJob(`job-${n}`, { consul, extra: { Type: "system" } }) });
       const summary = async () => (await this.api.get(`/v1/job/job-${n}/summary`)).Summary.web.Starting === nodes;
       await until(summary, `job-${n} to be placed`, 600_000);
     }
     await this.load(jobs);
+    await this.#reportByNode(this.placed);
+  }
+
+  async register(nodes: number) {
+    await new PQueue({ concurrency: 50 }).addAll(Array.from({ length: nodes }, (_, n) => () => this.#register(n + 1)));
+  }
+
+  /** Runs a job as a batch job, so that Nomad replaces nothing, and ends all but `live` of its allocations. */
+  async runMostlyDead(spec: ReturnType<typeof benchJob>, live: number) {
+    await this.api.put("/v1/jobs", {
+      Job: { ...spec, Type: "batch", TaskGroups: [{ ...spec.TaskGroups[0], Update: null }] },
+    });
+    const placed = await until(async () => {
+      const stubs = await this.stubs(spec.ID);
+      return stubs.length === spec.TaskGroups[0].Count && stubs;
+    }, `${spec.ID} to be placed`);
+    await this.#reportByNode(placed.slice(live), ENDED);
+    await this.#reportByNode(placed.slice(0, live));
+    this.placed.push(...placed.slice(0, live));
+  }
+
+  async #reportByNode(allocations: Placed[], extra?: object) {
     const byNode = new Map<string, Placed[]>();
-    for (const placed of this.placed) byNode.set(placed.nodeId, [...(byNode.get(placed.nodeId) ?? []), placed]);
-    await queue.addAll([...byNode.values()].map((allocations) => () => this.report(allocations)));
+    for (const placed of allocations) byNode.set(placed.nodeId, [...(byNode.get(placed.nodeId) ?? []), placed]);
+    await new PQueue({ concurrency: 50 }).addAll([...byNode.values()].map((own) => () => this.report(own, extra)));
   }
 
   async load(jobs: number) {
@@ -97,6 +123,7 @@ export class Fleet {
       Attributes: {
         "kernel.name": "linux",
         "nomad.version": "1.11.3",
+        "nomad.service_discovery": "true",
         "consul.version": "1.16.0",
         "unique.consul.name": nodeName(ID),
       },

@@ -15,9 +15,8 @@ export async function measureLoad(rig: Rig, seconds: number) {
   const alone = await nomadCpuUnderChurn();
 
   const serve = await rig.serve();
-  const received = () => serve.metric('upstream_received_bytes_total{source="nomad"');
-  const before = await received();
-  const ours = { cpuSeconds: (await nomadCpuUnderChurn()) - alone, bytes: (await received()) - before };
+  const before = await serve.bytesFromNomad();
+  const ours = { cpuSeconds: (await nomadCpuUnderChurn()) - alone, bytes: (await serve.bytesFromNomad()) - before };
   await serve.process.stop();
 
   const watcher = await rig.lab.host.start(script("baseline.js", "usual", fleet.api.url), {

@@ -1,10 +1,11 @@
 // npm run bench [-- SECTION...], as root. docs/performance.md gives the method.
 import { cpus, totalmem } from "node:os";
 import { type Lab, openLab } from "../lab/lab.ts";
-import { type Rig, startRig } from "./rig.ts";
-import { SECTIONS } from "./sections.ts";
+import { row, seconds } from "./rows.ts";
+import { SECTIONS, type Section } from "./sections.ts";
 
-const asked = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(SECTIONS);
+const routine = Object.keys(SECTIONS).filter((name) => !SECTIONS[name].onlyWhenNamed);
+const asked = process.argv.length > 2 ? process.argv.slice(2) : routine;
 const unknown = asked.find((name) => !Object.hasOwn(SECTIONS, name));
 if (unknown !== undefined) {
   console.error(`There is no section ${unknown}. Choose from ${Object.keys(SECTIONS).join(", ")}.`);
@@ -14,18 +15,26 @@ if (unknown !== undefined) {
 console.log(
   `${cpus().length} x ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}\n`,
 );
-let current: { size: string; lab: Lab; rig: Rig } | undefined;
+let current: { start: Section["rig"]; lab: Lab; rig: Promise<unknown> | undefined } | undefined;
 try {
   for (const name of asked) {
     const section = SECTIONS[name];
-    // Sections of one size share a cluster, which takes minutes to fill.
-    const size = JSON.stringify(section.rig);
-    if (current?.size !== size) {
+    const startedAt = performance.now();
+    // Sections that follow one another share a rig, which can take minutes to fill.
+    if (current === undefined || current.start !== section.rig) {
       await current?.lab.close();
       const lab = await openLab();
-      current = { size, lab, rig: section.rig && (await startRig(lab, ...section.rig)) };
+      current = { start: section.rig, lab, rig: section.rig?.(lab) };
     }
-    await section.run(current.rig);
+    try {
+      await section.run(await current.rig);
+    } catch (error) {
+      row(name, "FAILED");
+      const ended = current.lab.processes.filter(({ running }) => !running).at(-1);
+      console.error(error, ended ? `\nThe last process to have ended wrote:\n${ended.log.slice(-2_000)}` : "");
+      process.exitCode = 1;
+    }
+    console.error(`${name} took ${seconds(performance.now() - startedAt)}`);
   }
 } finally {
   await current?.lab.close();

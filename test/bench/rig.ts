@@ -1,4 +1,5 @@
 import { readFileSync } from "node:fs";
+import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { TSX } from "../lab/allocwatch.ts";
 import { build } from "../lab/build.ts";
@@ -15,28 +16,40 @@ const SERVER = `
   server { heartbeat_grace = "24h" }
   limits { rpc_max_conns_per_client = 0 }`;
 
+/** The heap that V8 gives itself in the 512 MB of deploy/'s Nomad job. The peak must be compared with that too. */
+export const IN_512_MB = { NODE_OPTIONS: "--max-old-space-size=259" };
+/** With BENCH_PROFILE, each service leaves a CPU profile in that directory when it stops. */
+const PROFILE = process.env.BENCH_PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`] : [];
+
 export type Rig = Awaited<ReturnType<typeof rigAround>>;
 export type Serve = Awaited<ReturnType<Rig["serve"]>>;
 
 /** A real Nomad server with `jobs` allocations on each of `nodes` simulated nodes, and a real Redis. */
 export async function startRig(lab: Lab, nodes: number, jobs: number, { consul = false } = {}) {
-  const { api, servers } = await startNomad(lab, { config: SERVER });
-  const fleet = new Fleet(api, new Rpc(servers[0].rpcAddress));
+  const { fleet, pid } = await startFleet(lab);
   await fleet.populate(nodes, jobs, consul);
-  return rigAround(lab, fleet, servers[0].process.pid);
+  return rigAround(lab, fleet, pid);
 }
 
-export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number) {
+/** A real Nomad server, with no nodes yet. */
+export async function startFleet(lab: Lab, { acl = false } = {}) {
+  const { api, servers, token } = await startNomad(lab, { config: SERVER, acl });
+  const fleet = new Fleet(api, new Rpc(servers[0].rpcAddress));
   lab.onClose(() => fleet.rpc.close());
+  return { fleet, token, pid: servers[0].process.pid };
+}
+
+export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadEnv: Env = {}) {
   const [main, redis] = await Promise.all([build(lab), startRedis(lab)]);
 
   /** Starts the compiled service, and waits until it is ready and fresh. */
   async function serve(env: Env = redis.env, args: string[] = []) {
     const listen = `127.0.0.1:${await lab.freePort()}`;
     const api = new Api(lab, `http://${listen}`);
+    if (env.ALLOCWATCH_TOKEN) api.headers.authorization = `Bearer ${env.ALLOCWATCH_TOKEN}`;
     const startedAt = performance.now();
-    const argv = [process.execPath, main, "serve", "--listen", listen, ...args];
-    const child = await lab.host.start(argv, { env: { NOMAD_ADDR: fleet.api.url, ...env } });
+    const argv = [process.execPath, ...PROFILE, main, "serve", "--listen", listen, ...args];
+    const child = await lab.host.start(argv, { env: { NOMAD_ADDR: fleet.api.url, ...nomadEnv, ...env } });
     const fresh = async () => !child.running || !(await api.get("/v1/status")).stale;
     await until(fresh, "the service to be ready", 400_000).catch((error) => {
       throw new Error(`${error.message}\n${child.log}`);
@@ -49,7 +62,8 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number) {
       const lines = (await api.text("/metrics")).split("\n").filter((line) => line.startsWith(`allocwatch_${start}`));
       return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
     }
-    return { process: child, api, readyMs, metric };
+    const bytesFromNomad = () => metric('upstream_received_bytes_total{source="nomad"');
+    return { process: child, api, readyMs, metric, bytesFromNomad };
   }
   return { lab, fleet, nomadPid, redis, serve };
 }

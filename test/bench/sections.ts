@@ -1,24 +1,20 @@
+import type { Lab } from "../lab/lab.ts";
 import { measureIdleAgent } from "./agent.ts";
-import { type Delay, measureBurst, measureDelay } from "./delay.ts";
+import { measureHealth } from "./consul.ts";
+import { measureBurst, measureDelay } from "./delay.ts";
 import { measureLoad } from "./load.ts";
+import { measureMassChange, measureOneAddress } from "./mass-changes.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
-import { type Rig, residentMb, type Serve } from "./rig.ts";
+import { measureLookingBack, measureReaders } from "./reader-loads.ts";
+import { type Rig, residentMb, type Serve, startRig } from "./rig.ts";
+import { delayText, mb, ms, row, seconds, times } from "./rows.ts";
 import { measureSoak } from "./soak.ts";
 import { measureSources } from "./sources.ts";
-import { onStandIn } from "./stand-in-rig.ts";
-import { measureDownload, measureStart } from "./start.ts";
-
-const row = (measure: string, result: string) => console.log(`| ${measure} | ${result} |`);
-const ms = (value: number) => `${value.toFixed(1)} ms`;
-const seconds = (valueMs: number) => `${(valueMs / 1000).toFixed(1)} s`;
-const mb = (value: number) => `${Math.round(value)} MB`;
-const times = (value: number, base: number) => `${(value / base).toFixed(2)}x`;
-
-function delayRow(measure: string, { limit, redis, http, changes, lost, reconciles }: Delay) {
-  const against = ({ p50, p99 }: Delay["limit"]) => `p50 ${times(p50, limit.p50)}, p99 ${times(p99, limit.p99)}`;
-  const basis = `limit ${ms(limit.p50)} and ${ms(limit.p99)}; ${changes} changes, ${lost} lost, ${reconciles} reconciles`;
-  row(measure, `Redis ${against(redis)}; HTTP ${against(http)} (${basis})`);
-}
+import { startStandIn } from "./stand-in/rig.ts";
+import { measureDownload, measureStart, measureStartAmongDead } from "./start.ts";
+import * as store from "./store.ts";
+import { startUntidy, type UntidyRig } from "./untidy.ts";
+import { vitalsText, withVitals } from "./vitals.ts";
 
 async function startRows(rig: Rig, size: string) {
   const { limitMs, coldMs, coldPeakMb, warmMs, warmPeakMb, warmFetches } = await measureStart(rig);
@@ -35,23 +31,75 @@ async function burstRow(rig: Rig, serve: Serve, measure: string) {
   row(measure, `${changes} changes, taken at ${Math.round(perSecond)} a second; ${lost} lost; ${behind}`);
 }
 
-interface Section {
-  /** Nodes, and allocations on each. */
-  rig?: [number, number, { consul: boolean }?];
-  run(rig: Rig): Promise<void>;
+function bytesRow(measure: string, readBytes: number, liveBytes: number, peakMb: number) {
+  const bytes = `${mb(readBytes / 1e6)} for ${mb(liveBytes / 1e6)} that are live`;
+  row(`Bytes read at start, ${measure}`, `${times(readBytes, liveBytes)} (${bytes}); peak ${mb(peakMb)}`);
 }
+
+async function untidyRows(rig: UntidyRig, size: string) {
+  const serve = await rig.shared();
+  row(`Cold start, ${size}, untidy`, seconds(serve.readyMs));
+  const liveBytes = await rig.fleet.api.get("/live-bytes");
+  bytesRow(`${size}, untidy`, await serve.bytesFromNomad(), liveBytes, residentMb(serve.process.pid, "VmHWM"));
+  const vitals = await withVitals(rig, serve, () => measureDelay(rig, serve, 30));
+  row(`Delay, ${size}, untidy`, `${delayText(vitals.result)}; ${vitalsText(vitals)}`);
+}
+
+export interface Section {
+  /** Makes what `run` is given. */
+  rig?: (lab: Lab) => Promise<unknown>;
+  /** It takes too long for a routine run. */
+  onlyWhenNamed?: true;
+  run(rig: unknown): Promise<void>;
+}
+
+const realSmall = (lab: Lab) => startRig(lab, 200, 50);
+const realLarge = (lab: Lab) => startRig(lab, 1_000, 100);
+const withConsul = (lab: Lab) => startRig(lab, 1_000, 10, { consul: true });
+const untidyLarge = (lab: Lab) => startUntidy(lab, 1_000, 100);
 
 /** Each prints its rows of the table. */
 export const SECTIONS: Record<string, Section> = {
+  "untidy-small": {
+    rig: (lab) => startUntidy(lab, 200, 50),
+    run: (rig: UntidyRig) => untidyRows(rig, "10,000"),
+  },
+  untidy: { rig: untidyLarge, run: (rig: UntidyRig) => untidyRows(rig, "100,000") },
+  readers: { rig: untidyLarge, run: measureReaders },
+  mass: { rig: untidyLarge, run: async (rig: UntidyRig) => measureMassChange(rig, await rig.shared(), 10_000) },
+  at: { rig: untidyLarge, run: (rig: UntidyRig) => measureLookingBack(rig) },
+  "one-address": { rig: (lab) => startStandIn(lab, { nodes: 200, jobs: 100, tidy: true }), run: measureOneAddress },
+  burst: {
+    rig: (lab) => startStandIn(lab, { nodes: 1_000, jobs: 100, tidy: true }),
+    async run(rig: Rig) {
+      await startRows(rig, "100,000 (stand-in)");
+      const serve = await rig.serve();
+      await burstRow(rig, serve, "Burst (stand-in)");
+      await serve.process.stop();
+    },
+  },
+  store: {
+    async run() {
+      const { peakMb, dataMb } = await store.measureMassChange(35_000);
+      row("Redis's peak, mass change, 30 subscribers", `${times(peakMb, dataMb)} (${mb(peakMb)} for ${mb(dataMb)})`);
+    },
+  },
+  dead: {
+    rig: (lab) => startRig(lab, 12, 0),
+    async run(rig: Rig) {
+      const { readBytes, liveBytes, peakMb } = await measureStartAmongDead(rig, 12);
+      bytesRow("a 200 KB job on real Nomad", readBytes, liveBytes, peakMb);
+    },
+  },
   small: {
-    rig: [200, 50],
-    async run(rig) {
+    rig: realSmall,
+    async run(rig: Rig) {
       await startRows(rig, "10,000");
       const serve = await rig.serve();
-      const alone = await measureDelay(rig, serve, 60);
-      delayRow("Delay, 10,000", alone);
+      const alone = await measureDelay(rig, serve, 30);
+      row("Delay, 10,000", delayText(alone));
       row("Memory, 10,000", mb(residentMb(serve.process.pid)));
-      const { delay, woken } = await measureParked(rig, serve, 10_000, 60);
+      const { delay, woken } = await measureParked(rig, serve, 10_000, 15);
       const ratios = `p50 ${times(delay.http.p50, alone.http.p50)}, p99 ${times(delay.http.p99, alone.http.p99)}`;
       row("10,000 parked queries", `${woken} woken; HTTP delay against none parked: ${ratios}`);
       row("1,000 clients, one answer", `serialised ${await measureSharedAnswer(rig, serve, 1_000)} time(s)`);
@@ -59,8 +107,9 @@ export const SECTIONS: Record<string, Section> = {
     },
   },
   load: {
-    rig: [200, 50],
-    async run(rig) {
+    rig: realSmall,
+    onlyWhenNamed: true,
+    async run(rig: Rig) {
       const { ours, usual, alone } = await measureLoad(rig, 300);
       row(
         "Bytes from Nomad",
@@ -73,63 +122,74 @@ export const SECTIONS: Record<string, Section> = {
       );
     },
   },
-  burst: {
-    rig: [200, 50],
-    run: (real) =>
-      onStandIn(real, 1_000, 100, async (rig) => {
-        const serve = await rig.serve();
-        await burstRow(rig, serve, "Burst (stand-in)");
-        await serve.process.stop();
-      }),
-  },
   million: {
-    rig: [200, 50],
-    run: (real) =>
-      onStandIn(real, 5_000, 200, async (rig) => {
-        const limitMs = await measureDownload(rig);
-        const serve = await rig.serve();
-        row("Cold start, 1,000,000 (stand-in)", `${times(serve.readyMs, limitMs)} (${seconds(serve.readyMs)})`);
-        delayRow("Delay, 1,000,000 (stand-in)", await measureDelay(rig, serve, 30));
-        const [ours, redis] = [serve, rig.redis].map(({ process }) => mb(residentMb(process.pid, "VmHWM")));
-        row("Memory, 1,000,000 (stand-in)", `peak ${ours}; Redis ${redis}`);
-        await serve.process.stop();
-        row(
-          "Warnings, 1,000,000 (stand-in)",
-          serve.process.log.match(/"level":"(warn|error)".*/g)?.join(" ") ?? "none",
-        );
-      }),
+    rig: (lab) => startStandIn(lab, { nodes: 5_000, jobs: 200, tidy: true }),
+    onlyWhenNamed: true,
+    async run(rig: Rig) {
+      const limitMs = await measureDownload(rig);
+      const serve = await rig.serve();
+      row("Cold start, 1,000,000 (stand-in)", `${times(serve.readyMs, limitMs)} (${seconds(serve.readyMs)})`);
+      row("Delay, 1,000,000 (stand-in)", delayText(await measureDelay(rig, serve, 30)));
+      const [ours, redis] = [serve, rig.redis].map(({ process }) => mb(residentMb(process.pid, "VmHWM")));
+      row("Memory, 1,000,000 (stand-in)", `peak ${ours}; Redis ${redis}`);
+      await serve.process.stop();
+      row("Warnings, 1,000,000 (stand-in)", serve.process.log.match(/"level":"(warn|error)".*/g)?.join(" ") ?? "none");
+    },
+  },
+  history: {
+    // Redis grows to 7 GB.
+    onlyWhenNamed: true,
+    async run() {
+      const { smallMs, largeMs, bytesEach } = await store.measureHistory(10_000_000);
+      const basis = `${largeMs.toFixed(2)} ms against ${smallMs.toFixed(2)} ms`;
+      row("History by IP, ten million holdings against 100,000", `${times(largeMs, smallMs)} (${basis})`);
+      row("Redis's memory for each holding", `${Math.round(bytesEach)} bytes`);
+    },
   },
   large: {
-    rig: [1_000, 100],
-    async run(rig) {
+    rig: realLarge,
+    onlyWhenNamed: true,
+    async run(rig: Rig) {
       await startRows(rig, "100,000");
       const serve = await rig.serve();
-      delayRow("Delay, 100,000", await measureDelay(rig, serve, 150));
+      row("Delay, 100,000", delayText(await measureDelay(rig, serve, 150)));
       row("Memory, 100,000", mb(residentMb(serve.process.pid)));
       await burstRow(rig, serve, "Burst");
       await serve.process.stop();
     },
   },
   soak: {
-    rig: [1_000, 100],
-    async run(rig) {
+    rig: realLarge,
+    onlyWhenNamed: true,
+    async run(rig: Rig) {
       for (const [store, { firstQuarterMb, lastQuarterMb, mostMb }] of Object.entries(await measureSoak(rig, 20))) {
         row(`Soak, 100,000, ${store}`, `${mb(firstQuarterMb)}, then ${mb(lastQuarterMb)}; at most ${mb(mostMb)}`);
       }
     },
   },
   sources: {
-    rig: [1_000, 10, { consul: true }],
-    async run(rig) {
+    rig: withConsul,
+    onlyWhenNamed: true,
+    async run(rig: Rig) {
       const { delay, connections, seenByAll } = await measureSources(rig, 2_000, 60);
-      delayRow("Delay, 1,000 agents (stand-in) and 2,000 Consul names", delay);
+      row("Delay, 1,000 agents (stand-in) and 2,000 Consul names", delayText(delay));
       row(
         "Connections",
         `${connections.nomad} to Nomad, ${connections.consul} to Consul; ${seenByAll} records from all three`,
       );
     },
   },
+  health: {
+    rig: withConsul,
+    onlyWhenNamed: true,
+    async run(rig: Rig) {
+      const { results, lost, medianMs, slowestMs, connections } = await measureHealth(rig, 2_000, 40);
+      const delay = `median ${ms(medianMs)}, slowest ${ms(slowestMs)} (${results} results, ${lost} lost)`;
+      row("From a Consul check to Redis, 2,000 names", `${delay}; ${connections} connections to Consul`);
+    },
+  },
   agent: {
+    onlyWhenNamed: true,
     async run() {
       const { allocations, cpuPercent, rssMb, slowestChangeMs } = await measureIdleAgent();
       row(

@@ -1,4 +1,5 @@
-import { type Rig, residentMb, script } from "./rig.ts";
+import { benchJob, LARGE_JOB } from "./fleet.ts";
+import { IN_512_MB, type Rig, residentMb, script } from "./rig.ts";
 
 /** The limit for a cold start. */
 export async function measureDownload(rig: Rig) {
@@ -26,5 +27,16 @@ export async function measureStart(rig: Rig) {
     warmFetches: (await reads("/v1/node/:id/allocations")) + (await reads("/v1/allocation/:id")),
   };
   await warm.process.stop();
+  return result;
+}
+
+/** A start on real Nomad, where each of the rig's nodes has 30 live and 270 dead allocations of a large job. */
+export async function measureStartAmongDead(rig: Rig, nodes: number) {
+  const { fleet } = rig;
+  await fleet.runMostlyDead(benchJob("large", { count: 300 * nodes, extra: LARGE_JOB }), 30 * nodes);
+  const liveBytes = fleet.placed.length * (await fleet.api.text(`/v1/allocation/${fleet.placed[0].id}`)).length;
+  const serve = await rig.serve({ ...rig.redis.env, ...IN_512_MB });
+  const result = { liveBytes, readBytes: await serve.bytesFromNomad(), peakMb: residentMb(serve.process.pid, "VmHWM") };
+  await serve.process.stop();
   return result;
 }
