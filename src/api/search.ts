@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import PQueue from "p-queue";
 import { z } from "zod";
@@ -21,7 +20,7 @@ const PAGE_RECORDS = 100;
 const MAX_WORDS = 20;
 /** A search visits every record. After this many, about a millisecond of work, it lets the feed run. */
 const SLICE_RECORDS = 1_000;
-/** Searches take turns, so that together they hold up the feed no longer than one does. */
+/** Searches run one after another, so that many at once do not crowd out other readers. */
 const MAX_WAITING = 100;
 
 const position = z.string("must be given once").transform((text, context) => {
@@ -54,15 +53,15 @@ const schema = {
 };
 
 export function searchRoute(app: FastifyInstance): void {
-  const turns = new PQueue({ concurrency: 1 });
+  const searches = new PQueue({ concurrency: 1 });
   app.get<{ Querystring: Query }>("/v1/search", { schema }, async ({ query, view }): Promise<SearchAnswer> => {
     const mistake = query.q.map(addressMistake).find((cause) => cause !== null);
     if (mistake !== undefined) throw new HttpError(400, "bad_parameter", mistake);
     if (query.after && query.before) throw new HttpError(400, "bad_parameter", "give after or before, not both");
-    if (turns.size >= MAX_WAITING) {
+    if (searches.size >= MAX_WAITING) {
       throw new HttpError(429, "too_many_queries", `${MAX_WAITING} searches are waiting already; try again`);
     }
-    return turns.add(async () => ({
+    return searches.add(async () => ({
       index: view.index,
       stale: view.isStale(view.select({})),
       ...(await search(view, query)),
@@ -86,7 +85,7 @@ async function search(view: View, { q, show, after, before }: Query): Promise<Om
 
   for (const record of view.scan()) {
     if (visited++ % SLICE_RECORDS === 0) {
-      await setImmediate();
+      await view.turn();
       // The page gives up its search at each keystroke. Part of a search must not pass for the whole.
       if (view.over) throw new HttpError(503, "unavailable", "the search was cut short; try again");
     }
