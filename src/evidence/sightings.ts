@@ -34,13 +34,16 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     !accountsFor(net, placement.ips);
   const { interfaces, duplicates } = tooEarly || net.interfaces === null ? old : net;
   const tasks = compact([...seen, ...unmentioned]);
-  return { ...evidence, sighting: { watched, interfaces, duplicates, tasks, checks: old.checks } };
+  const sighting = { watched, interfaces, tasks, ...(duplicates && { duplicates }) };
+  return withChecks({ ...evidence, sighting }, old.checks);
 }
 
 /** Takes in the results of an allocation's checks; undefined from an agent that answers, but does not see them. */
 export function withChecks(evidence: Evidence, checks: Sighting["checks"]): Evidence {
-  const { sighting } = evidence;
-  return sighting === null ? evidence : { ...evidence, sighting: { ...sighting, checks } };
+  if (evidence.sighting === null || evidence.sighting.checks === checks) return evidence;
+  // An undefined field would make it differ from its stored copy, and a new writer would store them all again.
+  const { checks: _, ...sighting } = evidence.sighting;
+  return { ...evidence, sighting: checks === undefined ? sighting : { ...sighting, checks } };
 }
 
 /** The sighting under Nomad's newer word: a view of the namespace lapses when Nomad reports an address that it lacks. */

@@ -33,7 +33,11 @@ export function applyEvents(records: Map<string, Allocation>, events: readonly A
   }
 }
 
-/** Cuts a large change into batches, never between events that touch the same address. */
+/**
+ * Cuts a large change into batches, never between events that touch the same address. Where more than a batch of them
+ * do, the address is in conflict for nearly all, and only the one that gains it and the one that releases it must stay
+ * together: the others grant nothing, before or after.
+ */
 export function split(events: AllocationEvent[], size = BATCH_EVENTS): AllocationEvent[][] {
   if (events.length <= size) return events.length === 0 ? [] : [events];
   const touching = new Map<string, AllocationEvent[]>();
@@ -43,6 +47,13 @@ export function split(events: AllocationEvent[], size = BATCH_EVENTS): Allocatio
       if (others === undefined) touching.set(key, [event]);
       else others.push(event);
     }
+  }
+  for (const [key, crowd] of touching) {
+    if (crowd.length > size)
+      touching.set(
+        key,
+        crowd.filter((event) => handsOver(event, key)),
+      );
   }
 
   const batches: AllocationEvent[][] = [];
@@ -56,7 +67,9 @@ export function split(events: AllocationEvent[], size = BATCH_EVENTS): Allocatio
       placed.add(event);
       batch.push(event);
       for (const key of touched(event)) {
-        for (const other of touching.get(key) ?? []) group.add(other);
+        const others = touching.get(key);
+        if (!others?.includes(event)) continue;
+        for (const other of others) group.add(other);
         touching.delete(key);
       }
     }
@@ -66,6 +79,13 @@ export function split(events: AllocationEvent[], size = BATCH_EVENTS): Allocatio
     }
   }
   return batch.length === 0 ? batches : [...batches, batch];
+}
+
+function handsOver({ before, after, gained, released }: AllocationEvent, key: string): boolean {
+  return (
+    (after !== null && gained.some((address) => identity(address, after) === key)) ||
+    (before !== null && released.some((address) => identity(address, before) === key))
+  );
 }
 
 function touched({ before, after }: AllocationEvent): string[] {

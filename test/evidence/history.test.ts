@@ -90,6 +90,14 @@ test("a large change is cut into batches of 500, and an address that changes han
   expect(parts[0].slice(0, 2).map(({ id }) => id)).toEqual(["new-0", "old"]);
 });
 
+test("a crowd on one address is cut too, and the address still changes hands in one batch", () => {
+  const holder = (id, conflict) => record(id, { addresses: [address("10.0.0.1", { conflict })] });
+  const crowd = Array.from({ length: 1200 }, (_, n) => diff(holder(`crowd-${n}`, true), null));
+  const parts = split([diff(null, holder("new", false)), ...crowd, diff(holder("old", false), null)]);
+  expect(parts.map((part) => part.length)).toEqual([500, 500, 202]);
+  expect(parts[0].slice(0, 2).map(({ id }) => id)).toEqual(["new", "old"]);
+});
+
 test("a change of an address's sources neither gains nor releases it", () => {
   const before = record("a", { addresses: [address("10.0.0.1")] });
   const after = record("a", { addresses: [address("10.0.0.1", { sources: ["agent", "nomad"] })] });

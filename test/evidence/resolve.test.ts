@@ -1,45 +1,9 @@
 import { describe, expect, test } from "vitest";
-import { claimsUnder, withRegistrations } from "../../src/evidence/claims.ts";
-import { resolve } from "../../src/evidence/resolve.ts";
-import { sightingUnder, withSighting } from "../../src/evidence/sightings.ts";
+import { withRegistrations } from "../../src/evidence/claims.ts";
+import { withSighting } from "../../src/evidence/sightings.ts";
 import { parseCidr } from "../../src/model/ip.ts";
 import { evidence, NODE } from "../model/samples.ts";
-
-const RULES = { region: "global", scopes: [], consul: true };
-const recordOf = (known, rules = RULES) => resolve(known, NODE, rules);
-const ipsOf = (known) => recordOf(known).addresses.map(({ ip }) => ip);
-
-const task = (network, fields = {}) => ({ name: "main", network, scope: "cluster", poststop: false, ...fields });
-const run = (phase, endedUs = 0) => ({ runs: [{ task: "main", phase, endedUs }] });
-const declared = (fields = {}) => ({
-  provider: "consul",
-  task: "main",
-  name: "db",
-  portLabel: "6379",
-  origin: "driver",
-  ...fields,
-});
-const link = (name, ...addresses) => ({ name, addresses, scope: null });
-const at = (seconds) => new Date(seconds * 1000).toISOString();
-
-/** Nomad's newer word on an allocation. */
-function placed(known, fields) {
-  const placement = { ...known.placement, ...fields };
-  return { ...known, placement, claims: claimsUnder(placement, known), sighting: sightingUnder(placement, known) };
-}
-
-/** Consul's answer: one registration, or none. */
-function registered(known, address?, version = 1, key = "main-db-6379") {
-  const service = { name: "db", provider: "consul", address, port: 6379, tags: [] };
-  return withRegistrations(known, "consul", address === undefined ? [] : [{ key, version, service }]);
-}
-
-/** The agent's answer about the group's namespace and the task `main`. */
-function sighted(known, interfaces, main?) {
-  const tasks = main ? [{ name: "main", startedAt: at(100), driverNetwork: null, interfaces: null, ...main }] : [];
-  return withSighting(known, { id: "a", interfaces, tasks }, true);
-}
-const driver = (ip) => ({ driverNetwork: { ip, portMap: {} } });
+import { declared, driver, ipsOf, link, placed, RULES, recordOf, registered, run, sighted, task } from "./steps.ts";
 
 test.each([
   ["a task on the host's network", {}, { tasks: [task("shared")] }, "host"],
@@ -129,6 +93,22 @@ describe("a registration", () => {
     expect(record.services.map(({ address }) => address)).toEqual([advertised]);
   });
 
+  test("that a service with a variable could have made counts once that service's own is seen", () => {
+    const both = evidence({}, { services: [declared(), declared({ name: "${x}", origin: "other" })] });
+    const alone = registered(both, "10.0.0.5");
+    const [own] = alone.registrations;
+    const other = {
+      key: "main-cache-6379",
+      version: 2,
+      service: { ...own.service, name: "cache", address: "10.9.9.9" },
+    };
+    const decided = withRegistrations(placed(alone, { modifyIndex: 11 }), "consul", [own, other]);
+    expect(ipsOf(decided)).toEqual(["10.0.0.5"]);
+    expect(ipsOf(placed(registered(decided), { modifyIndex: 12 }))).toEqual(["10.0.0.5"]);
+    // Once the job has changed, nothing tells any more which of the two made it.
+    expect(ipsOf(registered(placed(alone, { spec: start.placement.spec }), "10.0.0.5"))).toEqual([]);
+  });
+
   test("leaves its address behind until the run ends", () => {
     const gone = registered(registered(start, "10.0.0.5"));
     expect(recordOf(gone)).toMatchObject({ services: [], addresses: [{ ip: "10.0.0.5", sources: ["consul"] }] });
@@ -192,6 +172,39 @@ describe("an agent's sighting", () => {
 
   test("from before CNI had finished takes nothing away", () => {
     expect(ipsOf(sighted(group, []))).toEqual(["10.0.0.9"]);
+  });
+
+  test.each([
+    ["has seen it refused", { duplicates: ["fd00::9"], tasks: [] }],
+    [
+      "sees a task running without it",
+      { tasks: [{ name: "main", startedAt: "2026-01-01T00:00:00Z", interfaces: null }] },
+    ],
+  ])("removes an address that Nomad reports when it %s, whichever of the two speaks first", (_, fields) => {
+    const starting = placed(group, { state: "starting", ips: [] });
+    const seen = (known) => withSighting(known, { id: "a", interfaces: [link("eth0", "10.0.0.9")], ...fields }, true);
+    const reported = (known) => placed(known, { ips: ["10.0.0.9", "fd00::9"] });
+    expect([ipsOf(seen(reported(starting))), ipsOf(reported(seen(starting)))]).toEqual([["10.0.0.9"], ["10.0.0.9"]]);
+  });
+
+  test("tells what a container's mode turned out to be", () => {
+    const known = evidence({}, { tasks: [task("own")] });
+    const status = (main) => recordOf(sighted(known, null, main)).addressStatus;
+    expect([status({}), status({ interfaces: [] }), status({ interfaces: [], onHost: true })]).toEqual([
+      "unobserved",
+      "known",
+      "host",
+    ]);
+  });
+
+  test("of libvirt's default network is node-scoped, unless a container has it", () => {
+    const scope = (network, ip) =>
+      recordOf(sighted(evidence({}, { tasks: [task(network)] }), null, driver(ip))).addresses[0].scope;
+    expect([
+      scope("unknown", "192.168.122.7"),
+      scope("unknown", "192.168.12.7"),
+      scope("own", "192.168.122.7"),
+    ]).toEqual(["node", "cluster", "cluster"]);
   });
 
   test("stands when the agent says nothing, and lapses with the run", () => {

@@ -95,11 +95,13 @@ export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
 
   /** What the kernel says that an allocation, or one of its containers, holds: no loopback or link-local. */
   async function addresses(allocId: string, task?: string): Promise<KernelAddress[]> {
-    const links: { ifname: string; addr_info: { local?: string; scope?: string }[] }[] = JSON.parse(
+    const links: { ifname: string; addr_info: { local?: string; scope?: string; dadfailed?: true }[] }[] = JSON.parse(
       await machine.run([...(await enter(allocId, task)), "ip", "-j", "addr"]),
     );
     return links.flatMap(({ ifname, addr_info }) =>
-      addr_info.flatMap(({ local, scope }) => (local && scope === "global" ? [{ ip: local, interface: ifname }] : [])),
+      addr_info.flatMap(({ local, scope, dadfailed }) =>
+        local && scope === "global" && !dadfailed ? [{ ip: local, interface: ifname }] : [],
+      ),
     );
   }
 
