@@ -67,6 +67,17 @@ describe("the start", () => {
   });
 });
 
+test("behind a proxy that cuts connections after 30 idle seconds, it is never stale", async () => {
+  const nomad = new ScriptedNomad();
+  nomad.idleMs = 30_000;
+  nomad.commit("a");
+  const { status } = await follow(nomad);
+  for (let ms = 0; ms < 130_000; ms += 50) {
+    expect(status()).toBe("ok");
+    await pass(50);
+  }
+});
+
 describe("one allocation's failure", () => {
   test.each([
     ["a 500", refuse(500)],

@@ -24,6 +24,8 @@ export class ScriptedNomad {
   asked = [];
   /** Gets each path with the true answer, and gives the one to send. It may wait, or throw. */
   answer = (_path, truth) => truth;
+  /** After how long a proxy cuts a connection on which nothing has come. */
+  idleMs = Number.POSITIVE_INFINITY;
   #blocked = new Set<Wakeup>();
   #frames = null;
 
@@ -74,7 +76,9 @@ export class ScriptedNomad {
     if (block && block.index >= this.index) {
       const wakeup = new Wakeup();
       this.#blocked.add(wakeup);
-      await wakeup.wait(signal, block.waitMs);
+      // Nomad adds up to a sixteenth to the wait.
+      const waitMs = (block.waitMs * 17) / 16;
+      if (!(await wakeup.wait(signal, Math.min(waitMs, this.idleMs))) && waitMs >= this.idleMs) throw refusal(504);
     }
     const truth = { index: this.index, body: structuredClone(this.#body(route, params, query)) };
     const { index, body } = query.per_page ? truth : await this.answer(path, truth);
@@ -116,7 +120,7 @@ export class ScriptedNomad {
     const frames = { lines: [{}], wakeup: new Wakeup() };
     this.#frames = frames;
     do while (frames.lines.length > 0) yield Buffer.from(`${JSON.stringify(frames.lines.shift())}\n`);
-    while (await frames.wakeup.wait(signal));
+    while (await frames.wakeup.wait(signal, this.idleMs));
   }
 }
 
