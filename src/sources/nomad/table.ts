@@ -1,4 +1,5 @@
 import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
+import { internText } from "../../model/intern.ts";
 import { MultiMap } from "../../model/multimap.ts";
 import type { Unread } from "../../model/status.ts";
 import type { Stub } from "./allocation.ts";
@@ -78,8 +79,18 @@ export class Table {
   }
 
   want(stub: Stub, streamed: NomadAllocation | null = null): void {
-    const { ID: id, Namespace: namespace, JobID: job, TaskGroup: group, NodeID: nodeId, NodeName: nodeName } = stub;
-    this.#wanted.set(id, { id, namespace, job, group, nodeId, nodeName, modifyIndex: stub.ModifyIndex, streamed });
+    const id = stub.ID;
+    // At a cold start the whole cluster is wanted.
+    this.#wanted.set(id, {
+      id,
+      namespace: internText(stub.Namespace),
+      job: internText(stub.JobID),
+      group: internText(stub.TaskGroup),
+      nodeId: internText(stub.NodeID),
+      nodeName: internText(stub.NodeName),
+      modifyIndex: stub.ModifyIndex,
+      streamed,
+    });
     this.#ended.delete(id);
   }
 
