@@ -1,0 +1,126 @@
+import { setImmediate } from "node:timers/promises";
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { errorSchema, HttpError } from "../../http/errors.ts";
+import {
+  type DenialList,
+  denialListSchema,
+  type Named,
+  type NamedDenial,
+  type Party,
+  type Suggestion,
+  suggestionSchema,
+} from "../../policy/answers.ts";
+import { latestFirst } from "../../policy/denials.ts";
+import { suggest } from "../../policy/suggest.ts";
+import type { View } from "../view.ts";
+import { nameParameter } from "./parameters.ts";
+import { readDenials } from "./reports.ts";
+import { enabled, known, type PolicyContext, type PolicyState } from "./state.ts";
+
+const MAX_LIMIT = 10_000;
+
+const denialsQuery = z.strictObject({
+  namespace: nameParameter.describe("Only those with an end in this namespace").optional(),
+  job: nameParameter.describe("Only those with an end in this job").optional(),
+  allocation: nameParameter.describe("Only those with an end whose ID starts so").optional(),
+  limit: z.coerce
+    .number("must be a number")
+    .int("must be a whole number")
+    .min(1, "must be above 0")
+    .max(MAX_LIMIT, `must be at most ${MAX_LIMIT}`)
+    .describe("How many of the latest to give")
+    .default(1_000),
+});
+
+const suggestionQuery = z.strictObject({ namespace: nameParameter.default("default"), job: nameParameter });
+
+const denials = {
+  summary: "What policies have dropped, or would drop under audit, with both ends named",
+  querystring: denialsQuery,
+  response: { 200: denialListSchema, default: errorSchema },
+};
+
+const suggestion = {
+  summary: "A policy for one job, drafted from what its policies were seen to deny",
+  querystring: suggestionQuery,
+  response: { 200: suggestionSchema, default: errorSchema },
+};
+
+export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext): void {
+  app.get<{ Querystring: z.infer<typeof denialsQuery> }>(
+    "/v1/policies/denials",
+    { schema: denials },
+    async ({ view, query }): Promise<DenialList> => {
+      if (query.namespace !== undefined) view.requireNamespace(query.namespace);
+      const wanted = ({ from, to }: NamedDenial): boolean => isIn(from.allocation, query) || isIn(to.allocation, query);
+      return collect(enabled(policies), view, wanted, query.limit);
+    },
+  );
+
+  app.get<{ Querystring: z.infer<typeof suggestionQuery> }>(
+    "/v1/policies/suggestion",
+    { schema: suggestion },
+    async ({ view, query: { namespace, job } }): Promise<Suggestion> => {
+      view.requireNamespace(namespace);
+      const state = known(policies);
+      const { records } = state.cluster.selected({ namespace: [namespace], job: [job] });
+      if (records.length === 0)
+        throw new HttpError(404, "not_found", `no job ${job} runs in the namespace ${namespace}`);
+      const governing = [...new Set(records.flatMap(({ id }) => state.cluster.governing(id)))];
+      if (governing.length === 0) {
+        const fix =
+          "apply one with `ingress: []` and `mode: audit`, which drops nothing, and let the job work for a while";
+        throw new HttpError(404, "not_recorded", `no policy selects ${job}, so its traffic is not recorded: ${fix}`);
+      }
+      const wanted = (denial: NamedDenial): boolean => isIn(subjectOf(denial).allocation, { namespace, job });
+      const { denials } = await collect(state, view, wanted, MAX_LIMIT);
+      return suggest({ namespace, job, policies: governing, denials });
+    },
+  );
+}
+
+/** One node at a time, since all of their denials together may not fit in memory. */
+async function collect(
+  state: PolicyState,
+  view: View,
+  wanted: (denial: NamedDenial) => boolean,
+  limit: number,
+): Promise<DenialList> {
+  let denials: NamedDenial[] = [];
+  let found = 0;
+  for (const nodeId of [...state.cluster.enforcers.ids]) {
+    const stored = await readDenials(state.reports, nodeId);
+    const own = stored.flatMap(({ key, ...denial }) => asSeenIn(view, denial) ?? []).filter(wanted);
+    found += own.length;
+    if (own.length > 0) denials = denials.concat(own).sort(latestFirst).slice(0, limit);
+    await setImmediate();
+  }
+  return { denials, more: found - denials.length };
+}
+
+/** A team sees what its own policies denied. Of a peer in a namespace that it cannot read, it sees only the address. */
+function asSeenIn(view: View, denial: NamedDenial): NamedDenial | null {
+  const isVisible = ({ allocation }: Party): boolean => allocation === null || view.seesNamespace(allocation.namespace);
+  if (!isVisible(subjectOf(denial))) return null;
+  const shown = (party: Party): Party => (isVisible(party) ? party : { ip: party.ip, allocation: null, node: null });
+  return {
+    ...denial,
+    from: shown(denial.from),
+    to: shown(denial.to),
+    label: isVisible(denial.to) ? denial.label : null,
+  };
+}
+
+function subjectOf({ direction, from, to }: NamedDenial): Party {
+  return direction === "ingress" ? to : from;
+}
+
+function isIn(
+  allocation: Named | null,
+  { namespace, job, allocation: prefix = "" }: Partial<Record<"namespace" | "job" | "allocation", string | undefined>>,
+): boolean {
+  if (allocation === null) return false;
+  const inJob = job === undefined || allocation.job === job || allocation.parentJob === job;
+  return inJob && allocation.namespace === (namespace ?? allocation.namespace) && allocation.id.startsWith(prefix);
+}

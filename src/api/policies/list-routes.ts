@@ -1,0 +1,100 @@
+import { setImmediate } from "node:timers/promises";
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { errorSchema } from "../../http/errors.ts";
+import { compareText } from "../../model/record.ts";
+import {
+  type AllocationPolicies,
+  allocationPoliciesSchema,
+  type NodeStatus,
+  type PolicyList,
+  type PolicyStatus,
+  policyListSchema,
+  type Reach,
+} from "../../policy/answers.ts";
+import { DIRECTIONS, policyKey, type StoredPolicy } from "../../policy/policy.ts";
+import { Survey } from "../../policy/survey.ts";
+import { nameParameter } from "./parameters.ts";
+import { nodeStatuses } from "./reports.ts";
+import { known, type PolicyContext } from "./state.ts";
+
+const querystring = z.strictObject({
+  namespace: nameParameter.describe("Only this namespace's policies").optional(),
+  name: nameParameter.describe("Only the policies of this name").optional(),
+});
+
+const list = {
+  summary: "The policies, what they select, and whether each node enforces them",
+  querystring,
+  response: { 200: policyListSchema, default: errorSchema },
+};
+
+const ofAllocation = {
+  summary: "The policies that govern one allocation, and whether they are enforced",
+  params: z.object({ id: nameParameter.describe("The allocation's ID, or the start of it") }),
+  querystring: z.strictObject({}),
+  response: { 200: allocationPoliciesSchema, default: errorSchema },
+};
+
+export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): void {
+  app.get<{ Querystring: z.infer<typeof querystring> }>(
+    "/v1/policies",
+    { schema: list },
+    async ({ view, query: { namespace, name } }): Promise<PolicyList> => {
+      if (namespace !== undefined) view.requireNamespace(namespace);
+      const state = known(policies);
+      const wanted = (of: string | null): boolean =>
+        of === null || (view.seesNamespace(of) && of === (namespace ?? of));
+      // The rows are taken before the nodes' states, so no node is called current for a version that it has not had.
+      const { index } = view;
+      const rows = [...state.rows.values()]
+        .filter((row) => wanted(row.namespace) && row.name === (name ?? row.name))
+        .sort((a, b) => compareText(policyKey(a), policyKey(b)));
+      const nodes = await nodeStatuses(state, view, state.nodesIn(view));
+
+      const survey = new Survey(state.cluster, (record) => view.sees(record));
+      const statuses: PolicyStatus[] = [];
+      for (const row of rows) {
+        const reach = survey.reach(row.policy);
+        statuses.push({ ...headOf(row), modifyIndex: row.modifyIndex, state: stateOf(row, reach, nodes), ...reach });
+        await setImmediate();
+      }
+      return {
+        index,
+        stale: view.freshness.stale,
+        problems: state.problems.filter((problem) => wanted(problem.namespace)),
+        policies: statuses,
+        nodes: [...nodes.values()].sort((a, b) => compareText(a.name, b.name)),
+      };
+    },
+  );
+
+  app.get<{ Params: { id: string } }>(
+    "/v1/allocation/:id/policies",
+    { schema: ofAllocation },
+    async ({ view, params }): Promise<AllocationPolicies> => {
+      const state = known(policies);
+      const { id } = view.selectOne(params.id);
+      const record = view.record(id);
+      if (record === undefined) throw view.absent(id);
+      view.requireNamespace(record.namespace);
+      const rows = state.cluster.governing(id).flatMap((policy) => state.rows.get(policyKey(policy)) ?? []);
+      const late = (await nodeStatuses(state, view, [record.node.id])).get(record.node.id)?.reason;
+      const reason = state.cluster.enforcers.obstacle(record) ?? (late ? `node ${record.node.name}: ${late}` : null);
+      return { index: view.index, policies: rows.map(headOf), enforced: reason === null, reason };
+    },
+  );
+}
+
+function headOf({ namespace, name, policy, mistakes }: StoredPolicy): AllocationPolicies["policies"][number] {
+  const directions = DIRECTIONS.filter((direction) => policy?.[direction]);
+  return { namespace, name, mode: policy?.mode ?? null, directions, mistakes };
+}
+
+function stateOf(row: StoredPolicy, reach: Reach, nodes: Map<string, NodeStatus>): PolicyStatus["state"] {
+  if (row.policy === null) return "invalid";
+  if (reach.ungovernedCount > 0) return "partial";
+  // A peer's node that enforces nothing has no part to play: its allocations get no right.
+  const late = reach.nodes.some((id) => nodes.get(id)?.state !== "off" && !nodes.get(id)?.current);
+  return late ? "pending" : reach.selected === 0 ? "idle" : "enforced";
+}

@@ -1,0 +1,170 @@
+import { z } from "zod";
+import { mistakeSchema, modeSchema } from "./policy.ts";
+import { problemSchema } from "./rows.ts";
+
+// What the routes under /v1/policies answer. The commands and the page read these.
+
+const directionSchema = z.enum(["ingress", "egress"]);
+
+export const namedSchema = z.object({
+  id: z.string(),
+  name: z.string(),
+  namespace: z.string(),
+  job: z.string(),
+  parentJob: z.string().nullable(),
+  group: z.string(),
+});
+
+/** One end of a connection. With neither an allocation nor a node, it is an address that we know nothing about. */
+export const partySchema = z.object({
+  ip: z.string().nullable(),
+  allocation: namedSchema.nullable(),
+  node: z.string().nullable().describe("The name of its node. With no allocation, the address is that node's own"),
+});
+
+export const nodeStatusSchema = z.object({
+  id: z.string(),
+  name: z.string(),
+  state: z.enum(["enforcing", "silent", "off"]).describe("`off`: it has no agent that enforces"),
+  gate: z.boolean().describe("Whether the CNI gate is installed"),
+  current: z.boolean().describe("Whether its kernel has all that the policies ask of it"),
+  reason: z.string().nullable().describe("Why it is not current"),
+});
+
+const ungovernedSchema = z.object({ allocation: namedSchema, reason: z.string() });
+
+/** What a policy selects, and how much of that rules can govern. */
+export const reachSchema = z.object({
+  selected: z.number().describe("How many live allocations it selects"),
+  groups: z.array(z.object({ job: z.string(), group: z.string(), count: z.number() })).describe("The same, by group"),
+  ungovernedCount: z.number().describe("How many of them no rules can govern"),
+  ungoverned: z.array(ungovernedSchema).describe("The first of those, each with the reason"),
+  warnings: z.array(mistakeSchema).describe("Peers and port labels that match nothing"),
+  nodes: z.array(z.string()).describe("The IDs of the nodes that have a part in enforcing it"),
+});
+
+export const policyStatusSchema = reachSchema.extend({
+  namespace: z.string(),
+  name: z.string(),
+  modifyIndex: z.number().describe("Nomad's, of the Variable as it was last read"),
+  mode: modeSchema.nullable().describe("Of the version in force; null if no version has been valid"),
+  directions: z.array(directionSchema),
+  mistakes: z.array(mistakeSchema).describe("What is wrong with the Variable. Its last valid version stands"),
+  state: z
+    .enum(["enforced", "pending", "partial", "idle", "invalid"])
+    .describe("`partial`: it selects what cannot be governed. `idle`: it selects nothing. `invalid`: none is in force"),
+});
+
+export const policyListSchema = z.object({
+  index: z.number(),
+  stale: z.boolean(),
+  problems: z.array(problemSchema).describe("What keeps the service from reading the Variables"),
+  policies: z.array(policyStatusSchema),
+  nodes: z.array(nodeStatusSchema),
+});
+
+export const allocationPoliciesSchema = z.object({
+  index: z.number(),
+  policies: z.array(
+    policyStatusSchema.pick({ namespace: true, name: true, mode: true, directions: true, mistakes: true }),
+  ),
+  enforced: z.boolean().describe("Whether its node has the rules that they ask for"),
+  reason: z.string().nullable().describe("Why not"),
+});
+
+const changeSchema = z.object({
+  subject: z.string().describe("The governed group, as namespace/job.group"),
+  direction: directionSchema,
+  peer: z.string().describe("A group, a CIDR, or `anyone else`"),
+  before: z.array(z.string()).nullable().describe("The allowed ports; null for all"),
+  after: z.array(z.string()).nullable(),
+  gains: z.boolean(),
+  loses: z.boolean(),
+});
+
+export const previewSchema = reachSchema.extend({
+  mode: modeSchema.nullable(),
+  mistakes: z.array(mistakeSchema).describe("If there are any, the rest is empty"),
+  changes: z.array(changeSchema),
+});
+
+const sideSchema = z.object({
+  verdict: z.enum(["open", "allowed", "denied"]).describe("`open`: no policy governs this end in this direction"),
+  mode: modeSchema.nullable().describe("Under `audit`, what is denied is recorded and still passes"),
+  policies: z.array(z.string()).describe("Those that decide, as namespace/name"),
+  rule: z.object({ policy: z.string(), line: z.number() }).nullable().describe("The rule that allows it"),
+  enforced: z.boolean().describe("Whether the kernel has this verdict"),
+  reason: z.string(),
+});
+
+export const verdictSchema = z.object({
+  from: partySchema,
+  to: partySchema,
+  pairs: z.number().describe("How many pairs of allocations have this same verdict; `from` and `to` are one of them"),
+  port: z.string().describe("As the receiver listens on it"),
+  allowed: z.boolean(),
+  enforced: z.boolean().describe("Whether packets get this verdict"),
+  egress: sideSchema,
+  ingress: sideSchema,
+  notes: z.array(z.string()),
+});
+
+export const explanationSchema = z.object({
+  index: z.number(),
+  stale: z.boolean(),
+  allowed: z.boolean().describe("Whether every pair is"),
+  enforced: z.boolean().describe("Whether every verdict is"),
+  verdicts: z.array(verdictSchema),
+});
+
+export const namedDenialSchema = z.object({
+  direction: directionSchema.describe("Whose policy denied it: the receiver's (`ingress`) or the sender's"),
+  mode: modeSchema.describe("Under `audit` the packets passed"),
+  from: partySchema,
+  to: partySchema,
+  protocol: z.string(),
+  port: z.number().nullable().describe("As the receiver listens on it, where the receiver is known"),
+  label: z.string().nullable().describe("The receiver's label for that port"),
+  packets: z.number(),
+  lastSeen: z.string(),
+});
+
+export const denialListSchema = z.object({
+  denials: z.array(namedDenialSchema).describe("The latest first"),
+  more: z.number().describe("How many earlier ones `limit` has left out"),
+});
+
+export const suggestionSchema = z.object({
+  text: z.string().describe("A policy, in YAML"),
+  flows: z.number().describe("How many kinds of traffic it was drafted from"),
+});
+
+export type Named = z.infer<typeof namedSchema>;
+export type Party = z.infer<typeof partySchema>;
+export type NodeStatus = z.infer<typeof nodeStatusSchema>;
+export type Reach = z.infer<typeof reachSchema>;
+export type PolicyStatus = z.infer<typeof policyStatusSchema>;
+export type PolicyList = z.infer<typeof policyListSchema>;
+export type AllocationPolicies = z.infer<typeof allocationPoliciesSchema>;
+export type Change = z.infer<typeof changeSchema>;
+export type Preview = z.infer<typeof previewSchema>;
+export type Side = z.infer<typeof sideSchema>;
+export type Verdict = z.infer<typeof verdictSchema>;
+export type Explanation = z.infer<typeof explanationSchema>;
+export type NamedDenial = z.infer<typeof namedDenialSchema>;
+export type DenialList = z.infer<typeof denialListSchema>;
+export type Suggestion = z.infer<typeof suggestionSchema>;
+
+export function named({ id, name, namespace, job, parentJob, group }: Named): Named {
+  return { id, name, namespace, job, parentJob, group };
+}
+
+/** A dispatched or periodic job goes by its parent, as it does in a policy. */
+export function groupName({ namespace, job, parentJob, group }: Named): string {
+  return `${namespace}/${parentJob ?? job}.${group}`;
+}
+
+export function describeParty({ ip, allocation, node }: Party): string {
+  const who = allocation === null ? node && `node ${node}` : `${allocation.namespace}/${allocation.name}`;
+  return who === null ? (ip ?? "?") : ip === null ? who : `${who} (${ip})`;
+}

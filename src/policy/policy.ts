@@ -1,0 +1,84 @@
+import { z } from "zod";
+import type { Direction } from "../model/node-rules.ts";
+
+// A policy once it has been read. This is also how the feed stores it, so the shape may only gain optional fields.
+
+/** A policy is this item of the Nomad Variable at this prefix plus its name. */
+export const VARIABLE_PREFIX = "allocwatch/policies/";
+export const VARIABLE_ITEM = "policy";
+
+export const DIRECTIONS: readonly Direction[] = ["ingress", "egress"];
+
+const names = z.array(z.string());
+const transport = z.enum(["tcp", "udp"]);
+export const modeSchema = z.enum(["enforce", "audit"]);
+
+const selectorSchema = z.object({
+  namespace: names,
+  job: names.optional(),
+  group: names.optional(),
+  meta: z.record(z.string(), names).optional(),
+});
+
+const rangeSchema = z.object({ cidr: z.string(), except: names });
+
+const portSchema = z.union([
+  z.object({ protocol: transport, from: z.number(), to: z.number() }),
+  z.object({ protocol: transport, label: z.string(), line: z.number() }),
+  z.object({ protocol: z.literal("icmp") }),
+]);
+
+const ruleSchema = z.object({
+  line: z.number(),
+  selectors: z.array(selectorSchema),
+  ranges: z.array(rangeSchema),
+  ports: z.array(portSchema).nullable().describe("null: every protocol and port"),
+});
+
+export const policySchema = z.object({
+  namespace: z.string(),
+  name: z.string(),
+  select: selectorSchema,
+  ingress: z.array(ruleSchema).nullable().describe("null: it leaves this direction alone"),
+  egress: z.array(ruleSchema).nullable().describe("null: it leaves this direction alone"),
+  mode: modeSchema,
+  maxStaleMs: z.number().nullable(),
+});
+
+export const mistakeSchema = z.object({ line: z.number().nullable(), message: z.string() });
+
+/** A row of the feed's table of policies: one Variable. */
+export const storedPolicySchema = z.object({
+  namespace: z.string(),
+  name: z.string(),
+  /** Nomad's, for the Variable as it was last read. A Variable that is deleted and written again gets a new one. */
+  createIndex: z.number(),
+  modifyIndex: z.number(),
+  /** The last valid version, which is the one in force; null if there has never been one. */
+  policy: policySchema.nullable(),
+  /** What is wrong with the Variable as it is now. */
+  mistakes: z.array(mistakeSchema),
+});
+
+export type Policy = z.infer<typeof policySchema>;
+export type PolicyRule = z.infer<typeof ruleSchema>;
+export type PolicyPort = z.infer<typeof portSchema>;
+export type Selector = z.infer<typeof selectorSchema>;
+export type AddressRange = z.infer<typeof rangeSchema>;
+export type Mistake = z.infer<typeof mistakeSchema>;
+export type StoredPolicy = z.infer<typeof storedPolicySchema>;
+export type PolicyName = Pick<Policy, "namespace" | "name">;
+
+/** A namespace's name holds no slash, so this is unique. */
+export function policyKey({ namespace, name }: PolicyName): string {
+  return `${namespace}/${name}`;
+}
+
+export function describeMistake({ line, message }: Mistake): string {
+  return line === null ? message : `line ${line}: ${message}`;
+}
+
+/** Whom it governs, and all of its peers. */
+export function selectorsOf({ select, ingress, egress }: Policy): Selector[] {
+  return [select, ...[...(ingress ?? []), ...(egress ?? [])].flatMap(({ selectors }) => selectors)];
+}

@@ -1,0 +1,106 @@
+import { z } from "zod";
+import { readJson, readJsonArray } from "../../http/json.ts";
+import { type Call, indexIn, statusOf, type Upstream } from "../../http/upstream.ts";
+import { describeError } from "../../model/errors.ts";
+import { type PolicyName, VARIABLE_PREFIX } from "../../policy/policy.ts";
+
+const stubSchema = z.object({ Namespace: z.string(), Path: z.string(), ModifyIndex: z.number() });
+const variableSchema = z.object({
+  CreateIndex: z.number(),
+  ModifyIndex: z.number(),
+  Items: z.record(z.string(), z.string()).nullish(),
+});
+
+export interface Variable extends PolicyName {
+  createIndex: number;
+  modifyIndex: number;
+  items: Record<string, string>;
+}
+
+/** Each policy's ModifyIndex, by namespace and name. */
+export type Listing = Map<string, Map<string, number>>;
+
+/** No policy has this name. Nomad answers 404 for it to a token that may read policies, and 403 to any other. */
+const ABSENT = "~absent~";
+
+/** The Nomad Variables that hold policies. */
+export class Variables {
+  readonly #nomad: Upstream;
+  readonly #region: string | undefined;
+
+  constructor(nomad: Upstream, region: string | undefined) {
+    this.#nomad = nomad;
+    this.#region = region;
+  }
+
+  /** Nomad leaves out what the token may not list, and does not say so. */
+  async list(call: Omit<Call, "route">): Promise<{ nomadIndex: number; listing: Listing }> {
+    const listing: Listing = new Map();
+    const query = { prefix: VARIABLE_PREFIX, namespace: "*", region: this.#region };
+    return this.#nomad.get({ ...call, route: "/v1/vars", query }, async (body, headers) => {
+      const nomadIndex = indexIn(headers, "x-nomad-index");
+      await readJsonArray(body, (element) => {
+        const { Namespace, Path, ModifyIndex } = stubSchema.parse(element);
+        if (!Path.startsWith(VARIABLE_PREFIX)) return;
+        listing.set(
+          Namespace,
+          (listing.get(Namespace) ?? new Map()).set(Path.slice(VARIABLE_PREFIX.length), ModifyIndex),
+        );
+      });
+      return { nomadIndex, listing };
+    });
+  }
+
+  /** Those in which the token has any right. */
+  async namespaces(signal: AbortSignal): Promise<string[]> {
+    const rows = await this.#nomad.get({ route: "/v1/namespaces", query: { region: this.#region }, signal }, (body) =>
+      readJson(body),
+    );
+    return z
+      .array(z.object({ Name: z.string() }))
+      .parse(rows)
+      .map(({ Name }) => Name);
+  }
+
+  /** Null only if Nomad itself says that there is none: a proxy's 404 is an error. */
+  async read(policy: PolicyName, signal: AbortSignal): Promise<Variable | null> {
+    try {
+      return await this.#variable(policy, { signal });
+    } catch (error) {
+      if (statusOf(error) === 404 && describeError(error).includes("variable not found")) return null;
+      throw error;
+    }
+  }
+
+  /** Throws unless the token may read this namespace's policies. */
+  async requireRight(namespace: string, signal: AbortSignal): Promise<void> {
+    await this.read({ namespace, name: ABSENT }, signal);
+  }
+
+  /** Nomad answers 409 unless the Variable is still at `modifyIndex`, which is 0 for one that does not exist. */
+  write(variable: Omit<Variable, "createIndex">, signal: AbortSignal): Promise<Variable> {
+    const { modifyIndex: cas, items: Items } = variable;
+    return this.#variable(variable, { method: "PUT", query: { cas }, body: { Items }, signal });
+  }
+
+  async delete(policy: PolicyName, signal: AbortSignal): Promise<void> {
+    await this.#nomad.get(this.#call(policy, { method: "DELETE", signal }), async () => {});
+  }
+
+  #variable({ namespace, name }: PolicyName, call: Omit<Call, "route">): Promise<Variable> {
+    return this.#nomad.get(this.#call({ namespace, name }, call), async (body) => {
+      const { CreateIndex, ModifyIndex, Items } = variableSchema.parse(await readJson(body));
+      return { namespace, name, createIndex: CreateIndex, modifyIndex: ModifyIndex, items: Items ?? {} };
+    });
+  }
+
+  #call({ namespace, name }: PolicyName, call: Omit<Call, "route">): Call {
+    const query = { ...call.query, namespace, region: this.#region };
+    return { ...call, route: `/v1/var/${VARIABLE_PREFIX}:name`, params: { name }, query };
+  }
+}
+
+/** The rule that a token needs, in a `namespace` block of its ACL policy. */
+export function aclRule(...capabilities: string[]): string {
+  return `variables { path "${VARIABLE_PREFIX}*" { capabilities = ${JSON.stringify(capabilities)} } }`;
+}
