@@ -1,5 +1,4 @@
 import { Readable } from "node:stream";
-import { setImmediate } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
@@ -9,6 +8,7 @@ import { bracketed } from "../model/ip.ts";
 import { type Allocation, isReady, type Service } from "../model/record.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
 import type { Selection } from "./selection.ts";
+import type { View } from "./view.ts";
 
 /** About a millisecond of work, after which other requests get their turn. */
 const RECORDS_AT_ONCE = 200;
@@ -30,16 +30,22 @@ export function traefikRoute(app: FastifyInstance): void {
   app.get<{ Querystring: SelectorQuery }>("/v1/sd/traefik", { schema }, async ({ query, view }, reply) => {
     // A canary gets no traffic until it is promoted, unless canaries are what is asked for.
     const selected = view.select({ canary: ["false"], ...query });
-    reply.header(INDEX_HEADER, view.index).type("application/json; charset=utf-8");
-    return reply.send(Readable.from(configuration(await urlsByService(view.records(selected), selected))));
+    const { index, allocations } = await view.snapshot(selected);
+    const services = await urlsByService(allocations, selected, view);
+    reply.header(INDEX_HEADER, index).type("application/json; charset=utf-8");
+    return reply.send(Readable.from(configuration(services)));
   });
 }
 
 /** A service with no ready instance is there too, so that Traefik answers 503 and does not drop its routes. */
-async function urlsByService(records: readonly Allocation[], selected: Selection): Promise<Map<string, Set<string>>> {
+async function urlsByService(
+  records: readonly Allocation[],
+  selected: Selection,
+  view: View,
+): Promise<Map<string, Set<string>>> {
   const services = new Map<string, Set<string>>();
   for (const [position, record] of records.entries()) {
-    if (position % RECORDS_AT_ONCE === RECORDS_AT_ONCE - 1) await setImmediate();
+    if (position % RECORDS_AT_ONCE === RECORDS_AT_ONCE - 1) await view.turn();
     for (const service of record.services) {
       // A namespace's name has no dot, so no two services get the same name.
       const name = `${service.name}.${record.namespace}`;

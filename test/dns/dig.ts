@@ -1,0 +1,12 @@
+import { program } from "../lab/programs.ts";
+
+/** Runs dig on a machine against one server, given as HOST:PORT. */
+export async function digAt(machine, server: string) {
+  const [, host, port] = /^\[?(.+?)\]?:(\d+)$/.exec(server);
+  const argv = [await program("dig"), "-r", `@${host}`, "-p", port];
+  const full = (...args: string[]) => machine.run([...argv, ...args]);
+  /** The answers' data, sorted. */
+  const short = async (...args: string[]) => (await full("+short", ...args)).split("\n").filter(Boolean).sort();
+  const status = async (...args: string[]) => /status: (\w+)/.exec(await full(...args))?.[1];
+  return { full, short, status };
+}
