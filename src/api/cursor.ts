@@ -6,7 +6,7 @@ import type { Batch } from "../model/message.ts";
 import { compileSelector, type Matcher, selectEvents } from "../model/selector.ts";
 import { unwellSources } from "../model/staleness.ts";
 import type { Freshness } from "../model/status.ts";
-import { isStale, type Selection } from "./selection.ts";
+import { isStale, requirePublished, type Selection } from "./selection.ts";
 import type { View } from "./view.ts";
 
 export { isStale, type Selection };
@@ -83,6 +83,8 @@ export class Cursor {
     for (;;) {
       // A reader that is always behind never parks.
       this.#view.requireRights();
+      // A new writer that lacks a `--meta` takes the key out of every record. That must not pass for removals.
+      requirePublished(this.#selected.query, feed);
       if (this.#index !== feed.index) {
         const batches = await this.#readPage(from);
         if (batches === null || batches.length > 0) return batches;

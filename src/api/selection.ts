@@ -1,7 +1,8 @@
 import { LRUCache } from "lru-cache";
 import { byId, type Feed } from "../feed/feed.ts";
+import { HttpError } from "../http/errors.ts";
 import { type CompiledSelector, compileSelector, type Matcher, type SelectorQuery } from "../model/selector.ts";
-import type { OptionalSource } from "../model/selector-keys.ts";
+import { type OptionalSource, unpublishedMeta } from "../model/selector-keys.ts";
 import { DependentCount, type Dependents, dependents, selectionIsStale } from "../model/staleness.ts";
 import type { Rights } from "./access/rights.ts";
 
@@ -9,6 +10,7 @@ import type { Rights } from "./access/rights.ts";
 export interface Selection extends CompiledSelector {
   /** Equal keys mean equal selections. */
   key: string;
+  query: SelectorQuery;
   dependents(source: OptionalSource): Dependents;
 }
 
@@ -23,6 +25,7 @@ export function selection(query: SelectorQuery, rights: Rights, id?: string): Se
     ...compiled,
     ...limited(compiled),
     key: `${limitKey} ${JSON.stringify(query)}`,
+    query,
     mayMatch: (unread) =>
       (unread.namespace === null || rights.sees(unread)) &&
       unread.id === (id ?? unread.id) &&
@@ -43,6 +46,11 @@ function within(matcher: Matcher, rights: Rights): Matcher {
 
 function both(first: Matcher, second: Matcher): Matcher {
   return { keys: first.keys ?? second.keys, matches: (record) => second.matches(record) && first.matches(record) };
+}
+
+export function requirePublished(query: SelectorQuery, feed: Feed): void {
+  const unpublished = unpublishedMeta(query, feed.freshness);
+  if (unpublished !== null) throw new HttpError(400, "unpublished_meta", unpublished);
 }
 
 /** A count costs some work at each change, so one that nobody has asked about for this long is dropped. */

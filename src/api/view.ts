@@ -5,7 +5,6 @@ import { INDEX_HEADER, type Parking, type Subscribe, stopAll } from "../http/par
 import type { Snapshot } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { SelectorQuery } from "../model/selector.ts";
-import { unpublishedMeta } from "../model/selector-keys.ts";
 import { nearestName } from "../model/spelling.ts";
 import type { Freshness, Unread } from "../model/status.ts";
 import type { Grant } from "./access/grant.ts";
@@ -14,7 +13,7 @@ import type { Owned, Rights } from "./access/rights.ts";
 import type { Answers, ListAnswer } from "./answers.ts";
 import { Cursor, currentIndex, notReady } from "./cursor.ts";
 import { recordsAt } from "./history.ts";
-import { isStale, type Selection, selection } from "./selection.ts";
+import { isStale, requirePublished, type Selection, selection } from "./selection.ts";
 
 declare module "fastify" {
   interface FastifyRequest {
@@ -112,8 +111,7 @@ export class View {
     for (const namespace of query.namespace ?? []) {
       if (!namespace.includes("*")) this.requireNamespace(namespace);
     }
-    const unpublished = unpublishedMeta(Object.keys(query), this.#feed.freshness);
-    if (unpublished !== null) throw new HttpError(400, "unpublished_meta", unpublished);
+    requirePublished(query, this.#feed);
     return selection(query, this.#rights);
   }
 

@@ -1,9 +1,10 @@
 import { Wakeup } from "../loop/wakeup.ts";
 import { applyEvents, diff } from "../model/diff.ts";
+import { ConfigError } from "../model/errors.ts";
 import type { Batch } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { type CompiledSelector, compileSelector, type SelectorQuery, selectEvents } from "../model/selector.ts";
-import type { OptionalSource } from "../model/selector-keys.ts";
+import { type OptionalSource, unpublishedMeta } from "../model/selector-keys.ts";
 import { DependentCount, dependents, selectionIsStale } from "../model/staleness.ts";
 import type { Freshness } from "../model/status.ts";
 import type { Update } from "./types.ts";
@@ -70,13 +71,20 @@ export class Copy {
   setFreshness(freshness: Freshness): void {
     this.#freshness = freshness;
     this.news.notify();
-    if (freshness.problem !== null) this.#onError(new Error(freshness.problem));
+    const problem = freshness.problem ?? (this.#last && unpublishedMeta(this.#query, freshness));
+    if (problem !== null) this.#onError(new Error(problem));
   }
 
   /** The next update, or null while there is nothing to tell. Nothing comes before the first snapshot. */
   take(): Update | null {
     if (this.#freshness === null) return null;
-    for (let step = this.#steps.shift(); step !== undefined; step = this.#steps.shift()) {
+    const unpublished = unpublishedMeta(this.#query, this.#freshness);
+    if (unpublished !== null && this.#last === null) throw new ConfigError(unpublished);
+    // Without its meta key every record would seem to be removed, so the consumer keeps what it has.
+    const stale = unpublished !== null || this.#isStale(this.#freshness);
+    while (unpublished === null) {
+      const step = this.#steps.shift();
+      if (step === undefined) break;
       this.#waiting -= step.records.size + 1;
       const { index, time, records, isSnapshot } = step;
       const gone = isSnapshot ? [...this.#given.keys()].filter((id) => !records.has(id)) : [];
@@ -85,12 +93,12 @@ export class Copy {
       );
       if (events.length === 0 && this.#last !== null) continue;
       applyEvents(this.#given, events);
-      this.#last = { index, time, stale: this.#isStale(this.#freshness), events: [], allocations: this.#given };
+      this.#last = { index, time, stale, events: [], allocations: this.#given };
       return { ...this.#last, events };
     }
-    if (this.#last === null || this.#last.stale === this.#isStale(this.#freshness)) return null;
+    if (this.#last === null || this.#last.stale === stale) return null;
     const index = this.index ?? this.#last.index;
-    this.#last = { ...this.#last, index, time: new Date().toISOString(), stale: !this.#last.stale };
+    this.#last = { ...this.#last, index, time: new Date().toISOString(), stale };
     return { ...this.#last, events: [] };
   }
 

@@ -194,11 +194,13 @@ export function selectorKey(name: string): SelectorKey {
 }
 
 /** Why a selector cannot work, if it asks for a meta key that no record can have. Matching nothing would hide that. */
-export function unpublishedMeta(names: string[], { sources }: Freshness): string | null {
+export function unpublishedMeta(query: object, { sources }: Freshness): string | null {
   const nomad = sources.find(({ name }) => name === "nomad");
   // Until the writer has said what it publishes, there is nothing to hold the selector against.
   if (nomad === undefined) return null;
-  const keys = names.filter(isMetaKey).map((name) => name.slice(META_PREFIX.length));
+  const keys = Object.keys(query)
+    .filter(isMetaKey)
+    .map((name) => name.slice(META_PREFIX.length));
   const key = keys.find((each) => !publishesMeta(nomad.metaKeys ?? [], each));
   return key === undefined ? null : `${META_PREFIX}${key} is not published: start the service with --meta ${key}`;
 }

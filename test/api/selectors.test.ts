@@ -49,3 +49,12 @@ test.each([
   const { body } = await (await served(records)).get(`/v1/selector?${query}`);
   expect(body).toEqual(hint === null ? { matches: 1, hint } : { matches: 0, hint: expect.stringContaining(hint) });
 });
+
+test("a blocked query is refused, and told of no removals, when a new writer stops publishing its meta key", async () => {
+  const { feed, park, publish, setHealth } = await served(records);
+  setHealth({ sources: [nomad] });
+  const { answer } = await park(`/v1/events?meta.role=front&index=${feed.index}`);
+  setHealth({ sources: [{ ...nomad, metaKeys: undefined }] });
+  publish({ ...records[0], meta: {} });
+  expect((await answer).body.error.code).toBe("unpublished_meta");
+});

@@ -81,10 +81,9 @@ export async function walk(url: string, route: Route, token: string, planted: Pl
   async function ask(values: object, secret = "", decoy = "") {
     const { status, text } = await send(url, route, { ...base, ...values }, token);
     if (status === 200) answered++;
-    // An error may repeat what it was asked.
+    // An answer may repeat what it was asked. It must then do so for the decoy too.
     const shown = secret === "" ? text : text.replaceAll(secret, decoy);
-    if (planted.marks.test(status === 200 ? text : shown))
-      leaks.push(`${JSON.stringify(values)} shows ${text.slice(0, 500)}`);
+    if (planted.marks.test(shown)) leaks.push(`${JSON.stringify(values)} shows ${text.slice(0, 500)}`);
     return { status, text: shown.replace(/\d{4}-\d\d-\d\dT[\d:.]+Z|\d{13,}|"ageSeconds":[\d.]+/g, "") };
   }
 
