@@ -10,6 +10,7 @@ import type { ApiContext } from "./context.ts";
 import { eventsRoute } from "./events.ts";
 import { historyRoute } from "./holdings.ts";
 import { pageRoutes } from "./page.ts";
+import { policyRoutes } from "./policies.ts";
 import { prometheusRoute } from "./prometheus.ts";
 import { selectorCheckRoute } from "./selector-check.ts";
 import { statusRoutes } from "./status.ts";
@@ -24,6 +25,7 @@ const ROUTES: ((app: FastifyInstance, context: ApiContext) => void)[] = [
   prometheusRoute,
   traefikRoute,
   selectorCheckRoute,
+  policyRoutes,
   statusRoutes,
   pageRoutes,
 ];
@@ -67,7 +69,7 @@ function addViews(app: FastifyInstance, viewed: Viewed, callers: Callers | undef
   });
 }
 
-/** Answers may gain fields, so none is described as closed. And no route takes a body, so the `…Input` twins go. */
+/** Answers may gain fields, so none is described as closed. No body uses a named schema, so the `…Input` twins go. */
 function describeOpenly(key: string, value: unknown): unknown {
   return (key === "additionalProperties" && value === false) || key.endsWith("Input") ? undefined : value;
 }

@@ -1,8 +1,9 @@
 import type { HistoryStore } from "../history/store.ts";
 import type { Metrics } from "./metrics.ts";
+import type { PolicyContext } from "./policies/state.ts";
 
 /** What the routes are given. The feed is not among it: a route reads that through `request.view`. */
-export interface ApiContext {
+export interface ApiContext extends PolicyContext {
   metrics: Metrics;
   /** Absent or null when it is switched off. */
   history?: HistoryStore | null;

@@ -5,10 +5,11 @@ import { errorSchema } from "../http/errors.ts";
 import { feedIsStale, type Status, statusSchema } from "../model/status.ts";
 import type { ApiContext } from "./context.ts";
 import { addFeedGauges } from "./metrics.ts";
+import { summarise } from "./policies/summary.ts";
 import type { View } from "./view.ts";
 
 /** The routes that tell how the service is doing. */
-export function statusRoutes(app: FastifyInstance, { metrics, replica, version }: ApiContext): void {
+export function statusRoutes(app: FastifyInstance, { metrics, replica, version, policies }: ApiContext): void {
   // A stale replica is ready: its answers say so, and are better than none.
   app.get(
     "/readyz",
@@ -47,6 +48,7 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version }
         ...source,
         ageSeconds: source.answeredAt === null ? null : Math.max(0, Date.now() - Date.parse(source.answeredAt)) / 1000,
       })),
+      ...(policies && { policies: summarise(policies, view) }),
     };
   });
 }

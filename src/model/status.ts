@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { policySummarySchema } from "./policy-summary.ts";
 
 /** An allocation whose latest state could not be read. A field is null where not even that much is known. */
 const unreadSchema = z.object({
@@ -58,6 +59,7 @@ export const statusSchema = z.object({
   stale: z.boolean(),
   problem: z.string().nullable().describe("What is wrong with Redis or the writer"),
   sources: z.array(sourceStatusSchema.extend({ ageSeconds: z.number().nullable() })),
+  policies: policySummarySchema.optional().describe("Only with `--policies`"),
 });
 
 export type Status = z.infer<typeof statusSchema>;
