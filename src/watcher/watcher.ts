@@ -15,6 +15,7 @@ import { NomadSource } from "../sources/nomad/source.ts";
 import { AgentIntake } from "./agents.ts";
 import { ConsulIntake } from "./consul.ts";
 import { Ledger } from "./ledger.ts";
+import { PolicyIntake, type PolicyOptions } from "./policies.ts";
 import { fileRegistrations, uses } from "./registrations.ts";
 
 export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
@@ -23,6 +24,7 @@ export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
   agents: AgentOptions | undefined;
   scopes: Rules["scopes"];
   jobs: JobReader;
+  policies: PolicyOptions | undefined;
 }
 
 /** Runs the sources, tells them what to look at, and files what they find in the ledger. */
@@ -31,6 +33,7 @@ export class Watcher {
   readonly #nomad: NomadSource;
   readonly #consul: ConsulIntake | undefined;
   readonly #agents: AgentIntake | undefined;
+  readonly #policies: PolicyIntake | undefined;
   readonly #sources: Source[];
   readonly #metaKeys: string[];
   #sharedNodeNames: string[] = [];
@@ -48,6 +51,8 @@ export class Watcher {
 
     this.#agents = options.agents && new AgentIntake(options.agents, ledger, context);
     this.#consul = options.consul && new ConsulIntake(options.consul, api, ledger, context);
+    const { policies, nomad, log } = options;
+    this.#policies = policies && new PolicyIntake(policies, ledger, { nomad, region, metaKeys: this.#metaKeys, log });
     for (const evidence of stored) this.#adopt(evidence);
     this.#nomad = new NomadSource(
       api,
@@ -74,10 +79,11 @@ export class Watcher {
     return this.#sources.some(({ monitor }) => monitor.awaited);
   }
 
-  /** Nomad's also carries two facts that readers need and that no record has. */
+  /** Nomad's also carries facts that readers need and that no record has. */
   statuses(): SourceStatus[] {
     const facts = {
       ...(this.#metaKeys.length > 0 && { metaKeys: this.#metaKeys }),
+      ...(this.#policies && { policies: true as const }),
       ...(this.#sharedNodeNames.length > 0 && { sharedNodeNames: this.#sharedNodeNames }),
     };
     return this.#sources.map((source) => ({ ...source.monitor.status(), ...(source === this.#nomad && facts) }));
@@ -86,7 +92,7 @@ export class Watcher {
   async run(signal: AbortSignal): Promise<void> {
     await together(
       signal,
-      this.#sources.map((source) => source.run.bind(source)),
+      [...this.#sources, ...(this.#policies ? [this.#policies] : [])].map((source) => source.run.bind(source)),
     );
   }
 
@@ -135,6 +141,7 @@ export class Watcher {
     this.ledger.setNodes(nodes.map(({ node }) => node));
     this.#consul?.setNodes(nodes);
     this.#agents?.setNodes(nodes);
+    this.#policies?.setNodes(nodes);
   }
 }
 

@@ -3,6 +3,7 @@ import { Command } from "commander";
 import { Answers } from "../../api/answers.ts";
 import { addApi } from "../../api/api.ts";
 import { Metrics } from "../../api/metrics.ts";
+import { PolicyState } from "../../api/policies/state.ts";
 import { Parking } from "../../http/parking.ts";
 import { createServer, listen } from "../../http/server.ts";
 import { Upstream } from "../../http/upstream.ts";
@@ -16,9 +17,10 @@ import { consulOptions, nomadOptions } from "../upstreams.ts";
 import { version } from "../version.ts";
 import { type AccessFlags, addAccessFlags, openAccess } from "./access.ts";
 import { addFeedFlags, type FeedFlags, openFeed } from "./feed.ts";
+import { addPolicyFlags, type PolicyFlags, policyOptions } from "./policies.ts";
 import { addRecordFlags, type RecordFlags, recordOptions } from "./records.ts";
 
-type ServeFlags = ListenerFlags & AccessFlags & SourceFlags & FeedFlags & RecordFlags & LogFlags;
+type ServeFlags = ListenerFlags & AccessFlags & SourceFlags & FeedFlags & RecordFlags & PolicyFlags & LogFlags;
 
 const HELP = `
 Nomad is reached through NOMAD_ADDR (one server or several), NOMAD_TOKEN and its other standard
@@ -35,6 +37,7 @@ export function serveCommand(): Command {
   addSourceFlags(command);
   addFeedFlags(command);
   addRecordFlags(command);
+  addPolicyFlags(command);
   return addLogFlags(command).addHelpText("after", HELP).action(serve);
 }
 
@@ -52,11 +55,12 @@ async function serve(flags: ServeFlags): Promise<void> {
   const app = createServer({ ...server, checksCallers: access !== undefined }, log);
   const consulSettings = consulOptions();
   const consul = consulSettings && new Upstream("consul", consulSettings, metrics);
-  const { feed, history, replica, close } = openFeed(flags, {
+  const { feed, history, reports, replica, close } = openFeed(flags, {
     ...recordOptions(flags),
     nomad,
     consul: consul && new Catalog(consul, consulSettings.tenancy),
     agents: agentOptions(flags, server.token),
+    policies: policyOptions(flags, () => reports),
     meter: metrics,
     log,
   });
@@ -66,7 +70,9 @@ async function serve(flags: ServeFlags): Promise<void> {
       const parking = new Parking(stop.signal);
       metrics.observe(feed, parking, replica);
       const answers = new Answers(() => metrics.serialised());
-      await addApi(app, { feed, history, parking, answers, metrics, replica, version, callers: access?.callers });
+      const policies = flags.policies && new PolicyState(feed, reports, metrics.registry);
+      const callers = access?.callers;
+      await addApi(app, { feed, history, parking, answers, metrics, replica, version, policies, callers });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
       const listening = new Promise<void>((resolve) => {
         app.addHook("onListen", async () => resolve());
