@@ -39,9 +39,17 @@ export class Cluster {
     return this.#membersByNode.keys();
   }
 
-  /** The IDs of the live jobs, and of their parents. */
-  get jobs(): string[] {
-    return [...this.#membersByKey.keys()].flatMap((key) => (key.startsWith("job:") ? key.slice("job:".length) : []));
+  /** The ID of each live job or parent job that passes the test, with a namespace that has it. */
+  jobs(test: (record: Allocation) => boolean): Map<string, string> {
+    const jobs = new Map<string, string>();
+    for (const key of this.#membersByKey.keys()) {
+      for (const { record } of key.startsWith("job:") ? this.#membersByKey.get(key) : []) {
+        if (!test(record)) continue;
+        jobs.set(record.parentJob ?? record.job, record.namespace);
+        break;
+      }
+    }
+    return jobs;
   }
 
   member(id: string): Member | undefined {

@@ -4,10 +4,10 @@ import { type Allocation, compareText } from "../model/record.ts";
 import { nearestName } from "../model/spelling.ts";
 import { type Change, groupName, named, type Reach } from "./answers.ts";
 import type { Cluster } from "./cluster.ts";
-import { barrierOf } from "./meaning.ts";
+import { barrierOf, hasRights } from "./meaning.ts";
 import { DIRECTIONS, type Mistake, type Policy, type PolicyPort, type PolicyRule, type Selector } from "./policy.ts";
 import { describePort, resolvePorts } from "./ports.ts";
-import type { Selected } from "./selected.ts";
+import { isMasqueraded } from "./selected.ts";
 import { describeSelector } from "./write.ts";
 
 const MAX_UNGOVERNED = 20;
@@ -21,7 +21,8 @@ export class Survey {
   readonly #cluster: Cluster;
   readonly #sees: (record: Allocation) => boolean;
   /** A selector that no policy has yet costs a search, and is needed several times. */
-  readonly #found = new Map<Selector, { selected: Selected; records: Allocation[]; groups?: Allocation[] }>();
+  readonly #found = new Map<Selector, { records: Allocation[]; groups?: Allocation[] }>();
+  #jobs: Map<string, string> | undefined;
 
   constructor(cluster: Cluster, sees: (record: Allocation) => boolean) {
     this.#cluster = cluster;
@@ -129,25 +130,33 @@ export class Survey {
     return access;
   }
 
-  #unmatched(policy: Policy): Mistake[] {
-    const warn = (selector: Selector, line: number | null, what: string): Mistake[] => {
-      if (this.#find(selector).records.length > 0) return [];
-      return [{ line, message: `${what} matches no live allocation${this.#likelyFix(selector)}` }];
+  #unmatched({ select, namespace, ingress, egress }: Policy): Mistake[] {
+    const warnings: Mistake[] = [];
+    const matches = (selector: Selector, line: number | null, what: string): Allocation[] => {
+      const { records } = this.#find(selector);
+      if (records.length > 0) return records;
+      warnings.push({ line, message: `${what} matches no live allocation${this.#likelyFix(selector)}` });
+      return [];
     };
-    const rules = DIRECTIONS.flatMap((direction) => policy[direction] ?? []);
-    return [
-      ...warn(policy.select, null, "`select`"),
-      ...rules.flatMap(({ selectors, line }) =>
-        selectors.flatMap((peer) => warn(peer, line, `the peer ${describeSelector(peer, policy.namespace)}`)),
-      ),
-    ];
+    matches(select, null, "`select`");
+    for (const { selectors, line } of [...(ingress ?? []), ...(egress ?? [])]) {
+      for (const peer of selectors) {
+        const what = `the peer ${describeSelector(peer, namespace)}`;
+        const [reason, ...more] = matches(peer, line, what).flatMap(
+          (record) => this.#cluster.enforcers.obstacle(record) ?? [],
+        );
+        if (reason === undefined) continue;
+        warnings.push({ line, message: `${what} gets no right for ${more.length + 1} of its allocations: ${reason}` });
+      }
+    }
+    return warnings;
   }
 
   #likelyFix({ job = [] }: Selector): string {
     for (const typed of job) {
-      const meant = nearestName(typed, this.#cluster.jobs);
-      const [record] = meant === null ? [] : this.#find({ namespace: ["*"], job: [meant] }).records;
-      if (record !== undefined) return `: did you mean the job ${meant} in the namespace ${record.namespace}?`;
+      this.#jobs ??= this.#cluster.jobs(this.#sees);
+      const meant = nearestName(typed, this.#jobs.keys());
+      if (meant !== null) return `: did you mean the job ${meant} in the namespace ${this.#jobs.get(meant)}?`;
     }
     return "";
   }
@@ -156,8 +165,9 @@ export class Survey {
   #nodes({ select, ingress }: Policy): string[] {
     const nodes = new Set(this.#find(select).records.map(({ node }) => node.id));
     for (const peer of nodes.size === 0 ? [] : (ingress ?? []).flatMap(({ selectors }) => selectors)) {
-      const { selected, records } = this.#find(peer);
-      for (const { node } of records) if (selected.masqueradingNodes.has(node.id)) nodes.add(node.id);
+      for (const record of this.#find(peer).records) {
+        if (isMasqueraded(record) && hasRights(record, this.#cluster.enforcers)) nodes.add(record.node.id);
+      }
     }
     return [...nodes].sort(compareText);
   }
@@ -168,11 +178,10 @@ export class Survey {
     return found.groups;
   }
 
-  #find(selector: Selector): { selected: Selected; records: Allocation[]; groups?: Allocation[] } {
+  #find(selector: Selector): { records: Allocation[]; groups?: Allocation[] } {
     let found = this.#found.get(selector);
     if (found === undefined) {
-      const selected = this.#cluster.selected(selector);
-      found = { selected, records: selected.records.filter(this.#sees) };
+      found = { records: this.#cluster.selected(selector).records.filter(this.#sees) };
       this.#found.set(selector, found);
     }
     return found;

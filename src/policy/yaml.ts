@@ -43,6 +43,8 @@ export function readYaml(source: string): Value {
   if (Buffer.byteLength(source) > MAX_POLICY_BYTES) {
     throw new MistakeError(null, "the policy is over 64 KiB, which is all that a Variable holds: split it in two");
   }
+  if (source.includes("\0"))
+    throw new MistakeError(null, "this is not UTF-8 text, and may be UTF-16: save it as UTF-8");
   // Text that was copied from a web page often has no-break spaces, and invisible ones.
   const text = source
     .replace(/[\uFEFF\u200B]/g, "")

@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema, HttpError } from "../../http/errors.ts";
@@ -94,7 +93,7 @@ async function collect(
     const own = stored.flatMap(({ key, ...denial }) => asSeenIn(view, denial) ?? []).filter(wanted);
     found += own.length;
     if (own.length > 0) denials = denials.concat(own).sort(latestFirst).slice(0, limit);
-    await setImmediate();
+    await view.turn();
   }
   return { denials, more: found - denials.length };
 }

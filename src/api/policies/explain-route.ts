@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../../http/errors.ts";
@@ -46,7 +45,7 @@ export function explainRoute(app: FastifyInstance, { policies }: PolicyContext):
         const first = alike.get(key);
         if (first === undefined) alike.set(key, verdict);
         else first.pairs++;
-        if (position % PAIRS_PER_SLICE === 0) await setImmediate();
+        if (position % PAIRS_PER_SLICE === 0) await view.turn();
       }
       const verdicts = [...alike.values()];
       return {

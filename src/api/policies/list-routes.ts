@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../../http/errors.ts";
@@ -57,7 +56,7 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       for (const row of rows) {
         const reach = survey.reach(row.policy);
         statuses.push({ ...headOf(row), modifyIndex: row.modifyIndex, state: stateOf(row, reach, nodes), ...reach });
-        await setImmediate();
+        await view.turn();
       }
       return {
         index,

@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../../http/errors.ts";
@@ -47,7 +46,7 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
           reach.warnings.push({ line: null, message: `only the first ${MAX_CHANGES} changes are listed` });
           break;
         }
-        await setImmediate();
+        await view.turn();
       }
       return {
         ...reach,

@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import type { Report, Reports } from "../../feed/reports.ts";
 import { HttpError } from "../../http/errors.ts";
@@ -52,7 +51,7 @@ export async function nodeStatuses(state: PolicyState, view: View, ids: string[]
       reason,
     });
     // Each may have had its rules worked out, and the feed must not wait for a thousand of those.
-    await setImmediate();
+    await view.turn();
   }
   return statuses;
 }

@@ -1,0 +1,60 @@
+import { Command } from "commander";
+import type { PolicyList, PolicyStatus } from "../../policy/answers.ts";
+import { policyKey } from "../../policy/policy.ts";
+import { withService } from "../consume/connection.ts";
+import { columns, noteIfStale, print, printJson, remarks } from "../consume/output.ts";
+import { EXIT } from "../exit.ts";
+import { addPolicyFlags, namespaceFilter, type PolicyFlags } from "./flags.ts";
+import { warnAbout } from "./wording.ts";
+
+const HELP = `
+STATE is enforced; pending while a node lacks its rules; partial if it selects what no rules can
+govern; idle if it selects nothing; invalid if no version of it has been valid.
+Exits with 4 if the answer is stale, or the service cannot read some policies.
+
+Example:
+  allocwatch policy list --namespace shop`;
+
+export function listCommand(): Command {
+  const command = new Command("list")
+    .description("show the policies, and whether the nodes enforce them")
+    .addOption(namespaceFilter());
+  return addPolicyFlags(command, HELP).action(list);
+}
+
+async function list(flags: PolicyFlags & { namespace?: string }): Promise<void> {
+  const query = { namespace: flags.namespace || undefined };
+  const answer = await withService(flags, (service, signal) =>
+    service.json<PolicyList>({ route: "/v1/policies", query, signal }),
+  );
+  if (flags.json) await printJson(answer);
+  else await print(table(answer));
+
+  const concerned = new Set(answer.policies.flatMap(({ nodes }) => nodes));
+  for (const policy of answer.policies) {
+    const outcome = policy.mode === null ? "it governs nothing" : "its last valid version stands";
+    const warnings = policy.mistakes.map(({ line, message }) => ({ line, message: `${message} (${outcome})` }));
+    warnAbout({ ...policy, warnings: [...warnings, ...policy.warnings] }, policyKey(policy));
+  }
+  const nodes = answer.nodes.filter(({ id }) => concerned.has(id));
+  for (const { name, reason } of nodes) if (reason !== null) remarks.warn(`node ${name}: ${reason}`);
+  const ungated = nodes.flatMap(({ name, state, gate }) => (state === "enforcing" && !gate ? name : []));
+  if (ungated.length > 0) remarks.info(`without the CNI gate: ${ungated.join(", ")}`);
+  for (const { message } of answer.problems) remarks.warn(`policies stand as last read: ${message}`);
+  if (answer.problems.length > 0) process.exitCode = EXIT.unsure;
+  noteIfStale(answer.stale);
+}
+
+function table({ policies, nodes }: PolicyList): string[] {
+  const current = new Set(nodes.flatMap(({ id, current }) => (current ? id : [])));
+  const row = (policy: PolicyStatus): string[] => [
+    policy.namespace,
+    policy.name,
+    policy.mode ?? "-",
+    policy.directions.join(",") || "-",
+    String(policy.selected),
+    `${policy.nodes.filter((id) => current.has(id)).length}/${policy.nodes.length}`,
+    policy.mode !== null && policy.mistakes.length > 0 ? `${policy.state}(last-valid)` : policy.state,
+  ];
+  return columns([["NAMESPACE", "NAME", "MODE", "LIMITS", "SELECTS", "NODES", "STATE"], ...policies.map(row)]);
+}
