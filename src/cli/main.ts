@@ -18,6 +18,7 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   exec: async () => (await import("./consume/exec.ts")).execCommand(),
   nft: async () => (await import("./consume/nft.ts")).nftCommand(),
   dns: async () => (await import("./dns.ts")).dnsCommand(),
+  policy: async () => (await import("./policy/command.ts")).policyCommand(),
   gate: async () => (await import("./gate.ts")).gateCommand(),
   doctor: async () => (await import("./doctor/command.ts")).doctorCommand(),
 };
@@ -32,10 +33,13 @@ try {
   const asked = Object.entries(COMMANDS).filter(([name]) => name === process.argv[2]);
   for (const [, load] of asked.length > 0 ? asked : Object.entries(COMMANDS)) {
     const command = await load();
-    if (asked.length > 0) tidyVariables(command.options);
-    // Commander puts its "Did you mean" on a second line.
-    command.configureOutput({ outputError: (text, write) => write(`${text.trim().replaceAll("\n", " ")}\n`) });
-    program.addCommand(command.exitOverride());
+    for (const each of [command, ...command.commands]) {
+      if (asked.length > 0) tidyVariables(each.options);
+      // Commander puts its "Did you mean" on a second line.
+      each.configureOutput({ outputError: (text, write) => write(`${text.trim().replaceAll("\n", " ")}\n`) });
+      each.exitOverride();
+    }
+    program.addCommand(command);
   }
   await program.parseAsync();
 } catch (error) {
