@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { GroupSpec } from "../../evidence/evidence.ts";
-import { type Head, hasLiveTask, hasOutcome, headSchema, stubSchema } from "./allocation.ts";
+import { type Head, hasLiveTask, hasOutcome, headSchema, type Stub, stubSchema } from "./allocation.ts";
 import type { JobReader, JobSpec } from "./job.ts";
 import type { Nodes } from "./nodes.ts";
 import { allocationSchema, type NomadAllocation, toPlacement } from "./placement.ts";
@@ -56,12 +56,13 @@ export class Intake {
     return job;
   }
 
-  /** Places a streamed allocation, now that Nomad has said which version of its job this evaluation gave it. */
-  complete(id: string, evalId: string, jobVersion: number | null, job: JobSpec): void {
-    const streamed = this.#table.wanted.get(id)?.streamed;
-    if (streamed?.EvalID !== evalId) return;
+  /** Places a streamed allocation, now that its row in a list has said which version of its job it runs. */
+  complete(stub: Stub, job: JobSpec): void {
+    const streamed = this.#table.wanted.get(stub.ID)?.streamed;
+    // A server that has restarted can replay the birth of an allocation that has ended since.
+    if (streamed?.EvalID !== stub.EvalID || hasOutcome(stub) || stub.ClientStatus === "lost") return;
     const spec = job.groups.get(streamed.TaskGroup);
-    if (spec?.jobVersion === jobVersion) this.#put(streamed, spec);
+    if (spec?.jobVersion === stub.JobVersion) this.#put(streamed, spec);
   }
 
   forgetJobs(): void {

@@ -131,8 +131,7 @@ export class Reads {
     if (first === undefined || job === undefined || this.#stillWanted(ids).length === 0) return;
     const query = { namespace: first.namespace ?? undefined };
     const call = { route: "/v1/evaluation/:id/allocations", params: { id: evalId }, query, gzip: true, signal };
-    for (const { ID, JobVersion } of (await api.list(call, stubSchema)).rows)
-      intake.complete(ID, evalId, JobVersion, job);
+    for (const stub of (await api.list(call, stubSchema)).rows) intake.complete(stub, job);
   }
 
   async #readNode(id: string, signal: AbortSignal): Promise<void> {

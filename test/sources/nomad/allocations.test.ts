@@ -229,6 +229,15 @@ describe("news out of order", () => {
     expect(told.slice(2)).toEqual(["a running v0 10.0.0.2", "b ended"]);
   });
 
+  test("a replayed plan does not bring back one of its allocations that has ended since", async () => {
+    const { nomad, told } = await following();
+    const replay = nomad.commit(["a", "b"]);
+    nomad.commit("b", { ClientStatus: "complete" });
+    replay();
+    await pass(10_000);
+    expect(told).toEqual(["a running v0"]);
+  });
+
   test("a list that is older than the stream neither ends a newcomer nor brings back the dead", async () => {
     const { nomad, told } = await following("a", "b");
     const release = delay(nomad, "/v1/allocations");
