@@ -71,7 +71,10 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
   );
   const consulRelay = await startRelay(lab, () => consul.api.url);
   const agentRelay = await startRelay(lab, (name) => nodes.find((node) => node.name === name)?.agent.url);
+  const shiftClock = (ms: number) => lab.host.write("clock-shift", String(ms));
   const env = {
+    NODE_OPTIONS: `--import=${new URL("shifted-clock.js", import.meta.url)}`,
+    CLOCK_SHIFT_FILE: shiftClock(0),
     NOMAD_ADDR: servers.map(({ tap }) => `http://127.0.0.1:${tap.port}`).join(),
     CONSUL_HTTP_ADDR: `${consulRelay.url}/consul`,
     CONSUL_HTTP_TOKEN: consulToken,
@@ -83,7 +86,7 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
 
   return {
     ...{ lab, nomad, servers, nodes, addNode, consul, store, replicas, consulRelay, agentRelay },
-    ...{ token, issueToken, grant, grantConsul },
+    ...{ token, issueToken, grant, grantConsul, shiftClock },
     secrets: () => [...tokens, consulToken],
     /** The replica that writes, and the other. */
     roles: () =>

@@ -6,29 +6,24 @@ import { parseArgs } from "node:util";
 import { openLab } from "../lab/lab.ts";
 import { missing } from "../lab/programs.ts";
 import { CHECKERS, judge } from "./checkers.ts";
-import * as nomadFaults from "./nomad-faults.ts";
-import * as redisFaults from "./redis-faults.ts";
-import * as replicaFaults from "./replica-faults.ts";
-import { type Fault, type Figures, runFaults } from "./run.ts";
-import * as sourceFaults from "./source-faults.ts";
+import { FAULTS, inPairs, oneByOne } from "./plan.ts";
+import { type Figures, runFaults } from "./run.ts";
 
-// npm run test:faults -- [--seed N] [part of a fault's name]...
+// npm run test:faults -- [--seed N] [--pairs N] [part of a fault's name]...
 
-const { values, positionals } = parseArgs({ options: { seed: { type: "string" } }, allowPositionals: true });
+const options = { seed: { type: "string" }, pairs: { type: "string" } } as const;
+const { values, positionals } = parseArgs({ options, allowPositionals: true });
 const seed = Number(values.seed ?? randomInt(1e6));
-const takeovers = [replicaFaults.writerKilled, replicaFaults.writerStopped];
-const faults = [replicaFaults, redisFaults, nomadFaults, sourceFaults]
-  .flatMap((group) => Object.values(group).flat() as Fault[])
-  .concat(takeovers, takeovers)
-  .filter(({ name }) => positionals.length === 0 || positionals.some((part) => name.includes(part)));
+const faults = FAULTS.filter(({ name }) => positionals.length === 0 || positionals.some((part) => name.includes(part)));
 if (faults.length === 0) throw new Error(`No fault is named like ${positionals.join(" or ")}`);
 const absent = await missing("nomad", "consul", "redis-server", "cni", "mock_driver");
 if (absent.length > 0) throw new Error(`The fault run needs ${absent.join(", and ")}`);
 
 const seconds = (ms: number) => (ms / 1000).toFixed(1);
-console.log(`${faults.length} faults, seed ${seed}`);
+const rounds = values.pairs ? inPairs(faults, Number(values.pairs), seed) : oneByOne(faults, seed);
+console.log(`${rounds.flat().length} faults, seed ${seed}`);
 const lab = await openLab();
-const { history, figures, changes, failure } = await runFaults(lab, faults, seed, (name) =>
+const { history, figures, changes, failure } = await runFaults(lab, rounds, seed, (name) =>
   console.log(`${seconds(performance.now()).padStart(6)} s  ${name}`),
 ).finally(() => lab.close());
 
@@ -38,7 +33,7 @@ const batches = new Map(
     .flatMap((seen) => (seen.kind === "batch" ? [[seen.index, seen.message.events] as const] : [])),
 );
 const events = [...batches.values()].flat();
-console.log(`\n${table(figures)}\n`);
+if (!values.pairs) console.log(`\n${table(figures)}\n`);
 console.log(
   `${seconds(performance.now())} s, ${changes} job changes, ${new Set(events.map(({ id }) => id)).size} allocations,`,
   `${batches.size} batches, ${events.length} events`,

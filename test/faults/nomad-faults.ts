@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import { SECOND_NS } from "../lab/jobs.ts";
 import { program } from "../lab/programs.ts";
 import { until } from "../lab/until.ts";
+import { readFacts } from "./facts.ts";
 import type { Fault, Scene } from "./run.ts";
 
 const STREAM = /^GET \/v1\/event\/stream/;
@@ -29,7 +30,6 @@ export const leaderKilled: Fault = {
   name: "Nomad's leader killed",
   passes: true,
   stale: true,
-  revives: true,
   async inject(scene) {
     const leader = await scene.nomad.leader();
     avoid(scene, leader);
@@ -44,7 +44,6 @@ export const serverFrozen: Fault = {
   name: "our Nomad server frozen",
   passes: true,
   stale: true,
-  revives: true,
   async inject(scene) {
     const server = await ours(scene);
     avoid(scene, server);
@@ -59,7 +58,6 @@ export const followerPartitioned: Fault = {
   name: "our Nomad follower partitioned",
   passes: true,
   stale: true,
-  revives: true,
   async inject(scene) {
     const { nomad, servers, nodes } = scene;
     const server = await until(async () => {
@@ -119,7 +117,6 @@ export const tokenNarrowed: Fault = {
 
 export const clientRestarted: Fault = {
   name: "Nomad client restarted",
-  revives: true,
   reregisters: true,
   async inject({ nodes: [node], workload }) {
     await node?.process.stop();
@@ -155,9 +152,12 @@ export const snapshotRestored: Fault = {
   name: "Nomad snapshot restored",
   revives: true,
   reregisters: true,
-  async inject({ nomad, lab, workload, addNode, replicas: [{ api }] }) {
+  async inject(scene) {
+    const { nomad, lab, workload, addNode } = scene;
+    const [{ api }] = scene.replicas;
     // A client never runs again what it has stopped, so the churn would leave allocations that only the servers see.
     await workload.stop();
+    await until(() => readFacts(scene), "the last jobs to settle");
     const operator = async (verb: string) =>
       lab.host.run([await program("nomad"), "operator", "snapshot", verb, `${lab.directory}/nomad.snap`], {
         NOMAD_ADDR: (await nomad.leader()).api.url,

@@ -14,6 +14,7 @@ import { KINDS, seeded, Workload } from "./workload.ts";
 const REST_TIMEOUT_MS = 120_000;
 /** Reading the facts costs Nomad a request an allocation. */
 const REST_POLL_MS = 200;
+const LARGE_JOB_BYTES = 200_000;
 
 export interface Scene extends Cluster {
   workload: Workload;
@@ -34,9 +35,20 @@ export interface Fault extends Effects {
 
 export type Figures = { fault: string; figure: string; ms: number }[];
 
-/** Runs the faults one by one, in an order that the seed decides, and lets the cluster come to rest after each. */
-export async function runFaults(lab: Lab, faults: Fault[], seed: number, progress: (line: string) => void = () => {}) {
-  const needed = (option: Fault["needs"]) => faults.some(({ needs }) => needs === option);
+/** What the faults of one round may do to the feed between them. */
+function together(round: Fault[]): Effects & { name: string } {
+  const effects = round.flatMap((fault) => Object.entries(fault).filter(([, value]) => value === true));
+  return { ...Object.fromEntries(effects), name: round.map(({ name }) => name).join(" + ") };
+}
+
+/** Runs each round's faults, one on top of the other, and lets the cluster come to rest after each round. */
+export async function runFaults(
+  lab: Lab,
+  rounds: Fault[][],
+  seed: number,
+  progress: (line: string) => void = () => {},
+) {
+  const needed = (option: Fault["needs"]) => rounds.flat().some(({ needs }) => needs === option);
   const cluster = await startCluster(lab, { sentinel: needed("sentinel"), impatient: needed("impatient") });
   const random = seeded(seed);
   const workload = new Workload(cluster.nomad, seeded(seed + 1));
@@ -91,21 +103,26 @@ export async function runFaults(lab: Lab, faults: Fault[], seed: number, progres
         cluster.nodes.map(({ name }, n) => workload.run(kind, { node: name, namespace: n === 0 ? "default" : "blue" })),
       ),
     );
+    await workload.run("nomad", { padding: LARGE_JOB_BYTES });
+    workload.keep();
     await rest();
-    const order = faults.map((fault) => ({ fault, key: random.fraction() })).sort((a, b) => a.key - b.key);
-    for (const { inject, ...fault } of order.map(({ fault }) => fault)) {
-      progress(fault.name);
-      phases.push({ ...fault, facts: [] });
-      workload.start();
-      await workload.advance(2);
-      const mend = await inject({ ...cluster, workload, seenStale, timed });
-      for (const { api } of fault.stale && !fault.passes ? cluster.replicas : []) {
-        assert((await api.get("/v1/allocations")).stale, "a replica says that it is fresh while the fault lasts");
+    for (const round of rounds) {
+      progress(together(round).name);
+      phases.push({ ...together(round), facts: [] });
+      await workload.retire();
+      const mends = [];
+      for (const fault of round) {
+        workload.start();
+        await workload.advance(2);
+        mends.unshift(await fault.inject({ ...cluster, workload, seenStale, timed }));
+        for (const { api } of fault.stale && !fault.passes ? cluster.replicas : []) {
+          assert((await api.get("/v1/allocations")).stale, "a replica says that it is fresh while the fault lasts");
+        }
       }
       // Later changes can repair what was missed, so half of the faults end in silence. The rest race the recovery.
       const silent = random.fraction() < 0.5;
       if (silent) await workload.stop();
-      await mend?.();
+      for (const mend of mends) await mend?.();
       if (!silent) workload.start();
       if (!silent) await workload.advance(3);
       await workload.stop();

@@ -1,7 +1,9 @@
 import { expect, onTestFinished, test } from "vitest";
 import { describeWith, openLab } from "../lab/index.ts";
 import { judge } from "./checkers.ts";
+import { allocationUnreadable } from "./item-faults.ts";
 import { streamCut, tokenNarrowed } from "./nomad-faults.ts";
+import { oneByOne } from "./plan.ts";
 import { flushed, replyLost, unrepairable } from "./redis-faults.ts";
 import { writerFrozen, writerKilled, writerStopped } from "./replica-faults.ts";
 import { runFaults } from "./run.ts";
@@ -14,7 +16,7 @@ const SEED = 1;
 const FAULTS = [
   ...[writerKilled, writerStopped, writerFrozen],
   ...[flushed, replyLost, unrepairable],
-  ...[streamCut, tokenNarrowed],
+  ...[streamCut, tokenNarrowed, allocationUnreadable],
   ...[agentForging, consulGarbage],
 ];
 
@@ -22,7 +24,7 @@ describe("the short fault run", () => {
   test("keeps the eight guarantees", { timeout: 600_000 }, async () => {
     const lab = await openLab();
     onTestFinished(() => lab.close());
-    const { history, failure } = await runFaults(lab, FAULTS, SEED);
+    const { history, failure } = await runFaults(lab, oneByOne(FAULTS, SEED), SEED);
     expect.soft(failure, `the run ended in "${history.phases.at(-1)?.name}"`).toBeNull();
     expect(judge(history)).toEqual({});
   });

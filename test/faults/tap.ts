@@ -20,12 +20,16 @@ export type Tap = Awaited<ReturnType<typeof startTap>>;
 export async function startTap(lab: Lab, port: number, target: { host: string; port: number }) {
   const wires = new Set<Wire>();
   let doomed: { pattern: RegExp; lost: () => void } | null = null;
+  const refusals = new Map<RegExp, number>();
   const listener = createServer({ noDelay: true }, (client) => {
     const wire = { asked: "", client, server: connect({ ...target, noDelay: true }) };
     const { server } = wire;
     wires.add(wire);
     client.on("data", (chunk) => {
       wire.asked = chunk.toString("latin1");
+      const [, status] = [...refusals].find(([pattern]) => pattern.test(wire.asked)) ?? [];
+      if (status) return void client.write(`HTTP/1.1 ${status} Refused\r\ncontent-length: 0\r\n\r\n`);
+      server.write(chunk);
       if (!doomed?.pattern.test(wire.asked)) return;
       const { lost } = doomed;
       doomed = null;
@@ -35,7 +39,7 @@ export async function startTap(lab: Lab, port: number, target: { host: string; p
         lost();
       });
     });
-    client.pipe(server).pipe(client);
+    server.pipe(client);
     client.on("error", () => {}).on("close", () => wires.delete(wire) && server.destroy());
     server.on("error", () => client.destroy());
   });
@@ -57,6 +61,11 @@ export async function startTap(lab: Lab, port: number, target: { host: string; p
       return () => {
         for (const { client } of muted) client.destroy();
       };
+    },
+    /** Answers such HTTP requests itself, as a proxy would. Gives the function that ends this. */
+    refuse(pattern: RegExp, status: number) {
+      refusals.set(pattern, status);
+      return () => refusals.delete(pattern);
     },
     /** Lets the next such request through, and cuts the connection in place of its reply. */
     loseReply: (pattern: RegExp) =>

@@ -29,6 +29,8 @@ interface Spec {
   ip?: string;
   tag?: string;
   group?: object;
+  /** Bytes of meta, to make the job large. */
+  padding?: number;
 }
 
 /** Starts, replaces, retags, stops and purges jobs, in an order that the seed decides. */
@@ -39,6 +41,8 @@ export class Workload {
   readonly driverIps = new Map<string, Set<string>>();
   changes = 0;
   readonly #specs = new Set<Spec>();
+  /** The jobs that faults have started. */
+  readonly #extras = new Map<string, object>();
   #serial = 0;
   #churning: { stop: boolean; done: Promise<void> } | null = null;
 
@@ -48,19 +52,32 @@ export class Workload {
   ) {}
 
   /** A job that the churn leaves alone. */
-  build({ id, kind, namespace, node, ip = this.#freshIp(), tag = "first", group }: Spec) {
+  build({ id, kind, namespace, node, ip = this.#freshIp(), tag = "first", group, padding = 0 }: Spec) {
     const Env = { PASSWORD: this.secret };
     if (kind === "cni") return job(id, { namespace, node, group, network: "cni/logged", tasks: [sleepTask({ Env })] });
     this.driverIps.set(id, (this.driverIps.get(id) ?? new Set<string>()).add(ip));
     const Services = kind === "agent" ? [] : [service(id, kind, { AddressMode: "driver", Tags: [tag] })];
-    return job(id, { namespace, node, group, tasks: [mockTask({ driver_ip: ip }, { Env, Services })] });
+    const extra = { Meta: { padding: "x".repeat(padding) } };
+    return job(id, { namespace, node, group, extra, tasks: [mockTask({ driver_ip: ip }, { Env, Services })] });
   }
 
   /** A job of its own name, running. */
   async run(kind: Spec["kind"], more: Partial<Spec> = {}) {
     const built = this.build({ id: `${kind}-${++this.#serial}`, kind, namespace: "default", ...more });
+    this.#extras.set(built.ID, built);
     const [allocation] = await this.nomad.run(built);
     return { job: built, id: allocation.ID as string };
+  }
+
+  /** The jobs that `run` has started so far are to outlive every fault. */
+  keep() {
+    this.#extras.clear();
+  }
+
+  /** Stops the other jobs that `run` has started. Their dead allocations stay, so the cluster grows ever less tidy. */
+  async retire() {
+    for (const built of this.#extras.values()) await this.nomad.stop(built).catch(() => {});
+    this.#extras.clear();
   }
 
   start() {
