@@ -29,9 +29,11 @@ const withIdentity = (id, ip, namespace) =>
 
 /** A cluster that teams share. All that belongs to the namespace `hush` has `hush` in its name. */
 export async function startShared(lab) {
+  // Tasks must be able to reach the service, so it is not on the host's loopback.
+  const machine = await lab.machine();
   const [nomad, redis] = await Promise.all([
     startNomad(lab, { acl: true, config: `acl { token_min_expiration_ttl = "1s" }` }),
-    startRedis(lab),
+    startRedis(lab, { machine }),
   ]);
   for (const name of ["team-a", "team-b", "hush"]) await nomad.createNamespace(name);
   // Beyond the shipped policy, it needs the policies' Variables.
@@ -48,8 +50,9 @@ export async function startShared(lab) {
   const [node, serve] = await Promise.all([
     startNode(nomad),
     startServe(lab, {
+      machine,
       env: { ...nomad.env, ...redis.env, NOMAD_TOKEN: own.secret, ALLOCWATCH_TOKEN: SERVICE_TOKEN },
-      args: ["--accept-nomad-tokens", "--meta", "role", "--log-level", "debug"],
+      args: ["--accept-nomad-tokens", "--policies", "--meta", "role", "--log-level", "debug"],
     }),
   ]);
 
@@ -57,7 +60,59 @@ export async function startShared(lab) {
     const [{ ID }] = await nomad.run(withIdentity(id, ip, namespace));
     await published(serve, ID, ip);
     const file = join(node.dataDir, "alloc", ID, "main/secrets/nomad_token");
-    return { id: ID, identity: await until(async () => (await node.machine.run(["cat", file])).trim()) };
+    return { id: ID, ip, identity: await until(async () => (await node.machine.run(["cat", file])).trim()) };
   }
   return { nomad, node, redis, serve, ownToken: own.secret, run };
+}
+
+/**
+ * Gives both namespaces policies, and reports as the node's agent would that each one's allocation has denied the
+ * other's. `secret` must have an address that its peer may be shown.
+ */
+export async function plantPolicies(
+  { nomad, node, serve },
+  own: { id: string; ip: string },
+  secret: { id: string; ip: string },
+) {
+  const policies = [
+    ["team-a", "closed", 'select: {}\ningress: [{ from: [{ namespace: "*" }], ports: [80] }]'],
+    [
+      "hush",
+      "hush-policy",
+      "select: { job: hush-caller }\ningress: [{ from: [{ namespace: team-a }], ports: [80] }]\negress: []",
+    ],
+    ["hush", "hush-invalid", "hush: 1"],
+  ];
+  for (const [Namespace, name, policy] of policies) {
+    const Path = `allocwatch/policies/${name}`;
+    await nomad.api.put(`/v1/var/${Path}?namespace=${Namespace}`, { Namespace, Path, Items: { policy } });
+  }
+  const denial = (receiver, sender) => ({
+    allocation: receiver.id,
+    direction: "ingress",
+    mode: "enforce",
+    peer: sender.ip,
+    protocol: "tcp",
+    port: 81,
+    packets: 1,
+    lastSeen: new Date().toISOString(),
+  });
+  const report = {
+    enforcing: true,
+    index: null,
+    version: null,
+    gate: true,
+    addresses: [],
+    guards: [],
+    unenforced: [],
+    error: null,
+  };
+  await until(async () => {
+    const body = JSON.stringify({ ...report, denials: [denial(own, secret), denial(secret, own)] });
+    const headers = { "content-type": "application/json" };
+    await (await serve.api.fetch(`/v1/node/${node.id}/enforcement`, { method: "PUT", headers, body })).text();
+    await serve.api.get(`/v1/node/${node.id}/rules`);
+    const [listed, { denials }] = [await serve.api.get("/v1/policies"), await serve.api.get("/v1/policies/denials")];
+    return listed.policies.length === policies.length && denials.length === 2;
+  });
 }

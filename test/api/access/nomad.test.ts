@@ -1,18 +1,32 @@
 import { randomUUID } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { commandLine } from "../../cli/cli.ts";
 import { consume } from "../../client/rig.ts";
-import { describeWith, eventually, openLab, startNomad, until } from "../../lab/index.ts";
+import {
+  describeWith,
+  eventually,
+  job,
+  mockTask,
+  openLab,
+  program,
+  service,
+  startNomad,
+  task,
+  until,
+} from "../../lab/index.ts";
+import { REPO } from "../../lab/programs.ts";
 import { nomadToken } from "../../security/cluster.ts";
-import { reading, SERVICE_TOKEN, SHARED_IP, startShared } from "./cluster.ts";
+import { plantPolicies, reading, SERVICE_TOKEN, SHARED_IP, startShared } from "./cluster.ts";
 import { routesOf, send, walk } from "./walk.ts";
 
-const describe = await describeWith("mock_driver", "redis-server");
+const describe = await describeWith("mock_driver", "redis-server", "curl");
 const NAMESPACES = ["default", "hush", "team-a", "team-b"];
 
 describe("serve --accept-nomad-tokens", () => {
-  let lab, nomad, redis, serve, ownToken, run, cli, began;
-  let web, peer, secret, ended;
+  let lab, cluster, nomad, node, redis, serve, ownToken, run, cli, began;
+  let web, peer, secret, ended, caller;
   /** Every token that the service has been shown. */
   const shown = new Set();
 
@@ -27,16 +41,16 @@ describe("serve --accept-nomad-tokens", () => {
 
   beforeAll(async () => {
     lab = await openLab();
-    let cluster;
     [cluster, cli] = await Promise.all([startShared(lab), commandLine(lab)]);
-    ({ nomad, redis, serve, ownToken, run } = cluster);
+    ({ nomad, node, redis, serve, ownToken, run } = cluster);
     began = { index: (await serve.api.get("/v1/allocations")).index };
     await putPolicy("for-peer", reading("team-a"), { JobACL: { Namespace: "team-b", JobID: "peer" } });
-    [web, peer, secret, ended] = await Promise.all([
+    [web, peer, secret, ended, caller] = await Promise.all([
       run("web", "10.50.0.1", "team-a"),
       run("peer", "10.50.0.2", "team-b"),
       run("hush-job", "10.77.77.77", "hush"),
       run("hush-ended", "10.77.77.78", "hush"),
+      run("hush-caller", "10.50.0.8", "hush"),
       run("plain", "10.50.0.3", "default"),
       run("rival", SHARED_IP, "team-a"),
       run("hush-rival", SHARED_IP, "hush"),
@@ -87,12 +101,10 @@ describe("serve --accept-nomad-tokens", () => {
       ).toEqual(expected.sort());
       counts.push(expected.length);
     }
-    expect(counts).toEqual([6, 6, 2, 3, 2, 4, 6, 0, 1, 0, 1, 3]);
+    expect(counts).toEqual([7, 7, 2, 3, 2, 4, 7, 0, 1, 0, 1, 3]);
 
-    const seesAll = async (token) =>
-      (await send(serve.url, { method: "GET", path: "/metrics", inputs: [] }, {}, token)).text.includes(
-        "allocwatch_writer",
-      );
+    // Without a report from the node, one who may ask for its rules is told that they are not known yet.
+    const seesAll = async (token) => (await ask(token, `/v1/node/${node.id}/rules`)).status !== 403;
     const privileged = [];
     for (const [kind, token] of Object.entries(tokens)) if (await seesAll(token)) privileged.push(kind);
     expect(privileged).toEqual(["management", "the service's"]);
@@ -113,11 +125,12 @@ describe("serve --accept-nomad-tokens", () => {
 
   test("no route tells a tenant, a task or nobody anything about another namespace", async () => {
     const tenant = await tokenFor(reading("team-a"));
+    await plantPolicies(cluster, web, caller);
     const decoyId = randomUUID();
     const planted = {
-      marks: new RegExp(`hush|10\\.77\\.77\\.|${secret.id}|${ended.id}`),
+      marks: new RegExp(`hush|10\\.77\\.77\\.|${secret.id}|${ended.id}|${caller.id}`),
       secrets: [
-        ...["", "-job", "-job-service", "-job-tag", "-job-role", "/hush-job"].map((end) => [
+        ...["", "-job", "-job-service", "-job-tag", "-job-role", "-policy", "/hush-job"].map((end) => [
           `hush${end}`,
           `nobody${end.replace("hush", "nobody")}`,
         ]),
@@ -126,7 +139,7 @@ describe("serve --accept-nomad-tokens", () => {
         [secret.id, decoyId],
         [secret.id.slice(0, 8), decoyId.slice(0, 8)],
       ],
-      async own(token) {
+      async own(token, { path }) {
         // The index from before anything was planted, as this view counts it.
         const [its, ours] = [await ask(token, "/v1/allocations"), await ask(SERVICE_TOKEN, "/v1/allocations")];
         const index = began.index + its.body.index - ours.body.index;
@@ -134,7 +147,7 @@ describe("serve --accept-nomad-tokens", () => {
         return {
           index,
           wait: "0",
-          id: web.id,
+          id: path.startsWith("/v1/node/") ? node.id : web.id,
           namespace: "team-a",
           job: "web",
           ip: SHARED_IP,
@@ -169,6 +182,11 @@ describe("serve --accept-nomad-tokens", () => {
         "/v1/events",
         "/v1/sd/prometheus",
         "/v1/sd/traefik",
+        "/v1/history",
+        "/v1/policies",
+        "/v1/policies/denials",
+        "/v1/policies/explain",
+        "/v1/status",
       ]),
     );
 
@@ -193,6 +211,35 @@ describe("serve --accept-nomad-tokens", () => {
     expect(other).toMatchObject({ code: 2, stderr: expect.stringContaining("no read-job") });
     expect(refused).toMatchObject({ code: 2, stderr: expect.stringMatching(/the token was refused.*NOMAD_TOKEN/) });
     expect(none).toMatchObject({ code: 2, stderr: expect.stringContaining("set NOMAD_TOKEN") });
+  });
+
+  test("a real task finds an address with nothing but its identity", async () => {
+    const main = mockTask(
+      { driver_ip: "10.50.0.7" },
+      { Services: [service("asked", "nomad", { AddressMode: "driver" })] },
+    );
+    const script = `${cli.argv.join(" ")} ip --task main > "$NOMAD_ALLOC_DIR/ip" 2>&1; exec sleep 86400`;
+    const asker = task(
+      "raw_exec",
+      { command: "/bin/sh", args: ["-c", script] },
+      { Name: "asker", Identity: { Env: true }, Env: serve.env },
+    );
+    const [{ ID }] = await nomad.run(job("asker", { namespace: "hush", tasks: [main, asker] }));
+    expect(await until(() => readFileSync(join(node.dataDir, "alloc", ID, "alloc/ip"), "utf8"))).toBe("10.50.0.7\n");
+  });
+
+  test("the manual's example lets a team in", async () => {
+    const [, example] = /```sh\n(.*?)```/s.exec(readFileSync(join(REPO, "docs/access.md"), "utf8"));
+    const shim = lab.host.write("allocwatch", `#!/bin/sh\nexec ${cli.argv.join(" ")} "$@"\n`, 0o755);
+    const PATH = [dirname(shim), dirname(await program("nomad")), process.env.PATH].join(":");
+    const printed = await lab.host.run(["sh", "-ec", example], {
+      ...nomad.env,
+      ...serve.env,
+      NOMAD_TOKEN: nomad.token,
+      PATH,
+    });
+    expect(printed.match(/\bweb\.web\[0\]/g)).toHaveLength(2);
+    expect(printed).not.toMatch(/hush|team-b/);
   });
 
   test("revoking, expiry, narrowing, widening and an allocation's end reach blocked queries and streams", async () => {

@@ -64,7 +64,7 @@ export interface Planted {
   /** Names and addresses in the other namespace, each with a decoy of the same shape that is nobody's. */
   secrets: [secret: string, decoy: string][];
   /** Values with which this caller should get answers, by the input's name; `other` is for any input not named. */
-  own(token: string): Promise<Record<string, unknown>>;
+  own(token: string, route: Route): Promise<Record<string, unknown>>;
 }
 
 /**
@@ -72,7 +72,7 @@ export interface Planted {
  * answers that show a mark, or that differ between a secret and its decoy. `answered` counts the 200s.
  */
 export async function walk(url: string, route: Route, token: string, planted: Planted) {
-  const own = await planted.own(token);
+  const own = await planted.own(token, route);
   const always = route.inputs.filter(({ name, required }) => required || name === "wait" || name === "index");
   const base = Object.fromEntries(always.map(({ name }) => [name, own[name] ?? own.other]));
   const leaks: string[] = [];
