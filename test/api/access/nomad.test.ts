@@ -222,7 +222,7 @@ describe("serve --accept-nomad-tokens", () => {
     const asker = task(
       "raw_exec",
       { command: "/bin/sh", args: ["-c", script] },
-      { Name: "asker", Identity: { Env: true }, Env: serve.env },
+      { Name: "asker", Identity: { Env: true }, Env: serve.env, Resources: { CPU: 100, MemoryMB: 256 } },
     );
     const [{ ID }] = await nomad.run(job("asker", { namespace: "hush", tasks: [main, asker] }));
     expect(await until(() => readFileSync(join(node.dataDir, "alloc", ID, "alloc/ip"), "utf8"))).toBe("10.50.0.7\n");
