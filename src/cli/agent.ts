@@ -47,13 +47,6 @@ async function runAgent(flags: AgentFlags): Promise<void> {
 async function removeRules(flags: AgentFlags): Promise<void> {
   const log = createLogger(flags);
   const { switchOff } = await import("../agent/enforce/switch-off.ts");
-  const options = await enforcerOptions(flags, log);
-  const observer = new Observer(probeOptions(flags, log));
-  await together(shutdownSignal(), [
-    async (signal) => {
-      const problems = await switchOff(observer, options, signal);
-      if (problems.length > 0) throw new Exit(EXIT.failure, `rules may be left: ${problems.join("; ")}`);
-    },
-    (signal) => observer.run(signal),
-  ]);
+  const problems = await switchOff(probeOptions(flags, log), await enforcerOptions(flags, log), shutdownSignal());
+  if (problems.length > 0) throw new Exit(EXIT.failure, `rules may be left: ${problems.join("; ")}`);
 }

@@ -1,7 +1,10 @@
 import { z } from "zod";
+import { agentReportSchema } from "./agent-report.ts";
 
 /** An agent reports after each change, and at least this often. */
 export const REPORT_EVERY_MS = 10_000;
+/** What a report leaves out as unchanged is still sent this often, for a replica that has started since. */
+export const WHOLE_REPORT_EVERY_MS = 60_000;
 /** A report with more than this holds the latest. */
 export const MAX_DENIALS = 2_000;
 
@@ -33,6 +36,9 @@ export const enforcementReportSchema = z.object({
     .array(z.string())
     .optional()
     .describe("From the agent's rules, while it cannot get new ones: a service that starts afresh may have lost them"),
+  observed: agentReportSchema
+    .optional()
+    .describe("What the agent's probes see, for a service without --agent-url. Left out while it is as last reported"),
   denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Left out while they are as last reported"),
 });
 

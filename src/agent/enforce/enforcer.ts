@@ -80,10 +80,13 @@ export class Enforcer {
     let settledAt = 0;
     let recheckAt = 0;
     let failures = 0;
-    const unsubscribe = namespaces.subscribe(() => {
-      settledAt = performance.now() + SETTLE_MS;
-      this.#wakeup.notify();
-    });
+    const subscriptions = [
+      report.subscribe(() => this.#wakeup.notify()),
+      namespaces.subscribe(() => {
+        settledAt = performance.now() + SETTLE_MS;
+        this.#wakeup.notify();
+      }),
+    ];
     while (!signal.aborted) {
       if (performance.now() >= recheckAt) {
         recheckAt = performance.now() + this.#options.recheckMs;
@@ -101,7 +104,7 @@ export class Enforcer {
       if (failures > 0) waits.push(backoffMs(failures));
       await this.#wakeup.wait(signal, Math.min(...waits));
     }
-    unsubscribe();
+    for (const unsubscribe of subscriptions) unsubscribe();
   }
 
   async #pass(namespaces: WorkloadNamespace[], report: AgentReport): Promise<void> {
@@ -135,6 +138,7 @@ export class Enforcer {
       guards: this.#tables.error === null ? (this.#enforced?.guards.map(({ key }) => key) ?? []) : [],
       unenforced: [...this.#ungovernable.find(rules?.allocations ?? [], namespaces, report), ...this.#tables.failures],
       error: this.#tables.error ?? kernel?.message ?? this.#follower.saveError,
+      observed: report,
       denials: this.#tables.denials,
     });
   }

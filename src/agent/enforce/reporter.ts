@@ -3,12 +3,16 @@ import type { Logger } from "pino";
 import type { Upstream } from "../../http/upstream.ts";
 import { backoffMs, pause } from "../../loop/pause.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { type Denial, type EnforcementReport, MAX_DENIALS, REPORT_EVERY_MS } from "../../model/enforcement-report.ts";
+import {
+  type Denial,
+  type EnforcementReport,
+  MAX_DENIALS,
+  REPORT_EVERY_MS,
+  WHOLE_REPORT_EVERY_MS,
+} from "../../model/enforcement-report.ts";
 import { describeError } from "../../model/errors.ts";
 import { compareText } from "../../model/record.ts";
 
-/** Denials that have not changed are sent again this often, for a replica that has started since. */
-const DENIALS_EVERY_MS = 60_000;
 /** On a node whose rules change all the time, one report tells of all that came during this rest. */
 const REST_MS = 50;
 
@@ -31,7 +35,9 @@ export class Reporter {
   readonly #log: Logger;
   readonly #wakeup = new Wakeup();
   #report: EnforcementReport | null = null;
-  #denialsDueAt = 0;
+  /** What the service has, until `#wholeDueAt`. */
+  #sent: EnforcementReport | null = null;
+  #wholeDueAt = 0;
 
   constructor(service: Upstream, policies: () => string[] | undefined, log: Logger) {
     this.#service = service;
@@ -40,18 +46,15 @@ export class Reporter {
   }
 
   set(report: EnforcementReport & { denials: Denial[] }): void {
-    const latestFirst = (a: Denial, b: Denial): number =>
-      compareText(b.lastSeen, a.lastSeen) || compareText(a.allocation, b.allocation);
     const next = { ...report, denials: report.denials.toSorted(latestFirst).slice(0, MAX_DENIALS) };
     if (isDeepStrictEqual(next, this.#report)) return;
-    if (!isDeepStrictEqual(next.denials, this.#report?.denials)) this.#denialsDueAt = 0;
     this.#report = next;
     this.#wakeup.notify();
   }
 
   /** Sends the whole report again now. */
   repeat(): void {
-    this.#denialsDueAt = 0;
+    this.#wholeDueAt = 0;
     this.#wakeup.notify();
   }
 
@@ -64,7 +67,7 @@ export class Reporter {
       } catch (error) {
         if (signal.aborted) return;
         if (++failures === 1) this.#log.warn({ reason: describeError(error) }, "cannot report to the service");
-        this.#denialsDueAt = 0;
+        this.#wholeDueAt = 0;
         await this.#service.moveOn();
       }
       await pause(REST_MS, signal);
@@ -73,10 +76,21 @@ export class Reporter {
   }
 
   async #send(nodeId: string, signal: AbortSignal): Promise<void> {
-    if (this.#report === null) return;
-    const withDenials = performance.now() >= this.#denialsDueAt;
-    if (withDenials) this.#denialsDueAt = performance.now() + DENIALS_EVERY_MS;
-    const denials = withDenials ? this.#report.denials : undefined;
-    await sendReport(this.#service, nodeId, { ...this.#report, denials, policies: this.#policies() }, signal);
+    const report = this.#report;
+    if (report === null) return;
+    const sent = performance.now() < this.#wholeDueAt ? this.#sent : null;
+    if (sent === null) this.#wholeDueAt = performance.now() + WHOLE_REPORT_EVERY_MS;
+    this.#sent = report;
+    const news = {
+      ...report,
+      observed: report.observed === sent?.observed ? undefined : report.observed,
+      denials: isDeepStrictEqual(report.denials, sent?.denials) ? undefined : report.denials,
+      policies: this.#policies(),
+    };
+    await sendReport(this.#service, nodeId, news, signal);
   }
+}
+
+function latestFirst(a: Denial, b: Denial): number {
+  return compareText(b.lastSeen, a.lastSeen) || compareText(a.allocation, b.allocation);
 }

@@ -1,11 +1,12 @@
 import { Upstream } from "../../http/upstream.ts";
 import { pause } from "../../loop/pause.ts";
-import { Wakeup } from "../../loop/wakeup.ts";
+import { KERNEL_PROBE } from "../../model/agent-report.ts";
 import { describeError } from "../../model/errors.ts";
 import { NamespaceGone, transact } from "../../nftables/nft.ts";
 import { removal } from "../../nftables/table.ts";
-import type { Observer } from "../observer.ts";
+import { Observer, type ObserverOptions } from "../observer.ts";
 import type { EnforcerOptions } from "./enforcer.ts";
+import { observeOnce } from "./observe-once.ts";
 import { sendReport } from "./reporter.ts";
 import { type Rules, saveRules } from "./saved-rules.ts";
 import { GUARD_TABLE } from "./tables/guards.ts";
@@ -29,18 +30,22 @@ const NO_RULES: Rules = {
 };
 
 /** Removes every rule of ours from the node. Gives what went wrong, a line for each. */
-export async function switchOff(observer: Observer, options: EnforcerOptions, signal: AbortSignal): Promise<string[]> {
-  const observed = new Wakeup();
-  observer.namespaces.subscribe(() => observed.notify());
-  if (!(await observed.wait(signal))) return ["interrupted before any rule was removed"];
-  const { nodeId, probes = [] } = observer.report.value ?? {};
+export async function switchOff(
+  probes: ObserverOptions,
+  options: EnforcerOptions,
+  signal: AbortSignal,
+): Promise<string[]> {
+  const { nodeId } = (await observeOnce(new Observer(probes), signal)).report;
   if (nodeId && (await tellService(nodeId, options, signal))) await pause(SPREAD_MS, signal);
   saveRules(options.directories.own, NO_RULES);
 
-  const problems = probes.flatMap(({ name, state, message }) =>
-    state === "failing" || (state === "off" && name === "kernel") ? `some namespaces may be missed: ${message}` : [],
+  // Only now, since until the rules were saved the gate still closed newcomers.
+  const { report, namespaces } = await observeOnce(new Observer(probes), signal);
+  const problems = report.probes.flatMap(({ name, state, message }) =>
+    state === "failing" || (state === "off" && name === KERNEL_PROBE)
+      ? `some namespaces may be missed: ${message}`
+      : [],
   );
-  const namespaces = observer.namespaces.value ?? [];
   for (const namespace of [...namespaces, undefined]) {
     await transact(removal(namespace ? WORKLOAD_TABLE : GUARD_TABLE), namespace).catch((error: unknown) => {
       if (!(error instanceof NamespaceGone)) problems.push(`${namespace?.path ?? "the node"}: ${describeError(error)}`);
