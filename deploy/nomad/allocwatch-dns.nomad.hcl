@@ -1,0 +1,78 @@
+# DNS on every Linux node, for the node's own resolver to forward to. docs/dns.md gives the variable that it needs first.
+
+variable "url" {
+  description = "Where the nodes can download the executable"
+  type        = string
+}
+
+variable "sha256" {
+  description = "The executable's checksum"
+  type        = string
+}
+
+variable "listen_on" {
+  description = "0.0.0.0 lets other machines ask too. DNS has no tokens"
+  type        = string
+  default     = "127.0.0.1"
+}
+
+job "allocwatch-dns" {
+  type      = "system"
+  node_pool = "all"
+
+  constraint {
+    attribute = "${attr.kernel.name}"
+    value     = "linux"
+  }
+
+  group "dns" {
+    network {
+      port "dns" {
+        static = 8653
+      }
+    }
+
+    # A system job is not rescheduled, so it must never give up.
+    restart {
+      mode     = "delay"
+      delay    = "5s"
+      interval = "1m"
+      attempts = 10
+    }
+
+    task "dns" {
+      driver = "exec"
+
+      artifact {
+        source      = var.url
+        destination = "local/allocwatch"
+        mode        = "file"
+        options {
+          checksum = "sha256:${var.sha256}"
+        }
+      }
+
+      config {
+        command = "local/allocwatch"
+        args    = ["dns", "--listen", "${var.listen_on}:${NOMAD_PORT_dns}"]
+      }
+
+      # Each item of the variable becomes an environment variable.
+      template {
+        destination = "secrets/env"
+        env         = true
+        data        = <<-EOT
+          {{ with nomadVar "nomad/jobs/allocwatch-dns" }}{{ range .Tuples }}
+          {{ .K }}={{ .V | toJSON }}
+          {{ end }}{{ end }}
+        EOT
+      }
+
+      # It holds every allocation's record. docs/performance.md gives the memory for 100,000.
+      resources {
+        cpu    = 100
+        memory = 256
+      }
+    }
+  }
+}
