@@ -137,7 +137,7 @@ export class Cluster {
     const standing = (each: Enforcer | null): unknown => each && [each.state, each.addresses, each.unenforced];
     if (!isDeepStrictEqual(standing(old), standing(row))) {
       const addresses = [...(old?.addresses ?? []), ...(row?.addresses ?? [])];
-      for (const id of new Set([nodeId, ...addresses.flatMap((ip) => this.enforcers.nodesAt(ip))])) {
+      for (const id of new Set([nodeId, ...addresses.flatMap((ip) => this.enforcers.claimantsOf(ip))])) {
         for (const member of this.#membersByNode.get(id)) this.#touch(member);
       }
     }

@@ -30,6 +30,11 @@ export class Enforcers {
 
   /** The enforcing nodes that have this address. */
   nodesAt(ip: string): string[] {
+    return this.claimantsOf(ip).filter((nodeId) => this.get(nodeId)?.state === "enforcing");
+  }
+
+  /** Every node that has reported this address, such as one that has since been replaced. */
+  claimantsOf(ip: string): string[] {
     return [...this.#byAddress.get(ip)];
   }
 
@@ -58,8 +63,7 @@ export class Enforcers {
   }
 
   #file(nodeId: string, action: "add" | "delete"): void {
-    const row = this.get(nodeId);
-    if (row?.state === "enforcing") for (const ip of row.addresses) this.#byAddress[action](ip, nodeId);
+    for (const ip of this.get(nodeId)?.addresses ?? []) this.#byAddress[action](ip, nodeId);
     for (const receiver of this.receiversOf(nodeId)) this.#byReceiver[action](receiver, nodeId);
   }
 }

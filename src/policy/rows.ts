@@ -8,7 +8,12 @@ import { policySchema } from "./policy.ts";
 export const TABLES = { policies: "policies", enforcers: "enforcers", problems: "policy-problems" } as const;
 
 /** The kinds of report that the replicas share. An agent's report is split, so that each reader takes only its part. */
-export const REPORTS = { enforcer: "enforcer", progress: "enforcer-progress", denials: "denials" } as const;
+export const REPORTS = {
+  enforcer: "enforcer",
+  progress: "enforcer-progress",
+  denials: "denials",
+  observed: "observed",
+} as const;
 
 /** A row of the table of enforcers: the part of one node's report on which rules depend. */
 export const enforcerSchema = z.object({

@@ -66,7 +66,11 @@ export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): 
     async ({ view, params: { id: nodeId }, body }) => {
       view.whole();
       const { reports, cluster } = enabled(policies);
-      const { index, version, error, denials } = body;
+      const { index, version, error, denials, observed } = body;
+      // This goes first, so that a service that has just started has the node's addresses before it gives out rules.
+      if (observed !== undefined || !body.enforcing) {
+        await shared(reports.put(REPORTS.observed, nodeId, body.enforcing ? observed : null));
+      }
       await shared(
         Promise.all([
           reports.put(REPORTS.enforcer, nodeId, forWriter(body, nodeId, cluster)),
