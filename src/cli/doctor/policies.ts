@@ -1,0 +1,38 @@
+import type { PolicySummary } from "../../model/policy-summary.ts";
+import { type Finding, finding } from "./finding.ts";
+
+const SEE_LIST = "see allocwatch policy list";
+const MAX_NAMES = 5;
+
+/** Judges what the service says of policy in its status, which is nothing without `--policies`. */
+export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
+  if (summary === undefined) return [];
+  const { unknown, count, invalid, problems, ungoverned, nodesNotEnforcing, nodesWithoutGate } = summary;
+  const findings = problems.map((problem) =>
+    finding("policies", "fail", problem, "mend the service's Nomad token; until then, policies stand as last read"),
+  );
+  const note = (isSo: boolean, result: Finding["result"], detail: string, fix: string): void => {
+    if (isSo) findings.push(finding("policies", result, detail, fix));
+  };
+  note(unknown !== null, "fail", `no node is given rules: ${unknown}`, "run every replica of serve with --policies");
+  note(invalid.length > 0, "fail", `invalid: ${some(invalid)}`, `correct the Variable; for its mistakes ${SEE_LIST}`);
+  note(ungoverned > 0, "fail", `${ungoverned} selected allocations are open, since no rules can govern them`, SEE_LIST);
+  note(
+    nodesNotEnforcing.length > 0,
+    "warn",
+    `allocations get no right as peers on ${some(nodesNotEnforcing)}`,
+    "run allocwatch agent --enforce there, with ALLOCWATCH_ADDR and ALLOCWATCH_TOKEN",
+  );
+  note(
+    nodesWithoutGate.length > 0,
+    "warn",
+    `a task can start before its rules on ${some(nodesWithoutGate)}`,
+    "install the CNI gate there, with allocwatch gate --install",
+  );
+  return unknown === null ? [finding("policies", "ok", `${count} read from Nomad's Variables`), ...findings] : findings;
+}
+
+function some(names: string[]): string {
+  const more = names.length > MAX_NAMES ? ` and ${names.length - MAX_NAMES} more` : "";
+  return names.slice(0, MAX_NAMES).join(", ") + more;
+}
