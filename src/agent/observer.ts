@@ -94,13 +94,3 @@ export function publish(report: Latest<AgentReport>, content: Omit<AgentReport, 
   const index = report.value?.index ?? 0;
   if (!isDeepStrictEqual(report.value, { index, ...content })) report.set({ index: nextIndex(index), ...content });
 }
-
-export function observe(
-  options: ObserverOptions,
-  tell: (report: AgentReport) => void,
-  signal: AbortSignal,
-): Promise<void> {
-  const observer = new Observer(options);
-  observer.report.subscribe(tell);
-  return observer.run(signal);
-}

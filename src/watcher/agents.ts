@@ -3,6 +3,7 @@ import { withChecks, withSighting } from "../evidence/sightings.ts";
 import { type AgentReport, type AllocationNet, type Check, CLIENT_STATE_PROBE } from "../model/agent-report.ts";
 import { intern } from "../model/intern.ts";
 import { MultiMap } from "../model/multimap.ts";
+import { type Inbox, PushedAgentSource } from "../sources/agents/pushed.ts";
 import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
 import type { ClusterNode, SourceContext } from "../sources/contract.ts";
 import type { Ledger } from "./ledger.ts";
@@ -19,18 +20,22 @@ interface Seen {
 
 /** Files what the nodes' agents report in the ledger. */
 export class AgentIntake {
-  readonly source: AgentSource;
+  readonly source: AgentSource | PushedAgentSource;
   readonly #ledger: Ledger;
   /** Each agent's last report, as far as it concerns allocations that Nomad has yet to show us. */
   readonly #ahead = new Map<string, Seen>();
+  #knowsNodes = false;
 
-  constructor(options: AgentOptions, ledger: Ledger, context: SourceContext) {
+  /** The agents are asked at their URLs, or else leave their reports in an inbox. */
+  constructor(from: AgentOptions | Inbox, ledger: Ledger, context: SourceContext) {
     this.#ledger = ledger;
-    this.source = new AgentSource(
-      options,
-      { reported: this.#reported.bind(this), failed: this.#failed.bind(this) },
-      context,
-    );
+    const sink = {
+      reported: this.#reported.bind(this),
+      failed: this.#failed.bind(this),
+      withdrawn: this.#withdrawn.bind(this),
+    };
+    this.source =
+      "urlTemplate" in from ? new AgentSource(from, sink, context) : new PushedAgentSource(from, sink, context);
   }
 
   /** Adds what the node's agent has already said of an allocation that Nomad shows for the first time. */
@@ -40,6 +45,11 @@ export class AgentIntake {
   }
 
   setNodes(nodes: ClusterNode[]): void {
+    if (!this.#knowsNodes && this.source instanceof PushedAgentSource) {
+      for (const { placement, sighting } of this.#ledger.all())
+        if (sighting !== null) this.source.expect(placement.nodeId);
+    }
+    this.#knowsNodes = true;
     this.source.setNodes(nodes);
     const up = new Set(nodes.filter(({ down }) => !down).map(({ node }) => node.id));
     for (const nodeId of this.#ahead.keys()) if (!up.has(nodeId)) this.#ahead.delete(nodeId);
@@ -55,6 +65,12 @@ export class AgentIntake {
   /** What the agent last saw stands, but nothing more is to be expected from it. */
   #failed(nodeId: string): void {
     for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set(withSighting(evidence, undefined, false));
+    this.#ahead.delete(nodeId);
+  }
+
+  /** Nothing could ever correct what that agent saw, so it is dropped. */
+  #withdrawn(nodeId: string): void {
+    for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set({ ...evidence, sighting: null });
     this.#ahead.delete(nodeId);
   }
 }

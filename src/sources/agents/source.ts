@@ -6,21 +6,16 @@ import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { blockOn, follow } from "../../loop/follow.ts";
 import { pause } from "../../loop/pause.ts";
 import { scoped } from "../../loop/together.ts";
-import { type AgentReport, type AllocationNet, agentReportSchema } from "../../model/agent-report.ts";
+import { type AgentReport, agentReportSchema } from "../../model/agent-report.ts";
 import { ConfigError } from "../../model/errors.ts";
-import { bracketed, workloadIp } from "../../model/ip.ts";
+import { bracketed } from "../../model/ip.ts";
 import type { Node } from "../../model/record.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
+import { type AgentSink, deliver } from "./report.ts";
 
 export interface AgentOptions extends Omit<UpstreamOptions, "endpoints"> {
   urlTemplate: string;
-}
-
-export interface AgentSink {
-  reported(nodeId: string, report: AgentReport): void;
-  /** The node's agent does not answer, or another node's does. */
-  failed(nodeId: string): void;
 }
 
 /** A node that loses power closes no connection, so only the end of the wait shows that its agent is gone. */
@@ -86,10 +81,7 @@ export class AgentSource implements Source {
         // The queries begin together. If they also ended together, a thousand answers would hold up every change.
         const waitMs = randomInt(WAIT_MS / 2, WAIT_MS);
         const report = await readReport(upstream, node, signal, blockOn(previous, waitMs));
-        this.#sink.reported(node.id, report);
-        const failing = report.probes.find(({ state }) => state === "failing");
-        if (failing === undefined) this.monitor.ok(node.id);
-        else this.monitor.fail(node.id, `the ${failing.name} probe on ${node.name} fails: ${failing.message}`, true);
+        deliver(report, node, this.#sink, this.monitor);
         return report.index;
       },
     });
@@ -116,7 +108,7 @@ export async function readReport(
       `the agent at ${upstream.address} runs on the node ${other}, not on ${node.name} (${node.id.slice(0, 8)})`,
     );
   }
-  return { ...report, allocations: report.allocations.map(withWorkloadIps) };
+  return report;
 }
 
 /** Where a node's agent is. A node chooses its own name, so what is filled in cannot change the URL's structure. */
@@ -128,12 +120,4 @@ export function agentEndpoint(template: string, { id, name, address }: Node): En
     return bracketed(address);
   });
   return parseEndpoint(url, "--agent-url", { port: 4657 });
-}
-
-/** An agent is another program on another machine: what is no workload's address is dropped here too. */
-function withWorkloadIps(net: AllocationNet): AllocationNet {
-  const clean = (interfaces: AllocationNet["interfaces"]): AllocationNet["interfaces"] =>
-    interfaces?.map((link) => ({ ...link, addresses: link.addresses.flatMap((ip) => workloadIp(ip) ?? []) })) ?? null;
-  const tasks = net.tasks.map((task) => ({ ...task, interfaces: clean(task.interfaces) }));
-  return { ...net, interfaces: clean(net.interfaces), tasks };
 }

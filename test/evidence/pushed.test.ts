@@ -1,0 +1,64 @@
+import { pino } from "pino";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { MemoryReports } from "../../src/feed/reports.ts";
+import { REPORTS } from "../../src/policy/rows.ts";
+import { AgentIntake } from "../../src/watcher/agents.ts";
+import { Ledger } from "../../src/watcher/ledger.ts";
+import { evidence, NODE } from "../model/samples.ts";
+import { driver, ipsOf, RULES, sighted } from "./steps.ts";
+
+const task = { name: "main", startedAt: "2026-01-01T00:00:00Z", interfaces: null, ...driver("10.0.0.5") };
+const OBSERVED = { index: 1, probes: [], allocations: [{ id: "a", interfaces: null, tasks: [task] }] };
+
+/** A writer that holds this evidence, with no `--agent-url`. */
+function start(known = evidence(), reports = new MemoryReports()) {
+  vi.useFakeTimers();
+  const ledger = new Ledger(RULES);
+  ledger.set(known);
+  const intake = new AgentIntake(reports, ledger, { log: pino({ enabled: false }), statusChanged() {} });
+  const stop = new AbortController();
+  const running = intake.source.run(stop.signal);
+  onTestFinished(async () => {
+    stop.abort();
+    await running;
+    vi.useRealTimers();
+  });
+  const setNode = (down = false) => intake.setNodes([{ node: NODE, down, version: 1 }]);
+  const seen = () => [ipsOf(ledger.get("a")), intake.source.monitor.status().state];
+  return { reports, setNode, seen };
+}
+
+test("a node that never reports is not waited for", async () => {
+  const { setNode, seen } = start();
+  setNode();
+  await vi.advanceTimersByTimeAsync(600_000);
+  expect(seen()).toEqual([[], "ok"]);
+});
+
+test("what an agent sent counts once its node is known, stands while it is silent, and goes when it signs off", async () => {
+  const { reports, setNode, seen } = start();
+  await reports.put(REPORTS.observed, NODE.id, OBSERVED);
+  setNode();
+  for (let n = 0; n < 10; n++) {
+    await vi.advanceTimersByTimeAsync(10_000);
+    await reports.put(REPORTS.progress, NODE.id, {});
+  }
+  expect(seen()).toEqual([["10.0.0.5"], "ok"]);
+  await vi.advanceTimersByTimeAsync(45_000);
+  expect(seen()).toEqual([["10.0.0.5"], "failing"]);
+  await reports.put(REPORTS.progress, NODE.id, {});
+  expect(seen()).toEqual([["10.0.0.5"], "ok"]);
+  await reports.put(REPORTS.observed, NODE.id, { probes: 7 });
+  expect(seen()).toEqual([["10.0.0.5"], "failing"]);
+  await reports.put(REPORTS.observed, NODE.id, null);
+  expect(seen()).toEqual([[], "ok"]);
+});
+
+test("what the last writer heard is stale unless the agent goes on, or its node is down", async () => {
+  const { setNode, seen } = start(sighted(evidence(), null, driver("10.0.0.5")));
+  setNode();
+  await vi.advanceTimersByTimeAsync(45_000);
+  expect(seen()).toEqual([["10.0.0.5"], "failing"]);
+  setNode(true);
+  expect(seen()).toEqual([["10.0.0.5"], "ok"]);
+});
