@@ -3,6 +3,7 @@ import { MultiMap } from "../../model/multimap.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Status } from "../../model/status.ts";
 import { attempt, type Finding, finding } from "./finding.ts";
+import { judgePolicies } from "./policies.ts";
 
 const CHECKS_FIX =
   "Nomad keeps its checks' results on the node: run this release's allocwatch agent there, and give serve --agent-url";
@@ -19,12 +20,13 @@ export async function checkService(
     "service",
     "start allocwatch serve, or check ALLOCWATCH_ADDR and ALLOCWATCH_TOKEN",
     async () => {
-      const { version, role, problem, sources } = await service.json<Status>({ route: "/v1/status", signal });
+      const { version, role, problem, sources, policies } = await service.json<Status>({ route: "/v1/status", signal });
       const fix = "run allocwatch doctor where the service runs, with its environment";
       if (problem !== null) more.push(finding("service", "fail", problem, fix));
       for (const { name, state, message } of sources) {
         if (state === "failing") more.push(finding("service", "fail", `${name}: ${message}`, fix));
       }
+      more.push(...judgePolicies(policies));
       const { allocations, stale } = await service.snapshot({}, signal);
       more.push(...judgeRecords(allocations));
       const detail = `version ${version}, ${role}, ${allocations.length} allocations`;
