@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import type { Feed } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
 import type { Snapshot } from "../model/message.ts";
@@ -14,7 +13,7 @@ export async function recordsAt(
   feed: Feed,
   selected: Selection,
   timeMs: number,
-  turn: () => Promise<void> = setImmediate,
+  turn: () => Promise<void>,
 ): Promise<Snapshot> {
   const latest = currentIndex(feed);
   const records = new Map(

@@ -25,17 +25,17 @@ export async function readHistory(
     return { holdings, gaps: [{ from: null, to: null, reason: "unrecorded" }], since: null, next };
   }
 
-  const { watchedAtMs, reason } = before.progress;
+  const { watchedAtMs, reason, notedAtMs } = before.progress;
   const gaps: OpenEndedGap[] = [...closed];
   const last = closed[MOST_GAPS - 1];
   if (last !== undefined) gaps.push({ fromMs: last.toMs, toMs: null, reason: "stale" });
-  else if (reason !== null || stale || Date.now() - watchedAtMs > SILENT_MS) {
-    gaps.push({ fromMs: watchedAtMs, toMs: null, reason: reason ?? "stale" });
+  if (reason !== null) gaps.push({ fromMs: watchedAtMs, toMs: null, reason });
+  if (reason !== "stale" && (stale || Date.now() - notedAtMs > SILENT_MS)) {
+    gaps.push({ fromMs: notedAtMs, toMs: null, reason: "stale" });
   }
-  const touching = gaps
+  const touching = merged(gaps)
     .map((gap) => ({ ...gap, fromMs: Math.max(gap.fromMs, sinceMs) }))
     .filter(({ fromMs, toMs }) => fromMs <= search.toMs && (toMs === null || toMs > Math.max(fromMs, search.fromMs)))
-    .sort((a, b) => a.fromMs - b.fromMs)
     .map(({ fromMs, toMs, reason }): Gap => ({ from: iso(fromMs), to: toMs === null ? null : iso(toMs), reason }));
   if (search.fromMs < sinceMs) touching.unshift({ from: null, to: iso(sinceMs), reason: "unrecorded" });
   return { holdings, gaps: touching, since: iso(sinceMs), next };
@@ -45,6 +45,21 @@ interface OpenEndedGap {
   fromMs: number;
   toMs: number | null;
   reason: Gap["reason"];
+}
+
+/** In the order of their starts. Those of one reason that overlap, as when an agent fails twice running, become one. */
+function merged(gaps: OpenEndedGap[]): OpenEndedGap[] {
+  const all: OpenEndedGap[] = [];
+  const latest = new Map<Gap["reason"], OpenEndedGap>();
+  for (const gap of gaps.toSorted((a, b) => a.fromMs - b.fromMs)) {
+    const before = latest.get(gap.reason);
+    if (before === undefined || (before.toMs !== null && before.toMs < gap.fromMs)) {
+      const copy = { ...gap };
+      all.push(copy);
+      latest.set(gap.reason, copy);
+    } else before.toMs = before.toMs === null || gap.toMs === null ? null : Math.max(before.toMs, gap.toMs);
+  }
+  return all;
 }
 
 async function findEntries(

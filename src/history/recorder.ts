@@ -33,7 +33,7 @@ export class Recorder {
   #uncompared: AsyncGenerator<string[]> | null = null;
   #slice: string[] = [];
   #watchedAtMs: number | null = null;
-  #latestMs = 0;
+  #notedAtMs: number | null = null;
   #reason: Gap["reason"] | null = "stale";
   #gaps: ClosedGap[] = [];
   #noted = false;
@@ -46,7 +46,7 @@ export class Recorder {
 
   /** Whether it has something to write that should not wait for the next change. */
   get due(): boolean {
-    return this.#resumeAt === null && (this.#uncompared !== null || this.#noted);
+    return this.#resumeAt === null && (this.#uncompared !== null || this.#noted || this.#gaps.length > 0);
   }
 
   /** After a failed commit or a new snapshot, what we believe about the stored history no longer holds. */
@@ -73,19 +73,22 @@ export class Recorder {
    */
   note(doubt: Gap["reason"] | null, nowMs: number, sinceMs = nowMs): void {
     const reason = this.#uncompared === null ? doubt : "stale";
-    const watchedAtMs = this.#watchedAtMs ?? 0;
-    const wasSilent = nowMs - this.#latestMs > SILENT_MS || nowMs < this.#latestMs;
-    const ending = this.#reason ?? (wasSilent ? "stale" : null);
-    this.#latestMs = Math.max(this.#latestMs, nowMs);
-    if (reason !== null && reason === this.#reason) return;
-    if (ending !== null) {
-      // If the clock was set back, the times in between come round twice, and which is meant cannot be told.
-      const toMs = this.#latestMs;
-      this.#gaps.push({ fromMs: Math.min(watchedAtMs, nowMs), toMs, reason: toMs > nowMs ? "clock" : ending });
+    const lastMs = this.#notedAtMs ?? nowMs;
+    // If the clock was set back, the times in between come round twice, and which is meant cannot be told.
+    if (nowMs < lastMs) this.#gaps.push({ fromMs: nowMs, toMs: lastMs, reason: "clock" });
+    // This process was frozen. A gap that is open as `partial` would say too little about that time.
+    if (nowMs - lastMs > SILENT_MS && (this.#reason ?? "partial") === "partial") {
+      this.#gaps.push({ fromMs: lastMs, toMs: nowMs, reason: "stale" });
     }
-    this.#noted ||= ending !== reason;
-    this.#watchedAtMs = Math.min(sinceMs, reason === null || ending !== null ? nowMs : watchedAtMs);
-    this.#latestMs = nowMs;
+    this.#notedAtMs = nowMs;
+    const watchedAtMs = Math.min(this.#watchedAtMs ?? nowMs, nowMs);
+    this.#watchedAtMs = watchedAtMs;
+    if (reason !== null && reason === this.#reason) return;
+
+    if (this.#reason !== null) this.#gaps.push({ fromMs: watchedAtMs, toMs: nowMs, reason: this.#reason });
+    this.#noted ||= reason !== this.#reason;
+    // A gap that follows a watched time begins at the last look that found all well.
+    this.#watchedAtMs = Math.min(sinceMs, reason !== null && this.#reason === null ? watchedAtMs : nowMs);
     this.#reason = reason;
   }
 
@@ -96,11 +99,17 @@ export class Recorder {
     const changed = events.filter(({ before, after }) => allHeld(before) !== allHeld(after));
     const timeMs = Date.parse(time);
     this.#watchedAtMs ??= timeMs;
+    this.#notedAtMs ??= timeMs;
     return {
       timeMs,
       changes: [...compared, ...changed.map(({ id, after }) => holdingsOf(id, after))],
       gaps: this.#gaps,
-      progress: { index: this.#uncompared ? null : index, watchedAtMs: this.#watchedAtMs, reason: this.#reason },
+      progress: {
+        index: this.#uncompared ? null : index,
+        watchedAtMs: this.#watchedAtMs,
+        reason: this.#reason,
+        notedAtMs: this.#notedAtMs,
+      },
       continues: this.#continues,
     };
   }
@@ -124,9 +133,12 @@ export class Recorder {
     this.#continues = progress !== undefined;
     this.#uncompared = progress?.index === this.#feed.index ? null : this.#everyHolder();
     this.#slice = [];
-    this.#gaps = [];
-    this.#watchedAtMs = progress?.watchedAtMs ?? null;
-    this.#latestMs = this.#watchedAtMs ?? 0;
+    // The gap that was open ends at the last look, and from there on nobody was watching.
+    this.#gaps = progress?.reason
+      ? [{ fromMs: progress.watchedAtMs, toMs: progress.notedAtMs, reason: progress.reason }]
+      : [];
+    this.#watchedAtMs = progress?.notedAtMs ?? null;
+    this.#notedAtMs = this.#watchedAtMs;
     this.#reason = "stale";
     this.#resumeAt = null;
   }

@@ -34,6 +34,8 @@ export interface Progress {
   watchedAtMs: number;
   /** Why we are in a gap since then; null if we are not. */
   reason: Gap["reason"] | null;
+  /** When the writer last looked. After that, nobody was watching at all. */
+  notedAtMs: number;
 }
 
 /** All that one allocation holds now. Its other holdings end, and those that are open already go on. */

@@ -12,8 +12,8 @@ import type { Watcher } from "./watcher.ts";
 const TICK_MS = 1_000;
 /** With no stored evidence to stand in for them, how long Consul and the agents get to answer once Nomad has. */
 const OTHER_SOURCES_MS = 10_000;
-/** The sources whose failure can hide an address. */
-const ADDRESS_SOURCES = ["nomad", "consul", "agents"];
+/** The longest that a frozen agent or Consul goes unnoticed. */
+const NOTICED_MS = 30_000;
 
 /** What the publisher needs of the watcher. */
 type Watched = Pick<Watcher, "ledger" | "listed" | "awaited" | "statuses" | "oldestChangeMs">;
@@ -73,8 +73,8 @@ export class Publisher {
       await snapshot.rebuild(freshness);
       this.#watcher.oldestChangeMs = null;
       this.#outages.note(outage, clock.now());
-      // The reset has said it all, unless readers are yet to learn that only some allocations are stale.
-      this.#heartbeatAt = feedIsStale(freshness) ? 0 : performance.now() + HEARTBEAT_MS;
+      // The new snapshot has no list of outages yet.
+      this.#heartbeatAt = 0;
     }
     if (snapshot.mustRebuild) {
       await snapshot.keepLease();
@@ -84,7 +84,8 @@ export class Publisher {
 
     await recorder?.prepare();
     if (this.#listedAt !== null) await this.#publishChanges(freshness);
-    recorder?.note(doubt, clock.now(), lastHeardMs(freshness));
+    const nowMs = clock.now();
+    recorder?.note(doubt, nowMs, failingSinceMs(freshness, nowMs));
     const news = staleness(freshness) !== staleness(snapshot.announced) || this.#outages.unannounced;
     if (news || performance.now() >= this.#heartbeatAt) {
       await snapshot.announce(freshness, this.#outages.list);
@@ -127,7 +128,7 @@ export class Publisher {
   #doubt({ stale, sources }: Freshness): Gap["reason"] | null {
     if (stale) return "stale";
     if (this.#term.clock.jumped) return "clock";
-    return sources.some(({ name, state }) => state !== "ok" && ADDRESS_SOURCES.includes(name)) ? "partial" : null;
+    return sources.some(hidesAddresses) ? "partial" : null;
   }
 
   #sourcesHaveSpoken(): boolean {
@@ -145,8 +146,13 @@ function nomadIsAway({ name, state, nodes }: SourceStatus): boolean {
   return name === "nomad" && state !== "ok" && nodes === null;
 }
 
-/** A frozen Nomad is noticed only after some seconds, so its outage counts from its last answer. */
-function lastHeardMs({ sources }: Freshness): number | undefined {
+/** When a failure that has just been noticed may have begun. A frozen source looks like a quiet one for some seconds. */
+function failingSinceMs({ sources }: Freshness, nowMs: number): number {
   const answeredAt = sources.find(nomadIsAway)?.answeredAt;
-  return answeredAt ? Date.parse(answeredAt) : undefined;
+  if (answeredAt) return Date.parse(answeredAt);
+  return sources.some((source) => hidesAddresses(source) && source.state === "failing") ? nowMs - NOTICED_MS : nowMs;
+}
+
+function hidesAddresses({ name, state }: SourceStatus): boolean {
+  return state !== "ok" && ["nomad", "consul", "agents"].includes(name);
 }

@@ -60,7 +60,7 @@ const NODE = ["84f347b0-08ee-985f-1395-53c70c645997", "worker-eu-0123", "192.168
 async function filledHistory(lab: Lab, holdings: number) {
   const { admin, feed, store, keys, info } = await openStore(lab);
   const startMs = Date.now() - SPAN_MS;
-  const progress = { index: feed.index, watchedAtMs: Date.now(), reason: null };
+  const progress = { index: feed.index, watchedAtMs: Date.now(), notedAtMs: Date.now(), reason: null };
   const history = { timeMs: startMs, changes: [], gaps: [], progress, continues: false };
   await store.commit({ message: heartbeat(feed.index, false), publish: false, trimAtMs: startMs, history });
   const empty = await info("used_memory");

@@ -46,7 +46,12 @@ describe("the service's clock", () => {
 
   /** What the log and the history each say of the holder, with a question mark if they are not sure. */
   async function holderAt(reader, timeMs) {
-    const { allocations, stale } = await recordsAt(reader.feed, selection({ ip: [IP] }, Rights.ALL), timeMs);
+    const { allocations, stale } = await recordsAt(
+      reader.feed,
+      selection({ ip: [IP] }, Rights.ALL),
+      timeMs,
+      async () => {},
+    );
     const { holdings, gaps } = await reader.history({ fromMs: timeMs, toMs: timeMs, ips: [IP] });
     return [
       allocations.map(({ id }) => id).join() + (stale ? "?" : ""),

@@ -42,7 +42,7 @@ describe("a search of the history", () => {
         timeMs,
         changes: [{ id, held, allocation: ips.length === 0 ? null : { id, ...names, node: NODE } }],
         gaps: [],
-        progress: { index: 1, watchedAtMs: timeMs, reason: null },
+        progress: { index: 1, watchedAtMs: timeMs, notedAtMs: timeMs, reason: null },
         continues: n > 0,
       };
       const commit = { message: heartbeat(1, false), publish: false, trimAtMs: timeMs, history: write };

@@ -4,6 +4,11 @@ import { NOMAD_OK, replica, sharedRedis } from "./rig.ts";
 
 const describe = await describeWith("redis-server");
 
+const FIRST_RIGHTS = [
+  "+info +select +ping +cluster|slots +cluster|info +eval +evalsha +multi +exec +subscribe +publish +get +set",
+  "+del +unlink +exists +rename +pexpire +persist +hget +hmget +hgetall +hlen +hscan +hset +hdel",
+  "+xadd +xlen +xrange +xtrim +rpush +lpop +llen +lindex",
+].join(" ");
 const IP = "10.0.0.7";
 const holders = ({ holdings }) => holdings.map(({ allocation }) => allocation.id);
 const at = (timeMs) => ({ fromMs: timeMs, toMs: timeMs, ips: [IP] });
@@ -47,6 +52,7 @@ describe("the history", () => {
     test(`in ${kind} calls each failure a gap, with its reason`, async () => {
       const writer = open(kind);
       const sources = await writer.write({ a: [IP] });
+      const began = Date.now();
       const agents = { name: "agents", state: "failing", nodes: ["n1"] };
       for (const [all, reason] of [
         [[{ ...NOMAD_OK, state: "failing", nodes: null }], "stale"],
@@ -54,13 +60,17 @@ describe("the history", () => {
       ]) {
         await watching(writer);
         sources.report({ all });
-        await eventually(async () => expect((await writer.history()).gaps.at(-1)).toMatchObject({ to: null, reason }));
+        await eventually(async () =>
+          expect((await writer.history()).gaps).toContainEqual({ from: expect.any(String), to: null, reason }),
+        );
         const during = Date.now();
         await until(() => Date.now() > during + 5);
         sources.report({ all: [NOMAD_OK] });
         await watching(writer);
         expect(await writer.history(at(during))).toMatchObject({ holdings: [{ to: null }], gaps: [{ reason }] });
       }
+      // The agent may have been frozen for a while before it was seen to fail.
+      expect((await writer.history(at(began))).gaps.map(({ reason }) => reason)).toContain("partial");
       expect((await writer.history(at(0))).gaps).toMatchObject([{ from: null, reason: "unrecorded" }]);
     });
 
@@ -124,15 +134,33 @@ describe("the history", () => {
     expect((await writer.history(at(began))).gaps).toMatchObject([{ reason: "unrecorded" }]);
   });
 
-  test("never stops the feed of a Redis user from before there was one", async () => {
-    await redis.admin.acl("SETUSER", "old", "on", ">secret", "~*", "&*", "+@all", "-zadd", "-time");
-    const writer = replica(redis.feed({ url: redis.server.url.replace("//", "//old:secret@") }));
+  test("keeps the reason of a long gap when a write fails in the middle of it", async () => {
+    const writer = replica(redis.feed());
+    const sources = await writer.write({ a: [IP] });
+    await watching(writer);
+    sources.report({ all: [NOMAD_OK, { name: "agents", state: "failing", nodes: ["n1"] }] });
+    const during = await sources.set({ b: ["10.0.0.8"] });
+    await until(async () => (await writer.store.history.state()).progress.notedAtMs > during);
+    await redis.admin.del(writer.keys.lease);
+    await until(() => writer.logs.some((line) => line.includes("writing to Redis again")));
+    expect((await writer.history(at(during))).gaps).toMatchObject([{ reason: "partial" }]);
+  });
+
+  test("never stops the feed of the Redis user that the first release's manual made", async () => {
+    const where = redis.feed({ url: redis.server.url.replace("//", "//old:secret@") });
+    const rules = `on >secret ~{${where.prefix}}:* resetchannels &${where.prefix}:events ${FIRST_RIGHTS}`;
+    await redis.admin.acl("SETUSER", "old", ...rules.split(" "));
+    const [writer, standby] = [replica(where), replica(where).follow()];
     const sources = await writer.write({});
     await sources.set({ a: [IP] });
+    await until(() => standby.feed.records.has("a") && !standby.feed.freshness.stale);
     expect(writer.logs.filter((line) => line.includes('"level":40'))).toEqual([
       expect.stringMatching(/\+zadd.*history is not being recorded/),
     ]);
-    await redis.admin.acl("SETUSER", "old", "+zadd");
-    await until(async () => holders(await writer.history()).includes("a"));
+
+    await writer.stop();
+    await (await standby.write()).set({ b: ["10.0.0.8"] });
+    await redis.admin.acl("SETUSER", "old", "+zadd", "+zrem", "+zrange");
+    await until(async () => holders(await standby.history()).includes("a"));
   });
 });

@@ -31,7 +31,12 @@ const allocationShape = z.tuple(
   [text, text, text, text.nullable(), text, text, text, text.nullable(), text],
   z.unknown(),
 );
-const progressShape = z.object({ index: z.int().nullable(), watchedAtMs: z.int(), reason: text.nullable() });
+const progressShape = z.object({
+  index: z.int().nullable(),
+  watchedAtMs: z.int(),
+  reason: text.nullable(),
+  notedAtMs: z.int(),
+});
 
 /** Reads the history in Redis. It is written by the commit script. */
 export class RedisHistory implements HistoryStore {

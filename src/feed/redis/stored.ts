@@ -71,12 +71,12 @@ export class StoredFeed implements Archive {
 
   /** Null when there is no snapshot. */
   async meta(): Promise<Meta | null> {
-    const { meta, allocations, lease, unread, channel } = this.keys;
-    const [fields, size, hasWriter, onlyUnread] = await this.connection.use(async (redis) => {
-      const replies = (await redis.multi().hgetall(meta).hlen(allocations).exists(lease).exists(unread).exec()) ?? [];
+    const { meta, allocations, lease, channel } = this.keys;
+    const [fields, size, hasWriter] = await this.connection.use(async (redis) => {
+      const replies = (await redis.multi().hgetall(meta).hlen(allocations).exists(lease).exec()) ?? [];
       // Records under a key of another type are as good as missing, and the writer replaces them.
       for (const [error] of replies.toSpliced(1, 1)) if (error !== null) throw error;
-      return replies.map(([, reply]) => reply) as [Record<string, string | undefined>, number, number, number];
+      return replies.map(([, reply]) => reply) as [Record<string, string | undefined>, number, number];
     });
     if (Number(fields.format) > FORMAT) {
       throw new ConfigError(`${meta} is in format ${fields.format}, newer than ${FORMAT}: upgrade allocwatch`);
@@ -89,7 +89,7 @@ export class StoredFeed implements Archive {
       region: fields.region ?? "",
       index,
       count: Number(fields.count),
-      stale: sources === null || (fields.stale !== "false" && onlyUnread === 0),
+      stale: sources === null || (fields.stale !== "false" && !(await this.#onlyUnread(sources))),
       sources: sources ?? [],
       outages: parseAs<Outage[]>(outagesShape, fields.outages ?? "[]") ?? [[0, checkedAtMs]],
       checkedAtMs,
@@ -97,6 +97,12 @@ export class StoredFeed implements Archive {
       hasWriter: hasWriter === 1,
       complete: size === Number(fields.count),
     };
+  }
+
+  /** Whether the feed is stale only for the allocations that these list. A user that may not ask is told no. */
+  async #onlyUnread(sources: SourceStatus[]): Promise<boolean> {
+    if (sources.every(({ unread }) => unread === undefined)) return false;
+    return (await this.connection.use((redis) => redis.exists(this.keys.unread)).catch(() => 0)) === 1;
   }
 
   async latest(): Promise<number | null> {
@@ -109,11 +115,11 @@ export class StoredFeed implements Archive {
     const batches: Batch[] = [];
     let bytes = 0;
     let start = `${index}-1`;
-    for (let count = FEWEST_BATCHES; count <= MOST_BATCHES && bytes < PAGE_BYTES; count *= 4) {
+    for (let count = FEWEST_BATCHES; bytes < PAGE_BYTES; count = Math.min(4 * count, MOST_BATCHES)) {
       const entries = await this.connection.use((redis) => redis.xrange(this.keys.log, start, "+", "COUNT", count));
       for (const [id, [, json = ""]] of entries) {
         if (bytes >= PAGE_BYTES) await setImmediate();
-        bytes += json.length;
+        bytes += id.length + json.length;
         start = `(${id}`;
         const message = parseMessage(
           (wanted?.some((text) => json.includes(text)) ?? true) ? json : withoutEvents(json),
