@@ -1,4 +1,6 @@
+import { readFileSync } from "node:fs";
 import { createServer } from "node:http";
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import {
   AGENT_URL,
@@ -16,9 +18,10 @@ import {
   startServe,
   until,
 } from "../lab/index.ts";
+import { REPO } from "../lab/programs.ts";
 import { watch } from "./watch.ts";
 
-const describe = await describeWith("root", "mock_driver", "redis-server");
+const describe = await describeWith("root", "mock_driver", "redis-server", "python3");
 const SECRET = "planted-in-a-check-41c9";
 
 describe("Nomad's own checks, canaries and meta", () => {
@@ -171,6 +174,14 @@ describe("Nomad's own checks, canaries and meta", () => {
     const stored = await redis.connect().hvals("{meta}:evidence");
     expect(stored.join()).toContain("team_a");
     expect(stored.join()).not.toContain(SECRET);
+  });
+
+  test("the manual's job is listed once its check passes", async () => {
+    const page = readFileSync(join(REPO, "docs/health.md"), "utf8");
+    const [hcl, command] = [/```hcl\n(.*?)```/s, /```sh\nallocwatch (.*?)\n```/s].map((block) => block.exec(page)[1]);
+    const [{ ID }] = await nomad.run(await nomad.parse(hcl));
+    await feed.shows(ID, { health: "passing" });
+    expect(await lab.host.run([...ALLOCWATCH, ...command.split(" ")], feed.env)).toContain(ID.slice(0, 8));
   });
 
   test("the outputs tell one history", () => feed.expectOneHistory());

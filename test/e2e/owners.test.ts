@@ -1,3 +1,5 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { macvlan } from "../lab/cni.ts";
 import {
@@ -6,6 +8,7 @@ import {
   describeWith,
   dockerTask,
   eventually,
+  IMAGE,
   job,
   mockTask,
   nomadAtLeast,
@@ -20,6 +23,7 @@ import {
   task,
   until,
 } from "../lab/index.ts";
+import { REPO } from "../lab/programs.ts";
 import { ips, watch } from "./watch.ts";
 
 const describe = await describeWith("nomad", "mock_driver", "redis-server", "cni", "containers");
@@ -121,6 +125,13 @@ describe("each address goes to its owner, and stays there", () => {
     });
     const [{ ip }] = await one.addresses(id, "main");
     for (const each of [feed, withoutAgent]) await each.shows(id, { addresses: [{ ip, scope: "node" }] });
+  });
+
+  test("the manual's job shows its container's address with no agent", async () => {
+    const [, hcl] = /```hcl\n(.*?)```/s.exec(readFileSync(join(REPO, "docs/addresses.md"), "utf8"));
+    const [{ ID }] = await nomad.run(await nomad.parse(hcl.replace("redis:7", IMAGE).replace("backend", "lan")));
+    const [{ ip }] = await one.addresses(ID, "redis");
+    await withoutAgent.shows(ID, { addresses: [{ ip, scope: "cluster", sources: ["nomad"] }] });
   });
 
   test("Docker's `none` is known to have no address, with no agent", async () => {
