@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
-import type { Rules } from "../../evidence/resolve.ts";
+import type { Rules } from "../../evidence/evidence.ts";
 import { type Cidr, parseCidr } from "../../model/ip.ts";
 import { JobReader } from "../../sources/nomad/job.ts";
 import type { WatcherOptions } from "../../watcher/watcher.ts";
