@@ -62,7 +62,7 @@ async function listen(rig: Rig, serve: Serve, selector: string) {
   };
 }
 
-function percentiles(delays: Map<string, number>) {
+export function percentiles(delays: Map<string, number>) {
   const sorted = [...delays.values()].sort((a, b) => a - b);
   const at = (share: number) => sorted[Math.ceil(share * sorted.length) - 1];
   return { p50: at(0.5), p99: at(0.99) };

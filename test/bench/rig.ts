@@ -33,10 +33,11 @@ export async function startRig(lab: Lab, nodes: number, jobs: number, { consul =
 
 /** A real Nomad server, with no nodes yet. */
 export async function startFleet(lab: Lab, { acl = false } = {}) {
-  const { api, servers, token } = await startNomad(lab, { config: SERVER, acl });
+  const nomad = await startNomad(lab, { config: SERVER, acl });
+  const { api, servers, token } = nomad;
   const fleet = new Fleet(api, new Rpc(servers[0].rpcAddress));
   lab.onClose(() => fleet.rpc.close());
-  return { fleet, token, pid: servers[0].process.pid };
+  return { nomad, fleet, token, pid: servers[0].process.pid };
 }
 
 export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadEnv: Env = {}) {

@@ -14,6 +14,7 @@ import { startStandIn } from "./stand-in/rig.ts";
 import { measureDownload, measureStart, measureStartAmongDead } from "./start.ts";
 import * as store from "./store.ts";
 import { startUntidy, type UntidyRig } from "./untidy.ts";
+import { measureViews, startViews } from "./views.ts";
 import { vitalsText, withVitals } from "./vitals.ts";
 
 async function startRows(rig: Rig, size: string) {
@@ -78,6 +79,7 @@ export const SECTIONS: Record<string, Section> = {
       await serve.process.stop();
     },
   },
+  views: { rig: startViews, onlyWhenNamed: true, run: measureViews },
   store: {
     async run() {
       const { peakMb, dataMb } = await store.measureMassChange(35_000);

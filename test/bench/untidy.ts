@@ -85,7 +85,7 @@ export async function startUntidy(lab: Lab, nodes: number, jobs: number) {
   async function shared() {
     if (running?.serve.process.running) return running.serve;
     await running?.stopReading();
-    const args = [...agents.args, "--accept-nomad-tokens"];
+    const args = [...agents.args, "--policies", "--accept-nomad-tokens"];
     const serve = await rig.serve({ ...rig.redis.env, ...IN_512_MB, ALLOCWATCH_TOKEN }, args);
     await setAgentFailing(serve, true);
     running = { serve, stopReading: await read(serve, usualReaders) };
