@@ -1,16 +1,18 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { jobAt } from "../client/rig.ts";
+import { jobAt, published } from "../client/rig.ts";
 import {
   describeWith,
   job,
   mockTask,
   openLab,
+  record,
   service,
   startConsul,
   startNode,
   startNomad,
   startRedis,
   startServe,
+  until,
 } from "../lab/index.ts";
 import { authority } from "../security/pki.ts";
 import { useBrowser } from "./browser.ts";
@@ -22,13 +24,16 @@ describe("the page on a real cluster", () => {
   let lab, nomad, consul, node;
   beforeAll(async () => {
     lab = await openLab();
-    [nomad, consul] = await Promise.all([startNomad(lab), startConsul(lab)]);
+    [nomad, consul] = await Promise.all([startNomad(lab, { acl: true }), startConsul(lab)]);
     node = await startNode(nomad, { consul });
   });
   afterAll(() => lab?.close());
 
   async function serveFor(options) {
-    const serve = await startServe(lab, { ...options, env: { ...nomad.env, ...options.env } });
+    const serve = await startServe(lab, {
+      ...options,
+      env: { ...nomad.env, NOMAD_TOKEN: nomad.token, ...options.env },
+    });
     onTestFinished(() => serve.process.kill());
     return serve;
   }
@@ -116,5 +121,66 @@ describe("the page on a real cluster", () => {
     await says("#about", "redis · writer");
     await lists("first.web[0]", "second.web[0]");
     expect(await text("#changes")).not.toContain("missed");
+  });
+
+  test("with a Nomad token, shows a team only its own allocations", async () => {
+    await nomad.createNamespace("team");
+    await nomad.api.put("/v1/acl/policy/team", { Name: "team", Rules: 'namespace "team" { policy = "read" }' });
+    const [serve, token, [theirs]] = await Promise.all([
+      serveFor({ args: ["--accept-nomad-tokens"] }),
+      nomad.api.put("/v1/acl/token", { Type: "client", Policies: ["team"] }),
+      nomad.run(jobAt("theirs", "10.0.14.2")),
+      nomad.run(jobAt("ours", "10.0.14.2", { namespace: "team" })),
+    ]);
+    const { page, says, text, lists, signIn } = await open(serve.url);
+    await says("#login", "Sign in with your Nomad token");
+    await signIn(token.SecretID);
+    await lists("ours.web[0]");
+    await page.getByRole("link", { name: "conflict", exact: true }).click();
+    await says(".conflict", "an allocation that you may not see");
+    await says("#history", "ours.web[0]");
+    expect(await text("body")).not.toContain("theirs");
+    await page.goto(`${serve.url}/?allocation=${theirs.ID}`);
+    await says("#record", "No live allocation that you may see has the ID");
+  });
+
+  test("names the holder of each moment of an address that three jobs held, after a reset, a takeover and the log's end", async () => {
+    const ip = "10.0.13.7";
+    const redis = await startRedis(lab);
+    const options = { env: redis.env, args: ["--retention", "1s"] };
+    const writer = await serveFor(options);
+    const standby = await serveFor(options);
+    const channel = await record(redis.connect());
+    const moments = [];
+    async function hold(name, serve) {
+      const [{ ID }] = await nomad.run(jobAt(name, ip));
+      await published(serve, ID, ip);
+      moments.push({ name, ID, at: new Date().toISOString() });
+      await nomad.purge({ ID: name });
+      await until(async () => (await serve.api.get(`/v1/allocations?ip=${ip}`)).allocations.length === 0);
+    }
+    await hold("one", writer);
+    await redis.connect().del("{allocwatch}:allocations");
+    const { index } = await until(() => channel.messages.find(({ type }) => type === "reset"));
+    await hold("two", writer);
+    await writer.process.stop();
+    await hold("three", standby);
+    await until(async () => (await standby.api.fetch(`/v1/events?index=${index}&wait=0s`)).status === 410);
+
+    const { page, names, says } = await open(`${standby.url}/?q=[::ffff:${ip}]:443`);
+    await says("#list", `No allocation holds ${ip} now.`);
+    await says("#holders", /three\.web.*two\.web.*one\.web/);
+    for (const { name, at } of moments) {
+      await page.fill("#at", at);
+      await until(async () => String(await names("#holders")) === `${name}.web[0]`, `${name} alone`);
+    }
+    await page.fill("#at", "31/Jan/2020:03:12:00 +0100");
+    await says("#holders", `No allocation is known to have held ${ip} at 2020-01-31 02:12:00.`);
+    await page.fill("#at", "01/02/2020");
+    await says("#holders .bad", /\w/);
+
+    await page.goto(`${standby.url}/?allocation=${moments[0].ID}`);
+    await says("#record", "It may have ended");
+    await says("#history", `${ip} one.web[0]`);
   });
 });

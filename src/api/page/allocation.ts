@@ -28,17 +28,29 @@ const HEALTH_TONES: Record<Health, Tone> = {
   none: "dim",
 };
 
-/** `id` may be the start of an ID. `found` is told the whole one, or as much as is known if it is not live. */
-export async function recordPanel(id: string, signal: AbortSignal, found: (id: string) => void): Promise<Child[]> {
+const ID_LENGTH = 36;
+
+/** What the other panels need to know of the allocation. The namespace of one that has ended is not known. */
+export interface Subject {
+  id: string;
+  namespace: string | null;
+}
+
+/** `id` may be the start of an ID. `found` is called once the whole one is known. */
+export async function recordPanel(
+  id: string,
+  signal: AbortSignal,
+  found: (subject: Subject) => void,
+): Promise<Child[]> {
   let record: Allocation;
   try {
     record = (await get<{ allocation: Allocation }>(`v1/allocation/${encodeURIComponent(id)}`, {}, signal)).allocation;
   } catch (error) {
     if (!failedWith(error, 404)) throw error;
-    found(id);
+    if (id.length === ID_LENGTH) found({ id, namespace: null });
     return [note("warn", `No live allocation${thatYouMaySee()} has the ID ${id}. It may have ended.`)];
   }
-  found(record.id);
+  found(record);
   const disputed = record.addresses.filter(({ conflict }) => conflict);
   const conflicts = await Promise.all(disputed.map((address) => conflict(record, address, signal)));
   const missing = whyMissing(record);
@@ -107,7 +119,7 @@ async function conflict(record: Allocation, address: Address, signal: AbortSigna
   if (next !== null) rivals.push(link({ q, show: "conflicts" }, `All ${count(counts.conflicts)} claimants`));
   return element(
     "div",
-    { class: "card conflict", "data-key": address.ip },
+    { class: "card remark conflict", "data-key": address.ip },
     note("bad", "Conflict: ", ip(address.ip), " grants nothing, because it is also claimed by"),
     rivals.length > 0 ? several(rivals) : note("", "an allocation that you may not see."),
     note(

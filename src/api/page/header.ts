@@ -28,11 +28,16 @@ export function drawHeader(): void {
   if (asksNow) byId("token").focus();
 }
 
+function policyProblems(): (string | null)[] {
+  const { unknown = null, problems = [], invalid = [] } = live.status?.policies ?? {};
+  return [unknown, ...problems, invalid.length > 0 ? `these policies have mistakes: ${invalid.join(", ")}` : null];
+}
+
 function problem(): Child[] {
   const { status, failure, stale } = live;
   const failing = status?.sources.filter(({ state }) => state === "failing") ?? [];
   const reasons = failure ? [failure.message] : [status?.problem, ...failing.map((s) => `${s.name}: ${s.message}`)];
-  const text = reasons.filter(Boolean).join("; ");
+  const text = [...reasons, ...(failure ? [] : policyProblems())].filter(Boolean).join("; ");
   if (status === null || status.index === null || (!stale && failure === null)) return text === "" ? [] : [text];
 
   // A source is found to be failing some seconds after its last answer, which may be from before the page was opened.

@@ -37,6 +37,11 @@ function announce(type: "update" | "records"): void {
   news.dispatchEvent(new Event(type));
 }
 
+/** Resolves once `live.status` is known. */
+export const firstStatus: Promise<void> = new Promise((resolve) => {
+  news.addEventListener("update", () => live.status !== null && resolve());
+});
+
 export async function followEvents(): Promise<never> {
   let index: number | null = null;
   let wait = "0s";

@@ -1,6 +1,6 @@
 // The page has two views: a search, and one allocation (`?allocation=ID`). `npm run build:page` bundles it from here.
 
-import { recordPanel } from "./allocation.ts";
+import { recordPanel, type Subject } from "./allocation.ts";
 import { drawChanges } from "./changes.ts";
 import { byId, patch } from "./dom.ts";
 import { drawHeader } from "./header.ts";
@@ -9,6 +9,7 @@ import { listPanel } from "./list.ts";
 import { followEvents, followStatus, news } from "./live.ts";
 import { chosen, onNavigation } from "./navigation.ts";
 import { keepDrawn } from "./panel.ts";
+import { denialsPanel, explanationPanel, policiesPanel } from "./policies.ts";
 import { changeToken } from "./service.ts";
 
 let leaving = new AbortController();
@@ -20,7 +21,11 @@ function show(): void {
   const parameters = chosen();
   const { allocation } = parameters;
   // While someone types, the old list stays until the new one is there. Another view starts blank.
-  if (allocation !== shownAllocation) for (const panel of document.querySelectorAll("section")) patch(panel);
+  if (allocation !== shownAllocation) {
+    for (const panel of document.querySelectorAll("section")) patch(panel);
+    byId("question").hidden = true;
+    scrollTo(0, 0);
+  }
   shownAllocation = allocation;
   byId("search-view").hidden = allocation !== undefined;
   byId("allocation-view").hidden = allocation === undefined;
@@ -41,7 +46,10 @@ function showSearch(signal: AbortSignal): void {
 }
 
 function showAllocation(prefix: string, signal: AbortSignal): void {
-  const showTheRest = once((id: string) => {
+  const showTheRest = once(({ id, namespace }: Subject) => {
+    void keepDrawn("policies", () => policiesPanel(id, signal), signal);
+    void keepDrawn("denials", () => denialsPanel(id, signal), signal);
+    void keepDrawn("explanation", () => explanationPanel(id, namespace, signal), signal);
     void keepDrawn("history", () => historyPanel(id, signal), signal);
   });
   void keepDrawn("record", () => recordPanel(prefix, signal, showTheRest), signal);

@@ -21,7 +21,10 @@ export function link(parameters: Parameters, ...children: Child[]): HTMLElement 
   return element("a", { href: queryString(parameters) }, ...children);
 }
 
-/** Calls `show` now and whenever the URL changes. The page's own links and forms change it without a reload. */
+/**
+ * Calls `show` now and whenever the URL changes. The page's own links and forms change it without a reload: a
+ * form with a button when it is submitted, and one without as someone types.
+ */
 export function onNavigation(show: () => void): void {
   addEventListener("popstate", show);
   addEventListener("click", (event) => {
@@ -29,7 +32,7 @@ export function onNavigation(show: () => void): void {
     if (target === null || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
     history.pushState(null, "", target.href);
-    scrollTo(0, 0);
+    if (target.closest("#list") !== null) scrollTo(0, 0);
     show();
   });
   for (const form of document.querySelectorAll<HTMLFormElement>("form[data-in-url]")) {
@@ -40,7 +43,7 @@ export function onNavigation(show: () => void): void {
       show();
     };
     form.addEventListener("submit", keep);
-    form.addEventListener("input", keep);
+    if (form.querySelector("button") === null) form.addEventListener("input", keep);
   }
   show();
 }

@@ -8,6 +8,8 @@ const REFRESH_MS = 3_000;
 const SHORTEST_REST_MS = 200;
 /** A panel rests this many times as long as its answer took, so a large, busy cluster is searched less often. */
 const REST_FACTOR = 5;
+/** A request that has timed out must not be followed by a rest of minutes. */
+const LONGEST_REST_MS = 10_000;
 
 /**
  * Keeps an element filled with what `panel` gives, until the signal aborts. A panel is a part of a view that asks the
@@ -22,7 +24,7 @@ export async function keepDrawn(id: string, panel: () => Promise<Child[]>, signa
       drawn && failedWith(error, null) ? null : [note("bad", error.message)],
     );
     if (children !== null && !signal.aborted) patch(byId(id), ...children);
-    await sleep(Math.min(REFRESH_MS, SHORTEST_REST_MS + REST_FACTOR * (performance.now() - startedAt)));
+    await sleep(Math.min(LONGEST_REST_MS, SHORTEST_REST_MS + REST_FACTOR * (performance.now() - startedAt)));
     await changed;
     // A hidden tab gets no frames, so it asks for nothing.
     await new Promise(requestAnimationFrame);

@@ -1,0 +1,117 @@
+// What network policy does to one allocation: which policies govern it, what they have denied, and why.
+
+import type {
+  AllocationPolicies,
+  DenialList,
+  Explanation,
+  NamedDenial,
+  Party,
+  Side,
+  Verdict,
+} from "../../policy/answers.ts";
+import { byId, type Child, element } from "./dom.ts";
+import { firstStatus, live } from "./live.ts";
+import { chosen, link } from "./navigation.ts";
+import { allocationLabel, count, heading, ip, moment, note, type Row, span, table } from "./parts.ts";
+import { failedWith, get } from "./service.ts";
+
+const LATEST_DENIALS = 20;
+
+async function switchedOn(): Promise<boolean> {
+  await firstStatus;
+  const on = live.status?.policies !== undefined;
+  byId("question").hidden = !on;
+  return on;
+}
+
+export async function policiesPanel(id: string, signal: AbortSignal): Promise<Child[]> {
+  if (!(await switchedOn())) return [];
+  const answer = await get<AllocationPolicies>(`v1/allocation/${id}/policies`, {}, signal).catch((error: unknown) => {
+    if (failedWith(error, 404)) return null;
+    throw error;
+  });
+  if (answer === null) return [];
+  const { policies, enforced, reason } = answer;
+  if (policies.length === 0) {
+    return [heading("Policies"), note("dim", "No policy governs it. The other end of a connection may have one.")];
+  }
+  const rows = policies.map(({ namespace, name, mode, directions }) => ({
+    key: name,
+    cells: [`${namespace}/${name}`, mode === "audit" ? "audit: drops nothing" : mode, directions.join(", ")],
+  }));
+  return [
+    heading("Policies"),
+    table(["Policy", "Mode", "Governs"], rows),
+    enforced ? note("good", "Its node has these rules.") : note("bad", `Not enforced: ${reason}.`),
+    ...policies.flatMap(({ name, mistakes: [first] }) =>
+      first ? note("bad", `${name} has a mistake, so its last valid version stands: ${first.message}`) : [],
+    ),
+  ];
+}
+
+export async function denialsPanel(id: string, signal: AbortSignal): Promise<Child[]> {
+  if (!(await switchedOn())) return [];
+  const query = { allocation: id, limit: String(LATEST_DENIALS) };
+  const { denials, more } = await get<DenialList>("v1/policies/denials", query, signal);
+  return [
+    heading("Recent denials"),
+    table(["From", "To", "Port", "Packets", "Last seen", "Outcome"], denials.map(denialRow)) ?? note("dim", "None."),
+    more > 0 && note("dim", `${count(more)} earlier ones are not shown.`),
+  ];
+}
+
+function denialRow({ from, to, protocol, port, label, packets, lastSeen, mode, direction }: NamedDenial): Row {
+  const portText = port === null ? protocol : `${port}/${protocol}`;
+  const [sender, receiver] = [from, to].map((end) => end.allocation?.id ?? end.ip);
+  const why = link({ allocation: chosen().allocation, from: sender, to: receiver, port: portText }, "Why?");
+  const outcome = mode === "audit" ? span("warn", "passed, under audit") : span("bad", "dropped");
+  return {
+    key: [sender, receiver, portText, direction, mode].join(),
+    cells: [
+      party(from),
+      party(to),
+      label === null ? portText : `${portText} (${label})`,
+      count(packets),
+      moment(lastSeen),
+      span("", outcome, direction === "ingress" ? " by the receiver. " : " by the sender. ", why),
+    ],
+  };
+}
+
+function party({ ip: address, allocation, node }: Party): HTMLElement {
+  const who = allocation === null ? node && `node ${node}` : allocationLabel(allocation);
+  return span("", who, " ", address !== null && ip(address));
+}
+
+/** Explains the connection in the URL. An end that is left out is this allocation, whose namespace is the default. */
+export async function explanationPanel(id: string, namespace: string | null, signal: AbortSignal): Promise<Child[]> {
+  const { from, to, port } = chosen();
+  if (!port || !(await switchedOn())) return [];
+  const question = { from: from || id, to: to || id, port, namespace };
+  return (await get<Explanation>("v1/policies/explain", question, signal)).verdicts.map(verdict);
+}
+
+function verdict({ from, to, port, pairs, allowed, enforced, egress, ingress, notes }: Verdict): HTMLElement {
+  const outcome = element("b", { class: allowed ? "good" : "bad" }, allowed ? "Allowed" : "Denied");
+  const others = pairs > 1 && `, and ${count(pairs - 1)} more like it`;
+  const side = (name: string, { verdict, reason }: Side): HTMLElement =>
+    note("", span("dim", `${name}: `), span(verdict === "denied" ? "bad" : "", verdict), `. ${reason}`);
+  return element(
+    "div",
+    { class: "card remark" },
+    note(
+      "",
+      outcome,
+      !enforced && span("warn", ", but not enforced"),
+      ": ",
+      party(from),
+      " to ",
+      party(to),
+      ` on ${port}`,
+      others,
+    ),
+    side("The sender's egress", egress),
+    side("The receiver's ingress", ingress),
+    ...notes.map((text) => note("warn", text)),
+  );
+}

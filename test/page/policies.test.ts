@@ -1,0 +1,78 @@
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { served } from "../api/served.ts";
+import { startEnforcing } from "../lab/enforcing.ts";
+import { describeWith, job, openLab, until } from "../lab/index.ts";
+import { useBrowser } from "./browser.ts";
+import { allocation } from "./records.ts";
+
+const describe = await describeWith("chromium", "root", "cni", "nft");
+
+describe("network policy on the page", () => {
+  const open = useBrowser();
+  let lab, cluster, db, api, guest;
+  beforeAll(async () => {
+    lab = await openLab();
+    cluster = await startEnforcing(lab);
+    const [one, two] = cluster.nodes;
+    await cluster.putPolicy("db", { select: { job: "db" }, ingress: [{ from: [{ job: "api" }], ports: ["sql"] }] });
+    [db, api, guest] = await Promise.all([
+      cluster.run("db", one, "cni/dual", { ports: { sql: 5432 } }),
+      cluster.run("api", two, "cni/dual"),
+      cluster.run("guest", two, "cni/dual"),
+    ]);
+  });
+  afterAll(() => lab?.close());
+
+  const reaches = async (from, outcome) => (await cluster.probe(from, [db.at(5432)]))[0] === outcome;
+
+  test("leads from an address in a log to the reason that its connection was dropped", async () => {
+    const { page, says } = await open(`${cluster.serve.url}/?allocation=${db.id}`);
+    await says("#policies", "default/db enforce ingress Its node has these rules.");
+    await until(async () => (await reaches(guest, "dropped")) && reaches(api, "open"));
+
+    await page.getByRole("link", { name: "allocwatch" }).click();
+    await page.fill("#search", `${guest.ips[0]}:51234`);
+    await page.locator("#list").getByRole("link", { name: "guest.web[0]" }).click();
+    await says("#policies", "No policy governs it.");
+    const denial = page.locator("#denials tr", { hasText: "guest.web[0]" });
+    await says("#denials tr:has-text('guest.web')", /db\.web\[0\].* 5432\/tcp \(sql\) .*dropped by the receiver/);
+    await denial.getByRole("link", { name: "Why?" }).click();
+    await says("#explanation", /^Denied: guest\.web\[0\].*ingress: denied.*no rule of default\/db allows it/);
+
+    await page.goto(`${cluster.serve.url}/?allocation=${db.id}`);
+    await page.getByLabel("From", { exact: true }).fill("api");
+    await page.getByLabel("Port", { exact: true }).fill("sql");
+    await page.getByRole("button", { name: "Explain" }).click();
+    await page.reload();
+    await says("#explanation", /^Allowed: api\.web\[0\].*ingress: allowed/);
+  });
+
+  test("says when a policy is not enforced, and when it has a mistake", async () => {
+    await cluster.putPolicy("hosted", { select: { job: "hosted" }, ingress: [] });
+    const [{ ID }] = await cluster.nomad.run(job("hosted"));
+    const { says } = await open(`${cluster.serve.url}/?allocation=${ID}`);
+    await says("#policies", /default\/hosted enforce ingress Not enforced: .*network/);
+    await cluster.putPolicy("hosted", "select: {}\ningres: []");
+    await says("#policies", /hosted has a mistake.*ingres/);
+    await says("#problem", "these policies have mistakes: default/hosted");
+  });
+
+  test("with policies and history off, nothing of them is shown or asked for again", async () => {
+    const shop = allocation("shop", ["10.0.0.7"]);
+    const { url, publish } = await served([shop]);
+    const { page, says, text } = await open(`${url}/?allocation=${shop.id}`);
+    for (const state of ["stopping", "disconnected"]) {
+      await says("#record", "10.0.0.7");
+      publish({ ...shop, state });
+      await says("#record", state);
+    }
+    await page.getByRole("link", { name: "look up" }).click();
+    await says("#list", "shop.web[0]");
+    expect(await text("#search-view")).not.toMatch(/held|history/i);
+    await page.goBack();
+    await says("#record", "10.0.0.7");
+    expect(await text("#allocation-view")).not.toMatch(/polic|denial|explain|history|service says/i);
+    const asked = await page.evaluate(() => performance.getEntriesByType("resource").map(({ name }) => name));
+    expect(asked.filter((name) => /policies|history/.test(name))).toEqual([expect.stringContaining("/v1/history")]);
+  });
+});
