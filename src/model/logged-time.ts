@@ -7,7 +7,21 @@ const MONTHS = "january february march april may june july august september octo
 const WEEKDAY = /\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\b/;
 /** Hours east of UTC. Abbreviations that several zones share, such as CST, IST and BST, are left out. */
 const ZONES = new Map(
-  Object.entries({ z: 0, ut: 0, utc: 0, gmt: 0, wet: 0, west: 1, cet: 1, cest: 2, eet: 2, eest: 3, jst: 9 }),
+  Object.entries({
+    z: 0,
+    ut: 0,
+    utc: 0,
+    gmt: 0,
+    wet: 0,
+    west: 1,
+    cet: 1,
+    cest: 2,
+    eet: 2,
+    eest: 3,
+    jst: 9,
+    edt: -4,
+    pdt: -7,
+  }),
 );
 const CLOCK = /(?<=^|[\st_,]|\d{4}:)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?(?: ?([ap])m\b)?/;
 const OFFSET = /^(?:utc|gmt)? ?([+-])(\d\d?):?([0-5]\d)?(?: [a-z]{1,5}| \(.*\))?$/;
@@ -26,6 +40,8 @@ type Day = [year: number | null, month: number | null, day: number | null];
 /** Without a year or a date, it is the last such time before `now`. Without an offset, it is local. */
 export function loggedTime(given: string, now = new Date(), options: TimeOptions = {}): Date {
   const text = tidy(given);
+  // A person means "now" by it, and a program the start of the epoch.
+  if (text === "0" && options.needsZone) throw new Error("0 could mean now or 1970: leave it out, or write the time");
   const agoMs = text === "now" ? 0 : parseDurationMs(text.replace(/ ago$/, ""));
   if (agoMs !== null) return new Date(Math.max(0, now.getTime() - agoMs));
   // Seconds since the epoch, with any fraction: after a point, or run on as milli-, micro- or nanoseconds.
@@ -83,7 +99,7 @@ function parseZone(text: string, { needsZone }: TimeOptions): number | null {
   const known = ZONES.get(text);
   if (known !== undefined) return known * 3_600_000;
   if (!/^[a-z]{2,5}$/.test(text)) throw new Error(EXAMPLES);
-  throw new Error(`the time zone ${text.toUpperCase()} can mean several offsets: write its offset, such as -05:00`);
+  throw new Error(`the time zone ${text.toUpperCase()} is ambiguous or unknown: write its offset, such as -05:00`);
 }
 
 function parseDay(given: string): Day {

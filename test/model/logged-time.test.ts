@@ -53,7 +53,7 @@ test.each([
 test.each([
   ["01/02/2026 03:12", "the day or the month first"],
   ["26-01-31 03:12", "four digits"],
-  ["2026-01-31 03:12 CST", "CST can mean several offsets"],
+  ["2026-01-31 03:12 CST", "CST is ambiguous"],
   ["2025-10-26 02:30", "2025-10-26T00:30:00.000Z or 2025-10-26T01:30:00.000Z"],
   ["2025-03-30 02:30", "the clocks skipped"],
   ["2026-02-30 03:12", "no such date"],
@@ -71,4 +71,5 @@ test("a date alone can stand for either end of its day, and a zone can be demand
   const ends = ["start", "end"].map((day) => loggedTime("2026-01-31", now, { day }).toISOString());
   expect(ends).toEqual(["2026-01-30T23:00:00.000Z", "2026-01-31T22:59:59.999Z"]);
   expect(() => loggedTime("2026-01-31 03:12", now, { needsZone: true })).toThrow("no time zone");
+  expect(() => loggedTime("0", now, { needsZone: true })).toThrow("now or 1970");
 });
