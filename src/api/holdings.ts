@@ -79,6 +79,7 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
         matches: (entry) => view.sees(entry.allocation) && selected(entry),
         newestFirst: order === "newest",
         after,
+        turn: () => view.turn(),
       };
       if (searches >= MOST_SEARCHES) {
         throw new HttpError(429, "too_many_queries", `${MOST_SEARCHES} searches of the history are running already`);

@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import {
   type ClosedGap,
   comparePositions,
@@ -58,7 +57,7 @@ export class MemoryHistory implements HistoryStore {
     let last: string | null = null;
     let seen = 0;
     for (const entry of this.#entries()) {
-      if (++seen % SLICE === 0) await setImmediate();
+      if (++seen % SLICE === 0) await search.turn();
       if (!isFound(entry, search)) continue;
       const at = position(entry);
       if (search.after !== null && comparePositions(at, search.after, search) <= 0) continue;

@@ -67,6 +67,8 @@ export interface Search {
   newestFirst: boolean;
   /** Only holdings beyond this position. */
   after: string | null;
+  /** Awaited before each few milliseconds of work, so that many searches together do not hold up the writer. */
+  turn(): Promise<void>;
 }
 
 export interface HistoryStore {

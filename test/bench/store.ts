@@ -1,5 +1,6 @@
 import assert from "node:assert";
 import { readFileSync } from "node:fs";
+import { setImmediate as turn } from "node:timers/promises";
 import { Feed } from "../../src/feed/feed.ts";
 import { RedisConnection } from "../../src/feed/redis/connection.ts";
 import { RedisStore } from "../../src/feed/redis/store.ts";
@@ -75,7 +76,7 @@ async function filledHistory(lab: Lab, holdings: number) {
     const [a, timeMs] = [Math.floor(Math.random() * ADDRESSES), startMs + Math.floor(Math.random() * SPAN_MS)];
     const search = { fromMs: timeMs, toMs: timeMs, ips: [ipOf(a)], allocations: undefined, matches: () => true };
     const began = performance.now();
-    const page = await readHistory(store.history, { ...search, newestFirst: false, after: null }, 1_000, false);
+    const page = await readHistory(store.history, { ...search, newestFirst: false, after: null, turn }, 1_000, false);
     const tookMs = performance.now() - began;
     const holder = idOf(Math.floor((timeMs - startMs) / lengthMs) * ADDRESSES + a);
     assert.deepEqual(

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { pino } from "pino";
 import { afterAll, beforeAll, onTestFinished } from "vitest";
 import { Feed } from "../../src/feed/feed.ts";
@@ -122,7 +123,12 @@ export function replica({ url, prefix, channel, retention, history } = {}) {
       const everything = { fromMs: 0, toMs: END_OF_TIME_MS, matches: () => true, newestFirst: false, after: null };
       const matches = ({ ip, allocation }) =>
         (search.ips?.includes(ip) ?? true) && (search.allocations?.includes(allocation.id) ?? true);
-      return readHistory(store.history, { ...everything, matches, ...search }, limit, feed.freshness.stale);
+      return readHistory(
+        store.history,
+        { ...everything, matches, turn: setImmediate, ...search },
+        limit,
+        feed.freshness.stale,
+      );
     },
   };
 }

@@ -72,6 +72,7 @@ export class RedisHistory implements HistoryStore {
     const { connection, keys } = this.#stored;
     const args = [fromMs, low, high, newestFirst ? "newest" : "oldest", most, ...prefixes];
     const lists = (await SEARCH.run(connection, [keys.history], args)) as string[][];
+    await search.turn();
 
     // A list that is full may go on, so all is known only up to the end of the one that stops first.
     const compare = (a: string, b: string): number => comparePositions(a, b, search);
