@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Evidence } from "../evidence/evidence.ts";
+import type { Evidence, Rules } from "../evidence/evidence.ts";
 import { Holders } from "../evidence/holders.ts";
-import { type Rules, resolve } from "../evidence/resolve.ts";
+import { resolve } from "../evidence/resolve.ts";
 import type { Row } from "../feed/store.ts";
 import type { Table, Tables } from "../feed/tables.ts";
 import { Wakeup } from "../loop/wakeup.ts";
