@@ -16,6 +16,12 @@ variable "listen_on" {
   default     = "127.0.0.1"
 }
 
+variable "memory" {
+  description = "In MB. Allow 100, and 7 for each thousand allocations in the cluster"
+  type        = number
+  default     = 256
+}
+
 job "allocwatch-dns" {
   type      = "system"
   node_pool = "all"
@@ -68,10 +74,9 @@ job "allocwatch-dns" {
         EOT
       }
 
-      # It holds every allocation's record. docs/performance.md gives the memory for 100,000.
       resources {
         cpu    = 100
-        memory = 256
+        memory = var.memory
       }
     }
   }

@@ -1,3 +1,4 @@
+import type { Socket } from "node:dgram";
 import type { AddressInfo } from "node:net";
 import type { Logger } from "pino";
 import { pause } from "../loop/pause.ts";
@@ -34,17 +35,18 @@ export function serveDns(zone: Zone, listen: Listen, log: Logger, signal: AbortS
   };
 
   return scoped(signal, async (scope) => {
+    let udp: Socket | undefined;
     try {
       // TCP goes first: it resolves a host name, and picks the port if that is 0.
       const tcp = await listenTcp(listen, reply, TCP_LIMITS, scope.signal).catch(refuse);
       const { address: host, port } = tcp.address() as AddressInfo;
-      const udp = await listenUdp({ host, port }, reply, isWildcard(host)).catch(refuse);
-      for (const server of [tcp, udp]) server.on("error", (error: Error) => log.warn(describeError(error)));
+      udp = await listenUdp({ host, port }, reply, isWildcard(host)).catch(refuse);
+      tcp.on("error", (error) => log.warn(describeError(error)));
       log.info({ address: `${bracketed(host)}:${port}`, domain: zone.domain }, "listening");
       if (isWildcard(host)) await listenOnEachAddress({ host, port }, reply, signal);
       else await pause(Number.POSITIVE_INFINITY, signal);
-      udp.close();
     } finally {
+      udp?.close();
       scope.abort();
     }
   });

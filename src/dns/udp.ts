@@ -35,7 +35,8 @@ export async function listenUdp({ host, port }: Listen, reply: Reply, shared: bo
     socket.close();
     throw error;
   });
-  return socket;
+  // From now on an error is about one packet, which its client will send again.
+  return socket.on("error", () => {});
 }
 
 /**

@@ -1,5 +1,3 @@
-import { rmSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import {
   AGENT_URL,
@@ -9,20 +7,18 @@ import {
   eventually,
   job,
   openLab,
-  program,
   SECOND_NS,
-  service,
   startAgent,
   startNode,
   startNomad,
   startRedis,
   startServe,
-  task,
   until,
 } from "../lab/index.ts";
 import { digAt } from "./dig.ts";
 import { startDnsmasq, startHaproxy, startTraefik, startUnbound } from "./examples.ts";
 import { steadyLoad } from "./load.ts";
+import { breakPage, shopJob } from "./shop.ts";
 
 const needs = [
   "nomad",
@@ -38,28 +34,6 @@ const needs = [
 const describe = await describeWith(...needs);
 const TOKEN = "a-token-for-the-balancers";
 const COUNT = 3;
-
-/** The job of docs/load-balancers.md. Each instance answers with its version and ID, and is healthy while it has that page. */
-async function shop(version: number, update = {}) {
-  const script = `cd local; echo ${version} $NOMAD_ALLOC_ID > index.html; exec ${await program("busybox")} httpd -f -p $NOMAD_PORT_http`;
-  const Checks = [{ Name: "page", Type: "http", Path: "/", Interval: SECOND_NS, Timeout: 20 * SECOND_NS }];
-  return job("shop", {
-    count: COUNT,
-    ports: { http: 0 },
-    services: [service("www", "nomad", { PortLabel: "http", Tags: ["public"], Checks })],
-    tasks: [task("raw_exec", { command: "/bin/sh", args: ["-c", script] })],
-    group: {
-      ShutdownDelay: 5 * SECOND_NS,
-      Update: { MaxParallel: 1, HealthCheck: "checks", MinHealthyTime: SECOND_NS / 10, ...update },
-      Migrate: {
-        MaxParallel: COUNT - 1,
-        HealthCheck: "checks",
-        MinHealthyTime: 3 * SECOND_NS,
-        HealthyDeadline: 300 * SECOND_NS,
-      },
-    },
-  });
-}
 
 describe("DNS and load balancers on a real cluster", () => {
   let lab, nomad, nodes, edge, serve, dig, balancers;
@@ -87,6 +61,19 @@ describe("DNS and load balancers on a real cluster", () => {
   });
   afterAll(() => lab?.close());
 
+  /** The waits are shorter than Nomad's own, and long enough while at least one other instance stays. */
+  function shop(version: number, update = {}) {
+    const group = {
+      Update: { MaxParallel: 1, HealthCheck: "checks", MinHealthyTime: SECOND_NS / 10, ...update },
+      Migrate: {
+        MaxParallel: 1,
+        HealthCheck: "checks",
+        MinHealthyTime: SECOND_NS / 10,
+        HealthyDeadline: 300 * SECOND_NS,
+      },
+    };
+    return shopJob(nomad, { version, group });
+  }
   const running = async () =>
     (await nomad.allocations({ ID: "shop" })).filter(
       ({ ClientStatus, DesiredStatus }) => ClientStatus === "running" && DesiredStatus === "run",
@@ -139,8 +126,6 @@ describe("DNS and load balancers on a real cluster", () => {
   test("an instance leaves DNS and both balancers while its check fails", async () => {
     await deployed(0);
     const [sick, ...well] = await running();
-    const { dataDir } = nodes.find(({ id }) => id === sick.NodeID);
-    const page = join(dataDir, "alloc", sick.ID, "main/local/index.html");
     const listed = (instances) =>
       eventually(async () => {
         for (const name of ["www.default.service.nomad", "_http._tcp.shop.default.job.nomad"]) {
@@ -151,10 +136,13 @@ describe("DNS and load balancers on a real cluster", () => {
     await listed([sick, ...well]);
     const load = await steadyLoad(balancers);
 
-    rmSync(page);
+    const mend = breakPage(
+      nodes.find(({ id }) => id === sick.NodeID),
+      sick.ID,
+    );
     await listed(well);
     await load.reaches(well.map(({ ID }) => ID));
-    writeFileSync(page, `0 ${sick.ID}\n`);
+    mend();
     await listed([sick, ...well]);
     await load.reaches([sick, ...well].map(({ ID }) => ID));
   });
@@ -183,7 +171,7 @@ describe("DNS and load balancers on a real cluster", () => {
       old.map(({ ID }) => ID),
       100,
     );
-    expect([...load.versions]).toEqual(["1"]);
+    expect(load.everyone()).toEqual(new Set(old.map(({ ID }) => ID)));
 
     await nomad.api.put(`/v1/deployment/promote/${ID}`, { DeploymentID: ID, All: true });
     await deployed(2);
@@ -197,7 +185,9 @@ describe("DNS and load balancers on a real cluster", () => {
   test("no request is lost through a node's drain", async () => {
     const load = await steadyLoad(balancers);
     await Promise.all([nomad.purge({ ID: "db" }), nomad.purge({ ID: "client" })]);
-    const [{ NodeID }] = await running();
+    const homes = (await running()).map(({ NodeID }) => NodeID).sort();
+    // The node that has fewer, since each instance takes some seconds to move.
+    const NodeID = homes[0] === homes[1] ? homes[2] : homes[0];
     await nomad.api.put(`/v1/node/${NodeID}/drain`, { DrainSpec: { Deadline: 300 * SECOND_NS } });
     const moved = await until(async () => {
       const elsewhere = (await running()).filter((each) => each.NodeID !== NodeID);

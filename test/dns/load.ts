@@ -5,13 +5,12 @@ import { eventually, until } from "../lab/until.ts";
 const GAP_MS = 20;
 
 /**
- * Sends requests through each balancer until the test ends, and tries none again. An instance answers with its version
- * and its ID. Resolves once every balancer has served one.
+ * Sends requests through each balancer until the test ends, and tries none again. An instance answers with its ID.
+ * Resolves once every balancer has served one.
  */
 export async function steadyLoad(balancers: { url: string }[]) {
   await until(async () => (await Promise.all(balancers.map(({ url }) => fetch(url)))).every(({ ok }) => ok));
   const lost: string[] = [];
-  const versions = new Set<string>();
   /** For each balancer, who answered each request. */
   const answered: (string | null)[][] = balancers.map(() => []);
   let going = true;
@@ -19,10 +18,8 @@ export async function steadyLoad(balancers: { url: string }[]) {
   async function request(url: string) {
     const response = await fetch(url);
     const text = await response.text();
-    const [, version, id] = /^(\d+) ([\da-f-]{36})\n$/.exec(text) ?? [];
-    if (!response.ok || id === undefined) throw new Error(`${response.status} ${text}`);
-    versions.add(version);
-    return id;
+    if (!response.ok) throw new Error(`${response.status} ${text}`);
+    return text.trim();
   }
   const sending = balancers.map(async ({ url }, n) => {
     for (; going; await sleep(GAP_MS)) {
@@ -45,5 +42,5 @@ export async function steadyLoad(balancers: { url: string }[]) {
       }
     });
   }
-  return { lost, versions, reaches };
+  return { lost, reaches, everyone: () => new Set(answered.flat()) };
 }
