@@ -109,7 +109,11 @@ function subscriber({ store }: Cluster, note: Note) {
     const { type, stale } = message;
     if (message.prevIndex === index) {
       index = message.index;
-      note(type === "batch" ? { kind: "batch", index, stale, message } : { kind: "progress", index, stale });
+      if (type !== "batch") return note({ kind: "progress", index, stale });
+      // A Redis that does not answer cannot show that the batch was for nothing.
+      const logged =
+        message.events.length === 0 && commands.hexists("{allocwatch}:tables:log", `${index}`).catch(() => 1);
+      note({ kind: "batch", index, stale, message, forPolicy: (await logged) === 1 });
     } else {
       if (type === "reset") note({ kind: "reset", index: message.index, stale });
       index = null;

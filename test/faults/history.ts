@@ -6,7 +6,8 @@ import type { Allocation } from "../../src/model/record.ts";
 /** One thing that a consumer was told. `phase` is the position of the fault during which it came. */
 export type Observation = { phase: number; index: number; stale: boolean } & (
   | { kind: "snapshot"; records: Allocation[] }
-  | { kind: "batch"; message: Message }
+  /** `forPolicy`: Redis has a change to the policies, or to who enforces them, under its index. */
+  | { kind: "batch"; message: Message; forPolicy?: boolean }
   /** A heartbeat, or an answer's index: nothing else has happened up to here. */
   | { kind: "progress" }
   /** A reset or a 410. */
@@ -60,9 +61,22 @@ export interface Phase extends Effects {
   facts: Fact[];
 }
 
+/** One probe of a guarded allocation. */
+export interface Packet {
+  phase: number;
+  name: string;
+  /** The IDs of the sender and the receiver. */
+  ends: string[];
+  /** It was sent after the fault, once the service had said that every node enforces the policies. */
+  atRest: boolean;
+  expected: "pass" | "drop";
+  result: string;
+}
+
 export interface History {
   phases: Phase[];
   recordings: Recording[];
+  packets: Packet[];
   /** Every address that was ever given, by allocation ID or else by job. */
   given: Record<string, string[]>;
   secrets: string[];
