@@ -71,7 +71,7 @@ function seenRules({ namespace, denials }: Draft, direction: Direction): { rules
   const rules = [...byPeer]
     .sort(([a], [b]) => compareText(a, b))
     .flatMap(([peer, { ports, packets, dropped }]) => {
-      const remark = `${packets} packets${dropped ? ", which are being DROPPED" : ""}`;
+      const remark = `packets ${dropped ? "DROPPED" : "seen"}: ${packets}`;
       return ruleLines(direction, [peer], [...ports].sort(compareText), remark);
     });
   return { rules, skipped: [...skipped].sort(compareText).map((what) => comment(`Left out: ${what}`)) };

@@ -75,7 +75,8 @@ export class PolicyState {
     this.#noteWriter();
     if (this.#feed.index === null) return "there is no snapshot yet";
     if (this.#published === null) return "the replica that writes is starting, or does not run with --policies";
-    if (this.#feed.table(TABLES.policies) === null) return "the Variables have not been read; /v1/status says why";
+    if (this.#feed.table(TABLES.policies) === null)
+      return "the Variables have not been read; `allocwatch doctor` says why";
     return this.#damaged.size > 0 ? "the stored policies cannot be read by this release" : null;
   }
 
