@@ -12,14 +12,13 @@ import {
   startServe,
   until,
 } from "../lab/index.ts";
-import { REPORT } from "./samples.ts";
+import { DB_POLICY, REPORT } from "./samples.ts";
 
 // Real Nomad with ACLs, and real replicas. The test speaks for the node's agent, so that it sees the rules themselves.
 
 const describe = await describeWith("nomad", "cni", "redis-server");
 
 const READ_POLICIES = `variables { path "allocwatch/policies/*" { capabilities = ["read", "list"] } }`;
-const DB = "select: { job: db }\ningress:\n  - from: [{ job: api }]\n    ports: [5432]\n";
 
 describe("policies in Nomad's Variables", () => {
   let lab, nomad, node, redis, cli, serve, token, db, api;
@@ -81,7 +80,7 @@ describe("policies in Nomad's Variables", () => {
   test("a Variable that Nomad's own CLI writes wakes the node with its rules", async () => {
     const { version } = await rulesOf(serve);
     const woken = serve.api.get(`/v1/node/${node.id}/rules?version=${version}`);
-    const file = lab.host.write("db.yaml", `\uFEFF${DB.replaceAll("\n", "\r\n")}`);
+    const file = lab.host.write("db.yaml", `\uFEFF${DB_POLICY.replaceAll("\n", "\r\n")}`);
     const argv = [await program("nomad"), "var", "put", "-namespace=shop", "allocwatch/policies/db", `policy=@${file}`];
     await lab.host.run(argv, { ...nomad.env, NOMAD_TOKEN: nomad.token });
     expect((await woken).version).not.toBe(version);
@@ -92,15 +91,15 @@ describe("policies in Nomad's Variables", () => {
   });
 
   test("a Variable whose path has further parts is a policy too", async () => {
-    await put("team/extra", DB.replace("5432", "9187"));
+    await put("team/extra", DB_POLICY.replace("5432", "9187"));
     await admits(serve, [`${api}:5432`, `${api}:9187`]);
     await remove("team/extra");
     await admits(serve, [`${api}:5432`]);
   });
 
   test("an invalid policy keeps its last valid version, also across a takeover, and others go on", async () => {
-    await put("db", DB.replace("ingress", "ingres"));
-    await nomad.api.put("/v1/var/allocwatch/policies/never?namespace=default", { Items: { polcy: DB } });
+    await put("db", DB_POLICY.replace("ingress", "ingres"));
+    await nomad.api.put("/v1/var/allocwatch/policies/never?namespace=default", { Items: { polcy: DB_POLICY } });
     await eventually(async () => expect((await summary(serve)).invalid).toEqual(["default/never", "shop/db"]));
     expect(await serve.metric("allocwatch_policies_invalid")).toBe(2);
     expect(serve.process.log).toMatch(/a policy is invalid: its last valid version stands/);
@@ -111,7 +110,7 @@ describe("policies in Nomad's Variables", () => {
     await serve.process.stop();
     serve = standby;
     await serve.process.until(() => /its last valid version stands/.test(serve.process.log));
-    await put("extra", DB.replace("5432", "9187"));
+    await put("extra", DB_POLICY.replace("5432", "9187"));
     await admits(serve, [`${api}:5432`, `${api}:9187`]);
     await Promise.all([remove("extra"), remove("never", "default")]);
     await admits(serve, [`${api}:5432`]);
@@ -132,7 +131,7 @@ describe("policies in Nomad's Variables", () => {
     await report(fresh, { policies });
     expect(admitted(await rulesOf(fresh))).toBeNull();
     await fresh.process.stop();
-    await put("db", DB);
+    await put("db", DB_POLICY);
     await admits(serve, [`${api}:5432`]);
   });
 
@@ -173,7 +172,7 @@ describe("policies in Nomad's Variables", () => {
   });
 
   test("a policy whose meta key is no longer published opens nothing", async () => {
-    await put("db", DB.replace("job: db", "meta.role: store").replace("5432", "6432"));
+    await put("db", DB_POLICY.replace("job: db", "meta.role: store").replace("5432", "6432"));
     await admits(serve, [`${api}:6432`]);
     await serve.process.stop();
     serve = await start(redis.env, ["--policies"]);
@@ -181,7 +180,7 @@ describe("policies in Nomad's Variables", () => {
     await until(async () => !(await serve.api.get("/v1/status")).stale);
     const answer = await serve.api.fetch(`/v1/node/${node.id}/rules`);
     expect([answer.status, (await answer.json()).error.message]).toEqual([503, expect.stringMatching(/--meta role/)]);
-    await put("db", DB);
+    await put("db", DB_POLICY);
     await admits(serve, [`${api}:5432`]);
   });
 

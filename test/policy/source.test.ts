@@ -1,0 +1,101 @@
+import { createServer } from "node:http";
+import { expect, onTestFinished, test } from "vitest";
+import { parseEndpoint } from "../../src/http/endpoint.ts";
+import { Upstream } from "../../src/http/upstream.ts";
+import { PolicySource } from "../../src/sources/policies/source.ts";
+import { Variables } from "../../src/sources/policies/variables.ts";
+import { until } from "../lab/until.ts";
+
+// A stand-in for Nomad, for the faults that the real one cannot be made to show.
+
+/** Follows `shop/db` and `other/web`. `hidden` paths are left out of the list, and `faults` answer in Nomad's place. */
+async function following() {
+  const nomad = {
+    index: 1,
+    variables: new Map([
+      ["shop/db", 1],
+      ["other/web", 1],
+    ]),
+    hidden: new Set(),
+    faults: new Map(),
+  };
+  const server = createServer((request, response) => {
+    const { pathname, searchParams } = new URL(request.url, "http://nomad");
+    const key = `${searchParams.get("namespace")}/${pathname.split("/").at(-1)}`;
+    const stubs = [...nomad.variables].flatMap(([each, ModifyIndex]) => {
+      const [Namespace, name] = each.split("/");
+      return nomad.hidden.has(each) ? [] : { Namespace, Path: `allocwatch/policies/${name}`, ModifyIndex };
+    });
+    const found = nomad.variables.has(key) && { CreateIndex: 1, ModifyIndex: nomad.variables.get(key) };
+    const lists = { "/v1/vars": stubs, "/v1/namespaces": [{ Name: "shop" }, { Name: "other" }] };
+    const answer = lists[pathname] ?? found;
+    const [status, body] =
+      nomad.faults.get(key) ?? (answer ? [200, JSON.stringify(answer)] : [404, "variable not found"]);
+    response.writeHead(status, { "x-nomad-index": nomad.index }).end(body);
+  });
+  await new Promise((resolve) => server.listen(0, "127.0.0.1", resolve));
+  const endpoint = parseEndpoint(`127.0.0.1:${server.address().port}`, "test", { port: 0 });
+  const upstream = new Upstream("nomad", { endpoints: [endpoint], token: undefined });
+
+  const held = new Map();
+  const source = new PolicySource(new Variables(upstream, "global"), {
+    found({ read, deleted }) {
+      for (const { namespace, name, modifyIndex } of read) held.set(`${namespace}/${name}`, modifyIndex);
+      for (const { namespace, name } of deleted) held.delete(`${namespace}/${name}`);
+    },
+    statusChanged() {},
+  });
+  const stop = new AbortController();
+  const running = source.run(stop.signal);
+  onTestFinished(async () => {
+    stop.abort();
+    await running;
+    await upstream.close();
+    server.close();
+  });
+  await until(() => source.listed);
+  const problem = () => until(() => source.problems[0]);
+  return { nomad, source, held, problem };
+}
+
+test("a policy that the list leaves out, and for which a proxy answers 404, stands", async () => {
+  const { nomad, held, problem } = await following();
+  nomad.hidden.add("shop/db");
+  nomad.faults.set("shop/db", [404, "<h1>Not Found</h1>"]);
+  expect(await problem()).toMatchObject({ namespace: "shop", message: expect.stringContaining("404") });
+  expect(held.has("shop/db")).toBe(true);
+});
+
+test("a policy stands when the token is denied its path alone", async () => {
+  const { nomad, held, problem } = await following();
+  nomad.hidden.add("shop/db");
+  nomad.faults.set("shop/db", [403, "Permission denied"]);
+  expect((await problem()).message).toContain("may not read");
+  expect(held.has("shop/db")).toBe(true);
+});
+
+test("a Variable that cannot be read holds back no other, but does hold back a deletion that it may make up for", async () => {
+  const { nomad, source, held, problem } = await following();
+  nomad.faults.set("shop/renamed", [500, "cannot decrypt"]);
+  nomad.variables = new Map([
+    ["shop/renamed", 2],
+    ["shop/cache", 2],
+    ["other/web", 2],
+  ]);
+  nomad.index = 2;
+  await problem();
+  await until(() => held.get("other/web") === 2);
+  expect(Object.fromEntries(held)).toEqual({ "shop/db": 1, "shop/cache": 2, "other/web": 2 });
+
+  nomad.faults.clear();
+  await until(() => source.problems.length === 0);
+  expect([...held.keys()].sort()).toEqual(["other/web", "shop/cache", "shop/renamed"]);
+});
+
+test("a restored snapshot brings its older policies back", async () => {
+  const { nomad, held } = await following();
+  Object.assign(nomad, { index: 9, variables: new Map([["shop/db", 9]]) });
+  await until(() => held.get("shop/db") === 9 && held.size === 1);
+  Object.assign(nomad, { index: 3, variables: new Map([["shop/db", 3]]) });
+  await until(() => held.get("shop/db") === 3);
+});
