@@ -6,8 +6,6 @@ import { serviceHealth } from "./health.ts";
 import { unreadReason, unregistered } from "./services.ts";
 import { sightingOf } from "./sightings.ts";
 
-export type { Rules };
-
 /** The record that the evidence proves. Conflicts are between records, so they are marked afterwards. */
 export function resolve(evidence: Evidence, node: Node, rules: Rules): Allocation {
   const { placement } = evidence;

@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import {
   describeWith,
+  eventually,
   job,
   macvlan,
   nomadAtLeast,
@@ -150,17 +151,24 @@ describe("group networks, from Nomad alone", () => {
     expect((await feed.api.get(`/v1/allocations?ip=${ip}`)).allocations).toEqual([]);
   });
 
-  test("a change that alters no record publishes nothing", async () => {
+  test("a change that alters no record publishes nothing, and a new version of the job only that", async () => {
     const { id, spec } = await run("quiet", { network: "cni/frontend" });
     await feed.shows(id, { state: "running", addressStatus: "known" });
     const events = feed.pubsub.events(id);
     const { ModifyIndex } = await nomad.allocation(id);
 
-    const [updated] = await nomad.run({ ...spec, Priority: 60 });
-    expect(updated.ID).toBe(id);
-    expect(updated.ModifyIndex).toBeGreaterThan(ModifyIndex);
+    await nomad.api.put(`/v1/client/allocation/${id}/signal`, { Signal: "SIGCONT" });
+    await eventually(async () => expect((await nomad.allocation(id)).ModifyIndex).toBeGreaterThan(ModifyIndex));
     await feed.flush();
     expect(feed.pubsub.events(id)).toEqual(events);
+
+    const [updated] = await nomad.run({ ...spec, Priority: 60 });
+    expect(updated.ID).toBe(id);
+    await feed.flush();
+    const before = events.at(-1).after;
+    expect(feed.pubsub.events(id).slice(events.length)).toEqual([
+      { type: "changed", id, before, after: { ...before, jobVersion: 1 }, gained: [], released: [] },
+    ]);
   });
 
   test("an in-place update changes the record and keeps the address", async () => {
