@@ -29,7 +29,7 @@ const program = new Command("allocwatch")
   .enablePositionalOptions()
   .exitOverride();
 
-try {
+async function run(): Promise<void> {
   const asked = Object.entries(COMMANDS).filter(([name]) => name === process.argv[2]);
   for (const [, load] of asked.length > 0 ? asked : Object.entries(COMMANDS)) {
     const command = await load();
@@ -42,10 +42,13 @@ try {
     program.addCommand(command);
   }
   await program.parseAsync();
-} catch (error) {
+}
+
+// Not awaited, because the single executable is a script and not a module.
+run().catch((error: unknown) => {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT.usage;
   else if (error instanceof ConfigError || error instanceof Exit) {
     console.error(`error: ${error.message}`);
     process.exitCode = error instanceof Exit ? error.code : EXIT.usage;
   } else throw error;
-}
+});

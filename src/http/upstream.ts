@@ -3,11 +3,11 @@ import { pipeline, type Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import type { ConnectionOptions } from "node:tls";
 import { createGunzip } from "node:zlib";
-import { type Dispatcher, Pool } from "undici";
 import { scoped } from "../loop/together.ts";
 import type { Meter } from "../model/meter.ts";
 import { explain, type SettingNames } from "./advice.ts";
 import { describeEndpoint, type Endpoint } from "./endpoint.ts";
+import { type OpenPool, type Pool, type PoolAnswer, undiciPool } from "./pool.ts";
 import type { Token } from "./token.ts";
 
 export interface UpstreamOptions {
@@ -21,6 +21,8 @@ export interface UpstreamOptions {
   tls?: ConnectionOptions;
   /** For errors to name. */
   settings?: SettingNames;
+  /** undici's when omitted. */
+  openPool?: OpenPool;
 }
 
 export interface Call {
@@ -73,7 +75,7 @@ export class Upstream {
   readonly #options: UpstreamOptions;
   readonly #meter: Meter | undefined;
   #moves = 0;
-  #pool: Pool | null = null;
+  #pool: Promise<Pool> | null = null;
 
   constructor(name: string, options: UpstreamOptions, meter?: Meter) {
     this.#name = name;
@@ -99,7 +101,7 @@ export class Upstream {
   async close(): Promise<void> {
     const pool = this.#pool;
     this.#pool = null;
-    await pool?.destroy();
+    await (await pool)?.destroy();
   }
 
   /** Asks, and hands the body of a 200 or a 204 to `read`. Whatever goes wrong, in `read` too, is an UpstreamError. */
@@ -140,14 +142,13 @@ export class Upstream {
     });
   }
 
-  #send(
+  async #send(
     { route, params, method = "GET", body, query, block, silenceMs, gzip, headers }: Call,
     signal: AbortSignal,
-  ): Promise<Dispatcher.ResponseData> {
+  ): Promise<PoolAnswer> {
     const { origin, prefix, socketPath, credentials = this.#options.credentials } = this.#endpoint;
-    const { token, tokenHeader, tls } = this.#options;
-    // No cap on connections: undici cannot time out a call that is queued behind a long poll. Callers bound themselves.
-    this.#pool ??= new Pool(origin, { connect: { ...tls, ...(socketPath && { socketPath }), timeout: 5_000 } });
+    const { token, tokenHeader, tls, openPool = undiciPool } = this.#options;
+    this.#pool ??= openPool(origin, { ...tls, ...(socketPath && { socketPath }), timeout: 5_000 });
 
     const search = new URLSearchParams();
     const blocking = block && { index: block.index, wait: `${block.waitMs}ms` };
@@ -155,7 +156,7 @@ export class Upstream {
       for (const value of [values ?? []].flat()) search.append(key, String(value));
     }
     const path = prefix + route.replace(/:(\w+)/g, (_, name: string) => encodeURIComponent(params?.[name] ?? ""));
-    return this.#pool.request({
+    return (await this.#pool).request({
       method,
       body: body === undefined ? null : JSON.stringify(body),
       path: search.size === 0 ? path : `${path}?${search}`,
