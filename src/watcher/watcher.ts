@@ -49,7 +49,8 @@ export class Watcher {
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
     const api = new NomadApi(options.nomad, region);
 
-    this.#agents = options.agents && new AgentIntake(options.agents, ledger, context);
+    const agents = options.agents ?? options.policies?.reports();
+    this.#agents = agents && new AgentIntake(agents, ledger, context);
     this.#consul = options.consul && new ConsulIntake(options.consul, api, ledger, context);
     const { policies, nomad, log } = options;
     this.#policies = policies && new PolicyIntake(policies, ledger, { nomad, region, metaKeys: this.#metaKeys, log });
