@@ -42,6 +42,14 @@ const batch = (prevIndex, index, ...events) => ({
   message: { prevIndex, index, events },
 });
 const progress = (index, stale = false) => ({ kind: "progress", phase: 1, index, stale });
+const packet = (expected, result, from = "old", atRest = false) => ({
+  phase: 1,
+  name: `from ${from}`,
+  ends: [from, "other"],
+  atRest,
+  expected,
+  result,
+});
 
 /** `old` and `other` run throughout a fault, during which `new` starts. */
 function sound() {
@@ -59,6 +67,7 @@ function sound() {
       selective: name === "selector",
       observations,
     })),
+    packets: [packet("pass", "pass"), packet("drop", "drop"), packet("pass", "drop", "new")],
     given: Object.fromEntries(Object.entries(IPS).map(([id, ip]) => [id, [ip]])),
     secrets: ["hunter2"],
     outputs: { log: "watching Nomad" },
@@ -106,7 +115,17 @@ const BREAKS = {
   },
   oneHistory: {
     "other records there": ({ poller }) => poller.push(snapshot(1, 20, "old", "other")),
+    "another batch also follows 20": ({ poller, replica }) => {
+      poller.push({ ...batch(20, 25), forPolicy: true }, batch(25, 30, removed("new")));
+      replica.push(batch(20, 31, removed("new")));
+    },
     "another batch also follows 10": ({ replica }) => replica.splice(1, 0, batch(10, 21, added("new"))),
+  },
+  enforced: {
+    "from new, during.*should drop, got pass": ({ history }) => history.packets.push(packet("drop", "pass", "new")),
+    "should drop, got ECONNREFUSED": ({ history }) => history.packets.push(packet("drop", "ECONNREFUSED")),
+    "from old, during.*should pass": ({ history }) => history.packets.push(packet("pass", "drop")),
+    "from new, after.*should pass": ({ history }) => history.packets.push(packet("pass", "drop", "new", true)),
   },
   discreet: {
     "log holds a secret": ({ history }) => Object.assign(history.outputs, { log: "token=hunter2" }),
@@ -119,7 +138,7 @@ test("a sound history passes every checker", () => {
 });
 
 test("a checker that has nothing to compare fails", () => {
-  const empty = { phases: [], recordings: [], given: {}, secrets: [], outputs: {} };
+  const empty = { phases: [], recordings: [], packets: [], given: {}, secrets: [], outputs: {} };
   expect(judge(empty)).toEqual(
     Object.fromEntries(Object.keys(CHECKERS).map((name) => [name, ["it compared nothing"]])),
   );

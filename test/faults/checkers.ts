@@ -122,7 +122,10 @@ function* errorIsNeverEmptiness(history: History) {
 function* quiet(history: History) {
   const untouched = history.phases.map((_, phase) => lasting(history, phase, (fact) => fact).map(({ id }) => id));
   for (const { seen, fault, where, events } of steps(history)) {
-    if (seen.kind === "batch" && events.length === 0) yield `${where}: an empty batch`;
+    if (seen.kind === "batch" && events.length === 0) {
+      // Redis may have lost the change since.
+      yield !(seen.forPolicy || fault?.resets) && `${where}: an empty batch`;
+    }
     for (const { id, before, after } of events) {
       if (isDeepStrictEqual(before, after)) yield `${where}: the event of ${id} changes nothing`;
       else if (untouched[seen.phase]?.length && !fault?.reregisters) {
@@ -141,15 +144,22 @@ function* quiet(history: History) {
 function* oneHistory(history: History) {
   const snapshots = statesByIndex(history, ["snapshot"]);
   const successors = new Map<number | null, Message>();
+  // Over HTTP, a batch without events is left out, and the next one follows what came before it.
+  const skipped = new Map<number | null, number | null>();
+  for (const { seen, events } of steps(history)) {
+    if (seen.kind === "batch" && events.length === 0) skipped.set(seen.index, seen.message.prevIndex);
+  }
+  const lastWithEvents = (index: number | null) => (skipped.has(index) ? lastWithEvents(skipped.get(index)) : index);
   for (const { seen, after, recording, fault, where } of steps(history)) {
     if (seen.kind === "snapshot" && !agrees(after, snapshots.get(seen.index), recording.selective)) {
       yield `${where}: another consumer got other records there`;
     }
-    if (seen.kind !== "batch" || recording.selective) continue;
-    const other = successors.get(seen.message.prevIndex);
-    if (other === undefined) successors.set(seen.message.prevIndex, seen.message);
+    if (seen.kind !== "batch" || recording.selective || skipped.has(seen.index)) continue;
+    const message = { ...seen.message, prevIndex: lastWithEvents(seen.message.prevIndex) };
+    const other = successors.get(message.prevIndex);
+    if (other === undefined) successors.set(message.prevIndex, message);
     else if (!(fault?.forks && other.index !== seen.index)) {
-      yield !isDeepStrictEqual(other, seen.message) && `${where}: another batch also follows ${other.prevIndex}`;
+      yield !isDeepStrictEqual(other, message) && `${where}: another batch also follows ${other.prevIndex}`;
     }
   }
 }
@@ -158,6 +168,17 @@ function* discreet({ recordings, outputs, secrets }: History) {
   const texts = [...Object.entries(outputs), ...recordings.map((each) => [each.name, JSON.stringify(each)])];
   for (const [name, text] of texts) {
     if (text) for (const secret of secrets) yield text.includes(secret) && `${name} holds a secret`;
+  }
+}
+
+function* enforced(history: History) {
+  const running = history.phases.map((_, phase) => lasting(history, phase, ({ run }) => run).map(({ id }) => id));
+  for (const { phase, name, ends, atRest, expected, result } of history.packets) {
+    // An allocation that the fault ends loses its rights, and then its network. It must still gain nothing.
+    const ended = !atRest && !ends.every((id) => running[phase]?.includes(id));
+    if (ended && (expected === "pass" || result === "ENETUNREACH")) continue;
+    const when = `${atRest ? "after" : "during"} "${history.phases[phase]?.name}"`;
+    yield result !== expected && `${name}, ${when}: should ${expected}, got ${result}`;
   }
 }
 
@@ -170,6 +191,7 @@ export const CHECKERS = {
   quiet,
   oneHistory,
   discreet,
+  enforced,
 };
 
 /** The violations, by the guarantee that they break. Empty when each was put to the test, and held. */

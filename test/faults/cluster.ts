@@ -9,6 +9,7 @@ import { type Node, startNode } from "../lab/node.ts";
 import { startNomad } from "../lab/nomad.ts";
 import { program } from "../lab/programs.ts";
 import { until } from "../lab/until.ts";
+import { openDoorway } from "./doorway.ts";
 import { startStore } from "./store.ts";
 import { startRelay, startTap } from "./tap.ts";
 
@@ -22,7 +23,7 @@ export type Cluster = Awaited<ReturnType<typeof startCluster>>;
 
 const CONSUL_RULES = 'service_prefix "" { policy = "read" }\nnode_prefix "" { policy = "read" }';
 
-/** Three Nomad servers and Consul with ACLs, two nodes with agents, Redis, and two replicas of `serve`. */
+/** Three Nomad servers and Consul with ACLs, two nodes with enforcing agents, Redis, and two replicas of `serve`. */
 export async function startCluster(lab: Lab, options: ClusterOptions) {
   const patience = options.impatient ? 'heartbeat_grace = "20s"\nmin_heartbeat_ttl = "3s"' : "";
   const [nomad, { consul, consulToken, grantConsul }, store] = await Promise.all([
@@ -31,6 +32,10 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
     startStore(lab, options.sentinel),
   ]);
 
+  const doorways = [await openDoorway(lab), await openDoorway(lab)];
+  const enforcing = { args: ["--enforce", "--addr", doorways.map(({ url }) => url).join()] };
+  /** The address of each allocation on Nomad's own bridge, as the kernel gave it. */
+  const bridged = new Map<string, string>();
   const nodes: (Node & { agent: Allocwatch })[] = [];
   const cniLog = join(lab.directory, "cni.log");
   let ranges = 0;
@@ -44,7 +49,7 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
       [ "$CNI_COMMAND" = ADD ] && echo "$CNI_CONTAINERID" $result >> ${cniLog}
       echo "$result"; exit $status`;
     node.machine.write("cni-bin/logged", script, 0o755);
-    nodes.push({ ...node, agent: await startAgent(node) });
+    nodes.push({ ...node, agent: await startAgent(node, enforcing) });
     return node;
   }
 
@@ -52,7 +57,11 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
   const grant = (namespace: string) =>
     nomad.api.put("/v1/acl/policy/allocwatch", {
       Name: "allocwatch",
-      Rules: `namespace "${namespace}" { capabilities = ["read-job"] }\nnode { policy = "read" }`,
+      Rules: `namespace "${namespace}" {
+          capabilities = ["read-job"]
+          variables { path "allocwatch/policies/*" { capabilities = ["read", "list"] } }
+        }
+        node { policy = "read" }`,
     });
   async function issueToken() {
     const token = await nomad.api.put("/v1/acl/token", { Type: "client", Policies: ["allocwatch"] });
@@ -81,12 +90,14 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
     REDIS_URL: store.url,
     ALLOCWATCH_LOG_LEVEL: "debug",
   };
-  const args = ["--nomad-token-file", token.file, "--agent-url", `${agentRelay.url}/{name}`];
-  const replicas = await Promise.all([startServe(lab, { env, args }), startServe(lab, { env, args })]);
+  // An agent that two faults keep away for a minute would cost its allocations their rights, as it should.
+  const policies = ["--policies", "--enforcer-timeout=10m"];
+  const args = [...policies, "--nomad-token-file", token.file, "--agent-url", `${agentRelay.url}/{name}`];
+  const replicas = await Promise.all(doorways.map(({ port }) => startServe(lab, { env, args, port })));
 
   return {
     ...{ lab, nomad, servers, nodes, addNode, consul, store, replicas, consulRelay, agentRelay },
-    ...{ token, issueToken, grant, grantConsul, shiftClock },
+    ...{ bridged, token, issueToken, grant, grantConsul, shiftClock },
     secrets: () => [...tokens, consulToken],
     /** The replica that writes, and the other. */
     roles: () =>
@@ -97,7 +108,7 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
       }, "one writer and one standby"),
     /** By allocation, what the CNI plugin gave each time that it was called. */
     cniResults() {
-      const results = new Map<string, string[][]>();
+      const results = new Map([...bridged].map(([id, ip]) => [id, [[ip]]]));
       for (const line of existsSync(cniLog) ? readFileSync(cniLog, "utf8").split("\n") : []) {
         const id = line.slice(0, 36);
         const ips = [...line.matchAll(/"address": "([\d.]+)\//g)].map(([, ip = ""]) => ip);

@@ -16,7 +16,7 @@ const { values, positionals } = parseArgs({ options, allowPositionals: true });
 const seed = Number(values.seed ?? randomInt(1e6));
 const faults = FAULTS.filter(({ name }) => positionals.length === 0 || positionals.some((part) => name.includes(part)));
 if (faults.length === 0) throw new Error(`No fault is named like ${positionals.join(" or ")}`);
-const absent = await missing("nomad", "consul", "redis-server", "cni", "mock_driver");
+const absent = await missing("nomad", "consul", "redis-server", "cni", "mock_driver", "nft");
 if (absent.length > 0) throw new Error(`The fault run needs ${absent.join(", and ")}`);
 
 const seconds = (ms: number) => (ms / 1000).toFixed(1);

@@ -8,6 +8,7 @@ import { type Cluster, type ClusterOptions, startCluster } from "./cluster.ts";
 import { startConsumers } from "./consumers.ts";
 import { readFacts } from "./facts.ts";
 import { compare, type Effects, type Fact, type History, heldAtRest } from "./history.ts";
+import { startTraffic } from "./traffic.ts";
 import { KINDS, seeded, Workload } from "./workload.ts";
 
 /** Consul's agents may take over a minute to register again. The service's own slow timer, at five, must not help. */
@@ -55,6 +56,7 @@ export async function runFaults(
   const phases: History["phases"] = [{ name: "start", facts: [] }];
   const phase = () => phases.length - 1;
   const consumers = startConsumers(cluster, phase);
+  const traffic = await startTraffic(cluster, phase);
   const figures: Figures = [];
   /** What kept the run from going on. The history up to there is still judged. */
   let failure: unknown = null;
@@ -105,11 +107,14 @@ export async function runFaults(
     );
     await workload.run("nomad", { padding: LARGE_JOB_BYTES });
     workload.keep();
+    await traffic.attend();
     await rest();
+    await traffic.sendAtRest();
     for (const round of rounds) {
       progress(together(round).name);
       phases.push({ ...together(round), facts: [] });
       await workload.retire();
+      traffic.start();
       const mends = [];
       for (const fault of round) {
         workload.start();
@@ -119,6 +124,7 @@ export async function runFaults(
           assert((await api.get("/v1/allocations")).stale, "a replica says that it is fresh while the fault lasts");
         }
       }
+      await traffic.changePolicy();
       // Later changes can repair what was missed, so half of the faults end in silence. The rest race the recovery.
       const silent = random.fraction() < 0.5;
       if (silent) await workload.stop();
@@ -126,16 +132,18 @@ export async function runFaults(
       if (!silent) workload.start();
       if (!silent) await workload.advance(3);
       await workload.stop();
-      await timed("at rest", rest);
+      await timed("at rest", () => traffic.attend().then(rest));
+      await traffic.sendAtRest();
     }
   } catch (error) {
     failure = error;
   }
-  await Promise.all([workload.stop(), consumers.stop()]);
+  await Promise.all([workload.stop(), consumers.stop(), traffic.stop()]);
 
   const history: History = {
     phases,
     recordings: consumers.recordings,
+    packets: traffic.packets,
     given: Object.fromEntries([
       ...[...workload.driverIps].map(([job, ips]) => [job, [...ips]]),
       ...[...cluster.cniResults()].map(([id, results]) => [id, results.flat()]),

@@ -9,7 +9,7 @@ import { writerFrozen, writerKilled, writerStopped } from "./replica-faults.ts";
 import { runFaults } from "./run.ts";
 import { agentForging, consulGarbage } from "./source-faults.ts";
 
-const describe = await describeWith("nomad", "consul", "redis-server", "cni", "mock_driver");
+const describe = await describeWith("nomad", "consul", "redis-server", "cni", "mock_driver", "nft");
 
 const SEED = 1;
 /** Each part of the system once, by faults that need no election and no long timeout. */
@@ -21,7 +21,7 @@ const FAULTS = [
 ];
 
 describe("the short fault run", () => {
-  test("keeps the eight guarantees", { timeout: 600_000 }, async () => {
+  test("keeps the nine guarantees", { timeout: 600_000 }, async () => {
     const lab = await openLab();
     onTestFinished(() => lab.close());
     const { history, failure } = await runFaults(lab, oneByOne(FAULTS, SEED), SEED);
