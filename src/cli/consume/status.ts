@@ -1,7 +1,10 @@
 import { Command } from "commander";
+import { type Service, ServiceError } from "../../client/service.ts";
+import { upgradeRecord } from "../../model/intern.ts";
 import { bracketed } from "../../model/ip.ts";
 import { whyMissing } from "../../model/reasons.ts";
 import { type Allocation, identity } from "../../model/record.ts";
+import type { AllocationPolicies } from "../../policy/answers.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
 import { columns, jsonFlag, noteIfStale, print, printJson, shortId } from "./output.ts";
 
@@ -11,7 +14,7 @@ Example:
 
 export function statusCommand(): Command {
   const command = new Command("status")
-    .description("show one allocation's addresses, where each comes from, and why any is missing")
+    .description("show one allocation's addresses, health and policies, and why any address is missing")
     .argument("<alloc>", "the allocation's ID, or the start of it")
     .addOption(jsonFlag());
   return addConnectionFlags(command).addHelpText("after", HELP).action(status);
@@ -26,28 +29,57 @@ async function status(id: string, flags: ConnectionFlags & { json?: true }): Pro
     else {
       const ip = allocation.addresses.filter(({ conflict }) => conflict).map(({ ip }) => ip);
       const claimants = ip.length > 0 ? (await service.snapshot({ ip }, signal)).allocations : [];
-      await print(describe(allocation, claimants));
+      await print([
+        ...describe(upgradeRecord(allocation), claimants),
+        ...(await policyLines(service, allocation.id, signal)),
+      ]);
     }
     noteIfStale(stale);
   });
+}
+
+function section(head: string[], rows: string[][]): string[] {
+  return rows.length === 0 ? [] : ["", ...columns([head, ...rows])];
+}
+
+/** Nothing if the service follows no policies, or if the caller may not see them. */
+async function policyLines(service: Service, id: string, signal: AbortSignal): Promise<string[]> {
+  try {
+    const call = { route: "/v1/allocation/:id/policies", params: { id }, signal };
+    const { policies, reason } = await service.json<AllocationPolicies>(call);
+    if (policies.length === 0) return ["", "No policy selects it."];
+    const rows = policies.map(({ name, mode, directions }) => [name, mode ?? "invalid", directions.join(",") || "-"]);
+    return [
+      ...section(["POLICY", "MODE", "GOVERNS"], rows),
+      ...(reason === null ? [] : ["", `not enforced: ${reason}.`]),
+    ];
+  } catch (error) {
+    if (!(error instanceof ServiceError)) throw error;
+    return error.refused ? [] : ["", `Its policies cannot be shown: ${error.message}.`];
+  }
 }
 
 function describe(record: Allocation, claimants: Allocation[]): string[] {
   const { addresses, ports, services, node } = record;
   const at = (host: string | null, port: number | null): string =>
     host === null ? "-" : port === null ? host : `${bracketed(host)}:${port}`;
-  const section = (head: string[], rows: string[][]): string[] =>
-    rows.length === 0 ? [] : ["", ...columns([head, ...rows])];
   const missing = whyMissing(record);
-  const notes = [...(missing === null ? [] : [`${record.addressStatus}: ${missing}.`]), ...disputes(record, claimants)];
+  const notes = [
+    ...(missing === null ? [] : [`${record.addressStatus}: ${missing}.`]),
+    ...(record.unobservedReason === undefined ? [] : [`unobserved: ${record.unobservedReason}.`]),
+    ...disputes(record, claimants),
+  ];
   return [
     ...columns([
       ["ID", record.id],
       ["Name", record.name],
       ["Namespace", record.namespace],
       ["Node", `${node.name} (${node.address ?? shortId(node)})`],
+      ["Version", `${record.jobVersion ?? "-"}${record.canary ? " (canary)" : ""}`],
       ["State", record.state],
+      ["Health", `${record.health} (${record.ready ? "ready" : "not ready"})`],
       ["Network", record.network ?? "-"],
+      ...Object.entries(record.meta).map(([key, value]) => [`meta.${key}`, value]),
     ]),
     ...section(
       ["ADDRESS", "OF", "INTERFACE", "SCOPE", "SOURCES"],
@@ -68,8 +100,14 @@ function describe(record: Allocation, claimants: Allocation[]): string[] {
       ]),
     ),
     ...section(
-      ["SERVICE", "PROVIDER", "ADVERTISES", "TAGS"],
-      services.map(({ name, provider, address, port, tags }) => [name, provider, at(address, port), tags.join(",")]),
+      ["SERVICE", "PROVIDER", "ADVERTISES", "HEALTH", "TAGS"],
+      services.map(({ name, provider, address, port, health, tags }) => [
+        name,
+        provider,
+        at(address, port),
+        health,
+        tags.join(","),
+      ]),
     ),
     ...notes.flatMap((note) => ["", note]),
   ];

@@ -53,5 +53,7 @@ function line(time: string, { type, id, before, after, gained, released }: Alloc
   const record = after ?? before;
   const words = [time, type.padEnd(7), shortId({ id }), `${record?.namespace}/${record?.name}`];
   if (after !== null) words.push(after.state, addressesOf(after));
+  if (after !== null && after.health !== "none") words.push(`health=${after.health}`);
+  if (after?.canary) words.push("canary");
   return [...words, ...released.map(({ ip }) => `-${ip}`), ...gained.map(({ ip }) => `+${ip}`)].join("  ");
 }

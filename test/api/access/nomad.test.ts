@@ -25,7 +25,7 @@ const describe = await describeWith("mock_driver", "redis-server", "curl");
 const NAMESPACES = ["default", "hush", "team-a", "team-b"];
 
 describe("serve --accept-nomad-tokens", () => {
-  let lab, cluster, nomad, node, redis, serve, ownToken, run, cli, began;
+  let lab, nomad, node, redis, serve, ownToken, run, cli, began;
   let web, peer, secret, ended, caller;
   /** Every token that the service has been shown. */
   const shown = new Set();
@@ -41,6 +41,7 @@ describe("serve --accept-nomad-tokens", () => {
 
   beforeAll(async () => {
     lab = await openLab();
+    let cluster;
     [cluster, cli] = await Promise.all([startShared(lab), commandLine(lab)]);
     ({ nomad, node, redis, serve, ownToken, run } = cluster);
     began = { index: (await serve.api.get("/v1/allocations")).index };
@@ -55,6 +56,7 @@ describe("serve --accept-nomad-tokens", () => {
       run("rival", SHARED_IP, "team-a"),
       run("hush-rival", SHARED_IP, "hush"),
     ]);
+    await plantPolicies(cluster, web, caller);
     began.time = new Date().toISOString();
     await nomad.stop({ ID: "hush-ended", Namespace: "hush" });
     await until(async () => (await ask(SERVICE_TOKEN, `/v1/allocation/${ended.id}`)).status === 404);
@@ -103,8 +105,7 @@ describe("serve --accept-nomad-tokens", () => {
     }
     expect(counts).toEqual([7, 7, 2, 3, 2, 4, 7, 0, 1, 0, 1, 3]);
 
-    // Without a report from the node, one who may ask for its rules is told that they are not known yet.
-    const seesAll = async (token) => (await ask(token, `/v1/node/${node.id}/rules`)).status !== 403;
+    const seesAll = async (token) => (await ask(token, `/v1/node/${node.id}/rules`)).status === 200;
     const privileged = [];
     for (const [kind, token] of Object.entries(tokens)) if (await seesAll(token)) privileged.push(kind);
     expect(privileged).toEqual(["management", "the service's"]);
@@ -125,7 +126,6 @@ describe("serve --accept-nomad-tokens", () => {
 
   test("no route tells a tenant, a task or nobody anything about another namespace", async () => {
     const tenant = await tokenFor(reading("team-a"));
-    await plantPolicies(cluster, web, caller);
     const decoyId = randomUUID();
     const planted = {
       marks: new RegExp(`hush|10\\.77\\.77\\.|${secret.id}|${ended.id}|${caller.id}`),
@@ -207,6 +207,16 @@ describe("serve --accept-nomad-tokens", () => {
       cli.run(["list"], { ...inTask, NOMAD_TOKEN: randomUUID() }),
       cli.run(["list"], serve.env),
     ]);
+    // A task may see its own allocation, but not its namespace's policies.
+    const [byTeam, byTask] = await Promise.all(
+      [await tokenFor(reading("team-a")), web.identity].map((NOMAD_TOKEN) =>
+        cli.run(["status", web.id], { ...serve.env, NOMAD_TOKEN }),
+      ),
+    );
+    expect(byTeam.stdout).toMatch(
+      /^Health +none \(ready\)$.*^meta.role +web-role$.*^closed +enforce +ingress$.*^not enforced: /ms,
+    );
+    expect(byTask).toMatchObject({ code: 0, stdout: expect.not.stringMatching(/polic/i) });
     expect([ip, exec]).toMatchObject(Array(2).fill({ code: 0, stdout: "10.50.0.1\n" }));
     expect(other).toMatchObject({ code: 2, stderr: expect.stringContaining("no read-job") });
     expect(refused).toMatchObject({ code: 2, stderr: expect.stringMatching(/the token was refused.*NOMAD_TOKEN/) });
