@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { matchesParts } from "./glob.ts";
-import { canonicalIp, inAnyCidr, parseCidr } from "./ip.ts";
+import { canonicalIp, familyOf, inAnyCidr, parseCidr } from "./ip.ts";
 import { publishesMeta } from "./meta.ts";
 import { type Allocation, allocationSchema, isReady, type Service } from "./record.ts";
 import type { Freshness, Unread } from "./status.ts";
@@ -27,10 +27,10 @@ export interface SelectorKey {
   /** Whether an allocation that cannot be read may match. Absent if it always may. */
   mayMatch?(unread: Unread, wanted: Wanted): boolean;
   index?: {
-    /** The entries under which a record is filed. */
+    /** The entries under which a record is filed. Each is part of its JSON, which lets the stored log be skimmed. */
     entries(record: Allocation): string[];
-    /** The entry that holds every match of a value; null if no single one does. */
-    lookup(value: string): string | null;
+    /** The entries that hold every match of a value; null if they cannot be listed. */
+    lookup(value: string): string[] | null;
   };
   /** While one of these fails, a record may match without our knowing. */
   sources: OptionalSource[];
@@ -51,12 +51,24 @@ const booleanSchema = z.preprocess(
 );
 
 function byName(entries: (record: Allocation) => string[]): SelectorKey["index"] {
-  return { entries, lookup: (value) => (value.includes("*") ? null : value) };
+  return { entries, lookup: (value) => (value.includes("*") ? null : [value]) };
 }
 
 /** Neighbouring addresses share an entry, because an entry for each address would take more memory than it saves time. */
 function neighbourhood(ip: string): string {
-  return ip.slice(0, -2);
+  return ip.slice(0, familyOf(ip) === 4 ? ip.lastIndexOf(".") + 1 : -2);
+}
+
+/** Those of one address, or of an IPv4 range up to a /16, which has 256. */
+function neighbourhoodsOf(range: string): string[] | null {
+  const cidr = parseCidr(range);
+  if (cidr === null) return null;
+  const [start, bits] = cidr;
+  if (start.kind() === "ipv6") return bits === 128 ? [neighbourhood(canonicalIp(start.toString()) ?? "")] : null;
+  if (bits < 16) return null;
+  const [a, b, c = 0] = start.toByteArray();
+  const count = 2 ** Math.max(0, 24 - bits);
+  return Array.from({ length: count }, (_, n) => `${a}.${b}.${c - (c % count) + n}.`);
 }
 
 /** A periodic or dispatched job's ID is its parent's, a slash and a suffix. */
@@ -159,10 +171,7 @@ export const SELECTOR_KEYS = {
     matches: ({ addresses }, wanted) => addresses.some(({ ip }) => wanted(ip)),
     index: {
       entries: ({ addresses }) => addresses.map(({ ip }) => neighbourhood(ip)),
-      lookup(value) {
-        const ip = value.includes("/") ? null : canonicalIp(value);
-        return ip === null ? null : neighbourhood(ip);
-      },
+      lookup: neighbourhoodsOf,
     },
     sources: ["consul", "agents"],
   },

@@ -102,8 +102,8 @@ export function compileSelector(query: SelectorQuery): CompiledSelector {
 
 function narrowestIndex(query: SelectorQuery): string[] | null {
   for (const name of INDEXED_KEYS) {
-    const entries = query[name]?.map((value) => selectorKey(name).index?.lookup(value));
-    if (entries?.every((entry) => typeof entry === "string")) return entries.map((entry) => `${name}:${entry}`);
+    const entries = query[name]?.flatMap((value) => selectorKey(name).index?.lookup(value) ?? null);
+    if (entries?.every((entry) => entry !== null)) return entries.map((entry) => `${name}:${entry}`);
   }
   return null;
 }

@@ -2,6 +2,7 @@ import { parse } from "node:querystring";
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { matchesParts } from "../../src/model/glob.ts";
+import { canonicalIp } from "../../src/model/ip.ts";
 import { compileSelector, lookupKeys, selectorSchema } from "../../src/model/selector.ts";
 import { address, record, SEEDED } from "./samples.ts";
 
@@ -75,5 +76,24 @@ test("a pattern matches what the same regular expression does", () => {
       );
     }),
     { ...SEEDED, numRuns: 5_000 },
+  );
+});
+
+test("the index finds every record that an address or a range selects", () => {
+  const ranges = fc.oneof(
+    fc.tuple(fc.ipV4(), fc.integer({ min: 12, max: 32 })),
+    fc.tuple(fc.ipV6(), fc.constantFrom(120, 128)),
+  );
+  fc.assert(
+    fc.property(ranges, fc.nat(255), fc.nat(255), ([typed, bits], third, fourth) => {
+      const ip = canonicalIp(typed);
+      const { matches, keys } = compileSelector({ ip: [`${ip}/${ip.includes(":") ? bits : Math.min(bits, 32)}`] });
+      for (const other of [ip, ip.replace(/\.\d+\.\d+$/, `.${third}.${fourth}`)]) {
+        const holder = record("a", { addresses: [address(other)] });
+        if (other === ip) expect(matches(holder)).toBe(true);
+        if (matches(holder) && keys !== null) expect(lookupKeys(holder).some((key) => keys.includes(key))).toBe(true);
+      }
+    }),
+    SEEDED,
   );
 });
