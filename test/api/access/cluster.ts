@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import { published } from "../../client/rig.ts";
 import { job, mockTask, service, startNode, startNomad, startRedis, startServe, until } from "../../lab/index.ts";
+import { REPORT } from "../../policy/samples.ts";
 import { nomadToken } from "../../security/cluster.ts";
 
 export const SERVICE_TOKEN = "the-service-s-own-token";
@@ -97,18 +98,8 @@ export async function plantPolicies(
     packets: 1,
     lastSeen: new Date().toISOString(),
   });
-  const report = {
-    enforcing: true,
-    index: null,
-    version: null,
-    gate: true,
-    addresses: [],
-    guards: [],
-    unenforced: [],
-    error: null,
-  };
   await until(async () => {
-    const body = JSON.stringify({ ...report, denials: [denial(own, secret), denial(secret, own)] });
+    const body = JSON.stringify({ ...REPORT, denials: [denial(own, secret), denial(secret, own)] });
     const headers = { "content-type": "application/json" };
     await (await serve.api.fetch(`/v1/node/${node.id}/enforcement`, { method: "PUT", headers, body })).text();
     await serve.api.get(`/v1/node/${node.id}/rules`);
