@@ -129,6 +129,6 @@ describe("a consumer", () => {
   });
 
   test("is refused at once with a wrong token", async () => {
-    await expect(watch({ address: serve.url, token: "wrong" }).next()).rejects.toThrow("Bearer");
+    await expect(watch({ address: serve.url, token: "wrong" }).next()).rejects.toThrow("the token was refused");
   });
 });
