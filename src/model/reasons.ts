@@ -1,5 +1,9 @@
 import type { Allocation } from "./record.ts";
 
+export const CONFLICT_FIX =
+  "Stop one of them, or give each node its own range. If the range repeats on every node by design, give it to " +
+  "`serve` as --node-scoped.";
+
 /** Why an allocation lacks an address, and what to do about it; null if it lacks none. */
 export function whyMissing({ addressStatus, addresses, node }: Allocation): string | null {
   switch (addressStatus) {

@@ -2,7 +2,7 @@ import { Command } from "commander";
 import { type Service, ServiceError } from "../../client/service.ts";
 import { upgradeRecord } from "../../model/intern.ts";
 import { bracketed } from "../../model/ip.ts";
-import { whyMissing } from "../../model/reasons.ts";
+import { CONFLICT_FIX, whyMissing } from "../../model/reasons.ts";
 import { type Allocation, identity } from "../../model/record.ts";
 import type { AllocationPolicies } from "../../policy/answers.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
@@ -123,8 +123,7 @@ function disputes(record: Allocation, claimants: Allocation[]): string[] {
         .map((other) => `${other.name} (${shortId(other)}, ${other.state} on ${other.node.name})`);
       return (
         `conflict: ${address.ip} is also claimed by ${rivals.join(", ") || "another allocation"}, so it grants ` +
-        "nothing. Stop one of them, or give each node its own range. If the range repeats on every node by design, " +
-        "give it to `serve` as --node-scoped."
+        `nothing. ${CONFLICT_FIX}`
       );
     });
 }
