@@ -33,7 +33,9 @@ try {
     console.log(
       [`Seed ${seed}: ${wrong.length} wrong verdicts`, ...wrong.slice(0, 10).map(describeWrong)].join("\n  "),
     );
-    console.log(`The first takes only: ${JSON.stringify(await trials.shrink(policies, wrong[0]))}`);
+    const [again] = (await trials.attempt(policies)).wrong;
+    if (again) console.log(`This much of the set is enough: ${JSON.stringify(await trials.shrink(policies, again))}`);
+    else console.log(`They were right at a second try, so the change from seed ${seed - 1} came late.`);
   }
 } finally {
   await lab.close();
