@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { describeWith, eventually, openLab, REPO, run, TSX } from "../lab/index.ts";
 
 const describe = await describeWith("mock_driver", "redis-server", "redis-cli", "curl");
-const describeAsRoot = await describeWith("mock_driver", "redis-server", "curl", "cni", "containers");
+const describeAsRoot = await describeWith("mock_driver", "redis-server", "curl", "cni", "containers", "nft");
 
 /** Turns root into `nobody`, who keeps only the right to read, since the checkout may be private. */
 const AS_NOBODY =
@@ -19,8 +19,9 @@ afterAll(() => lab?.close());
 
 async function startDemo(prefix = []) {
   const argv = [...prefix, ...TSX, join(REPO, "test/lab/demo.ts"), String(await lab.freePort())];
-  const demo = await lab.host.start(argv, { ready: ({ stdout }) => stdout.includes("Ctrl-C") });
+  const demo = await lab.host.start(argv, { ready: ({ stdout }) => /no policy|Ctrl-C/.test(stdout) });
   const prints = (pattern) => demo.until(() => pattern.exec(demo.stdout), `it to print ${pattern}`);
+  await prints(/Ctrl-C/);
   const tryCommand = async (pattern) => run(["sh", "-c", (await prints(pattern))[0]]);
   return { demo, prints, tryCommand };
 }
@@ -59,8 +60,15 @@ async function footprint(demo) {
 const NOTHING = { processes: [], paths: [], link: false };
 
 describeAsRoot("the demo as root", () => {
-  test("prints real addresses and commands that work, and cleans up on Ctrl-C", async () => {
+  test("guards a database, prints real addresses and commands that work, and cleans up on Ctrl-C", async () => {
     const { demo, prints, tryCommand } = await startDemo();
+    const [before, after] = demo.stdout.split("$ allocwatch policy apply");
+    expect(before).toMatch(/billing connects.*it gets in\ncrawler connects.*it gets in/);
+    expect(after).toMatch(/In force on .*\nbilling connects.*it gets in\ncrawler connects.*no answer/);
+    expect(after).toMatch(/^allowed: default\/billing.*\n.*\n.*the rule on line 3 of default\/db allows it$/m);
+    expect(after).toMatch(/^denied: default\/crawler.*\n.*\n.*no rule of default\/db allows it$/m);
+    expect(after).toMatch(/default\/crawler\.web\[0\] .* default\/db\.web\[0\] +5432\/tcp +\d+ +ingress +dropped/);
+
     const [, ip] = await prints(/shop\.web\[0\] +running +\+?(10\.10\.\S+)/);
     await prints(/cache\.web\[0\] +running +\+?10\.60\.0\.\d+ \(agent\)/);
     await prints(/vm\.web\[0\] +running +\+?10\.70\.0\.7 \(agent\)/);

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AllocationEvent } from "../../src/model/message.ts";
 import { AGENT_URL, type Allocwatch, startAgent, startServe } from "./allocwatch.ts";
+import { guardDatabase, socketTo } from "./demo-policy.ts";
 import { dockerTask, job, mockTask, service } from "./jobs.ts";
 import { isFree, type Lab, openLab } from "./lab.ts";
 import { startNode } from "./node.ts";
@@ -55,6 +56,7 @@ async function startCluster(lab: Lab, port: number) {
     if (await available(`job ${example.job.ID}, ${example.about}`, ...example.needs)) examples.push(example);
   }
   const withRedis = await available("Redis, so the feed lives in memory", "redis-server");
+  const withPolicy = await available("a database that a policy guards", "cni", "nft");
   const docker = examples.some(({ needs }) => needs.includes("containers"));
 
   console.log(`Starting Nomad, ${withRedis ? "Redis, " : ""}allocwatch and its agent...`);
@@ -62,9 +64,13 @@ async function startCluster(lab: Lab, port: number) {
   const node = await startNode(nomad, { docker });
   if (docker)
     await node.docker("network", "create", "-d=macvlan", "-o=parent=eth0", "--subnet=10.60.0.0/24", "backend");
-  const agent = await startAgent(node);
-  const args = ["--agent-url", lab.isolated ? AGENT_URL : agent.url];
+  const agent = await startAgent(
+    node,
+    withPolicy ? { args: ["--enforce", "--recheck", "1s"], env: { ALLOCWATCH_ADDR: socketTo(lab, port) } } : {},
+  );
+  const args = ["--agent-url", lab.isolated ? AGENT_URL : agent.url, ...(withPolicy ? ["--policies"] : [])];
   const serve = await startServe(lab, { port, args, env: { ...nomad.env, ...redis?.env } });
+  const policyCommands = withPolicy ? await guardDatabase(nomad, node, serve) : [];
 
   const { index } = await serve.api.get("/v1/allocations");
   const subscribe =
@@ -74,10 +80,13 @@ async function startCluster(lab: Lab, port: number) {
     `curl -sN -H 'Accept: text/event-stream' '${serve.url}/v1/events?index=${index}'`,
     subscribe,
     `ALLOCWATCH_ADDR=${serve.url} npx allocwatch list`,
+    ...policyCommands,
     `curl -s ${agent.url}/v1/client/allocations/net`,
     `${await program("nomad")} job status -address=${nomad.api.url}`,
   ];
-  console.log(`\nJobs:\n${examples.map(({ job, about }) => `  ${job.ID.padEnd(8)}${about}`).join("\n")}`);
+  console.log(
+    `\nJobs that come and go:\n${examples.map(({ job, about }) => `  ${job.ID.padEnd(8)}${about}`).join("\n")}`,
+  );
   console.log(`\nOpen ${serve.url} or try these in another shell:\n  ${commands.filter(Boolean).join("\n  ")}`);
   console.log("\nBelow, + is an address gained and - one released. Ctrl-C stops everything and cleans up.\n");
   return { nomad, serve, index, jobs: examples.map(({ job }) => job) };
