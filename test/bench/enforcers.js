@@ -1,0 +1,59 @@
+// Stands in for every node's enforcing agent, with no kernel behind it: node enforcers.js SERVICE NODES
+// Prints "ready" once all have their rules, and then "NODE BYTES" for each answer that brings a node new ones.
+import { setTimeout as sleep } from "node:timers/promises";
+import { Pool } from "undici";
+import { nodeId } from "./stand-in/shape.js";
+
+const REPORT_EVERY_MS = 10_000;
+
+const [url, count] = process.argv.slice(2);
+const service = new Pool(url);
+const authorization = process.env.ALLOCWATCH_TOKEN && { authorization: `Bearer ${process.env.ALLOCWATCH_TOKEN}` };
+let without = Number(count);
+
+async function enforce(number) {
+  const path = `/v1/node/${nodeId(number)}`;
+  const addresses = [`100.64.${number >> 8}.${number & 255}`];
+  let rules = { index: null, version: null, guards: [] };
+  async function report() {
+    const { index, version } = rules;
+    const guards = rules.guards.map(({ key }) => key);
+    const body = JSON.stringify({
+      enforcing: true,
+      gate: true,
+      error: null,
+      unenforced: [],
+      index,
+      version,
+      addresses,
+      guards,
+    });
+    const headers = { "content-type": "application/json", ...authorization };
+    await (await service.request({ method: "PUT", path: `${path}/enforcement`, headers, body })).body.dump();
+  }
+  await report();
+  setTimeout(() => setInterval(report, REPORT_EVERY_MS), Math.random() * REPORT_EVERY_MS);
+
+  for (;;) {
+    const { version, selectorsVersion } = rules;
+    const query = version === null ? {} : { version, selectorsVersion, wait: "20s" };
+    const { statusCode, body } = await service.request({
+      method: "GET",
+      path: `${path}/rules`,
+      query,
+      headers: authorization,
+    });
+    const text = await body.text();
+    if (statusCode !== 200) {
+      await sleep(1_000);
+      continue;
+    }
+    rules = JSON.parse(text);
+    if (rules.version === version) continue;
+    if (version !== null) console.log(number, text.length);
+    else if (--without === 0) console.log("ready");
+    await report();
+  }
+}
+
+await Promise.all(Array.from({ length: Number(count) }, (_, number) => enforce(number)));
