@@ -135,7 +135,9 @@ export class KernelTables {
       built.members.every((members, i) => members === slot.built?.members[i]);
     if (unchanged && !slot.table.needsWrite(currentAt)) return;
     try {
-      const differed = await slot.table.write(build(), currentAt);
+      const table = build();
+      // Differences do not apply to a table that has just been flushed. The second try makes it anew.
+      const differed = await slot.table.write(table, currentAt).catch(() => slot.table.write(table, currentAt));
       if (differed && unchanged && slot.error === null)
         this.#log.warn({ allocation }, "repaired rules that someone had changed");
       Object.assign(slot, { built, error: null });

@@ -44,7 +44,10 @@ export function plan({ rules, namespaces, reservations, node, identify }: Situat
     const { ingress, egress, mapped } = listed.get(id) ?? rulesForNewcomer(identify(id), rules.selectors);
     // Whatever a workload puts on its interfaces, its rules must not come to govern the node.
     const guarded = addresses.filter((ip) => !node.includes(ip));
-    if (ingress !== null) receivers.push({ allocation: id, addresses: guarded, mapped, ingress });
+    // Only a container's own network has a proxy on the node. A group's ports are guarded after DNAT, by its addresses,
+    // so that merely naming a static port does not close it on the node.
+    const proxied = namespace.task === null ? [] : mapped;
+    if (ingress !== null) receivers.push({ allocation: id, addresses: guarded, mapped: proxied, ingress });
     const settled = listed.has(id) && addresses.length > 0;
     return { namespace, rules: { ingress, egress, heldBack: heldBack(reservations, id, settled ? addresses : null) } };
   });

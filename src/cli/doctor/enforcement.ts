@@ -1,0 +1,72 @@
+import { existsSync } from "node:fs";
+import { pino } from "pino";
+import { gateInUseSince } from "../../agent/enforce/gate-check.ts";
+import { observeOnce } from "../../agent/enforce/observe-once.ts";
+import { directoriesOf, loadRules, type Rules, rulesPath } from "../../agent/enforce/saved-rules.ts";
+import { GUARD_TABLE } from "../../agent/enforce/tables/guards.ts";
+import { WORKLOAD_TABLE } from "../../agent/enforce/tables/workload.ts";
+import { Observer } from "../../agent/observer.ts";
+import { type Listing, listTable } from "../../nftables/listing.ts";
+import { NamespaceGone } from "../../nftables/nft.ts";
+import { type ProbeFlags, probeOptions } from "../probe-flags.ts";
+import { attempt, type Finding, finding } from "./finding.ts";
+
+const RUN_AGENT = "start `allocwatch agent --enforce` on this node, and read its log";
+
+/** What can be seen only on a node that enforces. The service's own check covers all nodes, from their reports. */
+export async function checkEnforcement(flags: ProbeFlags, signal: AbortSignal): Promise<Finding[]> {
+  const { own } = directoriesOf(flags);
+  if (!existsSync(own)) {
+    return [finding("node rules", "skip", `no agent enforces on this machine: there is no ${own}`)];
+  }
+  const nft = await attempt("node nftables", "install nftables, and run doctor as root", async () => {
+    await listTable(GUARD_TABLE);
+    return "nft works";
+  });
+  if (nft.result === "fail") return [nft];
+  return [nft, await attempt("node rules", RUN_AGENT, () => checkRules(flags, own, signal)), checkGate(flags, own)];
+}
+
+async function checkRules(flags: ProbeFlags, own: string, signal: AbortSignal): Promise<string | Finding> {
+  const rules = loadRules(own);
+  if (rules === null) {
+    const fix = "point the agent's ALLOCWATCH_ADDR at a service that runs with --policies, and give it that token";
+    return finding("node rules", "fail", `the agent has never had any: there is no ${rulesPath(own)}`, fix);
+  }
+  if (rules.version === "") return finding("node rules", "skip", "enforcement has been switched off");
+  const { namespaces } = await observeOnce(new Observer(probeOptions(flags, pino({ level: "silent" }))), signal);
+  const governed = namespaces.filter(({ allocationId }) => filtersOf(rules, allocationId).length > 0);
+  const open: string[] = [];
+  for (const namespace of governed) {
+    try {
+      if (!isIntact(await listTable(WORKLOAD_TABLE, namespace))) open.push(namespace.allocationId.slice(0, 8));
+    } catch (error) {
+      if (!(error instanceof NamespaceGone)) throw error;
+    }
+  }
+  if (open.length > 0) throw new Error(`the kernel lacks the rules of the allocations ${open.join(", ")}`);
+  const guards =
+    rules.guards.length > 0 || governed.some(({ allocationId }) => filtersOf(rules, allocationId).includes("ingress"));
+  if (guards && !isIntact(await listTable(GUARD_TABLE))) throw new Error("the kernel lacks the node's guards");
+  return `${governed.length} governed namespaces have their table, as of index ${rules.index}`;
+}
+
+function filtersOf({ allocations }: Rules, id: string): ("ingress" | "egress")[] {
+  const allocation = allocations.find((each) => each.id === id);
+  return (["ingress", "egress"] as const).filter((direction) => allocation?.[direction]);
+}
+
+function isIntact(listing: Listing | null): boolean {
+  return listing !== null && !listing.dormant && [...listing.chains.values()].every((rules) => rules.length > 0);
+}
+
+function checkGate({ nomadDataDir }: ProbeFlags, own: string): Finding {
+  if (gateInUseSince(own) !== null) return finding("node gate", "ok", "Nomad runs it");
+  const install = `allocwatch gate --install /opt/cni/allocwatch --nomad-data-dir ${nomadDataDir}`;
+  return finding(
+    "node gate",
+    "warn",
+    "Nomad has not run it, so a governed allocation is open from its start until the agent has seen it",
+    `run \`${install}\`, put that directory first in the client's cni_path, and restart the client`,
+  );
+}
