@@ -12,6 +12,12 @@ variable "nomad_data_dir" {
   default     = "/opt/nomad/data"
 }
 
+variable "enforce_from" {
+  description = "The service's URLs, with commas, to enforce network policy; empty for an agent that only reads"
+  type        = string
+  default     = ""
+}
+
 job "allocwatch-agent" {
   type      = "system"
   node_pool = "all"
@@ -36,6 +42,30 @@ job "allocwatch-agent" {
       attempts = 10
     }
 
+    # The agent saves its rules here, and lacks the capability to make it in a data_dir that is not root's.
+    dynamic "task" {
+      for_each = var.enforce_from == "" ? [] : ["prepare"]
+      labels   = [task.value]
+
+      content {
+        driver = "raw_exec"
+
+        lifecycle {
+          hook = "prestart"
+        }
+
+        config {
+          command = "install"
+          args    = ["-d", "-m", "700", "${var.nomad_data_dir}/allocwatch"]
+        }
+
+        resources {
+          cpu    = 10
+          memory = 32
+        }
+      }
+    }
+
     task "agent" {
       driver = "raw_exec"
 
@@ -45,7 +75,7 @@ job "allocwatch-agent" {
         args = [
           "--no-new-privs",
           "--inh-caps=-all",
-          "--bounding-set=-all,+sys_admin,+net_admin,+net_broadcast,+dac_read_search",
+          "--bounding-set=-all,+sys_admin,+net_admin,+net_broadcast,+dac_read_search,+sys_ptrace",
           var.command,
           "agent",
         ]
@@ -54,6 +84,8 @@ job "allocwatch-agent" {
       env {
         ALLOCWATCH_LISTEN         = "0.0.0.0:${NOMAD_PORT_http}"
         ALLOCWATCH_NOMAD_DATA_DIR = var.nomad_data_dir
+        ALLOCWATCH_ENFORCE        = var.enforce_from != ""
+        ALLOCWATCH_ADDR           = var.enforce_from
       }
 
       # Each item of the variable becomes an environment variable.

@@ -11,6 +11,12 @@ variable "agent_url" {
   default     = "http://{address}:4657"
 }
 
+variable "port" {
+  description = "A fixed port on each replica's node, which enforcing agents need; 0 for any"
+  type        = number
+  default     = 0
+}
+
 job "allocwatch" {
   update {
     max_parallel = 1
@@ -26,7 +32,8 @@ job "allocwatch" {
 
     network {
       port "http" {
-        to = 4656
+        static = var.port
+        to     = 4656
       }
     }
 

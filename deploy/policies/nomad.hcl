@@ -5,6 +5,13 @@
 # cannot read, and denies the event stream of all namespaces if even one is hidden.
 namespace "*" {
   capabilities = ["read-job"]
+
+  # Only for `serve --policies`.
+  variables {
+    path "allocwatch/policies/*" {
+      capabilities = ["list", "read"]
+    }
+  }
 }
 
 # Each node's name, address and datacenter, and its allocations in one request.

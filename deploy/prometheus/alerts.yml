@@ -46,9 +46,44 @@ groups:
           description: If its range repeats on every node, name the range in --node-scoped.
 
       - alert: AllocwatchAllocationSkipped
-        # Each reconcile, at most five minutes apart, tries it again and counts it again.
+        # It is tried again and again, and counted each time.
         expr: sum by (job) (increase(allocwatch_malformed_allocations_total[10m])) > 0
         labels: { severity: critical }
         annotations:
-          summary: An allocation cannot be read, so its addresses are missing or old, and answers do not say so.
+          summary: An allocation cannot be read, so its addresses are missing or old. Answers that could hold it are stale.
           description: The writer's log has its id and the reason.
+
+  # These have series only under `serve --policies`.
+  - name: allocwatch-policy
+    rules:
+      - alert: AllocwatchPoliciesUnread
+        expr: max by (job) (allocwatch_policy_problems) > 0 or min by (job) (allocwatch_policies_known) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: Network policies cannot be read, so a change to one has no effect. The last ones stand.
+          description: Check the token's right to the Variables. `allocwatch policy list` gives the error.
+
+      - alert: AllocwatchPolicyInvalid
+        expr: max by (job) (allocwatch_policies_invalid) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} network policies are invalid. The last valid version of each stands."
+          description: "`allocwatch policy list` gives the line and the likely fix."
+
+      - alert: AllocwatchPolicyNotEnforced
+        expr: max by (job) (allocwatch_policy_ungoverned_allocations) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} allocations that a network policy selects are not governed by it."
+          description: "`allocwatch policy list` names each, with the reason."
+
+      - alert: AllocwatchNodeNotEnforcing
+        expr: max by (job) (allocwatch_policy_nodes_not_enforcing) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} nodes have no agent that enforces, so their allocations have no right as peers."
+          description: "`allocwatch status` names the nodes. Run `allocwatch doctor` on one."

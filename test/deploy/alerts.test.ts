@@ -13,6 +13,8 @@ const HEALTHY = {
   'allocwatch_stale{job="a",instance="1"}': "0x18 1 1",
   'allocwatch_source_up{job="a",source="agents"}': "1x20",
   'allocwatch_conflicts{job="a"}': "0x18 2 2",
+  'allocwatch_policies_known{job="a"}': "1x20",
+  'allocwatch_policy_nodes_not_enforcing{job="a"}': "0x18 1 1",
   'allocwatch_lag_seconds_bucket{job="a",le="5"}': "0+10x20",
   'allocwatch_lag_seconds_bucket{job="a",le="10"}': "0+10x20",
   'allocwatch_lag_seconds_bucket{job="a",le="+Inf"}': "0+10x20",
@@ -34,6 +36,15 @@ describe("the Prometheus alerts", () => {
     ["on lag", { ...HEALTHY, 'allocwatch_lag_seconds_bucket{job="a",le="5"}': "0+5x20" }, "Lagging"],
     ["on a conflict", { ...HEALTHY, 'allocwatch_conflicts{job="a"}': "2x20" }, "AddressConflict"],
     ["on a skip", { ...HEALTHY, 'allocwatch_malformed_allocations_total{job="a"}': "0x15 1x4" }, "AllocationSkipped"],
+    ["with no policies known", { ...HEALTHY, 'allocwatch_policies_known{job="a"}': "0x20" }, "PoliciesUnread"],
+    ["on a lost right", { ...HEALTHY, 'allocwatch_policy_problems{job="a"}': "1x20" }, "PoliciesUnread"],
+    ["on a bad policy", { ...HEALTHY, 'allocwatch_policies_invalid{job="a"}': "1x20" }, "PolicyInvalid"],
+    [
+      "on an open job",
+      { ...HEALTHY, 'allocwatch_policy_ungoverned_allocations{job="a"}': "1x20" },
+      "PolicyNotEnforced",
+    ],
+    ["on a bare node", { ...HEALTHY, 'allocwatch_policy_nodes_not_enforcing{job="a"}': "1x20" }, "NodeNotEnforcing"],
   ])("fire %s", async (_, series, alert) => {
     const firing = {
       expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
@@ -47,10 +58,10 @@ describe("the Prometheus alerts", () => {
   });
 
   test("name only metrics that the service has", async () => {
-    const serve = await startServe(lab, { env: (await startNomad(lab)).env });
+    const serve = await startServe(lab, { env: (await startNomad(lab)).env, args: ["--policies"] });
     const series = (await serve.api.text("/metrics")).match(/^\w+/gm);
     const named = new Set(readFileSync(ALERTS, "utf8").match(/\ballocwatch_\w+/g));
-    expect(named.size).toBe(6);
+    expect(named.size).toBe(11);
     for (const name of named) expect(series).toContain(name);
     expect(await serve.metric("allocwatch_source_up", { source: "nomad" })).toBe(1);
   });

@@ -1,5 +1,5 @@
-import { cpSync, realpathSync } from "node:fs";
-import { join, relative } from "node:path";
+import { cpSync, readFileSync, realpathSync } from "node:fs";
+import { join } from "node:path";
 import { nodeFiles } from "../lab/build.ts";
 import { type Node, REPO, run } from "../lab/index.ts";
 
@@ -12,9 +12,11 @@ export async function install({ machine, docker }: Node, main: string) {
   for (const path of ["dist", "package.json"]) {
     cpSync(join(main, "../../..", path), join(root, path), { recursive: true });
   }
-  const packages = await run(["npm", "ls", "--prefix", REPO, "--omit=dev", "--all", "--parseable"]);
-  for (const path of packages.trim().split("\n").slice(1)) {
-    cpSync(path, join(root, relative(REPO, path)), { recursive: true });
+  const { packages } = JSON.parse(readFileSync(join(REPO, "package-lock.json"), "utf8"));
+  for (const path of Object.keys(packages).filter(
+    (each) => each !== "" && !packages[each].dev && !packages[each].optional,
+  )) {
+    cpSync(join(REPO, path), join(root, path), { recursive: true });
   }
   await run(["tar", "--mode=a+rX", "-cf", `${root}.tar`, "-C", root, "."]);
 

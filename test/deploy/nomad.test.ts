@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { chownSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { build } from "../lab/build.ts";
@@ -22,7 +22,7 @@ const describe = await describeWith("nomad", "cni", "containers", "redis-server"
 const TOKEN = 'a-token-with-#-and-"-in-it';
 
 describe("the Nomad jobs, on a cluster with ACLs", () => {
-  let lab, nomad, node, replicas: Api[];
+  let lab, nomad, node, cli, runAgents, replicas: Api[];
   const authorised = (url: string) =>
     Object.assign(new Api(lab, url), { headers: { Authorization: `Bearer ${TOKEN}` } });
 
@@ -35,10 +35,12 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       lab.machine("redis").then((machine) => startRedis(lab, { machine })),
     ]);
     node = await startNode(nomad, { docker: true });
+    // As Nomad's own packages leave it.
+    chownSync(node.dataDir, 999, 999);
     const { command, image } = await install(node, main);
 
     // The commands of docs/deploying.md.
-    const cli = async (...args: string[]) =>
+    cli = async (...args: string[]) =>
       lab.host.run([await program("nomad"), ...args], { ...nomad.env, NOMAD_TOKEN: nomad.token });
     const deploy = (path: string) => join(REPO, "deploy", path);
     const token = `ALLOCWATCH_TOKEN=${TOKEN}`;
@@ -52,10 +54,12 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       "allocwatch",
       deploy("policies/nomad.hcl"),
     );
-    await cli("var", "put", "nomad/jobs/allocwatch", token, `REDIS_URL=${redis.url}`);
+    await cli("var", "put", "nomad/jobs/allocwatch", token, `REDIS_URL=${redis.url}`, "ALLOCWATCH_POLICIES=true");
     await cli("var", "put", "nomad/jobs/allocwatch-agent", token, ...sockets);
     const agentVariables = [`-var=command=${command}`, `-var=nomad_data_dir=${node.dataDir}`];
-    await cli("job", "run", "-detach", ...agentVariables, deploy("nomad/allocwatch-agent.nomad.hcl"));
+    runAgents = (...more) =>
+      cli("job", "run", "-detach", ...agentVariables, ...more, deploy("nomad/allocwatch-agent.nomad.hcl"));
+    await runAgents();
     await cli("job", "run", "-detach", `-var=image=${image}`, deploy("nomad/allocwatch.nomad.hcl"));
 
     replicas = await eventually(async () => {
@@ -107,7 +111,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     expect((await new Api(lab, replicas[0]?.url ?? "").fetch("/v1/allocations")).status).toBe(401);
   });
 
-  test("run the agent with four capabilities, which are enough for its probes", async () => {
+  test("run the agent with five capabilities, which are enough for its probes", async () => {
     const { probes } = await eventually(() =>
       authorised(`http://${node.address}:4657`).get("/v1/client/allocations/net"),
     );
@@ -120,7 +124,20 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     const processes = await lab.host.run(["ps", "-eww", "-o", "pid=,args="]);
     const pid = processes.split("\n").find((line) => line.includes(lab.directory) && line.endsWith("main.js agent"));
     const status = readFileSync(`/proc/${Number.parseInt(pid ?? "", 10)}/status`, "utf8");
-    expect(status).toMatch(/CapEff:\s+0+201804\n/);
+    expect(status).toMatch(/CapEff:\s+0+281804\n/);
     expect(status).toMatch(/NoNewPrivs:\s+1/);
+  });
+
+  test("enforce a policy, with those capabilities and the ACL policy that we ship", async () => {
+    await runAgents(`-var=enforce_from=${replicas.map(({ url }) => url)}`);
+    const [{ ID }] = await nomad.run(job("db", { namespace: "shop", tasks: [dockerTask()] }));
+    await cli("var", "put", "-namespace=shop", "allocwatch/policies/db", "policy={select: {job: db}, ingress: []}");
+    await eventually(async () => {
+      const { policies } = await (replicas[1] as Api).get("/v1/policies");
+      expect(policies).toMatchObject([{ name: "db", state: "enforced" }]);
+    });
+    expect(await node.machine.run([...(await node.enter(ID, "main")), "nft", "list", "tables"])).toContain(
+      "allocwatch_policy",
+    );
   });
 });

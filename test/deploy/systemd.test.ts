@@ -9,10 +9,15 @@ const describe = await describeWith("systemd-analyze");
 const UNITS = join(REPO, "deploy/systemd");
 
 describe("the systemd units", () => {
-  test.each(readdirSync(UNITS))("%s passes systemd-analyze without a remark, and runs a real command", async (name) => {
+  const units = readdirSync(UNITS).filter((name) => name.endsWith(".service"));
+  const cases = [...units.map((name) => [name, ""]), ["allocwatch-agent.service", "enforce.conf"]];
+  test.each(cases)("%s %s passes systemd-analyze without a remark, and runs a real command", async (name, dropIn) => {
     const directory = mkdtempSync(join(tmpdir(), "allocwatch-units-"));
     onTestFinished(() => rmSync(directory, { recursive: true }));
-    const unit = readFileSync(join(UNITS, name), "utf8");
+    const unit = [name, dropIn]
+      .filter(Boolean)
+      .map((file) => readFileSync(join(UNITS, file), "utf8"))
+      .join("\n");
     // The check wants the program to exist, and allocwatch is not installed here.
     writeFileSync(join(directory, name), unit.replace("ExecStart=allocwatch", `ExecStart=${process.execPath}`));
     const { status, stderr } = spawnSync(await program("systemd-analyze"), ["verify", join(directory, name)]);
