@@ -9,8 +9,6 @@ import type { Freshness } from "../model/status.ts";
 import { isStale, requirePublished, type Selection } from "./selection.ts";
 import type { View } from "./view.ts";
 
-export { isStale, type Selection };
-
 /** How long a replica may take to reach an index that is in Redis. */
 const CATCH_UP_MS = 2_500;
 
