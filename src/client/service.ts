@@ -1,5 +1,6 @@
 import { parseEndpoint } from "../http/endpoint.ts";
 import { readJson, readLines } from "../http/json.ts";
+import type { OpenPool } from "../http/pool.ts";
 import { fixedToken } from "../http/token.ts";
 import { type Call, type Read, Upstream, UpstreamError } from "../http/upstream.ts";
 import { ConfigError, describeError } from "../model/errors.ts";
@@ -51,7 +52,7 @@ export class Service {
   /** The replicas that have said that they accept a Nomad token. No other is ever sent one. */
   readonly #accepting = new Set<string>();
 
-  constructor({ address = [], token, nomadToken, tls }: ServiceOptions) {
+  constructor({ address = [], token, nomadToken, tls }: ServiceOptions, openPool?: OpenPool) {
     const endpoints = [address].flat().map((text) => parseEndpoint(text, "the service's address", { port: 4656 }));
     if (endpoints.length === 0) throw new ConfigError("the service's address is empty");
     this.#replicas = endpoints.length;
@@ -61,6 +62,7 @@ export class Service {
       endpoints,
       token: typeof token === "string" ? fixedToken(token, "token") : token,
       tls,
+      openPool,
     });
   }
 

@@ -1,6 +1,7 @@
 import type { Command } from "commander";
 import { Service, ServiceError, type ServiceOptions, UnauthorizedError } from "../../client/service.ts";
 import { parseEndpoint } from "../../http/endpoint.ts";
+import type { OpenPool } from "../../http/pool.ts";
 import type { Token } from "../../http/token.ts";
 import { ConfigError } from "../../model/errors.ts";
 import { EXIT, Exit } from "../exit.ts";
@@ -44,8 +45,9 @@ export function serviceOptions(flags: ConnectionFlags): ServiceOptions & { token
 export async function withService<T>(
   flags: ConnectionFlags,
   work: (service: Service, signal: AbortSignal) => Promise<T>,
+  openPool?: OpenPool,
 ): Promise<T> {
-  const service = new Service(serviceOptions(flags));
+  const service = new Service(serviceOptions(flags), openPool);
   try {
     return await work(service, new AbortController().signal).catch(exitFor);
   } finally {

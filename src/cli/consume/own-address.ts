@@ -1,9 +1,9 @@
 import { networkInterfaces } from "node:os";
 import type { Command } from "commander";
 import { type Service, ServiceError } from "../../client/service.ts";
+import { briefPool } from "../../http/pool.ts";
 import { pause } from "../../loop/pause.ts";
 import { ConfigError } from "../../model/errors.ts";
-import { canonicalIp } from "../../model/ip.ts";
 import { whyMissing } from "../../model/reasons.ts";
 import type { Allocation } from "../../model/record.ts";
 import { EXIT, Exit } from "../exit.ts";
@@ -59,7 +59,7 @@ export async function findAddress(flags: AddressFlags): Promise<Found> {
   // As process 1 of a container, we would otherwise ignore SIGTERM.
   const signal = shutdownSignal();
 
-  return withService(flags, async (service) => {
+  const waitForIt = async (service: Service): Promise<Found> => {
     const ask = inside ? confirmed(service, question, signal) : reported(service, question, signal);
     for (;;) {
       try {
@@ -70,7 +70,8 @@ export async function findAddress(flags: AddressFlags): Promise<Found> {
       }
       await pause(RETRY_MS, signal);
     }
-  });
+  };
+  return withService(flags, waitForIt, briefPool);
 }
 
 function isFinal({ refused, status, code }: ServiceError, id: string): boolean {
@@ -91,9 +92,8 @@ function confirmed(
     const answer = await service.json<Answer>({ route: "/v1/allocation/:id", params: { id }, block, signal });
     const record = answer.allocation;
     index = answer.index;
-    const local = Object.values(networkInterfaces()).flatMap((link = []) =>
-      link.map((its) => canonicalIp(its.address)),
-    );
+    // The system spells addresses as records do.
+    const local = Object.values(networkInterfaces()).flatMap((link = []) => link.map((its) => its.address));
     const listed = record.addresses.filter((address) => family === undefined || address.family === Number(family));
     const own = listed.filter(({ ip }) => local.includes(ip));
     const address = own.find(({ conflict }) => !conflict);
