@@ -41,7 +41,7 @@ describe("the package, installed outside the checkout", () => {
 
     // A copy, so that the test sees the working tree and builds nothing in it.
     source = join(lab.directory, "source");
-    const untracked = /\/(\.git|\.lab|dist|node_modules)$/;
+    const untracked = /\/(\.git|\.lab|build|dist|node_modules)$/;
     cpSync(REPO, source, { recursive: true, filter: (path) => !untracked.test(path) });
     const author = "-c user.name=test -c user.email=test@example.com -c commit.gpgsign=false";
     await inside(source, `git init -q && git add -A && git ${author} commit -qm package`);
@@ -52,7 +52,8 @@ describe("the package, installed outside the checkout", () => {
     const project = join(lab.directory, name);
     mkdirSync(project);
     writeFileSync(join(project, "package.json"), '{ "type": "module" }');
-    await inside(project, 'npm install "$1"', spec);
+    // The newest light-my-request needs Node 22, which is why package.json pins one that fastify then shares.
+    expect(await inside(project, 'npm install "$1" 2>&1', spec)).not.toContain("EBADENGINE");
 
     const listen = `127.0.0.1:${await lab.freePort()}`;
     const api = new Api(lab, `http://${listen}`);
