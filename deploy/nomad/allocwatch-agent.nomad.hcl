@@ -1,9 +1,13 @@
 # The agent on every Linux node. It needs raw_exec, because every other driver hides the host's namespaces from it.
 
-variable "command" {
-  description = "Where allocwatch is installed on the nodes"
+variable "url" {
+  description = "Where the nodes can download the executable"
   type        = string
-  default     = "allocwatch"
+}
+
+variable "sha256" {
+  description = "The executable's checksum"
+  type        = string
 }
 
 variable "nomad_data_dir" {
@@ -69,15 +73,24 @@ job "allocwatch-agent" {
     task "agent" {
       driver = "raw_exec"
 
-      # docs/agent.md says what each capability is for.
+      artifact {
+        source      = var.url
+        destination = "local/allocwatch"
+        mode        = "file"
+        options {
+          checksum = "sha256:${var.sha256}"
+        }
+      }
+
+      # An artifact arrives without the right to execute it. docs/agent.md says what each capability is for.
       config {
-        command = "setpriv"
-        args = [
-          "--no-new-privs",
-          "--inh-caps=-all",
-          "--bounding-set=-all,+sys_admin,+net_admin,+net_broadcast,+dac_read_search,+sys_ptrace",
-          var.command,
-          "agent",
+        command = "/bin/sh"
+        args = ["-ec", <<-EOT
+          chmod +x local/allocwatch
+          exec setpriv --no-new-privs --inh-caps=-all \
+            --bounding-set=-all,+sys_admin,+net_admin,+net_broadcast,+dac_read_search,+sys_ptrace \
+            local/allocwatch agent
+        EOT
         ]
       }
 

@@ -1,7 +1,12 @@
 # Two replicas of the service. docs/deploying.md gives the policy and the variable that they need first.
 
-variable "image" {
-  description = "An image built from deploy/Dockerfile"
+variable "url" {
+  description = "Where the nodes can download the executable"
+  type        = string
+}
+
+variable "sha256" {
+  description = "The executable's checksum"
   type        = string
 }
 
@@ -33,7 +38,6 @@ job "allocwatch" {
     network {
       port "http" {
         static = var.port
-        to     = 4656
       }
     }
 
@@ -51,14 +55,21 @@ job "allocwatch" {
     }
 
     task "serve" {
-      driver = "docker"
+      driver = "exec"
+
+      artifact {
+        source      = var.url
+        destination = "local/allocwatch"
+        mode        = "file"
+        options {
+          checksum = "sha256:${var.sha256}"
+        }
+      }
 
       config {
-        image           = var.image
-        ports           = ["http"]
-        readonly_rootfs = true
-        cap_drop        = ["all"]
-        security_opt    = ["no-new-privileges"]
+        command  = "local/allocwatch"
+        args     = ["serve"]
+        cap_drop = ["all"]
       }
 
       # Sets NOMAD_TOKEN to the task's workload identity.
@@ -68,6 +79,7 @@ job "allocwatch" {
 
       env {
         NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
+        ALLOCWATCH_LISTEN    = "0.0.0.0:${NOMAD_PORT_http}"
         ALLOCWATCH_AGENT_URL = var.agent_url
       }
 

@@ -1,7 +1,8 @@
-import { chownSync, readFileSync } from "node:fs";
+import { chownSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { build } from "../lab/build.ts";
+import { buildExecutable, hideNodeAndCheckout } from "../binary/executable.ts";
+import { digAt } from "../dns/dig.ts";
 import {
   Api,
   describeWith,
@@ -16,28 +17,35 @@ import {
   startNomad,
   startRedis,
 } from "../lab/index.ts";
-import { install } from "./image.ts";
 
-const describe = await describeWith("nomad", "cni", "containers", "redis-server", "ps");
+const describe = await describeWith("nomad", "cni", "containers", "redis-server", "ps", "dig");
 const TOKEN = 'a-token-with-#-and-"-in-it';
 
 describe("the Nomad jobs, on a cluster with ACLs", () => {
-  let lab, nomad, node, cli, runAgents, replicas: Api[];
+  let lab, nomad, node, cli, runJob, runAgents, replicas: Api[];
   const authorised = (url: string) =>
     Object.assign(new Api(lab, url), { headers: { Authorization: `Bearer ${TOKEN}` } });
 
   beforeAll(async () => {
     lab = await openLab();
-    let main, redis;
-    [nomad, main, redis] = await Promise.all([
+    let executable, redis;
+    [nomad, executable, redis] = await Promise.all([
       startNomad(lab, { acl: true }),
-      build(lab),
+      buildExecutable(lab),
       lab.machine("redis").then((machine) => startRedis(lab, { machine })),
     ]);
-    node = await startNode(nomad, { docker: true });
+    // An exec task gets a copy of these alone. By default it gets all of /usr, which takes long and holds Node.
+    const libraries = (await lab.host.run(["ldd", executable.path])).match(/\/\S+/g);
+    const chroot = libraries.map((path) => `"${realpathSync(path)}" = "${path}"`).join("\n");
+    node = await startNode(nomad, { docker: true, config: `client { chroot_env {\n${chroot}\n} }` });
+    await hideNodeAndCheckout(node.machine);
     // As Nomad's own packages leave it.
     chownSync(node.dataDir, 999, 999);
-    const { command, image } = await install(node, main);
+    const files = await lab.machine("files");
+    const url = `http://${files.address}/allocwatch`;
+    await files.start([await program("busybox"), "httpd", "-f", "-h", executable.directory], {
+      ready: async () => (await fetch(`${url}.sha256`)).ok,
+    });
 
     // The commands of docs/deploying.md.
     cli = async (...args: string[]) =>
@@ -56,11 +64,10 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     );
     await cli("var", "put", "nomad/jobs/allocwatch", token, `REDIS_URL=${redis.url}`, "ALLOCWATCH_POLICIES=true");
     await cli("var", "put", "nomad/jobs/allocwatch-agent", token, ...sockets);
-    const agentVariables = [`-var=command=${command}`, `-var=nomad_data_dir=${node.dataDir}`];
-    runAgents = (...more) =>
-      cli("job", "run", "-detach", ...agentVariables, ...more, deploy("nomad/allocwatch-agent.nomad.hcl"));
-    await runAgents();
-    await cli("job", "run", "-detach", `-var=image=${image}`, deploy("nomad/allocwatch.nomad.hcl"));
+    const artifact = [`-var=url=${url}`, `-var=sha256=${executable.sha256}`];
+    runJob = (name, ...more) => cli("job", "run", "-detach", ...artifact, ...more, deploy(`nomad/${name}.nomad.hcl`));
+    runAgents = (...more) => runJob("allocwatch-agent", `-var=nomad_data_dir=${node.dataDir}`, ...more);
+    await Promise.all([runAgents(), runJob("allocwatch")]);
 
     replicas = await eventually(async () => {
       const failed = (await nomad.api.get("/v1/allocations")).find(({ ClientStatus }) => ClientStatus === "failed");
@@ -121,11 +128,23 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       "docker ok",
       "podman off",
     ]);
-    const processes = await lab.host.run(["ps", "-eww", "-o", "pid=,args="]);
-    const pid = processes.split("\n").find((line) => line.includes(lab.directory) && line.endsWith("main.js agent"));
-    const status = readFileSync(`/proc/${Number.parseInt(pid ?? "", 10)}/status`, "utf8");
+    // The node's own /proc shows only its own processes.
+    const processes = await node.machine.run(["ps", "-eww", "-o", "pid=,args="]);
+    const [, pid] = /(\d+) local\/allocwatch agent$/m.exec(processes);
+    const status = await node.machine.run(["cat", `/proc/${pid}/status`]);
     expect(status).toMatch(/CapEff:\s+0+281804\n/);
     expect(status).toMatch(/NoNewPrivs:\s+1/);
+  });
+
+  test("answer DNS on the node's loopback", async () => {
+    const settings = [`ALLOCWATCH_ADDR=${replicas.map(({ url }) => url)}`, `ALLOCWATCH_TOKEN=${TOKEN}`];
+    await cli("var", "put", "nomad/jobs/allocwatch-dns", ...settings);
+    await runJob("allocwatch-dns");
+    const dig = await digAt(node.machine, "127.0.0.1:8653");
+    await eventually(async () => {
+      const ports = (await dig.short("allocwatch.default.service.nomad", "SRV")).map((line) => line.split(" ")[2]);
+      expect(ports.sort()).toEqual(replicas.map(({ url }) => new URL(url).port).sort());
+    });
   });
 
   test("enforce a policy, with those capabilities and the ACL policy that we ship", async () => {
