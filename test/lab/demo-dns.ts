@@ -13,7 +13,10 @@ export async function findByName(nomad: Nomad, node: Node, serve: Allocwatch) {
   const [, [sick]] = await Promise.all([
     nomad.run(job("peers", { network: "cni/frontend", count: 2 })),
     nomad.run(await shopJob(nomad, { id: "site" })),
-    lab.host.start([...ALLOCWATCH, "dns", "--listen", `127.0.0.1:${port}`], { env: serve.env }),
+    lab.host.start([...ALLOCWATCH, "dns", "--listen", `127.0.0.1:${port}`], {
+      env: serve.env,
+      ready: ({ log }) => log.includes("answering"),
+    }),
   ]);
   const dig = await digAt(lab.host, `127.0.0.1:${port}`);
   const command = (...args: string[]) => `dig @127.0.0.1 -p ${port} +short ${args.join(" ")}`;
