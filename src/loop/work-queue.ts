@@ -26,6 +26,7 @@ const MAX_BACKOFF_MS = 3_000;
 const RETRY_PRIORITY = -100;
 /** After a busy answer, the concurrency rises by one each time that this long has passed without another. */
 const CALM_MS = 5_000;
+const KEYS_AT_A_TIME = 200;
 
 /**
  * Runs work by key. A key that is added twice before it runs is run once, and never twice at the same time. A key
@@ -55,6 +56,19 @@ export class WorkQueue {
     const entry = { next: work, dropped: false };
     this.#entries.set(key, entry);
     void this.#work(key, entry);
+  }
+
+  /** Adds keys only as fast as they run. A key that waits costs two kilobytes, and a backlog can have a million. */
+  async addAll(keys: Iterable<[key: string, work: Work]>): Promise<void> {
+    let added = 0;
+    for (const [key, work] of keys) {
+      this.add(key, work);
+      if (++added % KEYS_AT_A_TIME > 0) continue;
+      // Those just added take their places first.
+      await Promise.resolve();
+      await this.#slots.onSizeLessThan(KEYS_AT_A_TIME);
+      if (this.#stop.signal.aborted) return;
+    }
   }
 
   /** The key is of no more use: it is not run or retried again. A run that has begun ends by itself. */

@@ -33,6 +33,21 @@ test("a key that is added twice runs once", async () => {
   expect(log).toEqual(["a", "b"]);
 });
 
+test("a long backlog is taken only as fast as it runs, and all of it runs", async () => {
+  const { queue } = started();
+  const { opened, open } = gate();
+  const counts = { taken: 0, ran: 0 };
+  function* backlog() {
+    while (counts.taken < 5_000) yield [`key ${counts.taken++}`, { run: () => opened.then(() => counts.ran++) }];
+  }
+  void queue.addAll(backlog());
+  await pass(1_000);
+  expect(counts.taken).toBeLessThan(1_000);
+  open();
+  await pass(1_000);
+  expect(counts).toEqual({ taken: 5_000, ran: 5_000 });
+});
+
 test("a key that is added while it runs runs again, but not beside itself", async () => {
   const { log, add } = started();
   const { opened, open } = gate();

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { TooLargeError } from "../../http/json.ts";
 import { UpstreamError } from "../../http/upstream.ts";
+import type { Work } from "../../loop/work-queue.ts";
 import { describeError } from "../../model/errors.ts";
 import { MultiMap } from "../../model/multimap.ts";
 import type { SourceContext } from "../contract.ts";
@@ -53,13 +54,15 @@ export class Reads {
 
   /** Reads what a list showed to be new or changed. */
   forList(nodes: Listing["nodes"]): void {
-    const { backlog, intake } = this.#parts;
+    const { api, backlog, intake } = this.#parts;
     intake.forgetJobs();
+    const singles: string[] = [];
     for (const [nodeId, { rows, wanted }] of nodes) {
       if (wanted.length >= Math.max(BULK_FROM, rows * BULK_SHARE)) {
         this.#shortcut(`node/${nodeId}`, wanted, 0, (_, signal) => this.#readNode(nodeId, signal));
-      } else for (const id of wanted) this.#single(id, 0);
+      } else for (const id of wanted) singles.push(id);
     }
+    void api.queue.addAll(this.#singles(singles));
     backlog.add(this.#stillWanted([...nodes.values()].flatMap(({ wanted }) => wanted)));
   }
 
@@ -73,8 +76,16 @@ export class Reads {
   }
 
   #single(id: string, priority: number): void {
-    const { api, backlog, monitor, table } = this.#parts;
-    api.queue.add(`allocation/${id}`, {
+    this.#parts.api.queue.add(`allocation/${id}`, this.#work(id, priority));
+  }
+
+  *#singles(ids: string[]): Iterable<[string, Work]> {
+    for (const id of ids) if (this.#parts.table.wanted.has(id)) yield [`allocation/${id}`, this.#work(id, 0)];
+  }
+
+  #work(id: string, priority: number): Work {
+    const { backlog, monitor, table } = this.#parts;
+    return {
       priority,
       run: async (signal) => {
         const asked = table.wanted.get(id);
@@ -89,7 +100,7 @@ export class Reads {
         if (wanted !== undefined) monitor.failAllocation(`allocation/${id}`, error, wanted);
         backlog.tried(id);
       },
-    });
+    };
   }
 
   /** Whatever the shortcut leaves wanted, for whatever reason, is then read singly. */
