@@ -27,7 +27,7 @@ describe("network policy on the page", () => {
 
   test("leads from an address in a log to the reason that its connection was dropped", async () => {
     const { page, says } = await open(`${cluster.serve.url}/?allocation=${db.id}`);
-    await says("#policies", "default/db enforce ingress Its node has these rules.");
+    await says("#policies", "default/db enforce ingress In force: its node has these rules.");
     await until(async () => (await reaches(guest, "dropped")) && reaches(api, "open"));
 
     await page.getByRole("link", { name: "allocwatch" }).click();
@@ -37,14 +37,14 @@ describe("network policy on the page", () => {
     const denial = page.locator("#denials tr", { hasText: "guest.web[0]" });
     await says("#denials tr:has-text('guest.web')", /db\.web\[0\].* 5432\/tcp \(sql\) .*dropped by the receiver/);
     await denial.getByRole("link", { name: "Why?" }).click();
-    await says("#explanation", /^Denied: guest\.web\[0\].*ingress: denied.*no rule of default\/db allows it/);
+    await says("#explanation", /^Denied: guest\.web\[0\].*ingress is denied.*no rule of default\/db allows it/);
 
     await page.goto(`${cluster.serve.url}/?allocation=${db.id}`);
     await page.getByLabel("From", { exact: true }).fill("api");
     await page.getByLabel("Port", { exact: true }).fill("sql");
     await page.getByRole("button", { name: "Explain" }).click();
     await page.reload();
-    await says("#explanation", /^Allowed: api\.web\[0\].*ingress: allowed/);
+    await says("#explanation", /^Allowed: api\.web\[0\].*ingress is allowed/);
   });
 
   test("says when a policy is not enforced, and when it has a mistake", async () => {

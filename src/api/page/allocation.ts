@@ -1,6 +1,6 @@
 // One allocation: what it is, its addresses and where each comes from, its ports and its services.
 
-import { whyMissing } from "../../model/reasons.ts";
+import { CONFLICT_FIX, whyMissing } from "../../model/reasons.ts";
 import type { Address, Allocation, Health } from "../../model/record.ts";
 import type { SearchAnswer } from "../../model/search.ts";
 import { type Child, element } from "./dom.ts";
@@ -12,6 +12,7 @@ import {
   heading,
   ip,
   note,
+  prose,
   several,
   span,
   type Tone,
@@ -59,7 +60,8 @@ export async function recordPanel(
     facts(record),
     heading("Addresses"),
     addresses(record),
-    missing !== null && note(record.addressStatus === "host" ? "dim" : "warn", `${record.addressStatus}: ${missing}.`),
+    missing !== null &&
+      note(record.addressStatus === "host" ? "dim" : "warn", ...prose(`${record.addressStatus}: ${missing}.`)),
     ...conflicts,
     record.ports.length > 0 && heading("Ports"),
     ports(record),
@@ -122,11 +124,7 @@ async function conflict(record: Allocation, address: Address, signal: AbortSigna
     { class: "card remark conflict", "data-key": address.ip },
     note("bad", "Conflict: ", ip(address.ip), " grants nothing, because it is also claimed by"),
     rivals.length > 0 ? several(rivals) : note("", "an allocation that you may not see."),
-    note(
-      "",
-      "Stop one of them, or give each node its own range. If the range repeats on every node by design, give it to " +
-        "`serve` as --node-scoped.",
-    ),
+    note("", ...prose(CONFLICT_FIX)),
   );
 }
 

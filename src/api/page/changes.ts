@@ -28,8 +28,9 @@ function item(change: Change): HTMLElement {
 function describe({ type, before, after, gained, released }: AllocationEvent): (Node | string)[] {
   const moved = [...released.map((a) => ip(`−${a.ip}`, "bad")), ...gained.map((a) => ip(`+${a.ip}`, "good"))];
   const record = after ?? before;
-  const what = before === null || after === null ? type : differences(before, after, moved.length > 0).join("; ");
-  return record === null ? [] : [allocationLink(record), ` ${what}`, several(moved)];
+  const told = before === null || after === null ? [] : differences(before, after, moved.length > 0);
+  const details = several([...told.map((text) => span("", text)), ...moved]);
+  return record === null ? [] : [allocationLink(record), type === "changed" ? "" : ` ${type}`, details];
 }
 
 function differences(before: Allocation, after: Allocation, addressesMoved: boolean): string[] {

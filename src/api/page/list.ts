@@ -5,7 +5,19 @@ import type { Allocation } from "../../model/record.ts";
 import type { Filter, SearchAnswer } from "../../model/search.ts";
 import { type Child, element } from "./dom.ts";
 import { chosen, link } from "./navigation.ts";
-import { allocationLabel, count, endpoint, ip, note, type Row, several, span, table, thatYouMaySee } from "./parts.ts";
+import {
+  allocationLabel,
+  count,
+  endpoint,
+  ip,
+  note,
+  prose,
+  type Row,
+  several,
+  span,
+  table,
+  thatYouMaySee,
+} from "./parts.ts";
 import { get } from "./service.ts";
 
 const FILTER_NAMES: Record<Filter, string> = { all: "All", conflicts: "Conflicts", unknown: "No known address" };
@@ -56,7 +68,7 @@ function addresses(record: Allocation, searched: string[]): HTMLElement {
   );
   if (addressStatus === "host") items.push(span("dim", "host ", node.address !== null && ip(node.address)));
   else if (addressStatus !== "known") {
-    items.push(span("warn", addressStatus, element("small", { class: "dim" }, `: ${whyMissing(record)}.`)));
+    items.push(span("warn", addressStatus, element("small", { class: "dim" }, ...prose(`: ${whyMissing(record)}.`))));
   }
   // A search for a node's address also finds whoever has a port there. The row shows why it was found.
   for (const { hostIp, hostPort } of ports) {

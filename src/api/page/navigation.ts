@@ -12,9 +12,9 @@ export function queryString(parameters: Parameters): string {
   return `?${new URLSearchParams(pairs)}`;
 }
 
-/** The parameters of the page's own URL. */
+/** The parameters of the page's own URL, other than empty ones. */
 export function chosen(): Partial<Record<string, string>> {
-  return Object.fromEntries(new URLSearchParams(location.search));
+  return Object.fromEntries([...new URLSearchParams(location.search)].filter(([, value]) => value !== ""));
 }
 
 export function link(parameters: Parameters, ...children: Child[]): HTMLElement {

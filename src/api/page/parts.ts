@@ -14,6 +14,12 @@ export function note(tone: Tone, ...children: Child[]): HTMLElement {
   return element("p", { class: tone }, ...children);
 }
 
+/** A message in the command line's style. Its `commands` and --flags are set as code, which no line break splits. */
+export function prose(text: string): Child[] {
+  const parts = text.split(/(`[^`]+`|--[a-z-]+)/);
+  return parts.map((part, i) => (i % 2 === 0 ? part : element("code", {}, part.replaceAll("`", ""))));
+}
+
 export function heading(text: string): HTMLElement {
   return element("h2", { "data-key": text }, text);
 }

@@ -42,7 +42,7 @@ export async function policiesPanel(id: string, signal: AbortSignal): Promise<Ch
   return [
     heading("Policies"),
     table(["Policy", "Mode", "Governs"], rows),
-    enforced ? note("good", "Its node has these rules.") : note("bad", `Not enforced: ${reason}.`),
+    enforced ? note("good", "In force: its node has these rules.") : note("bad", `Not enforced: ${reason}.`),
     ...policies.flatMap(({ name, mistakes: [first] }) =>
       first ? note("bad", `${name} has a mistake, so its last valid version stands: ${first.message}`) : [],
     ),
@@ -63,8 +63,9 @@ export async function denialsPanel(id: string, signal: AbortSignal): Promise<Chi
 function denialRow({ from, to, protocol, port, label, packets, lastSeen, mode, direction }: NamedDenial): Row {
   const portText = port === null ? protocol : `${port}/${protocol}`;
   const [sender, receiver] = [from, to].map((end) => end.allocation?.id ?? end.ip);
+  const explainable = port !== null || protocol === "icmp";
   const why = link({ allocation: chosen().allocation, from: sender, to: receiver, port: portText }, "Why?");
-  const outcome = mode === "audit" ? span("warn", "passed, under audit") : span("bad", "dropped");
+  const outcome = mode === "audit" ? span("warn", "would be dropped") : span("bad", "dropped");
   return {
     key: [sender, receiver, portText, direction, mode].join(),
     cells: [
@@ -73,7 +74,7 @@ function denialRow({ from, to, protocol, port, label, packets, lastSeen, mode, d
       label === null ? portText : `${portText} (${label})`,
       count(packets),
       moment(lastSeen),
-      span("", outcome, direction === "ingress" ? " by the receiver. " : " by the sender. ", why),
+      span("", outcome, ` by the ${direction === "ingress" ? "receiver" : "sender"}'s policy. `, explainable && why),
     ],
   };
 }
@@ -95,7 +96,7 @@ function verdict({ from, to, port, pairs, allowed, enforced, egress, ingress, no
   const outcome = element("b", { class: allowed ? "good" : "bad" }, allowed ? "Allowed" : "Denied");
   const others = pairs > 1 && `, and ${count(pairs - 1)} more like it`;
   const side = (name: string, { verdict, reason }: Side): HTMLElement =>
-    note("", span("dim", `${name}: `), span(verdict === "denied" ? "bad" : "", verdict), `. ${reason}`);
+    note("", `${name} is `, span(verdict === "denied" ? "bad" : "", verdict), `: ${reason}.`);
   return element(
     "div",
     { class: "card remark" },
