@@ -15,6 +15,8 @@ const PEER_KEYS = ["namespace", ...SELECT_KEYS, "cidr", "except"];
 const MIN_STALE_MS = 5_000;
 /** The kernel keeps the time, and has room for little more. */
 const MAX_STALE_MS = 7 * 86_400_000;
+/** Each is held against the cluster's allocations, on the replica that also writes the feed. */
+const MAX_SELECTORS = 256;
 const MAX_MISTAKES = 20;
 
 /** Keys that people bring from elsewhere, or put in the wrong place. */
@@ -47,6 +49,7 @@ export function parsePolicy(text: string, context: ParseContext): { policy: Poli
 class Parser {
   readonly mistakes: Mistake[] = [];
   readonly #context: ParseContext;
+  #peerSelectors = 0;
 
   constructor(context: ParseContext) {
     this.#context = context;
@@ -111,7 +114,12 @@ class Parser {
       this.attempt(() => {
         const keys = keysOf(peer, PEER_KEYS, "a peer is written as { job: api } or { cidr: 10.9.0.0/16 }");
         if (keys.has("cidr") || keys.has("except")) parsed.ranges.push(readRange(keys, peer.line));
-        else parsed.selectors.push(this.#selector(keys));
+        else if (++this.#peerSelectors !== MAX_SELECTORS + 1) parsed.selectors.push(this.#selector(keys));
+        else
+          throw new MistakeError(
+            peer.line,
+            `a policy has at most ${MAX_SELECTORS} peers: list jobs as { job: [a, b] }`,
+          );
       });
     }
     if (ports !== undefined) {

@@ -29,6 +29,11 @@ export class Survey {
     this.#sees = sees;
   }
 
+  /** Finds what a selector matches ahead of its use, so that a caller can rest between one search and the next. */
+  prepare(selector: Selector): void {
+    this.#groups(selector);
+  }
+
   reach(policy: Policy | null): Reach {
     const records = policy === null ? [] : this.#find(policy.select).records;
     const groups = new Map<string, Reach["groups"][number]>();

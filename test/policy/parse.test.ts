@@ -164,6 +164,7 @@ test.each([
   ["an exception of another family", withPeer('{ cidr: 10.9.0.0/16, except: ["fd00::/64"] }'), 4, "is not a part of"],
   ["an exception as a peer of its own", withPeer("cidr: 10.9.0.0/16\n      - except: [10.9.9.0/24]"), 5, "beside one"],
   ["a CIDR and a job", withPeer("{ cidr: 10.9.0.0/16, job: api }"), 4, "two peers"],
+  ["too many peers", withRule(`from: [${"{ job: a }, ".repeat(300)}]`), 3, "at most 256 peers"],
   ["a duplicate key", `${DB_POLICY}ingress: []`, 5, "already given on line 2"],
   ["a duplicate key in JSON", '{"select": {"job": "db",\n"job": "x"}, "ingress": []}', 2, "already given on line 1"],
   ["a misspelled mode", `${DB_POLICY}mode: adit`, 5, "write audit"],

@@ -25,8 +25,10 @@ export interface Question {
 
 export function connectionsOf(question: Question, view: View, cluster: Cluster): Connection[] {
   const port = singlePort(question.port);
-  const senders = endsOf(question.from, question.namespace, view);
-  const receivers = endsOf(question.to, question.namespace, view).flatMap((to) => receiverAt(to, port, view, cluster));
+  const senders = endsOf(question.from, question.namespace, view, cluster);
+  const receivers = endsOf(question.to, question.namespace, view, cluster).flatMap((to) =>
+    receiverAt(to, port, view, cluster),
+  );
   if (receivers.length === 0) throw badParameter(`${question.to} has no port with the label ${question.port}`);
   if (senders.length * receivers.length > MAX_PAIRS) {
     throw badParameter(`that is over ${MAX_PAIRS} pairs of allocations: name one allocation at either end`);
@@ -35,7 +37,7 @@ export function connectionsOf(question: Question, view: View, cluster: Cluster):
 }
 
 /** An address; or a job, an allocation's name or the start of its ID, each with or without `namespace/`. */
-function endsOf(typed: string, namespace: string, view: View): End[] {
+function endsOf(typed: string, namespace: string, view: View, cluster: Cluster): End[] {
   const text = typed.trim();
   // A task may see its own allocation without the policies of its namespace.
   const visible = (records: readonly Allocation[]): Allocation[] =>
@@ -48,32 +50,40 @@ function endsOf(typed: string, namespace: string, view: View): End[] {
   const mistake = addressMistake(text);
   if (mistake !== null) throw badParameter(mistake);
 
-  const all = visible([...view.scan()]);
-  const namesOf = ({ job, parentJob, group, name }: Allocation): string[] => [
-    job,
-    parentJob ?? job,
-    `${parentJob ?? job}.${group}`,
-    name,
-  ];
-  const readings = [
-    (record: Allocation) => record.namespace === namespace && namesOf(record).includes(text),
-    (record: Allocation) =>
-      text.startsWith(`${record.namespace}/`) && namesOf(record).includes(text.slice(record.namespace.length + 1)),
-  ];
-  for (const reading of readings) {
-    const records = all.filter(reading);
+  const [first = "", ...rest] = text.split("/");
+  for (const [inNamespace, name] of [
+    [namespace, text],
+    [first, rest.join("/")],
+  ] as const) {
+    const records = view.seesNamespace(inNamespace) ? calledBy(name, inNamespace, cluster) : [];
     if (records.length > 0) return records.map((record) => ({ record, ip: null }));
   }
   // Fewer characters would turn a mistyped `db` into some allocation.
-  const [record, ...others] = text.length < 4 ? [] : all.filter(({ id }) => id.startsWith(text.toLowerCase()));
-  if (others.length > 0)
+  const prefix = text.toLowerCase();
+  const started: Allocation[] = [];
+  if (prefix.length >= 4) for (const record of view.scan()) if (record.id.startsWith(prefix)) started.push(record);
+  const [record, ...others] = visible(started);
+  if (others.length > 0) {
     throw new HttpError(400, "ambiguous_prefix", `${others.length + 1} allocations start with ${text}`);
+  }
   if (record !== undefined) return [{ record, ip: null }];
 
-  const jobs = new Map(all.map((each) => [each.parentJob ?? each.job, each.namespace]));
+  const jobs = cluster.jobs((each) => view.seesNamespace(each.namespace));
   const meant = nearestName(text.slice(text.indexOf("/") + 1), jobs.keys());
   const fix = meant === null ? "" : `: did you mean ${jobs.get(meant)}/${meant}?`;
   throw new HttpError(404, "not_found", `${text} is no live job in ${namespace}, no allocation and no address${fix}`);
+}
+
+/** The allocations of a job, of `job.group`, or with the name `job.group[0]`. A job's ID may have dots of its own. */
+function calledBy(text: string, namespace: string, cluster: Cluster): Allocation[] {
+  const job = text.split(".").map((_, last, parts) => parts.slice(0, last + 1).join("."));
+  return cluster
+    .selected({ namespace: [namespace], job })
+    .records.filter(
+      (record) =>
+        record.namespace === namespace &&
+        [record.job, record.parentJob, `${record.parentJob ?? record.job}.${record.group}`, record.name].includes(text),
+    );
 }
 
 /** A node's address and a mapped port stand for the allocation behind them. */

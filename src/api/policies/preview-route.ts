@@ -3,7 +3,7 @@ import { z } from "zod";
 import { errorSchema } from "../../http/errors.ts";
 import { type Change, type Preview, previewSchema } from "../../policy/answers.ts";
 import { parsePolicy } from "../../policy/parse.ts";
-import { policyKey } from "../../policy/policy.ts";
+import { policyKey, selectorsOf } from "../../policy/policy.ts";
 import { Survey } from "../../policy/survey.ts";
 import { nameParameter } from "./parameters.ts";
 import { known, type PolicyContext } from "./state.ts";
@@ -34,6 +34,10 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
       const parsed =
         text === null ? null : parsePolicy(text, { namespace, name, publishes: (key) => state.publishes(key) });
       const next = parsed?.policy ?? null;
+      for (const selector of next === null ? [] : selectorsOf(next)) {
+        await view.turn();
+        survey.prepare(selector);
+      }
       const mistakes = next === null ? (parsed?.mistakes ?? []) : survey.unknownLabels(next);
       if (mistakes.length > 0) return { ...survey.reach(null), mode: null, mistakes, changes: [] };
 

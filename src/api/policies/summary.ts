@@ -12,10 +12,13 @@ export function summarise(state: PolicyState, view: Sight): PolicySummary {
   const { cluster } = state;
   const rows = [...state.rows.values()].filter(({ namespace }) => view.seesNamespace(namespace));
   const governing = rows.flatMap(({ policy }) => (policy?.mode === "enforce" ? cluster.selected(policy.select) : []));
-  const ungoverned = new Set<string>();
-  for (const { members } of new Set(governing)) {
-    for (const { record } of members) if (cluster.enforcers.obstacle(record) !== null) ungoverned.add(record.id);
-  }
+  const ungoverned = new Set(
+    [...new Set(governing)].flatMap((selected) =>
+      selected.derived("ungoverned", () =>
+        selected.records.flatMap((record) => (cluster.enforcers.obstacle(record) === null ? [] : record.id)),
+      ),
+    ),
+  );
   const nodeIds = state.nodesIn(view);
   const names = (test: (nodeId: string) => boolean): string[] =>
     nodeIds
