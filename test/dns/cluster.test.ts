@@ -5,6 +5,7 @@ import {
   describeWith,
   dockerTask,
   eventually,
+  Hopeless,
   job,
   openLab,
   SECOND_NS,
@@ -36,10 +37,9 @@ const TOKEN = "a-token-for-the-balancers";
 const COUNT = 3;
 
 describe("DNS and load balancers on a real cluster", () => {
-  let lab, nomad, nodes, edge, serve, dig, balancers;
+  let lab, nomad, nodes, edge, redis, serve, dns, dig, balancers;
   beforeAll(async () => {
     lab = await openLab();
-    let redis;
     [nomad, redis] = await Promise.all([
       startNomad(lab),
       lab.machine("redis").then((machine) => startRedis(lab, { machine })),
@@ -48,7 +48,7 @@ describe("DNS and load balancers on a real cluster", () => {
     edge = nodes[0].machine;
     const env = { ALLOCWATCH_TOKEN: TOKEN };
     await Promise.all(nodes.map((node) => startAgent(node, { env })));
-    [serve] = await Promise.all([
+    [serve, dns] = await Promise.all([
       startServe(lab, { machine: edge, env: { ...nomad.env, ...redis.env, ...env }, args: ["--agent-url", AGENT_URL] }),
       edge.start([...ALLOCWATCH, "dns", "--listen", ":8653", "--ttl", "1"], {
         env: redis.env,
@@ -95,11 +95,11 @@ describe("DNS and load balancers on a real cluster", () => {
   test("a job with no service is found at its real addresses: directly, through resolvers, and from a task", async () => {
     const [node] = nodes;
     const [dnsmasq, unbound] = await Promise.all([startDnsmasq(edge), startUnbound(edge)]);
-    const dns = { Servers: [node.address] };
+    const DNS = { Servers: [node.address] };
     const [peers, [client]] = await Promise.all([
       nomad.run(job("db", { count: 2, node: nodes[1].name, network: "cni/frontend", ports: { sql: 5432 } })),
       nomad.run(
-        job("client", { node: node.name, tasks: [dockerTask()], group: { Networks: [{ Mode: "bridge", DNS: dns }] } }),
+        job("client", { node: node.name, tasks: [dockerTask()], group: { Networks: [{ Mode: "bridge", DNS }] } }),
       ),
     ]);
     const ips = await Promise.all(peers.map(async ({ ID }) => (await nodes[1].addresses(ID))[0].ip));
@@ -195,6 +195,23 @@ describe("DNS and load balancers on a real cluster", () => {
     });
     await balancedOver(load, moved);
     expect(load.lost).toEqual([]);
+  });
+
+  test("answers stand while Redis is away, and while it comes back empty", async () => {
+    await until(async () => (await dig.short("www.default.service.nomad", "SRV")).length === COUNT);
+    const before = await dig.short("www.default.service.nomad", "SRV");
+    const logged = dns.log.length;
+    const standUntil = (message) =>
+      until(async () => {
+        const said = dns.log.includes(message, logged);
+        const now = await dig.short("www.default.service.nomad", "SRV");
+        if (String(now) !== String(before)) throw new Hopeless(`The answer became [${now}]`);
+        return said;
+      });
+    await redis.process.kill();
+    await standUntil("the feed is stale");
+    await redis.process.start();
+    await standUntil("the feed is current");
   });
 
   test("both balancers stop sending to a job that has stopped", async () => {
