@@ -2,14 +2,16 @@ import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentReport } from "../../src/model/agent-report.ts";
+import { startServe } from "../lab/allocwatch.ts";
 import { build } from "../lab/build.ts";
 import { Api } from "../lab/http.ts";
 import { job } from "../lab/jobs.ts";
 import { openLab } from "../lab/lab.ts";
 import { startNode } from "../lab/node.ts";
-import { startNomad } from "../lab/nomad.ts";
+import { type Nomad, startNomad } from "../lab/nomad.ts";
 import { run } from "../lab/process.ts";
 import { until } from "../lab/until.ts";
+import { putPolicy, saidToBeEnforced } from "../packets/policies.ts";
 import { cpuSeconds, residentMb } from "./rig.ts";
 
 const NET = "/v1/client/allocations/net";
@@ -18,8 +20,9 @@ const CHANGES = 20;
 /**
  * Runs real allocations, each in a CNI network, and measures the agent with its child processes while one query is
  * parked on it. The window is one period of its rescan, so it holds exactly one; 300 s is the default period.
+ * With `enforce`, a policy governs every allocation in both directions, and has the others as its peers.
  */
-export async function measureIdleAgent({ allocations = 100, seconds = 300 } = {}) {
+export async function measureIdleAgent({ allocations = 100, seconds = 300, enforce = false } = {}) {
   const lab = await openLab();
   try {
     const [main, nomad] = await Promise.all([build(lab), startNomad(lab)]);
@@ -28,6 +31,8 @@ export async function measureIdleAgent({ allocations = 100, seconds = 300 } = {}
     const api = new Api(lab, `http://${listen}`);
     const flags = [`--listen=${listen}`, "--no-auth", `--nomad-data-dir=${node.dataDir}`, `--rescan=${seconds}s`];
     const sockets = ["--docker-socket=/run/no-docker", "--podman-socket=/run/no-podman"];
+    const serve = enforce ? await servePolicy(nomad, main) : null;
+    if (serve) flags.push("--enforce", `--addr=${serve.url}`);
     // It starts first, so that its memory shows what following all those starts has left behind.
     const agent = await node.machine.start([process.execPath, main, "agent", ...flags, ...sockets], {
       ready: () => api.text("/readyz"),
@@ -38,6 +43,7 @@ export async function measureIdleAgent({ allocations = 100, seconds = 300 } = {}
       return report.allocations.filter((a) => a.interfaces?.length && a.tasks.length).length === allocations && report;
     };
     const report = await until(whole, "every allocation", 600_000);
+    if (serve) await saidToBeEnforced(nomad.api, serve.api);
     // The client goes on writing its state for some seconds after its last task has started.
     const stateFile = join(node.dataDir, "client/state.db");
     await until(() => Date.now() - statSync(stateFile).mtimeMs > 5_000, "Nomad to be idle", 600_000);
@@ -67,6 +73,13 @@ export async function measureIdleAgent({ allocations = 100, seconds = 300 } = {}
   } finally {
     await lab.close();
   }
+}
+
+async function servePolicy(nomad: Nomad, main: string) {
+  const body = { select: {}, ingress: [{ from: [{ job: "idle" }], ports: [80] }], egress: [{ to: [{ job: "idle" }] }] };
+  await putPolicy(nomad.api, { namespace: "default", name: "idle", body });
+  const machine = await nomad.lab.machine("service");
+  return startServe(nomad.lab, { argv: [process.execPath, main], machine, args: ["--policies"], env: nomad.env });
 }
 
 async function family(pid: number): Promise<number[]> {

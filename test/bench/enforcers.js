@@ -1,13 +1,12 @@
 // Stands in for every node's enforcing agent, with no kernel behind it: node enforcers.js SERVICE NODES
 // Prints "ready" once all have their rules, and then "NODE BYTES" for each answer that brings a node new ones.
 import { setTimeout as sleep } from "node:timers/promises";
-import { Pool } from "undici";
+import { request } from "undici";
 import { nodeId } from "./stand-in/shape.js";
 
 const REPORT_EVERY_MS = 10_000;
 
 const [url, count] = process.argv.slice(2);
-const service = new Pool(url);
 const authorization = process.env.ALLOCWATCH_TOKEN && { authorization: `Bearer ${process.env.ALLOCWATCH_TOKEN}` };
 let without = Number(count);
 
@@ -29,20 +28,15 @@ async function enforce(number) {
       guards,
     });
     const headers = { "content-type": "application/json", ...authorization };
-    await (await service.request({ method: "PUT", path: `${path}/enforcement`, headers, body })).body.dump();
+    await (await request(`${url}${path}/enforcement`, { method: "PUT", headers, body })).body.dump();
   }
   await report();
-  setTimeout(() => setInterval(report, REPORT_EVERY_MS), Math.random() * REPORT_EVERY_MS);
+  setTimeout(() => setInterval(() => void report(), REPORT_EVERY_MS), Math.random() * REPORT_EVERY_MS);
 
   for (;;) {
     const { version, selectorsVersion } = rules;
     const query = version === null ? {} : { version, selectorsVersion, wait: "20s" };
-    const { statusCode, body } = await service.request({
-      method: "GET",
-      path: `${path}/rules`,
-      query,
-      headers: authorization,
-    });
+    const { statusCode, body } = await request(`${url}${path}/rules`, { query, headers: authorization });
     const text = await body.text();
     if (statusCode !== 200) {
       await sleep(1_000);

@@ -16,8 +16,11 @@ const SERVER = `
   server { heartbeat_grace = "24h" }
   limits { rpc_max_conns_per_client = 0 }`;
 
-/** The heap that V8 gives itself in the 512 MB of deploy/'s Nomad job. The peak must be compared with that too. */
-export const IN_512_MB = { NODE_OPTIONS: "--max-old-space-size=259" };
+const NOMAD_JOB = readFileSync(new URL("../../deploy/nomad/allocwatch.nomad.hcl", import.meta.url), "utf8");
+/** The memory that deploy/'s Nomad job gives the service. */
+export const SHIPPED_MB = Number(/memory += (\d+)/.exec(NOMAD_JOB)?.[1]);
+/** The heap that V8 gives itself in a cgroup of this size. Nothing limits the rest, so look at the peak too. */
+export const heapIn = (memoryMb: number) => ({ NODE_OPTIONS: `--max-old-space-size=${memoryMb >> 1}` });
 /** With BENCH_PROFILE, each service leaves a CPU profile in that directory when it stops. */
 const PROFILE = process.env.BENCH_PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`] : [];
 

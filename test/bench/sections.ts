@@ -2,9 +2,13 @@ import type { Lab } from "../lab/lab.ts";
 import { measureIdleAgent } from "./agent.ts";
 import { measureHealth } from "./consul.ts";
 import { measureBurst, measureDelay } from "./delay.ts";
+import { checkToAnswerRows, queryRateRows, reportToAnswerRow } from "./dns.ts";
+import { measureEnforcement } from "./enforcement.ts";
 import { measureLoad } from "./load.ts";
 import { measureMassChange, measureOneAddress } from "./mass-changes.ts";
+import { measureSetChange } from "./nft-set.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
+import { measurePolicies, startPolicyRig } from "./policies.ts";
 import { measureLookingBack, measureReaders } from "./reader-loads.ts";
 import { type Rig, residentMb, type Serve, startRig } from "./rig.ts";
 import { delayText, mb, ms, row, seconds, times } from "./rows.ts";
@@ -13,6 +17,7 @@ import { measureSources } from "./sources.ts";
 import { startStandIn } from "./stand-in/rig.ts";
 import { measureDownload, measureStart, measureStartAmongDead } from "./start.ts";
 import * as store from "./store.ts";
+import { taskStartRows } from "./task-start.ts";
 import { startUntidy, type UntidyRig } from "./untidy.ts";
 import { measureViews, startViews } from "./views.ts";
 import { vitalsText, withVitals } from "./vitals.ts";
@@ -80,12 +85,27 @@ export const SECTIONS: Record<string, Section> = {
     },
   },
   views: { rig: startViews, onlyWhenNamed: true, run: measureViews },
+  policies: { rig: (lab) => startPolicyRig(lab, 1_000), onlyWhenNamed: true, run: measurePolicies },
+  enforcement: { rig: async (lab) => lab, onlyWhenNamed: true, run: (lab: Lab) => measureEnforcement(lab) },
   store: {
     async run() {
       const { peakMb, dataMb } = await store.measureMassChange(35_000);
       row("Redis's peak, mass change, 30 subscribers", `${times(peakMb, dataMb)} (${mb(peakMb)} for ${mb(dataMb)})`);
     },
   },
+  nft: {
+    async run() {
+      const { addMs, bareAddMs, removeMs, bareRemoveMs } = await measureSetChange();
+      const ratio = (ours: number, bare: number) => `${times(ours, bare)} (${ms(ours)} against ${ms(bare)})`;
+      row(
+        "One change to an nft set of 50,000",
+        `add ${ratio(addMs, bareAddMs)}; remove ${ratio(removeMs, bareRemoveMs)}`,
+      );
+    },
+  },
+  dns: { rig: async (lab) => lab, run: queryRateRows },
+  "dns-checks": { rig: async (lab) => lab, onlyWhenNamed: true, run: checkToAnswerRows },
+  "task-start": { rig: async (lab) => lab, onlyWhenNamed: true, run: taskStartRows },
   dead: {
     rig: (lab) => startRig(lab, 12, 0),
     async run(rig: Rig) {
@@ -108,6 +128,7 @@ export const SECTIONS: Record<string, Section> = {
       await serve.process.stop();
     },
   },
+  "dns-delay": { rig: realSmall, run: reportToAnswerRow },
   load: {
     rig: realSmall,
     onlyWhenNamed: true,
@@ -193,9 +214,9 @@ export const SECTIONS: Record<string, Section> = {
   agent: {
     onlyWhenNamed: true,
     async run() {
-      const { allocations, cpuPercent, rssMb, slowestChangeMs } = await measureIdleAgent();
+      const { allocations, cpuPercent, rssMb, slowestChangeMs } = await measureIdleAgent({ enforce: true });
       row(
-        `Idle agent, ${allocations} allocations`,
+        `Idle enforcing agent, ${allocations} allocations`,
         `${cpuPercent.toFixed(2)}% of a core, ${mb(rssMb)}; slowest change ${ms(slowestChangeMs)}`,
       );
     },

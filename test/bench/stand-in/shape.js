@@ -11,8 +11,8 @@ export const nodeId = (node) => uuid(node, 0);
 /** The number of the allocation or node with this ID. */
 export const numberOf = (id) => Number.parseInt(id.slice(0, 8), 16);
 
-/** Each of `jobs` jobs has one live allocation on each of `nodes` nodes. */
-export function shapeOf({ nodes, jobs, tidy = false }) {
+/** Each of `jobs` jobs has one live allocation on each of `nodes` nodes. A tidy cluster may cut them into jobs of `jobSize`. */
+export function shapeOf({ nodes, jobs, tidy = false, jobSize = nodes }) {
   const live = nodes * jobs;
   const namespaceOf = (job) => (tidy || job % 2 === 0 ? "default" : TEAMS[(job >> 1) % TEAMS.length]);
   return {
@@ -23,7 +23,7 @@ export function shapeOf({ nodes, jobs, tidy = false }) {
     total: tidy ? live : live * (1 + DEAD_PER_LIVE),
     namespaceOf,
     allocation(n) {
-      const job = Math.floor((n % live) / nodes);
+      const job = Math.floor((n % live) / jobSize);
       return {
         id: uuid(n, 2),
         job: `job-${job}`,
