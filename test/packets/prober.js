@@ -82,8 +82,10 @@ function timeout(callback, ms) {
   return () => clearTimeout(timer);
 }
 
-const control = createHttpServer(async (request, response) => {
-  response.end(JSON.stringify(await commands[request.url.slice(1)](await json(request))));
+const control = createHttpServer((request, response) => {
+  void json(request)
+    .then(commands[request.url.slice(1)])
+    .then((answer) => response.end(JSON.stringify(answer)));
 });
 control.keepAliveTimeout = 0;
 control.listen(path, () => console.log("ready"));
