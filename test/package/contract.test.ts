@@ -25,8 +25,12 @@ test("the library exports the promised names", () => {
 test("the command line has the promised commands and flags", async () => {
   const help = (...command) => run([...ALLOCWATCH, ...command, "--help"]);
   const commands = {};
-  for (const [, name] of (await help()).split("Commands:")[1].matchAll(/^ {2}(?!help)(\w+)/gm)) {
-    commands[name] = [...(await help(name)).matchAll(/^ {2}(?:-\w, )?(--[\w-]+)/gm)].map(([, flag]) => flag).sort();
+  async function walk(...command) {
+    const [options, children = ""] = (await help(...command)).split("Commands:");
+    const flags = [...options.matchAll(/^ {2}(?:-\w, )?(--[\w-]+)/gm)].map(([, flag]) => flag);
+    if (command.length > 0) commands[command.join(" ")] = flags.sort();
+    for (const [, name] of children.split("\n\n")[0].matchAll(/^ {2}(?!help)(\w+)/gm)) await walk(...command, name);
   }
+  await walk();
   expect(commands).toEqual(promised.commands);
 });
