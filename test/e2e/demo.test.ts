@@ -60,7 +60,7 @@ async function footprint(demo) {
 const NOTHING = { processes: [], paths: [], link: false };
 
 describeAsRoot("the demo as root", () => {
-  test("guards a database, prints real addresses and commands that work, and cleans up on Ctrl-C", async () => {
+  test("guards a database, answers dig, prints real addresses and commands that work, and cleans up on Ctrl-C", async () => {
     const { demo, prints, tryCommand } = await startDemo();
     const [before, after] = demo.stdout.split("$ allocwatch policy apply");
     expect(before).toMatch(/billing connects.*it gets in\ncrawler connects.*it gets in/);
@@ -68,6 +68,12 @@ describeAsRoot("the demo as root", () => {
     expect(after).toMatch(/^allowed: default\/billing.*\n.*\n.*the rule on line 3 of default\/db allows it$/m);
     expect(after).toMatch(/^denied: default\/crawler.*\n.*\n.*no rule of default\/db allows it$/m);
     expect(after).toMatch(/default\/crawler\.web\[0\] .* default\/db\.web\[0\] +5432\/tcp +\d+ +ingress +dropped/);
+
+    const [, noService, healthy, sick, failing] = after.split(/The job peers|The job site|The check of (\w+)/).filter(Boolean);
+    expect(noService.match(/^10\.10\.\S+$/gm)).toHaveLength(2);
+    expect(healthy.match(/\.alloc\.nomad/g)).toHaveLength(3);
+    expect(failing.match(/\.alloc\.nomad/g)).toHaveLength(2);
+    expect([healthy.includes(sick), failing.includes(sick)]).toEqual([true, false]);
 
     const [, ip] = await prints(/shop\.web\[0\] +running +\+?(10\.10\.\S+)/);
     await prints(/cache\.web\[0\] +running +\+?10\.60\.0\.\d+ \(agent\)/);

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AllocationEvent } from "../../src/model/message.ts";
 import { AGENT_URL, type Allocwatch, startAgent, startServe } from "./allocwatch.ts";
+import { findByName } from "./demo-dns.ts";
 import { guardDatabase, socketTo } from "./demo-policy.ts";
 import { dockerTask, job, mockTask, service } from "./jobs.ts";
 import { isFree, type Lab, openLab } from "./lab.ts";
@@ -57,6 +58,7 @@ async function startCluster(lab: Lab, port: number) {
   }
   const withRedis = await available("Redis, so the feed lives in memory", "redis-server");
   const withPolicy = await available("a database that a policy guards", "cni", "nft");
+  const withDns = await available("DNS", "cni", "dig", "busybox");
   const docker = examples.some(({ needs }) => needs.includes("containers"));
 
   console.log(`Starting Nomad, ${withRedis ? "Redis, " : ""}allocwatch and its agent...`);
@@ -71,6 +73,7 @@ async function startCluster(lab: Lab, port: number) {
   const args = ["--agent-url", lab.isolated ? AGENT_URL : agent.url, ...(withPolicy ? ["--policies"] : [])];
   const serve = await startServe(lab, { port, args, env: { ...nomad.env, ...redis?.env } });
   const policyCommands = withPolicy ? await guardDatabase(nomad, node, serve) : [];
+  const dnsCommands = withDns ? await findByName(nomad, node, serve) : [];
 
   const { index } = await serve.api.get("/v1/allocations");
   const subscribe =
@@ -81,6 +84,7 @@ async function startCluster(lab: Lab, port: number) {
     subscribe,
     `ALLOCWATCH_ADDR=${serve.url} npx allocwatch list`,
     ...policyCommands,
+    ...dnsCommands,
     `curl -s ${agent.url}/v1/client/allocations/net`,
     `${await program("nomad")} job status -address=${nomad.api.url}`,
   ];

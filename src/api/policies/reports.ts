@@ -14,7 +14,7 @@ import type { PolicyState } from "./state.ts";
 const denialsSchema = z.array(namedDenialSchema.extend({ key: z.string() }));
 /** Up to this many nodes' reports are asked for one by one. */
 const FEW_NODES = 20;
-/** An agent that has missed three reports is not vouched for, though its allocations keep their rights for longer. */
+/** After three missed reports, a node is no longer said to enforce. Its allocations keep their rights for longer. */
 const OVERDUE_MS = 3 * REPORT_EVERY_MS;
 
 /** Turns a failure of the store that replicas share into a 503. */
