@@ -203,7 +203,7 @@ export function selectorKey(name: string): SelectorKey {
 }
 
 /** Why a selector cannot work, if it asks for a meta key that no record can have. Matching nothing would hide that. */
-export function unpublishedMeta(query: object, { sources }: Freshness): string | null {
+export function unpublishedMeta(query: Record<string, unknown>, { sources }: Freshness): string | null {
   const nomad = sources.find(({ name }) => name === "nomad");
   // Until the writer has said what it publishes, there is nothing to hold the selector against.
   if (nomad === undefined) return null;

@@ -29,9 +29,9 @@ const doc = (name) => readFileSync(new URL(`../../docs/${name}.md`, import.meta.
 test("the manual has every flag of serve with its default, and no other", () => {
   const rows = [...doc("configuration").matchAll(/^\| `(--[\w-]+)[^|]*\|([^|]*)\|/gm)];
   const documented = Object.fromEntries(rows.map(([, flag, value]) => [flag, /^ `(.*)` +$/.exec(value)?.[1]]));
-  const actual = serveCommand().options.map(({ long, defaultValue, defaultValueDescription }) => [
+  const actual = serveCommand().options.map(({ long, description, defaultValue, defaultValueDescription }) => [
     long,
-    defaultValueDescription ?? defaultValue?.toString(),
+    defaultValueDescription ?? defaultValue?.toString() ?? /\(default: (\S+)\)/.exec(description)?.[1],
   ]);
   expect(documented).toStrictEqual(Object.fromEntries(actual));
 });

@@ -160,6 +160,7 @@ describe("a cluster with ACLs, mutual TLS and the shipped policies", () => {
     const readers = {
       string: (key) => client.get(key),
       hash: (key) => client.hgetall(key),
+      zset: (key) => client.zrange(key, 0, -1),
       list: (key) => client.lrange(key, 0, -1),
       stream: (key) => client.xrange(key, "-", "+"),
     };

@@ -54,9 +54,10 @@ describe("the standard variables, against ACLs and mutual TLS", () => {
       asked.push(url);
       if (headers.authorization !== `Basic ${btoa("me:word")}`) return void response.writeHead(401).end();
       const tokens = ["X-Nomad-Token", "X-Consul-Token"].map((name) => [name, headers[name.toLowerCase()] ?? ""]);
-      void api
-        .fetch(url.replace(/^\/behind/, ""), { headers: Object.fromEntries(tokens) })
-        .then(async (answer) => response.writeHead(answer.status).end(await answer.text()));
+      void api.fetch(url.replace(/^\/behind/, ""), { headers: Object.fromEntries(tokens) }).then(async (answer) => {
+        const own = [...answer.headers].filter(([name]) => name.startsWith("x-"));
+        response.writeHead(answer.status, Object.fromEntries(own)).end(await answer.text());
+      });
     });
     lab.onClose(() => server.close());
     await once(server.listen(address), "listening");
@@ -112,7 +113,8 @@ describe("the standard variables, against ACLs and mutual TLS", () => {
       await read[product]({ [ADDR]: address, [AUTH]: "me:word" });
       await read[product]({ [ADDR]: address.replace("//", "//me:word@") });
       await fails({ [ADDR]: address.replace("http", "https") }, `does not speak TLS: check ${ADDR}`);
-      expect(asked).toEqual(Array(3).fill(expect.stringMatching(/^\/behind\/v1\//)));
+      // One refusal and two reads. In Consul a read is two calls: a node's checks, and its services.
+      expect(asked).toEqual(Array(product === "NOMAD" ? 3 : 5).fill(expect.stringMatching(/^\/behind\/v1\//)));
     });
   }
 

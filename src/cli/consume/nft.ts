@@ -132,7 +132,7 @@ async function checkSelectors(
 ): Promise<void> {
   if (status === null) return;
   for (const { name, query } of flags.set) {
-    const mistake = unpublishedMeta(Object.keys(query), status);
+    const mistake = unpublishedMeta(query, status);
     if (mistake !== null) throw new ConfigError(`--set ${name}: ${mistake}`);
     await warnIfNothingMatches(flags, query, log, `--set ${name}`, signal);
   }
