@@ -13,10 +13,10 @@ const NO_SERVICES = { services: compact<Service>([]), health: "none" } as const;
 /** The record's services, and the health of all that the job declares, registered or not. */
 export function serviceHealth(evidence: Evidence, rules: Rules): { services: Service[]; health: Health } {
   if (evidence.registrations.length + evidence.placement.spec.services.length === 0) return NO_SERVICES;
-  const services = Array.from(declarations(evidence.placement, evidence.registrations), ([registration, specs]) => ({
-    ...registration.service,
-    health: registeredHealth(evidence, registration, specs),
-  }));
+  const services = Array.from(declarations(evidence.placement, evidence.registrations), ([registration, specs]) => {
+    const { name, provider, address, port, tags } = registration.service;
+    return { name, provider, address, port, tags, health: registeredHealth(evidence, registration, specs) };
+  });
   const absent = unregistered(evidence).map((spec) => unregisteredHealth(evidence, spec, rules));
   return {
     services: compact(services.sort(compareServices)),

@@ -1,5 +1,9 @@
-import { compact, intern, internPort, internText } from "../model/intern.ts";
-import type { Placement } from "./evidence.ts";
+import { compact, intern, internPort, internService, internText } from "../model/intern.ts";
+import type { Placement, Registration } from "./evidence.ts";
+
+export function internRegistration(registration: Registration): Registration {
+  return { ...registration, key: internText(registration.key), service: internService(registration.service) };
+}
 
 /** The same placement, sharing with others whatever they have in common. */
 export function internPlacement(placement: Placement): Placement {

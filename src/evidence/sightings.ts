@@ -34,16 +34,22 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     !accountsFor(net, placement.ips);
   const { interfaces, duplicates } = tooEarly || net.interfaces === null ? old : net;
   const tasks = compact([...seen, ...unmentioned]);
-  const sighting = { watched, interfaces, tasks, ...(duplicates && { duplicates }) };
-  return withChecks({ ...evidence, sighting }, old.checks);
+  return { ...evidence, sighting: sightingWith({ watched, interfaces, tasks, duplicates, checks: old.checks }) };
+}
+
+/** An undefined field would make it differ from its stored copy, and a new writer would store them all again. */
+function sightingWith({ watched, interfaces, tasks, duplicates, checks }: Sighting): Sighting {
+  const sighting: Sighting =
+    checks === undefined ? { watched, interfaces, tasks } : { watched, interfaces, tasks, checks };
+  if (duplicates !== undefined) sighting.duplicates = duplicates;
+  return sighting;
 }
 
 /** Takes in the results of an allocation's checks; undefined from an agent that answers, but does not see them. */
 export function withChecks(evidence: Evidence, checks: Sighting["checks"]): Evidence {
   if (evidence.sighting === null || evidence.sighting.checks === checks) return evidence;
-  // An undefined field would make it differ from its stored copy, and a new writer would store them all again.
-  const { checks: _, ...sighting } = evidence.sighting;
-  return { ...evidence, sighting: checks === undefined ? sighting : { ...sighting, checks } };
+  const { watched, interfaces, tasks, duplicates } = evidence.sighting;
+  return { ...evidence, sighting: sightingWith({ watched, interfaces, tasks, duplicates, checks }) };
 }
 
 /** The sighting under Nomad's newer word: a view of the namespace lapses when Nomad reports an address that it lacks. */

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { compact, intern } from "../model/intern.ts";
 import { parseAs, portShape, serviceShape, storedIp } from "../model/stored.ts";
 import type { Evidence } from "./evidence.ts";
-import { internPlacement } from "./intern.ts";
+import { internPlacement, internRegistration } from "./intern.ts";
 
 // Evidence as one writer leaves it for the next, which may be of an older or a newer release. The schema asks for the
 // shape that every release has. Fields that were added since are optional, and pass through.
@@ -69,9 +69,10 @@ export function parseEvidence(json: string): Evidence | null {
   // The evidence stands, but looks older than Nomad's list, and so the allocation is read again.
   if (evidence.version === undefined) Object.assign(placement, { modifyIndex: placement.modifyIndex - 1, evalId: "" });
   placement.spec = intern(placement.spec);
+  if (sighting?.checks !== undefined) sighting.checks = intern(sighting.checks);
   return {
     placement: internPlacement(placement),
-    registrations: compact(registrations),
+    registrations: compact(registrations, internRegistration),
     claims: compact(claims),
     sighting,
   };

@@ -11,6 +11,10 @@ export const MAX_DOCUMENT_BYTES = 64 * 2 ** 20;
 const MAX_ARRAY_BYTES = 4 * 2 ** 30;
 
 export async function readJson(body: AsyncIterable<Buffer>, limitBytes = MAX_DOCUMENT_BYTES): Promise<unknown> {
+  return JSON.parse(await readText(body, limitBytes));
+}
+
+export async function readText(body: AsyncIterable<Buffer>, limitBytes: number): Promise<string> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of body) {
@@ -18,7 +22,7 @@ export async function readJson(body: AsyncIterable<Buffer>, limitBytes = MAX_DOC
     if (size > limitBytes) throw new TooLargeError("the answer", limitBytes);
     chunks.push(chunk);
   }
-  return JSON.parse(Buffer.concat(chunks).toString());
+  return Buffer.concat(chunks).toString();
 }
 
 export function readJsonLines(

@@ -39,6 +39,12 @@ export const undiciPool: OpenPool = async (origin, connect) => {
   return new undici.Pool(origin, { connect });
 };
 
+/** For one call at a time. A pool's queue alone takes 16 kB, and there is one of these for each node's agent. */
+export const oneConnection: OpenPool = async (origin, connect) => {
+  const undici = await import("undici");
+  return new undici.Client(origin, { connect });
+};
+
 /**
  * For a command that holds up a task's start and makes a call or two. undici would take several times as long to
  * compile its parser as Node takes to start. This opens a connection for each call, and cannot watch a stream for silence.

@@ -1,7 +1,8 @@
-import { type Allocation, isReady, type Port } from "./record.ts";
+import { type Allocation, isReady, type Port, type Service } from "./record.ts";
 
 // Most of an allocation repeats in others: its job, its node, its empty lists. Keeping one copy of each, and no array
 // with room to grow, halves the memory of a large cluster. Nothing here changes a value, and none is changed in place.
+// What is kept for each allocation is never built as `{ ...old, newField }`: V8 gives each such object a layout of its own.
 
 /** One empty list for all: most allocations have several, and there can be a million allocations. */
 export const NONE: readonly never[] = Object.freeze([]);
@@ -39,6 +40,11 @@ export function internPort(port: Port): Port {
   return { ...port, hostIp: internText(port.hostIp) };
 }
 
+export function internService<T extends Omit<Service, "health">>(service: T): T {
+  const { name, address, tags } = service;
+  return { ...service, name: internText(name), address: internText(address), tags: intern(tags) };
+}
+
 /** Release 0.1 wrote records without these fields. They get the values that assert the least. */
 export function upgradeRecord(record: Allocation): Allocation {
   if (record.health !== undefined) return record;
@@ -68,6 +74,6 @@ export function internRecord(parsed: Allocation): Allocation {
     network: internText(record.network),
     addresses: compact(record.addresses, (address) => ({ ...address, sources: intern(address.sources) })),
     ports: compact(record.ports, internPort),
-    services: compact(record.services),
+    services: compact(record.services, internService),
   };
 }

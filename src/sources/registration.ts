@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { Registration } from "../evidence/evidence.ts";
+import { internRegistration } from "../evidence/intern.ts";
 import type { Provider } from "../model/record.ts";
 import type { Registrations } from "./contract.ts";
 
@@ -20,14 +21,22 @@ export function parseServiceId(serviceId: string): { id: string; key: string } |
   return id === undefined || key === undefined ? null : { id, key };
 }
 
-/** Files the rows by allocation. Rows that no Nomad workload made are left out. */
-export function byAllocation(provider: Provider, rows: Iterable<Row>): Registrations {
-  const result: Registrations = new Map();
+/** Adds the rows to `result`, by allocation. Rows that no Nomad workload made are left out. */
+export function byAllocation(
+  provider: Provider,
+  rows: Iterable<Row>,
+  result: Registrations = new Map(),
+): Registrations {
   for (const { ID, name, Address, Port, Tags, ModifyIndex, checks } of rows) {
     const parsed = parseServiceId(ID);
     if (parsed === null) continue;
     const service = { name, provider, address: Address || null, port: Port || null, tags: Tags ?? [] };
-    const registration = { key: parsed.key, version: ModifyIndex, service, ...(checks && { checks }) };
+    const registration = internRegistration({
+      key: parsed.key,
+      version: ModifyIndex,
+      service,
+      ...(checks && { checks }),
+    });
     result.set(parsed.id, (result.get(parsed.id) ?? []).concat(registration));
   }
   return result;

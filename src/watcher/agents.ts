@@ -44,6 +44,11 @@ export class AgentIntake {
     return ahead === undefined ? evidence : take(ahead, evidence);
   }
 
+  /** What a report proves depends on what Nomad has said, so the node's next one is filed even if it is the same. */
+  placed(nodeId: string): void {
+    if (this.source instanceof AgentSource) this.source.look(nodeId);
+  }
+
   setNodes(nodes: ClusterNode[]): void {
     if (!this.#knowsNodes && this.source instanceof PushedAgentSource) {
       for (const { placement, sighting } of this.#ledger.all())

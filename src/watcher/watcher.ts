@@ -122,6 +122,7 @@ export class Watcher {
     if (old === undefined) evidence = this.#agents?.withEarlySighting(evidence) ?? evidence;
     this.ledger.set(evidence);
 
+    this.#agents?.placed(placement.nodeId);
     this.#consul?.placed(evidence, !this.listed);
     if (!this.listed) return;
     // Nomad announces changes to its own registrations. But a new run, or a new job, gives the same ones a new meaning.

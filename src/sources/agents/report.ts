@@ -1,4 +1,5 @@
 import type { AgentReport, AllocationNet } from "../../model/agent-report.ts";
+import { compact } from "../../model/intern.ts";
 import { workloadIp } from "../../model/ip.ts";
 import type { Monitor } from "../monitor.ts";
 
@@ -26,7 +27,10 @@ export function deliver(
 /** An agent is another program on another machine: what is no workload's address is dropped here too. */
 function withWorkloadIps(net: AllocationNet): AllocationNet {
   const clean = (interfaces: AllocationNet["interfaces"]): AllocationNet["interfaces"] =>
-    interfaces?.map((link) => ({ ...link, addresses: link.addresses.flatMap((ip) => workloadIp(ip) ?? []) })) ?? null;
+    interfaces?.map((link) => ({
+      ...link,
+      addresses: compact(link.addresses.flatMap((ip) => workloadIp(ip) ?? [])),
+    })) ?? null;
   const tasks = net.tasks.map((task) => ({ ...task, interfaces: clean(task.interfaces) }));
   return { ...net, interfaces: clean(net.interfaces), tasks };
 }

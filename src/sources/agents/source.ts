@@ -1,7 +1,8 @@
-import { randomInt } from "node:crypto";
+import { createHash, randomInt } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { type Endpoint, parseEndpoint } from "../../http/endpoint.ts";
-import { readJson } from "../../http/json.ts";
+import { readText } from "../../http/json.ts";
+import { oneConnection } from "../../http/pool.ts";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { blockOn, follow } from "../../loop/follow.ts";
 import { pause } from "../../loop/pause.ts";
@@ -20,7 +21,7 @@ export interface AgentOptions extends Omit<UpstreamOptions, "endpoints"> {
 
 /** A node that loses power closes no connection, so only the end of the wait shows that its agent is gone. */
 const WAIT_MS = 20_000;
-const TIMEOUT_MS = 5_000;
+const REPORT = { route: "/v1/client/allocations/net", timeoutMs: 5_000 };
 /** Room for some 20,000 allocations on one node. */
 const MAX_REPORT_BYTES = 8 * 2 ** 20;
 
@@ -33,6 +34,8 @@ export class AgentSource implements Source {
   readonly #stop = new AbortController();
   readonly #followed = new Map<string, { node: Node; leave: () => void }>();
   readonly #loops = new Set<Promise<void>>();
+  /** A digest of each node's last answer. Most waits end with the same one again, which need not even be parsed. */
+  readonly #delivered = new Map<string, string>();
 
   constructor(options: AgentOptions, sink: AgentSink, context: SourceContext) {
     this.#options = options;
@@ -47,6 +50,7 @@ export class AgentSource implements Source {
       if (wanted.get(id)?.address === node.address && wanted.get(id)?.name === node.name) continue;
       leave();
       this.#followed.delete(id);
+      this.#delivered.delete(id);
       this.monitor.forget(id);
     }
     for (const node of wanted.values()) {
@@ -58,6 +62,11 @@ export class AgentSource implements Source {
       }).finally(() => this.#loops.delete(loop));
       this.#loops.add(loop);
     }
+  }
+
+  /** Has the agent's next answer delivered, even if it says the same as its last. */
+  look(nodeId: string): void {
+    this.#delivered.delete(nodeId);
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -72,16 +81,28 @@ export class AgentSource implements Source {
     await follow(signal, {
       floorMs: () => 20,
       failed: (error) => {
+        this.#delivered.delete(node.id);
         this.monitor.fail(node.id, error, true);
         this.#sink.failed(node.id);
       },
       ask: async (previous) => {
         const endpoints = [agentEndpoint(this.#options.urlTemplate, node)];
-        upstream ??= new Upstream("agent", { ...this.#options, endpoints }, this.#context.meter);
+        upstream ??= new Upstream(
+          "agent",
+          { ...this.#options, endpoints, openPool: oneConnection },
+          this.#context.meter,
+        );
         // The queries begin together. If they also ended together, a thousand answers would hold up every change.
         const waitMs = randomInt(WAIT_MS / 2, WAIT_MS);
-        const report = await readReport(upstream, node, signal, blockOn(previous, waitMs));
-        deliver(report, node, this.#sink, this.monitor);
+        let digest = "";
+        const report = await upstream.get({ ...REPORT, block: blockOn(previous, waitMs), signal }, async (body) => {
+          const text = await readText(body, MAX_REPORT_BYTES);
+          digest = createHash("sha256").update(text).digest("base64");
+          return previous !== undefined && digest === this.#delivered.get(node.id) ? previous : parseReport(text);
+        });
+        if (typeof report === "number") return report;
+        deliver(ownReport(report, upstream, node), node, this.#sink, this.monitor);
+        this.#delivered.set(node.id, digest);
         return report.index;
       },
     });
@@ -91,17 +112,19 @@ export class AgentSource implements Source {
 
 export class WrongNodeError extends Error {}
 
-/** Refuses the report of another node's agent. One that names no node, as release 0.1's, is taken for this node's. */
-export async function readReport(
-  upstream: Upstream,
-  node: Node,
-  signal: AbortSignal,
-  block?: ReturnType<typeof blockOn>,
-): Promise<AgentReport> {
-  const call = { route: "/v1/client/allocations/net", block, timeoutMs: TIMEOUT_MS, signal };
-  const report = await upstream.get(call, async (body) =>
-    agentReportSchema.parse(await readJson(body, MAX_REPORT_BYTES)),
+export async function readReport(upstream: Upstream, node: Node, signal: AbortSignal): Promise<AgentReport> {
+  const report = await upstream.get({ ...REPORT, signal }, async (body) =>
+    parseReport(await readText(body, MAX_REPORT_BYTES)),
   );
+  return ownReport(report, upstream, node);
+}
+
+function parseReport(text: string): AgentReport {
+  return agentReportSchema.parse(JSON.parse(text));
+}
+
+/** Refuses the report of another node's agent. One that names no node, as release 0.1's, is taken for this node's. */
+function ownReport(report: AgentReport, upstream: Upstream, node: Node): AgentReport {
   if (report.nodeId && report.nodeId !== node.id) {
     const other = report.nodeId.slice(0, 8);
     throw new WrongNodeError(

@@ -74,7 +74,7 @@ export class Catalog {
     const malformed = new Map<string, unknown>();
     const services = rows.flatMap((row) => {
       const { data, error } = serviceSchema.safeParse(row);
-      if (data !== undefined) return { ...data, name: data.Service, checks: checksOf(data.ID, checks) };
+      if (data !== undefined) return { name: data.Service, checks: checksOf(data.ID, checks), ...data };
       const owner = parseServiceId(serviceIdSchema.safeParse(row).data?.ID ?? "");
       if (owner !== null) malformed.set(owner.id, error);
       return [];

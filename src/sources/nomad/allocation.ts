@@ -48,3 +48,6 @@ export function hasLiveTask(json: unknown): boolean {
 /** `hasOutcome` and `hasLiveTask` together, as a filter for Nomad's list. */
 export const LINGERING_FILTER =
   '(ClientStatus == "complete" or ClientStatus == "failed") and (any TaskStates as _, task { task.State != "dead" })';
+
+/** Leaves out what is over, which on most clusters is nine rows in ten. */
+export const LIVE_FILTER = `(ClientStatus != "complete" and ClientStatus != "failed" and ClientStatus != "lost") or (${LINGERING_FILTER})`;

@@ -112,9 +112,10 @@ export class Allocations {
     const { api, stream, nodes } = this.#parts;
     const { log, meter } = this.#context;
     meter.reconcile(cause);
-    const { nodes: byNode, ...listing } = await listAllocations(api, this.table, nodes, signal);
+    const { table } = this;
+    const { nodes: byNode, ...listing } = await listAllocations({ api, table, nodes }, !this.listed.isOpen, signal);
     log.debug({ cause, ...listing }, "listed the allocations");
-    this.#reads.forList(byNode);
+    this.#reads.forList(byNode, listing.whole);
     stream.compareWithList(listing.listIndex, listing.newest);
 
     if (listing.restored) {

@@ -1,13 +1,15 @@
 import { z } from "zod";
 import { type Call, statusOf } from "../../http/upstream.ts";
-import { hasOutcome, LINGERING_FILTER, type Stub, stubSchema } from "./allocation.ts";
+import { hasOutcome, LINGERING_FILTER, LIVE_FILTER, type Stub, stubSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
 import type { Nodes } from "./nodes.ts";
 import type { Table } from "./table.ts";
 
 export interface Listing {
   listIndex: number;
-  /** For each node, how many rows it has, dead ones too, and which of them must be read. */
+  /** Whether the dead were listed too. */
+  whole: boolean;
+  /** For each node, how many rows it has, and which of them must be read. */
   nodes: Map<string, { rows: number; wanted: string[] }>;
   /** The highest ModifyIndex among those that must be read; 0 if there are none. */
   newest: number;
@@ -25,17 +27,31 @@ export const LIST = {
   query: { namespace: "*", task_states: "false" },
 } satisfies Partial<Call>;
 
-/** Compares Nomad's list with the table: ends what is gone, and wants what is new or changed. */
-export async function listAllocations(
-  api: NomadApi,
-  table: Table,
-  nodes: Nodes,
-  signal: AbortSignal,
-): Promise<Listing> {
+interface Parts {
+  api: NomadApi;
+  table: Table;
+  nodes: Nodes;
+}
+
+/**
+ * Compares Nomad's list with the table: ends what is gone, and wants what is new or changed. A `whole` list also counts
+ * the dead, which tells whether a node's allocations are worth reading in one answer.
+ */
+export async function listAllocations(parts: Parts, whole: boolean, signal: AbortSignal): Promise<Listing> {
+  try {
+    return await compareWithList(parts, whole, signal);
+  } catch (error) {
+    if (whole || !lacksFilter(error)) throw error;
+    return compareWithList(parts, true, signal);
+  }
+}
+
+async function compareWithList({ api, table, nodes }: Parts, whole: boolean, signal: AbortSignal): Promise<Listing> {
   const { highest } = table;
-  const listing: Listing = { listIndex: 0, nodes: new Map(), newest: 0, restored: false, unreadable: [] };
+  const listing: Listing = { listIndex: 0, whole, nodes: new Map(), newest: 0, restored: false, unreadable: [] };
   const live = new Set<string>();
   const namespaces = new Set<string | null>();
+  const lingering: Stub[] = [];
   let newOutcomes = false;
 
   const onNode = ({ NodeID }: Stub): { rows: number; wanted: string[] } => {
@@ -56,22 +72,25 @@ export async function listAllocations(
     listing.newest = Math.max(listing.newest, stub.ModifyIndex);
   };
 
-  const call = { ...LIST, block: notBefore(highest, RESTORE_WAIT_MS), gzip: true, signal };
+  const query = { ...LIST.query, filter: whole ? undefined : LIVE_FILTER };
+  const call = { ...LIST, query, block: notBefore(highest, RESTORE_WAIT_MS), gzip: true, signal };
   const listIndex = await api.each(call, (json, listIndex) => {
     checkHistory(listIndex);
     // A row without even an ID fails the list: it could be any of the allocations that would seem to be gone.
     const stub = stubSchema.parse(json);
     namespaces.add(stub.Namespace);
     onNode(stub).rows++;
-    if (hasOutcome(stub)) newOutcomes ||= table.held.has(stub.ID) || table.isNews(stub.ID, stub.ModifyIndex);
-    else if (stub.ClientStatus !== "lost") takeLive(stub, listIndex);
+    if (stub.ClientStatus === "lost") return;
+    if (!hasOutcome(stub)) takeLive(stub, listIndex);
+    else if (!whole) lingering.push(stub);
+    else newOutcomes ||= table.held.has(stub.ID) || table.isNews(stub.ID, stub.ModifyIndex);
   });
   checkHistory(listIndex);
-  if (newOutcomes) {
-    const { rows, nomadIndex } = await listLingering(api, listIndex, signal);
-    await nodes.listed.wait(signal);
-    for (const stub of rows) if (nodes.isUp(stub.NodeID ?? "")) takeLive(stub, nomadIndex);
-  }
+  const { rows, nomadIndex } = newOutcomes
+    ? await listLingering(api, listIndex, signal)
+    : { rows: lingering, nomadIndex: listIndex };
+  if (rows.length > 0) await nodes.listed.wait(signal);
+  for (const stub of rows) if (nodes.isUp(stub.NodeID ?? "")) takeLive(stub, nomadIndex);
 
   const absent = [
     ...absentFrom(live, listIndex, table.held.values()),
@@ -79,7 +98,7 @@ export async function listAllocations(
   ];
   for (const namespace of new Set(absent.map((each) => each.namespace))) {
     if (namespace === null || namespaces.has(namespace)) continue;
-    if (!(await isEmpty(api, namespace, listIndex, signal))) listing.unreadable.push(namespace);
+    if (!(await isEmpty(api, { ...query, namespace }, listIndex, signal))) listing.unreadable.push(namespace);
   }
   for (const { id, namespace } of absent) if (!listing.unreadable.includes(namespace ?? "")) table.end(id, listIndex);
   table.listed(listIndex);
@@ -104,16 +123,20 @@ async function listLingering(
   try {
     return await api.list({ ...LIST, query, block: notBefore(listIndex), signal }, stubSchema);
   } catch (error) {
-    // Filters have `any` from Nomad 1.7. Before that, only the stream tells of these allocations.
-    if (statusOf(error) === 400) return { rows: [], nomadIndex: listIndex };
+    if (lacksFilter(error)) return { rows: [], nomadIndex: listIndex };
     throw error;
   }
 }
 
+/** Filters have `any` from Nomad 1.7. Before that, only the stream tells of the allocations that linger. */
+function lacksFilter(error: unknown): boolean {
+  return statusOf(error) === 400;
+}
+
 /** A list leaves out what the token may not read, without a word. Asking for the namespace by name tells which it was. */
-async function isEmpty(api: NomadApi, namespace: string, listIndex: number, signal: AbortSignal): Promise<boolean> {
+async function isEmpty(api: NomadApi, query: Call["query"], listIndex: number, signal: AbortSignal): Promise<boolean> {
   try {
-    const call = { ...LIST, query: { ...LIST.query, namespace }, gzip: true, signal };
+    const call = { ...LIST, query, gzip: true, signal };
     const { rows } = await api.list(call, z.object({ CreateIndex: z.number() }));
     // A row that the list should have had means that the token has got the namespace back since.
     return rows.every(({ CreateIndex }) => CreateIndex > listIndex);

@@ -72,9 +72,15 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
 }
 
 function toPort({ Label, Value, To, HostIP }: z.infer<typeof portSchema>, spec: GroupSpec, task?: string): Port {
-  const port = { label: Label, hostIp: canonicalIp(HostIP ?? ""), hostPort: Value, port: To && To > 0 ? To : Value };
+  const port: Port = {
+    label: Label,
+    hostIp: canonicalIp(HostIP ?? ""),
+    hostPort: Value,
+    port: To && To > 0 ? To : Value,
+  };
   // Where all tasks share one network, it makes no difference which of them listens.
-  return task === undefined || spec.tasks.every(({ network }) => network === "shared") ? port : { ...port, task };
+  if (task !== undefined && spec.tasks.some(({ network }) => network !== "shared")) port.task = task;
+  return port;
 }
 
 /** The task that names the port. One that may name it through a variable counts only if no other could. */

@@ -52,13 +52,13 @@ export class Reads {
     else this.#single(id, URGENT);
   }
 
-  /** Reads what a list showed to be new or changed. */
-  forList(nodes: Listing["nodes"]): void {
+  /** Reads what a list showed to be new or changed. Only a `whole` one tells what a node's answer would weigh. */
+  forList(nodes: Listing["nodes"], whole: boolean): void {
     const { api, backlog, intake } = this.#parts;
     intake.forgetJobs();
     const singles: string[] = [];
     for (const [nodeId, { rows, wanted }] of nodes) {
-      if (wanted.length >= Math.max(BULK_FROM, rows * BULK_SHARE)) {
+      if (whole && wanted.length >= Math.max(BULK_FROM, rows * BULK_SHARE)) {
         this.#shortcut(`node/${nodeId}`, wanted, 0, (_, signal) => this.#readNode(nodeId, signal));
       } else for (const id of wanted) singles.push(id);
     }

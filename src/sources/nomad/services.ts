@@ -1,7 +1,9 @@
+import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import type { Registration } from "../../evidence/evidence.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
 import { NONE } from "../../model/intern.ts";
+import type { Registrations } from "../contract.ts";
 import type { Monitor } from "../monitor.ts";
 import { byAllocation, registrationFields } from "../registration.ts";
 import { type NomadApi, notBefore } from "./api.ts";
@@ -12,13 +14,15 @@ import type { Held, Table } from "./table.ts";
 
 const rowSchema = z
   .object({ ...registrationFields, ServiceName: z.string() })
-  .transform((row) => ({ ...row, name: row.ServiceName }));
+  .transform((row) => ({ name: row.ServiceName, ...row }));
 const namesSchema = z.object({
   Namespace: z.string(),
   Services: z.array(z.object({ ServiceName: z.string() })).nullish(),
 });
 
 const NAMES = { route: "/v1/services", query: { namespace: "*" }, gzip: true };
+/** A millisecond or two of work. */
+const FILED_AT_A_TIME = 100;
 
 export interface ServiceSink {
   /** All of one allocation's registrations. */
@@ -121,26 +125,29 @@ export class NativeServices {
     const { nomadIndex, rows: namespaces } = await api.list({ ...NAMES, signal }, namesSchema);
     // The list leaves out a namespace that the token may not read, just as it does one with no services.
     const readInFull = new Set(namespaces.map(({ Namespace }) => Namespace));
+    const found: Registrations = new Map();
     const reads = namespaces.flatMap(({ Namespace, Services }) =>
       (Services ?? []).map(async ({ ServiceName }) => {
         const rows = await this.#readName(Namespace, ServiceName);
         if (rows === null) readInFull.delete(Namespace);
-        return rows ?? [];
+        else byAllocation("nomad", rows, found);
       }),
     );
-    const found = byAllocation("nomad", (await Promise.all(reads)).flat());
+    await Promise.all(reads);
     signal.throwIfAborted();
 
     const unsure: string[] = [];
+    let filed = 0;
     for (const { id, namespace, spec } of table.held.values()) {
       const registrations = found.get(id) ?? NONE;
       const declared = spec?.services.filter(({ provider }) => provider === "nomad").length ?? Number.POSITIVE_INFINITY;
       // Where it was also read on its own, which of the two reads is the newer is not known. A third settles it.
       if (newer.has(id) || (registrations.length < declared && !readInFull.has(namespace))) unsure.push(id);
       else this.#sink.registered(id, registrations);
+      if (++filed % FILED_AT_A_TIME === 0) await setImmediate(null, { signal });
     }
     for (const id of unsure) this.look(id);
-    this.#backlog.add(unsure);
+    this.#backlog.add(unsure.filter((id) => table.held.has(id)));
     return nomadIndex;
   }
 

@@ -1,6 +1,7 @@
 import pino from "pino";
 import { UpstreamError } from "../../../src/http/upstream.ts";
 import { Wakeup } from "../../../src/loop/wakeup.ts";
+import { hasOutcome, LINGERING_FILTER, LIVE_FILTER } from "../../../src/sources/nomad/allocation.ts";
 import { NomadApi } from "../../../src/sources/nomad/api.ts";
 import { JobReader } from "../../../src/sources/nomad/job.ts";
 import { NomadSource } from "../../../src/sources/nomad/source.ts";
@@ -72,7 +73,7 @@ export class ScriptedNomad {
     if (route === "/v1/event/stream") return read(this.#subscribe(signal), {});
     const path = route.replace(/:(\w+)/, (_, key) => nameOf(params[key]));
     const isPoll = query.per_page || /^\/v1\/(services|nodes|namespaces)$/.test(route);
-    if (!isPoll) this.asked.push(query.filter ? `${path}?filter` : path);
+    if (!isPoll) this.asked.push(query.filter === LINGERING_FILTER ? `${path}?filter` : path);
     if (block && block.index >= this.index) {
       const wakeup = new Wakeup();
       this.#blocked.add(wakeup);
@@ -90,9 +91,13 @@ export class ScriptedNomad {
   #body(route, params, query) {
     const all = [...this.allocations.values()];
     const lingers = ({ TaskStates = {} }) => Object.values(TaskStates).some(({ State }) => State !== "dead");
+    const filters = {
+      [LINGERING_FILTER]: lingers,
+      [LIVE_FILTER]: (row) => (hasOutcome(row) ? lingers(row) : row.ClientStatus !== "lost"),
+    };
     const names = [...new Set(this.registrations.map(({ ServiceName }) => ServiceName))];
     return {
-      "/v1/allocations": () => (query.filter ? all.filter(lingers) : all),
+      "/v1/allocations": () => all.filter(filters[query.filter] ?? (() => true)),
       "/v1/allocation/:id": () => all.filter(({ ID }) => ID === params.id).map(withJob)[0],
       "/v1/node/:id/allocations": () => all.filter(({ NodeID }) => NodeID === params.id).map(withJob),
       "/v1/job/:job/allocations": () => all.filter(({ JobID }) => JobID === params.job),
