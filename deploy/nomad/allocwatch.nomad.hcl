@@ -22,6 +22,12 @@ variable "port" {
   default     = 0
 }
 
+variable "memory" {
+  description = "For each replica, in MB. docs/operating.md says how much a cluster needs"
+  type        = number
+  default     = 512
+}
+
 job "allocwatch" {
   update {
     max_parallel = 1
@@ -81,6 +87,8 @@ job "allocwatch" {
         NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
         ALLOCWATCH_LISTEN    = "0.0.0.0:${NOMAD_PORT_http}"
         ALLOCWATCH_AGENT_URL = var.agent_url
+        # Left alone, Node gives its heap only half of the task's memory.
+        NODE_OPTIONS = "--max-old-space-size=${floor(var.memory * 0.7)}"
       }
 
       # Each item of the variable becomes an environment variable.
@@ -96,7 +104,7 @@ job "allocwatch" {
 
       resources {
         cpu    = 500
-        memory = 512
+        memory = var.memory
       }
     }
   }

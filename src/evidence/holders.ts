@@ -5,16 +5,17 @@ import { type Allocation, identity } from "../model/record.ts";
 export class Holders {
   /** Nearly every address has one holder, and a set for each would take ten times the memory. */
   readonly #byIdentity = new Map<string, string | Set<string>>();
-  readonly #byAllocation = new Map<string, readonly string[]>();
+  /** Likewise, nearly every allocation has one address. */
+  readonly #byAllocation = new Map<string, string | readonly string[]>();
 
   /** Notes what an allocation holds now. Returns the other allocations for which a conflict has begun or ended. */
   update(id: string, record: Allocation | null): string[] {
-    const before: readonly string[] = this.#byAllocation.get(id) ?? NONE;
+    const before = this.#byAllocation.get(id) ?? NONE;
     const after: readonly string[] = record?.addresses.map((address) => identity(address, record)) ?? NONE;
     if (after.length === 0) this.#byAllocation.delete(id);
-    else this.#byAllocation.set(id, after);
+    else this.#byAllocation.set(id, after.length === 1 ? (after[0] as string) : after);
 
-    const removed = new Set(before);
+    const removed = new Set(typeof before === "string" ? [before] : before);
     const added = after.filter((key) => !removed.delete(key));
     return [...[...removed].flatMap((key) => this.#remove(key, id)), ...added.flatMap((key) => this.#add(key, id))];
   }

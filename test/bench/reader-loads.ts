@@ -1,5 +1,6 @@
 // What heavy readers do to the feed, on the untidy cluster.
 
+import { until } from "../lab/until.ts";
 import { flood } from "./churn.ts";
 import { measureDelay } from "./delay.ts";
 import { count, delayText, ms, row, seconds, times } from "./rows.ts";
@@ -9,6 +10,7 @@ import { vitalsText, withVitals } from "./vitals.ts";
 /** Long enough for 100 changes, so a p99 here is the second slowest of them. */
 const SECONDS = 10;
 const LOG_EVENTS = 162_000;
+const FILL_CHANGES = 5_000;
 
 const STREAMS: Reader = { path: "/v1/events?namespace=default&index={index}", count: 20, stream: true };
 
@@ -50,7 +52,10 @@ export async function measureLookingBack(rig: UntidyRig, events = LOG_EVENTS) {
   const at = new Date().toISOString();
   const before = await serve.metric("events_total");
   const since = async () => (await serve.metric("events_total")) - before;
-  while ((await since()) < events) await flood(rig.fleet, 2_500, 2);
+  for (let logged = 0; logged < events; logged = await since()) {
+    await flood(rig.fleet, FILL_CHANGES, 1);
+    await until(async () => (await since()) >= logged + FILL_CHANGES, "the service to keep up", 60_000);
+  }
   await underLoad(rig, `One \`at=\` across ${count(await since())} events`, {
     path: `/v1/allocations?job=job-0&at=${at}`,
   });

@@ -18,9 +18,10 @@ const SERVER = `
 
 const NOMAD_JOB = readFileSync(new URL("../../deploy/nomad/allocwatch.nomad.hcl", import.meta.url), "utf8");
 /** The memory that deploy/'s Nomad job gives the service. */
-export const SHIPPED_MB = Number(/memory += (\d+)/.exec(NOMAD_JOB)?.[1]);
-/** The heap that V8 gives itself in a cgroup of this size. Nothing limits the rest, so look at the peak too. */
-export const heapIn = (memoryMb: number) => ({ NODE_OPTIONS: `--max-old-space-size=${memoryMb >> 1}` });
+export const SHIPPED_MB = Number(/variable "memory".*?default += (\d+)/s.exec(NOMAD_JOB)?.[1]);
+const HEAP_SHARE = Number(/var\.memory \* ([\d.]+)/.exec(NOMAD_JOB)?.[1]);
+/** The heap that the job allows in so much memory. Nothing limits the rest, so look at the peak too. */
+export const heapIn = (memoryMb: number) => ({ NODE_OPTIONS: `--max-old-space-size=${Math.floor(memoryMb * HEAP_SHARE)}` });
 /** With BENCH_PROFILE, each service leaves a CPU profile in that directory when it stops. */
 const PROFILE = process.env.BENCH_PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`] : [];
 
