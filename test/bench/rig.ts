@@ -21,7 +21,9 @@ const NOMAD_JOB = readFileSync(new URL("../../deploy/nomad/allocwatch.nomad.hcl"
 export const SHIPPED_MB = Number(/variable "memory".*?default += (\d+)/s.exec(NOMAD_JOB)?.[1]);
 const HEAP_SHARE = Number(/var\.memory \* ([\d.]+)/.exec(NOMAD_JOB)?.[1]);
 /** The heap that the job allows in so much memory. Nothing limits the rest, so look at the peak too. */
-export const heapIn = (memoryMb: number) => ({ NODE_OPTIONS: `--max-old-space-size=${Math.floor(memoryMb * HEAP_SHARE)}` });
+export const heapIn = (memoryMb: number) => ({
+  NODE_OPTIONS: `--max-old-space-size=${Math.floor(memoryMb * HEAP_SHARE)}`,
+});
 /** With BENCH_PROFILE, each service leaves a CPU profile in that directory when it stops. */
 const PROFILE = process.env.BENCH_PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`] : [];
 

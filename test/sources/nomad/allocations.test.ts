@@ -67,6 +67,31 @@ describe("the start", () => {
   });
 });
 
+describe("a list after the first", () => {
+  /** One allocation has ended and one has begun, and the stream has told of neither. */
+  async function missed(answer) {
+    const { nomad, told, status } = await following("a", "b");
+    nomad.answer = (path, truth) => (path === "/v1/allocations" ? answer(truth) : truth);
+    nomad.commit("a", { ClientStatus: "complete" });
+    nomad.commit("c");
+    await pass(2_000);
+    expect([told, status()]).toEqual([["a ended", "c running v0"], "ok"]);
+  }
+
+  test("leaves out the dead", async () => {
+    const listed = [];
+    await missed((truth) => {
+      listed.push(...truth.body.map(({ ID }) => ID));
+      return truth;
+    });
+    expect(listed).toEqual([idOf("b"), idOf("c")]);
+  });
+
+  test("is whole where Nomad refuses the filter", async () => {
+    await missed((truth) => (truth.body.length === 3 ? truth : Promise.reject(refusal(400))));
+  });
+});
+
 test("behind a proxy that cuts connections after 30 idle seconds, it is never stale", async () => {
   const nomad = new ScriptedNomad();
   nomad.idleMs = 30_000;
