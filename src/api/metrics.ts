@@ -1,9 +1,13 @@
+import { setImmediate } from "node:timers/promises";
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { Feed } from "../feed/feed.ts";
 import type { Parking } from "../http/parking.ts";
 import type { Meter } from "../model/meter.ts";
 import { type Allocation, allocationSchema } from "../model/record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
+
+/** About a millisecond of counting. */
+const SLICE_RECORDS = 2_000;
 
 /** The service's Prometheus metrics. docs/operating.md lists them. */
 export class Metrics implements Meter {
@@ -94,16 +98,25 @@ export function addFeedGauges(registry: Registry, read: () => Gauged): void {
   addGauge(registry, "source_up", "1 while every part of the source answers", ["source"], (gauge) => {
     for (const { name, state } of read().freshness.sources) gauge.set({ source: name }, Number(state === "ok"));
   });
-  addGauge(registry, "allocations", "Live allocations", ["address_status"], (gauge) => {
+  addGauge(registry, "allocations", "Live allocations", ["address_status"], async (gauge) => {
     const counts = new Map(allocationSchema.shape.addressStatus.options.map((status) => [status, 0]));
-    for (const { addressStatus } of read().records) counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1);
+    await visit(read().records, ({ addressStatus }) => counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1));
     for (const [status, count] of counts) gauge.set({ address_status: status }, count);
   });
-  addGauge(registry, "conflicts", "Allocations with an address that another claims too", [], (gauge) => {
+  addGauge(registry, "conflicts", "Allocations with an address that another claims too", [], async (gauge) => {
     let count = 0;
-    for (const { addresses } of read().records) if (addresses.some(({ conflict }) => conflict)) count++;
+    await visit(read().records, ({ addresses }) => addresses.some(({ conflict }) => conflict) && count++);
     gauge.set(count);
   });
+}
+
+/** Goes through the records in slices, so that a scrape does not hold up the feed. */
+async function visit(records: Iterable<Allocation>, each: (record: Allocation) => unknown): Promise<void> {
+  let visited = 0;
+  for (const record of records) {
+    each(record);
+    if (++visited % SLICE_RECORDS === 0) await setImmediate();
+  }
 }
 
 function addGauge(
@@ -111,7 +124,7 @@ function addGauge(
   name: string,
   help: string,
   labelNames: string[],
-  read: (gauge: Gauge) => void,
+  read: (gauge: Gauge) => void | Promise<void>,
 ): void {
   const gauge: Gauge = new Gauge({
     name: `allocwatch_${name}`,

@@ -40,6 +40,8 @@ export interface Call {
   /** For a stream, which has no deadline: the longest silence. */
   silenceMs?: number;
   gzip?: boolean;
+  /** A status that is an ordinary answer to this call. It is thrown like any other, but not counted as a failure. */
+  usualStatus?: number;
   headers?: Record<string, string>;
   signal: AbortSignal;
 }
@@ -130,7 +132,8 @@ export class Upstream {
           body.on("error", () => {}).destroy();
         }
       } catch (error) {
-        if (!call.signal.aborted) this.#meter?.request(this.#name, call.route, false);
+        const usual = call.usualStatus !== undefined && statusOf(error) === call.usualStatus;
+        if (!call.signal.aborted) this.#meter?.request(this.#name, call.route, usual);
         const why = explain(error, this.#options.settings, {
           status: statusOf(error),
           tls: address.startsWith("https:"),

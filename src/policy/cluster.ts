@@ -27,8 +27,15 @@ export class Cluster {
   /** The nodes of whole selectors that are concerned too. A mass change names each many times, so they are read once. */
   readonly #concernedLists = new Set<ReadonlyMap<string, number>>();
 
-  constructor(digest: (text: string) => string) {
+  constructor(digest: (text: string) => string, records: Iterable<Allocation> = []) {
     this.digest = digest;
+    // With no policy and no enforcer yet, a record concerns only its own node.
+    for (const record of records) {
+      const member = { record, matches: [] };
+      this.#members.set(record.id, member);
+      this.#file(member, "add");
+      this.#concerned.add(record.node.id);
+    }
   }
 
   get policies(): Iterable<Policy> {

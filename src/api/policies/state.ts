@@ -125,9 +125,8 @@ export class PolicyState {
   }
 
   #load(): void {
-    this.#cluster = new Cluster(digest);
+    this.#cluster = new Cluster(digest, this.#feed.records.values());
     for (const kept of [this.#rows, this.#damaged, this.#metaKeys]) kept.clear();
-    for (const record of this.#feed.records.values()) this.#cluster.setRecord(record.id, record);
     this.rulebook.forget();
     this.#apply([...this.#feed.tables].map(([name, table]) => ({ name, rows: [...table], size: table.size })));
   }

@@ -1,7 +1,10 @@
 import { Gauge, type Registry } from "prom-client";
+import { MultiMap } from "../../model/multimap.ts";
 import type { PolicySummary } from "../../model/policy-summary.ts";
 import { compareText } from "../../model/record.ts";
-import { policyKey } from "../../policy/policy.ts";
+import type { Cluster } from "../../policy/cluster.ts";
+import { policyKey, type StoredPolicy } from "../../policy/policy.ts";
+import type { Selected } from "../../policy/selected.ts";
 import type { View } from "../view.ts";
 import type { PolicyState } from "./state.ts";
 
@@ -11,14 +14,6 @@ type Sight = Pick<View, "seesAll" | "seesNamespace" | "scan">;
 export function summarise(state: PolicyState, view: Sight): PolicySummary {
   const { cluster } = state;
   const rows = [...state.rows.values()].filter(({ namespace }) => view.seesNamespace(namespace));
-  const governing = rows.flatMap(({ policy }) => (policy?.mode === "enforce" ? cluster.selected(policy.select) : []));
-  const ungoverned = new Set(
-    [...new Set(governing)].flatMap((selected) =>
-      selected.derived("ungoverned", () =>
-        selected.records.flatMap((record) => (cluster.enforcers.obstacle(record) === null ? [] : record.id)),
-      ),
-    ),
-  );
   const nodeIds = state.nodesIn(view);
   const names = (test: (nodeId: string) => boolean): string[] =>
     nodeIds
@@ -32,10 +27,28 @@ export function summarise(state: PolicyState, view: Sight): PolicySummary {
     count: rows.length,
     invalid: rows.flatMap((row) => (row.mistakes.length > 0 ? policyKey(row) : [])).sort(compareText),
     problems: problems.map(({ message }) => message),
-    ungoverned: ungoverned.size,
+    ungoverned: countUngoverned(cluster, rows),
     nodesNotEnforcing: names((id) => !enforces(id)),
     nodesWithoutGate: names((id) => enforces(id) && !cluster.enforcers.get(id)?.gate),
   };
+}
+
+/** A policy governs only its own namespace, so only there can another select the same allocation. */
+function countUngoverned(cluster: Cluster, rows: StoredPolicy[]): number {
+  const governing = new MultiMap<Selected>();
+  for (const { namespace, policy } of rows) {
+    if (policy?.mode === "enforce") governing.add(namespace, cluster.selected(policy.select));
+  }
+  const ungovernedIn = (selected: Selected): string[] =>
+    selected.derived("ungoverned", () =>
+      selected.records.filter((record) => cluster.enforcers.obstacle(record) !== null).map(({ id }) => id),
+    );
+  let count = 0;
+  for (const namespace of governing.keys()) {
+    const [first = [], ...others] = Array.from(governing.get(namespace), ungovernedIn);
+    count += others.length === 0 ? first.length : new Set(first.concat(...others)).size;
+  }
+  return count;
 }
 
 /** Adds policy's metrics. docs/policy.md lists them. */

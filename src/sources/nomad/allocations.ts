@@ -108,12 +108,19 @@ export class Allocations {
     if (stranded) this.watch.relist("node");
   }
 
+  /** Whether most of the cluster is yet to be read: at a cold start, or after a writer with other settings. */
+  get #readsMost(): boolean {
+    if (this.listed.isOpen) return false;
+    const held = [...this.table.held.values()];
+    return held.filter(({ spec }) => spec === null).length >= held.length / 2;
+  }
+
   async #list(cause: string, signal: AbortSignal): Promise<number> {
     const { api, stream, nodes } = this.#parts;
     const { log, meter } = this.#context;
     meter.reconcile(cause);
     const { table } = this;
-    const { nodes: byNode, ...listing } = await listAllocations({ api, table, nodes }, !this.listed.isOpen, signal);
+    const { nodes: byNode, ...listing } = await listAllocations({ api, table, nodes }, this.#readsMost, signal);
     log.debug({ cause, ...listing }, "listed the allocations");
     this.#reads.forList(byNode, listing.whole);
     stream.compareWithList(listing.listIndex, listing.newest);

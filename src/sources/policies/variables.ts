@@ -65,7 +65,7 @@ export class Variables {
   /** Null only if Nomad itself says that there is none: a proxy's 404 is an error. */
   async read(policy: PolicyName, signal: AbortSignal): Promise<Variable | null> {
     try {
-      return await this.#variable(policy, { signal });
+      return await this.#variable(policy, { usualStatus: 404, signal });
     } catch (error) {
       if (statusOf(error) === 404 && describeError(error).includes("variable not found")) return null;
       throw error;

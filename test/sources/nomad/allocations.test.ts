@@ -67,7 +67,7 @@ describe("the start", () => {
   });
 });
 
-describe("a list after the first", () => {
+describe("a reconcile", () => {
   /** One allocation has ended and one has begun, and the stream has told of neither. */
   async function missed(answer) {
     const { nomad, told, status } = await following("a", "b");
@@ -79,12 +79,12 @@ describe("a list after the first", () => {
   }
 
   test("leaves out the dead", async () => {
-    const listed = [];
+    const listed = new Set();
     await missed((truth) => {
-      listed.push(...truth.body.map(({ ID }) => ID));
+      for (const { ID } of truth.body) listed.add(ID);
       return truth;
     });
-    expect(listed).toEqual([idOf("b"), idOf("c")]);
+    expect([...listed]).toEqual([idOf("b"), idOf("c")]);
   });
 
   test("is whole where Nomad refuses the filter", async () => {
