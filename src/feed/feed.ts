@@ -10,7 +10,7 @@ import { applyTableChanges, type Table, type TableChange, type Tables } from "./
 
 /** The store that all replicas share, as far as a reader of the feed needs it. */
 export interface Archive {
-  /** A page of the stored batches above `index`. One in which none of `mentions` occurs may come without its events. */
+  /** A page of the stored batches above `index`. An event in which none of `mentions` occurs may be left out. */
   above(index: number, mentions?: string[]): Promise<Batch[]>;
   /** The newest stored index; null when there is no snapshot. */
   latest(): Promise<number | null>;

@@ -1,8 +1,9 @@
-import { readFileSync } from "node:fs";
-import { resolve } from "node:path";
+import { readFileSync, writeFileSync } from "node:fs";
+import { basename, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { TSX } from "../lab/allocwatch.ts";
 import { build } from "../lab/build.ts";
+import { cgroupsNamed, createCgroup } from "../lab/cgroups.ts";
 import { Api } from "../lab/http.ts";
 import type { Lab } from "../lab/lab.ts";
 import { startNomad } from "../lab/nomad.ts";
@@ -18,12 +19,8 @@ const SERVER = `
 
 const NOMAD_JOB = readFileSync(new URL("../../deploy/nomad/allocwatch.nomad.hcl", import.meta.url), "utf8");
 /** The memory that deploy/'s Nomad job gives the service. */
-export const SHIPPED_MB = Number(/variable "memory".*?default += (\d+)/s.exec(NOMAD_JOB)?.[1]);
+const SHIPPED_MB = Number(/variable "memory".*?default += (\d+)/s.exec(NOMAD_JOB)?.[1]);
 const HEAP_SHARE = Number(/var\.memory \* ([\d.]+)/.exec(NOMAD_JOB)?.[1]);
-/** The heap that the job allows in so much memory. Nothing limits the rest, so look at the peak too. */
-export const heapIn = (memoryMb: number) => ({
-  NODE_OPTIONS: `--max-old-space-size=${Math.floor(memoryMb * HEAP_SHARE)}`,
-});
 /** With BENCH_PROFILE, each service leaves a CPU profile in that directory when it stops. */
 const PROFILE = process.env.BENCH_PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`] : [];
 
@@ -49,13 +46,22 @@ export async function startFleet(lab: Lab, { acl = false } = {}) {
 export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadEnv: Env = {}) {
   const [main, redis] = await Promise.all([build(lab), startRedis(lab)]);
 
-  /** Starts the compiled service, and waits until it is ready and fresh. */
-  async function serve(env: Env = redis.env, args: string[] = []) {
+  /** Starts the compiled service, and waits until it is ready and fresh. `confined`: in the shipped job's memory. */
+  async function serve(env: Env = redis.env, args: string[] = [], { confined = false } = {}) {
     const listen = `127.0.0.1:${await lab.freePort()}`;
     const api = new Api(lab, `http://${listen}`);
     if (env.ALLOCWATCH_TOKEN) api.headers.authorization = `Bearer ${env.ALLOCWATCH_TOKEN}`;
     const startedAt = performance.now();
-    const argv = [process.execPath, ...PROFILE, main, "serve", "--listen", listen, ...args];
+    const argv = [
+      ...(confined ? confinement(lab) : []),
+      process.execPath,
+      ...PROFILE,
+      main,
+      "serve",
+      "--listen",
+      listen,
+      ...args,
+    ];
     const child = await lab.host.start(argv, { env: { NOMAD_ADDR: fleet.api.url, ...nomadEnv, ...env } });
     const fresh = async () => !child.running || !(await api.get("/v1/status")).stale;
     await until(fresh, "the service to be ready", 400_000).catch((error) => {
@@ -73,6 +79,18 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadE
     return { process: child, api, readyMs, metric, bytesFromNomad };
   }
   return { lab, fleet, nomadPid, redis, serve };
+}
+
+/** Goes before a command to give it the job's heap, and a cgroup in which the kernel kills it past the job's memory. */
+function confinement(lab: Lab) {
+  const cgroups = cgroupsNamed(`${basename(lab.directory)}-${lab.uniqueName("serve")}`);
+  const version1 = cgroups.find(([point]) => basename(point) === "memory");
+  const [, path] = version1 ?? cgroups[0];
+  lab.tellJanitor(`cgroup ${path}`);
+  createCgroup(path);
+  writeFileSync(join(path, version1 ? "memory.limit_in_bytes" : "memory.max"), String(SHIPPED_MB * 2 ** 20));
+  const heap = `NODE_OPTIONS=--max-old-space-size=${Math.floor(SHIPPED_MB * HEAP_SHARE)}`;
+  return ["sh", "-c", 'echo $$ > "$0" && exec env "$@"', join(path, "cgroup.procs"), heap];
 }
 
 /** The command that runs one of the benchmark's own programs. */

@@ -1,5 +1,5 @@
 import { benchJob, LARGE_JOB } from "./fleet.ts";
-import { heapIn, type Rig, residentMb, SHIPPED_MB, script } from "./rig.ts";
+import { type Rig, residentMb, script } from "./rig.ts";
 
 /** The limit for a cold start. */
 export async function measureDownload(rig: Rig) {
@@ -35,7 +35,7 @@ export async function measureStartAmongDead(rig: Rig, nodes: number) {
   const { fleet } = rig;
   await fleet.runMostlyDead(benchJob("large", { count: 300 * nodes, extra: LARGE_JOB }), 30 * nodes);
   const liveBytes = fleet.placed.length * (await fleet.api.text(`/v1/allocation/${fleet.placed[0].id}`)).length;
-  const serve = await rig.serve({ ...rig.redis.env, ...heapIn(SHIPPED_MB) });
+  const serve = await rig.serve(rig.redis.env, [], { confined: true });
   const result = { liveBytes, readBytes: await serve.bytesFromNomad(), peakMb: residentMb(serve.process.pid, "VmHWM") };
   await serve.process.stop();
   return result;

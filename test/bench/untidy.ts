@@ -3,8 +3,7 @@
 import { randomUUID } from "node:crypto";
 import type { Lab } from "../lab/lab.ts";
 import { until } from "../lab/until.ts";
-import { heapIn, type Serve, SHIPPED_MB, script } from "./rig.ts";
-import { mb, row } from "./rows.ts";
+import { type Serve, script } from "./rig.ts";
 import { standInForAgents } from "./stand-in/agents.ts";
 import { startStandIn } from "./stand-in/rig.ts";
 import { nodeId, TEAMS } from "./stand-in/shape.js";
@@ -81,28 +80,15 @@ export async function startUntidy(lab: Lab, nodes: number, jobs: number) {
     ...tenants.map((token) => ({ path: "/v1/events?index={index}", everyMs: 0, token })),
   ];
 
-  let memoryMb = SHIPPED_MB;
-  /** A start that runs out of heap is a result. The other measures are then taken with more. */
-  async function start(): Promise<Serve> {
-    const args = [...agents.args, "--policies", "--accept-nomad-tokens"];
-    try {
-      return await rig.serve({ ...rig.redis.env, ...heapIn(memoryMb), ALLOCWATCH_TOKEN }, args);
-    } catch (error) {
-      if (!error.message.includes("heap out of memory")) throw error;
-      row(`Start in ${mb(memoryMb)}`, `OUT OF HEAP; what follows has ${mb(2 * memoryMb)}`);
-      memoryMb *= 2;
-      return start();
-    }
-  }
-
-  let running: { serve: Serve; stopReading: Awaited<ReturnType<typeof read>> } | undefined;
-  /** The service, which the sections on this cluster share, since it takes long to start. A new one if it has died. */
+  let running: Serve | undefined;
+  /** The service, which the sections on this cluster share, since it takes long to start. */
   async function shared() {
-    if (running?.serve.process.running) return running.serve;
-    await running?.stopReading();
-    const serve = await start();
+    if (running !== undefined) return running;
+    const args = [...agents.args, "--policies", "--accept-nomad-tokens"];
+    const serve = await rig.serve({ ...rig.redis.env, ALLOCWATCH_TOKEN }, args, { confined: true });
     await setAgentFailing(serve, true);
-    running = { serve, stopReading: await read(serve, usualReaders) };
+    await read(serve, usualReaders);
+    running = serve;
     return serve;
   }
   return { ...rig, shared, read, setAgentFailing };

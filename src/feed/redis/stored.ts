@@ -121,9 +121,7 @@ export class StoredFeed implements Archive {
         if (bytes >= PAGE_BYTES) await setImmediate();
         bytes += id.length + json.length;
         start = `(${id}`;
-        const message = parseMessage(
-          (wanted?.some((text) => json.includes(text)) ?? true) ? json : withoutEvents(json),
-        );
+        const message = parseMessage(wanted === undefined ? json : onlyMentioning(json, wanted));
         if (message?.type === "batch" && id === `${message.index}-0`) batches.push(message as Batch);
       }
       if (entries.length < count) break;
@@ -192,10 +190,17 @@ export class StoredFeed implements Archive {
   }
 }
 
-/** Parsing is most of the cost of reading the log. Every release writes a batch's events last. */
-function withoutEvents(json: string): string {
-  const at = json.indexOf('"events":[');
-  return at < 0 ? json : `${json.slice(0, at)}"events":[]}`;
+/** Every release writes a batch's events last, and begins each with its type and ID. No text can hold a bare quote. */
+const EVENTS_START = '"events":[';
+const BETWEEN_EVENTS = /,(?=\{"type":"\w+","id":")/;
+
+/** The batch with only the events in which one of the texts occurs. Parsing is most of the cost of reading the log. */
+function onlyMentioning(json: string, texts: string[]): string {
+  const at = json.indexOf(EVENTS_START);
+  if (at < 0 || !json.endsWith("]}")) return json;
+  const start = at + EVENTS_START.length;
+  const events = json.slice(start, -"]}".length).split(BETWEEN_EVENTS);
+  return `${json.slice(0, start)}${events.filter((event) => texts.some((text) => event.includes(text))).join()}]}`;
 }
 
 function parseIndex(text: string | null | undefined): number | null {

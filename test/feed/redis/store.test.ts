@@ -106,6 +106,16 @@ describe("the scripts that write to Redis", () => {
     expect(await stored.above(0)).toEqual([]);
   });
 
+  test("give a reader of the log only the events that mention what it looks for", async () => {
+    const { stored, add } = await writer([]);
+    const written = await add("first", 'odd,{"type":"added","id":"', "last");
+    const [first, odd, last] = written.events;
+    const mentioning = (...texts) => stored.above(written.prevIndex, texts);
+    expect(await mentioning("first", "last")).toEqual([{ ...written, events: [first, last] }]);
+    expect(await mentioning(odd.id)).toEqual([{ ...written, events: [odd] }]);
+    expect(await mentioning("nowhere")).toEqual([{ ...written, events: [] }]);
+  });
+
   test("leave a snapshot that can be read exactly while it is being written", async () => {
     const ids = Array.from({ length: 3_000 }, (_, n) => `id-${n}`);
     const { feed, stored, put } = await writer(ids);
