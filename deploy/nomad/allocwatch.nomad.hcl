@@ -88,7 +88,7 @@ job "allocwatch" {
         ALLOCWATCH_LISTEN    = "0.0.0.0:${NOMAD_PORT_http}"
         ALLOCWATCH_AGENT_URL = var.agent_url
         # Left alone, Node gives its heap only half of the task's memory.
-        NODE_OPTIONS = "--max-old-space-size=${floor(var.memory * 0.7)}"
+        NODE_OPTIONS = "--max-old-space-size=${floor(var.memory * 0.75)}"
       }
 
       # Each item of the variable becomes an environment variable.

@@ -1,4 +1,6 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Lab } from "../lab/lab.ts";
+import { until } from "../lab/until.ts";
 import { measureIdleAgent } from "./agent.ts";
 import { measureHealth } from "./consul.ts";
 import { measureBurst, measureDelay } from "./delay.ts";
@@ -10,7 +12,7 @@ import { measureSetChange } from "./nft-set.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
 import { measurePolicies, startPolicyRig } from "./policies.ts";
 import { measureLookingBack, measureReaders } from "./reader-loads.ts";
-import { type Rig, residentMb, type Serve, startRig } from "./rig.ts";
+import { cpuSeconds, type Rig, residentMb, type Serve, startRig } from "./rig.ts";
 import { delayText, mb, ms, row, seconds, times } from "./rows.ts";
 import { measureSoak } from "./soak.ts";
 import { measureSources } from "./sources.ts";
@@ -49,6 +51,15 @@ async function untidyRows(rig: UntidyRig, size: string) {
   bytesRow(`${size}, untidy`, await serve.bytesFromNomad(), liveBytes, residentMb(serve.process.pid, "VmHWM"));
   const vitals = await withVitals(rig, serve, () => measureDelay(rig, serve, 30));
   row(`Delay, ${size}, untidy`, `${delayText(vitals.result)}; ${vitalsText(vitals)}`);
+  // The new namespace costs two reconciles, and the second must not fall into the next section.
+  await until(async () => (await serve.metric('reconciles_total{cause="stream"')) >= 2, "both reconciles", 120_000);
+  await until(() => isIdle(rig.nomadPid), "the lists to end", 120_000);
+}
+
+async function isIdle(pid: number) {
+  const before = cpuSeconds(pid);
+  await sleep(3_000);
+  return cpuSeconds(pid) - before < 0.1;
 }
 
 export interface Section {
