@@ -153,9 +153,9 @@ export class View {
     return { index: index + this.#rights.indexOffset, stale: wasStale || this.isStale(selected), allocations };
   }
 
-  /** Long work awaits this after each millisecond or two. */
-  turn(): Promise<void> {
-    return this.#answers.turns.take();
+  /** Long work awaits this after each millisecond or two. With `first`, it goes ahead of work that is under way. */
+  turn(options?: { first: boolean }): Promise<void> {
+    return this.#answers.turns.take(options);
   }
 
   /** Every record that the caller may see, in no order. */

@@ -98,6 +98,9 @@ function refuseUnreadable(error: Error & { code?: string }, socket: Socket): voi
 
 function badParameter({ issues }: z.ZodError): HttpError {
   const issue = issues.find(({ code }) => code === "unrecognized_keys") ?? issues[0];
+  if (issue?.path.length === 0 && issue.code === "invalid_type") {
+    return new HttpError(400, "bad_parameter", "the body must be a JSON object, sent as application/json");
+  }
   return issue?.code === "unrecognized_keys"
     ? new HttpError(400, "unknown_parameter", `unknown parameter ${JSON.stringify(issue.keys[0])}`)
     : new HttpError(400, "bad_parameter", `${String(issue?.path[0])} ${issue?.message}`);

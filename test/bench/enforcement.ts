@@ -72,6 +72,7 @@ async function startScene(lab: Lab, nodes: number, jobs: number) {
 async function standInForAgents(lab: Lab, service: Api, fleet: Fleet) {
   const ids = [...new Set(fleet.placed.map(({ nodeId }) => nodeId))];
   const idle = { enforcing: true, index: null, version: null, gate: false, error: null };
+  service.headers["content-type"] = "application/json";
   const report = (id: string) =>
     service.put(`/v1/node/${id}/enforcement`, { ...idle, addresses: [], guards: [], unenforced: [] });
   for (const id of ids) await report(id);
@@ -91,7 +92,7 @@ async function measureRuleDelay({ lab, fleet, nft, machine, guarded }: Scene, se
   const monitor = async (on: Machine, enter: string[]) => {
     const started = await on.start([...enter, ...script("monitor.js", nft)]);
     return () => {
-      const lines = [...started.stdout.matchAll(/^(\S+) add element .*?([\d.]{7,})/gm)];
+      const lines = [...started.stdout.matchAll(/^(\S+) add element .*\{ ([\d.]+)/gm)];
       const delays = lines.map(([, at, ip]) => [ip, Number(at) - sentAt.get(ip)] as const);
       return new Map(delays.filter(([ip]) => sentAt.has(ip)).reverse());
     };

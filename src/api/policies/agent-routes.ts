@@ -43,6 +43,8 @@ export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): 
       const { rulebook } = state;
       const deadline = performance.now() + query.wait;
       const sawStale = query.stale ?? feed.freshness.stale;
+      // Working out a node's rules takes milliseconds, and many agents can ask at the same moment.
+      await view.turn({ first: true });
       for (let woken = true; ; ) {
         state.requireRules(id);
         if (!woken || rulebook.version(id) !== query.version || feed.freshness.stale !== sawStale) break;
