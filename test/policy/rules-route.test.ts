@@ -149,3 +149,9 @@ describe("the table of enforcers", () => {
     expect(states()).toEqual(["enforcing", "enforcing"]);
   });
 });
+
+test("a report that is not sent as JSON is told so", async () => {
+  const rig = await servedPolicies([], []);
+  const { status, body } = await rig.send("PUT", "/v1/node/n1/enforcement", {}, { "content-type": "text/plain" });
+  expect([status, body.error.message]).toEqual([400, "the body must be a JSON object, sent as application/json"]);
+});
