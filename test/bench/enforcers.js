@@ -34,8 +34,8 @@ async function enforce(number) {
   setTimeout(() => setInterval(() => void report(), REPORT_EVERY_MS), Math.random() * REPORT_EVERY_MS);
 
   for (;;) {
-    const { version, selectorsVersion } = rules;
-    const query = version === null ? {} : { version, selectorsVersion, wait: "20s" };
+    const { index, version, selectorsVersion } = rules;
+    const query = version === null ? {} : { index, version, selectorsVersion, wait: "20s" };
     const { statusCode, body } = await request(`${url}${path}/rules`, { query, headers: authorization });
     const text = await body.text();
     if (statusCode !== 200) {
@@ -43,9 +43,8 @@ async function enforce(number) {
       continue;
     }
     rules = JSON.parse(text);
-    if (rules.version === version) continue;
-    if (version !== null) console.log(number, text.length);
-    else if (--without === 0) console.log("ready");
+    if (version === null && --without === 0) console.log("ready");
+    if (version !== null && rules.version !== version) console.log(number, text.length);
     await report();
   }
 }

@@ -70,11 +70,12 @@ test("a verdict is not called enforced until both nodes have their part", async 
   const enforced = async () => (await ask(rig, "api", "db", "5432")).body.enforced;
   rig.setPolicies(...POLICIES);
   const steps = [await enforced()];
-  for (const number of [1, 2, 1]) {
+  // The sender's node reports its guard. Both then take the rules that follow from that report.
+  for (const number of [1, 2, 1, 2]) {
     await rig.enforce(number);
     steps.push(await enforced());
   }
-  expect(steps).toEqual([false, false, false, true]);
+  expect(steps).toEqual([false, false, false, false, true]);
 });
 
 test.each([

@@ -51,6 +51,21 @@ test("editing a rule leaves other nodes asleep, but a new selector reaches all",
   expect((await bystander.answer).body.selectors.map(({ job }) => job)).toEqual([["cache"], ["db"]]);
 });
 
+test("a node whose rules have changed and changed back is current only once it has said so", async () => {
+  const rig = await servedPolicies(RECORDS, [DB]);
+  const isCurrent = async () => (await rig.get("/v1/policies")).body.nodes.find(({ id }) => id === "n1").current;
+  const { index, version } = (await rig.get("/v1/node/n1/rules")).body;
+  expect(await isCurrent()).toBe(true);
+  rig.setPolicies(policy("db", DB_POLICY));
+  rig.setPolicies(DB);
+  expect(await isCurrent()).toBe(false);
+
+  const { body } = await rig.get(`/v1/node/n1/rules?${new URLSearchParams({ index, version, wait: "10m" })}`);
+  expect([body.version, body.index]).toEqual([version, rig.feed.index]);
+  await rig.enforce(1);
+  expect(await isCurrent()).toBe(true);
+});
+
 test("a node hears at once that the feed is stale, so that maxStale starts to count", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
   const { answer } = await parked(rig, 1);

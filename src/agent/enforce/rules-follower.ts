@@ -78,6 +78,7 @@ export class RulesFollower {
   async #ask(id: string, known: Rules | null, signal: AbortSignal): Promise<number> {
     const waitMs = known === null ? 0 : waitFor(known);
     const query = known && {
+      index: known.index,
       version: known.version,
       selectorsVersion: known.selectorsVersion,
       stale: String(known.stale),

@@ -20,6 +20,7 @@ const version = z.string("must be given once").optional();
 const querystring = z.strictObject({
   version: version.describe("Block while the rules have this version"),
   selectorsVersion: version.describe("Leave `selectors` out if they have this version"),
+  index: blockingParameters.index.describe("Of the rules that are held. A later change of policy ends the wait too"),
   stale: staleParameter,
   wait: blockingParameters.wait,
 });
@@ -48,6 +49,7 @@ export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): 
       for (let woken = true; ; ) {
         state.requireRules(id);
         if (!woken || rulebook.version(id) !== query.version || feed.freshness.stale !== sawStale) break;
+        if (query.index !== undefined && query.index < rulebook.neededIndex(id)) break;
         const waitMs = deadline - performance.now();
         woken = (await view.park<boolean>(waitMs, (wake) => rulebook.listen(id, () => wake(true)))) ?? false;
       }

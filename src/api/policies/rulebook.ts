@@ -51,6 +51,7 @@ export class Rulebook {
   /** The index at which a policy or an enforcer, rather than an allocation, last concerned each node. */
   readonly #policyIndex = new Map<string, number>();
   #everyPolicyIndex = 0;
+  #snapshotIndex = 0;
   readonly #waiters = new MultiMap<() => void>();
   readonly #toWake = new Set<string>();
   #waking = false;
@@ -69,11 +70,18 @@ export class Rulebook {
     return `${this.#render(nodeId).digest}.${this.#selectorsPiece().digest}`;
   }
 
-  /** Whether rules of this index and version have all that the policies ask of the node. Later allocations do not count. */
+  /** The lowest index at which rules have all that the policies ask of the node. Later allocations do not count. */
+  neededIndex(nodeId: string): number {
+    return Math.max(this.#everyPolicyIndex, this.#policyIndex.get(nodeId) ?? 0);
+  }
+
+  /** Whether a node that has reported rules of this index and version enforces the policies as they are. */
   isSettled(nodeId: string, index: number | null, version: string | null): boolean {
     if (this.#render(nodeId).awaiting) return false;
-    const needed = Math.max(this.#everyPolicyIndex, this.#policyIndex.get(nodeId) ?? 0);
-    return (index ?? 0) >= needed || version === this.version(nodeId);
+    const needed = this.neededIndex(nodeId);
+    // Rules can change and change back, so the version does not show that the node is past the ones in between.
+    // It serves only for the changes that came before our snapshot, whose indexes we do not know.
+    return (index ?? 0) >= needed || (needed <= this.#snapshotIndex && version === this.version(nodeId));
   }
 
   /** The JSON of `NodeRules`, without what the agent holds already. */
@@ -137,6 +145,7 @@ export class Rulebook {
   forget(): void {
     for (const kept of [this.#rendered, this.#lastSent, this.#policyIndex]) kept.clear();
     this.#selectors = null;
+    this.#snapshotIndex = this.#feed.index ?? 0;
   }
 
   #takeConcerned(): Set<string> {
