@@ -22,8 +22,10 @@ function* differencesAtRest({ recordings, phases }: History, kind: "missing" | "
   for (const recording of recordings) {
     const held = heldAtRest(recording, phases.length);
     for (const [phase, { name, facts }] of phases.entries()) {
+      // The run ended in this phase, before the cluster was read.
+      if (facts.length === 0) continue;
       const lines = compare(held[phase] ?? new Map(), facts, recording.selective)[kind];
-      if (facts.length > 0) yield false;
+      yield false;
       yield* lines.map((line) => `${recording.name}, after "${name}": ${kind}: ${line}`);
     }
   }

@@ -15,7 +15,7 @@ import { startRelay, startTap } from "./tap.ts";
 
 export interface ClusterOptions {
   sentinel: boolean;
-  /** Whether Nomad gives up on a silent node within half a minute. */
+  /** Whether Nomad gives up on a silent node after about a minute. */
   impatient: boolean;
 }
 
@@ -25,7 +25,8 @@ const CONSUL_RULES = 'service_prefix "" { policy = "read" }\nnode_prefix "" { po
 
 /** Three Nomad servers and Consul with ACLs, two nodes with enforcing agents, Redis, and two replicas of `serve`. */
 export async function startCluster(lab: Lab, options: ClusterOptions) {
-  const patience = options.impatient ? 'heartbeat_grace = "20s"\nmin_heartbeat_ttl = "3s"' : "";
+  // A node takes up to 40 s to leave a server that is frozen or cut off, and must not be lost meanwhile.
+  const patience = options.impatient ? 'heartbeat_grace = "55s"\nmin_heartbeat_ttl = "3s"' : "";
   const [nomad, { consul, consulToken, grantConsul }, store] = await Promise.all([
     startNomad(lab, { servers: 3, acl: true, config: `server {\nevent_buffer_size = 2\n${patience}\n}` }),
     startGuardedConsul(lab),

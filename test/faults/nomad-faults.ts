@@ -6,6 +6,8 @@ import { readFacts } from "./facts.ts";
 import type { Fault, Scene } from "./run.ts";
 
 const STREAM = /^GET \/v1\/event\/stream/;
+/** Long enough for Nomad to give up on a node, or for a first try at a job to time out. */
+const SLOW_MS = 180_000;
 
 type Server = Scene["servers"][number];
 
@@ -22,7 +24,8 @@ async function carriesOn({ workload, roles, timed }: Scene) {
   const { writer } = await roles();
   await timed("fresh again", () => until(async () => !(await writer.api.get("/v1/status")).stale, "a fresh answer"));
   await workload.advance(2);
-  const { job, id } = await until(() => workload.run("nomad"));
+  // A task fails to start on a node that still talks to the broken server.
+  const { job, id } = await until(() => workload.run("nomad"), "a job to run", SLOW_MS);
   await until(() => writer.api.text(`/v1/allocation/${id}/ip`), `the address of ${job.ID}`);
 }
 
@@ -138,7 +141,8 @@ export const nodeCutOff: Fault = {
     ]);
     const [ip] = await Promise.all([patient, doomed].map(({ id }) => until(() => api.text(`/v1/allocation/${id}/ip`))));
     const heal = await node.machine.partitionFrom(...servers.map(({ machine }) => machine));
-    await until(async () => (await api.get(`/v1/allocation/${patient.id}`)).allocation.state === "disconnected");
+    const state = async () => (await api.get(`/v1/allocation/${patient.id}`)).allocation.state;
+    await until(async () => (await state()) === "disconnected", "Nomad to miss the node", SLOW_MS);
     assert.equal(await api.text(`/v1/allocation/${patient.id}/ip`), ip);
     await until(async () => (await api.text(`/v1/allocations`)).includes(doomed.id) === false, "the lost one to go");
     return async () => {
