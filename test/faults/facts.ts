@@ -3,6 +3,11 @@ import type { Fact } from "./history.ts";
 
 /** Reads the live allocations from Nomad, Consul and the CNI plugin's log. Throws while any is starting or stopping. */
 export async function readFacts({ nomad, consul, nodes, cniResults }: Cluster): Promise<Fact[]> {
+  // An evaluation that a broken server had taken is handed out again only after a minute.
+  const evaluations: Record<string, string>[] = await nomad.api.get("/v1/evaluations?namespace=*&status=pending");
+  const due = evaluations.find(({ WaitUntil }) => !(Date.parse(WaitUntil) > Date.now()));
+  if (due) throw new Error(`Nomad has yet to evaluate ${due.JobID}`);
+
   const stubs: Record<string, string>[] = await nomad.api.get("/v1/allocations?namespace=*&task_states=false");
   const live = stubs.filter(({ ClientStatus = "" }) => !["complete", "failed", "lost"].includes(ClientStatus));
   const moving = live.find(({ ClientStatus, DesiredStatus }) => ClientStatus !== "running" || DesiredStatus !== "run");

@@ -162,8 +162,9 @@ export const snapshotRestored: Fault = {
     // A client never runs again what it has stopped, so the churn would leave allocations that only the servers see.
     await workload.stop();
     await until(() => readFacts(scene), "the last jobs to settle");
+    const file = `${lab.directory}/${lab.uniqueName("snapshot")}`;
     const operator = async (verb: string) =>
-      lab.host.run([await program("nomad"), "operator", "snapshot", verb, `${lab.directory}/nomad.snap`], {
+      lab.host.run([await program("nomad"), "operator", "snapshot", verb, file], {
         NOMAD_ADDR: (await nomad.leader()).api.url,
         NOMAD_TOKEN: nomad.token,
       });

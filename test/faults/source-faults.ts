@@ -80,9 +80,9 @@ function garbage(source: Source) {
   }));
 }
 
-export const [consulDown, consulFrozen, consulSlow, consulGarbage] = [down, frozen, slow, garbage].map((of) =>
-  of(consul),
-);
+/** A server that leads again before its agents have rejoined drops their nodes. They then register service by service. */
+export const consulDown: Fault = { ...down(consul), reregisters: true };
+export const [consulFrozen, consulSlow, consulGarbage] = [frozen, slow, garbage].map((of) => of(consul));
 export const [agentDown, agentFrozen, agentSlow, agentGarbage] = [down, frozen, slow, garbage].map((of) => of(agent));
 
 /** An address that nothing was ever given. */
