@@ -1,13 +1,11 @@
 import type { Cluster } from "./cluster.ts";
 import type { Fact } from "./history.ts";
 
+/** A node whose server is cut off can lose a task's registration in Nomad for good. Consul's agents try again. */
+const LOST_MS = 60_000;
+
 /** Reads the live allocations from Nomad, Consul and the CNI plugin's log. Throws while any is starting or stopping. */
 export async function readFacts({ nomad, consul, nodes, cniResults }: Cluster): Promise<Fact[]> {
-  // An evaluation that a broken server had taken is handed out again only after a minute.
-  const evaluations: Record<string, string>[] = await nomad.api.get("/v1/evaluations?namespace=*&status=pending");
-  const due = evaluations.find(({ WaitUntil }) => !(Date.parse(WaitUntil) > Date.now()));
-  if (due) throw new Error(`Nomad has yet to evaluate ${due.JobID}`);
-
   const stubs: Record<string, string>[] = await nomad.api.get("/v1/allocations?namespace=*&task_states=false");
   const live = stubs.filter(({ ClientStatus = "" }) => !["complete", "failed", "lost"].includes(ClientStatus));
   const moving = live.find(({ ClientStatus, DesiredStatus }) => ClientStatus !== "running" || DesiredStatus !== "run");
@@ -29,7 +27,8 @@ export async function readFacts({ nomad, consul, nodes, cniResults }: Cluster): 
           .filter((row) => row.ID.includes(id))
           .map((row) => `consul ${row.Service} ${row.Address} ${row.Tags}`),
       ];
-      if (services.length < (Services?.length ?? 0)) throw new Error(`${id} of ${Job.ID} has yet to register`);
+      const lost = Services?.[0]?.Provider === "nomad" && Date.parse(TaskStates.main.StartedAt) < Date.now() - LOST_MS;
+      if (services.length < (Services?.length ?? 0) && !lost) throw new Error(`${id} of ${Job.ID} has yet to register`);
       return {
         id,
         namespace,

@@ -134,6 +134,8 @@ export async function runFaults(
       await workload.stop();
       await timed("at rest", () => traffic.attend().then(rest));
       await traffic.sendAtRest();
+      // Nomad may since have carried out a change that a broken server had held up.
+      await rest();
     }
   } catch (error) {
     failure = error;
