@@ -5,7 +5,10 @@ import { parseCidr } from "./ip.ts";
 // What the service tells one node's agent to enforce. The service has resolved every selector and port label, so the
 // agent only translates. Addresses and numbers go into a ruleset as they are, which is why they are checked here.
 
-const ip = z.string().refine((text) => isIP(text) !== 0 && !text.includes("%"), "is not an IP address");
+const isAddress = (text: string): boolean => isIP(text) !== 0 && !text.includes("%");
+const ip = z.string().refine(isAddress, "is not an IP address");
+/** For long lists: one check of the whole is several times quicker than one of each item. */
+const ips = z.array(z.string()).refine((list) => list.every(isAddress), "has an item that is not an IP address");
 const cidr = z.string().refine((text) => parseCidr(text) !== null, "is not a CIDR");
 const port = z.number().int().min(0).max(65_535);
 const transport = z.enum(["tcp", "udp"]);
@@ -69,7 +72,7 @@ export const nodeRulesSchema = z.object({
   allocations: z.array(localAllocationSchema).describe("Every allocation that the feed has on this node"),
   guards: z.array(guardSchema),
   sets: z
-    .record(z.string(), z.array(ip).nullable())
+    .record(z.string(), ips.nullable())
     .describe("A key stays the same while its members change. null: as in the version that the query names"),
   endpointSets: z.record(z.string(), z.array(z.tuple([ip, transport, port])).nullable()).describe("Likewise"),
   policies: z

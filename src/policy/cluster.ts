@@ -193,7 +193,7 @@ export class Cluster {
   #touch(member: Member): void {
     this.#concerned.add(member.record.node.id);
     for (const selected of member.matches) {
-      selected.changed();
+      selected.changed(member);
       for (const direction of DIRECTIONS) {
         for (const { select } of selected.usedBy[direction]) this.#concernedLists.add(this.selected(select).nodes);
       }

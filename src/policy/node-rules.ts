@@ -2,6 +2,7 @@ import { MultiMap } from "../model/multimap.ts";
 import type { Filter, Governed, Guard, LocalAllocation, MappedPort, NodeRules, Rule } from "../model/node-rules.ts";
 import { type Allocation, compareText } from "../model/record.ts";
 import type { Cluster } from "./cluster.ts";
+import type { Enforcers } from "./enforcers.ts";
 import { type Barrier, barrierOf, hasRights, sourcesOf } from "./meaning.ts";
 import { DIRECTIONS, type Policy, type PolicyPort } from "./policy.ts";
 import { covers, describePort, resolvePorts } from "./ports.ts";
@@ -99,10 +100,7 @@ class Planner {
   /** The addresses of the other nodes that have masqueraded peers, and a guard that keeps their neighbours out. */
   #admitted(peers: Selected, receiver: Allocation, guardKey: string): string[] {
     const { enforcers } = this.#cluster;
-    const nodeIds = peers.derived("nodes", () => [
-      ...new Set(this.#withRights(peers).flatMap((record) => (isMasqueraded(record) ? record.node.id : []))),
-    ]);
-    const addresses = nodeIds.flatMap((nodeId) => {
+    const addresses = masqueradingNodes(peers, enforcers).flatMap((nodeId) => {
       if (nodeId === this.#nodeId) return [];
       if (enforcers.hasGuard(nodeId, guardKey)) return enforcers.addressesOf(nodeId);
       if (enforcers.obstacle(receiver) === null) this.plan.awaited.add(nodeId);
@@ -127,22 +125,17 @@ class Planner {
 
   /** The peers' cluster-scoped addresses, and the node-scoped ones of those on this node. */
   #addressSets(peers: Selected): string[] {
-    const everywhere = (): string[] => this.#withRights(peers).flatMap((record) => ipsOf(record, "cluster"));
     return [
-      ...this.#set(peers.id, () => peers.derived("addresses", () => everywhere().sort(compareText))),
+      ...this.#set(peers.id, () => clusterAddresses(peers, this.#cluster.enforcers)),
       ...this.#set(`${peers.id} here`, () => this.#here(peers).flatMap((record) => ipsOf(record, "node"))),
     ];
   }
 
   #endpointSets(peers: Selected, ports: PolicyPort[] | null): string[] {
     const id = `${peers.id} ${this.#cluster.digest(ports?.map(describePort).join() ?? "")}`;
-    const everywhere = (): Endpoint[] =>
-      this.#withRights(peers)
-        .sort((a, b) => compareText(a.id, b.id))
-        .flatMap((record) => [...mappedEndpoints(record, ports), ...labelledEndpoints(record, ports, "cluster")]);
     const here = (): Endpoint[] => this.#here(peers).flatMap((record) => labelledEndpoints(record, ports, "node"));
     return [
-      ...named(this.plan.endpointSets, id, () => peers.derived(id, everywhere)),
+      ...named(this.plan.endpointSets, id, () => clusterEndpoints(peers, this.#cluster.enforcers, id, ports)),
       ...named(this.plan.endpointSets, `${id} here`, here),
     ];
   }
@@ -213,10 +206,6 @@ class Planner {
     });
   }
 
-  #withRights(peers: Selected): Allocation[] {
-    return peers.records.filter((record) => hasRights(record, this.#cluster.enforcers));
-  }
-
   #here(peers: Selected): Allocation[] {
     return [...this.#localPeers.get(peers.id)];
   }
@@ -232,6 +221,30 @@ function named<T>(sets: Map<string, readonly T[]>, id: string, make: () => reado
   if (members.length === 0) return [];
   sets.set(id, members);
   return [id];
+}
+
+function clusterAddresses(peers: Selected, enforcers: Enforcers): readonly string[] {
+  return peers.gathered("addresses", (record) => (hasRights(record, enforcers) ? ipsOf(record, "cluster") : []));
+}
+
+function masqueradingNodes(peers: Selected, enforcers: Enforcers): string[] {
+  const nodeOf = (record: Allocation): string[] =>
+    isMasqueraded(record) && hasRights(record, enforcers) ? [record.node.id] : [];
+  return peers.derived("nodes", () => [...new Set(peers.gathered("nodes", nodeOf))]);
+}
+
+/** Where the allowed ports of the peers answer to any node. `key` stands for `ports`. */
+function clusterEndpoints(
+  peers: Selected,
+  enforcers: Enforcers,
+  key: string,
+  ports: PolicyPort[] | null,
+): readonly Endpoint[] {
+  return peers.gathered(key, (record) =>
+    hasRights(record, enforcers)
+      ? [...mappedEndpoints(record, ports), ...labelledEndpoints(record, ports, "cluster")]
+      : [],
+  );
 }
 
 /** Where the allowed ports of a receiver answer on its node. */

@@ -1,5 +1,6 @@
 import type { Direction } from "../model/node-rules.ts";
 import type { Allocation } from "../model/record.ts";
+import { Gathered } from "./gathered.ts";
 import type { Policy, Selector } from "./policy.ts";
 
 /** An allocation, and the selectors that match it. */
@@ -25,6 +26,7 @@ export class Selected {
   /** The same, counting only members that other nodes see as the node's address. */
   readonly masqueradingNodes = new Map<string, number>();
   readonly #derived = new Map<string, unknown>();
+  readonly #gathered = new Map<string, Gathered<unknown>>();
 
   constructor(id: string, selector: Selector) {
     this.id = id;
@@ -47,16 +49,38 @@ export class Selected {
   delete(member: Member): void {
     this.members.delete(member);
     this.#count(member.record, -1);
+    this.#regather(member.record.id, null);
   }
 
-  /** Something made from the members, such as their addresses: once for all nodes, until `changed` is called. */
+  /** Something made from the members as a whole: once for all callers, until `changed` is called. */
   derived<T>(key: string, make: () => T): T {
     if (!this.#derived.has(key)) this.#derived.set(key, make());
     return this.#derived.get(key) as T;
   }
 
-  changed(): void {
+  /** What all members give, such as their addresses. A key must always come with the same function. */
+  gathered<T>(key: string, itemsOf: (record: Allocation) => readonly T[]): readonly T[] {
+    let gathered = this.#gathered.get(key) as Gathered<T> | undefined;
+    if (gathered === undefined) {
+      gathered = new Gathered(itemsOf);
+      for (const { record } of this.members) gathered.set(record.id, record);
+      this.#gathered.set(key, gathered);
+    }
+    return gathered.list;
+  }
+
+  /** A member is new or about to leave, or its rights may change. */
+  changed({ record }: Member): void {
     this.#derived.clear();
+    this.#regather(record.id, record);
+  }
+
+  #regather(id: string, record: Allocation | null): void {
+    for (const [key, gathered] of this.#gathered) {
+      gathered.set(id, record);
+      // A list that nobody reads any more would collect changes for ever.
+      if (gathered.backlog > this.members.size) this.#gathered.delete(key);
+    }
   }
 
   #count(record: Allocation, by: number): void {

@@ -1,4 +1,4 @@
-import { familyOf, parseCidr } from "../../../model/ip.ts";
+import { parseCidr } from "../../../model/ip.ts";
 import type { Direction, Filter, Ports, Rule } from "../../../model/node-rules.ts";
 import { type Chain, digest, type NftSet, type Table } from "../../../nftables/table.ts";
 import { denialSet } from "./denials.ts";
@@ -18,9 +18,11 @@ export const PROTOCOL_NUMBERS = { tcp: 6, udp: 17 } as const;
 /** The elements of a pair of sets, one for each IP version. Each element starts with an address. */
 export type Members = Record<4 | 6, ReadonlySet<string>>;
 
+const STARTS_WITH_IPV6 = /^[^. ]*:/;
+
 export function membersOf(elements: Iterable<string>): Members {
   const members = { 4: new Set<string>(), 6: new Set<string>() };
-  for (const element of elements) members[familyOf(element.split(" ", 1)[0] ?? "")].add(element);
+  for (const element of elements) members[STARTS_WITH_IPV6.test(element) ? 6 : 4].add(element);
   return members;
 }
 
