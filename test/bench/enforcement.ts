@@ -20,7 +20,7 @@ import { count, ms, row, times } from "./rows.ts";
 const [BULK_PORT, SHORT_PORT] = [5201, 5202];
 
 /** What network policy costs a database on a real node, which admits every allocation of the simulated nodes. */
-export async function measureEnforcement(lab: Lab, { nodes = 200, jobs = 50, delaySeconds = 40, rounds = 9 } = {}) {
+export async function measureEnforcement(lab: Lab, { nodes = 200, jobs = 50, delaySeconds = 40, rounds = 21 } = {}) {
   const scene = await startScene(lab, nodes, jobs);
   const peers = `${count(scene.fleet.placed.length)} peers`;
   const { ours, limit, changes, lost } = await measureRuleDelay(scene, delaySeconds);
