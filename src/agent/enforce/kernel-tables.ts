@@ -14,7 +14,7 @@ import { WORKLOAD_TABLE, type WorkloadRules, workloadTable } from "./tables/work
 
 /** nft spends most of a deletion waiting for the kernel, so a few at once are quicker even on one core. */
 const CONCURRENCY = 4;
-/** Reading a table back takes a process. This many at each recheck keep an idle agent well under 1% of a core. */
+/** Reading a table back takes a process. So a recheck reads only this many, however many the node has. */
 const RECHECKED_AT_ONCE = 3;
 
 interface Slot {
