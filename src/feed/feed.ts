@@ -133,12 +133,17 @@ export class Feed {
     return () => this.#tableListeners.delete(hear);
   }
 
-  replace(index: number, records: Map<string, Allocation>, tables: Tables = new Map()): void {
+  /** Filing takes seconds on the largest clusters, so a caller that must not block does it beforehand, in slices. */
+  replace(
+    index: number,
+    records: Map<string, Allocation>,
+    tables: Tables = new Map(),
+    filed = fileRecords(records.values()),
+  ): void {
     this.#tables = tables;
     this.#index = index;
     this.#records = records;
-    this.#filed = new MultiMap();
-    for (const record of records.values()) for (const key of lookupKeys(record)) this.#filed.add(key, record.id);
+    this.#filed = filed;
     this.#log = new Log(this.#retention, index);
     this.#tellAll("reset");
     for (const hear of [...this.#tableListeners]) hear("reset");
@@ -176,6 +181,12 @@ export class Feed {
   #tellAll(news: News): void {
     for (const listener of [...this.#listeners]) listener.hear(news);
   }
+}
+
+/** Adds each record's ID to `filed`, under each key that finds it. */
+export function fileRecords(records: Iterable<Allocation>, filed = new MultiMap<string>()): MultiMap<string> {
+  for (const record of records) for (const key of lookupKeys(record)) filed.add(key, record.id);
+  return filed;
 }
 
 function concerns({ before, after }: AllocationEvent, { matches }: Matcher): boolean {

@@ -1,7 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
-import type { Feed } from "../feed/feed.ts";
+import { type Feed, fileRecords } from "../feed/feed.ts";
 import type { Outage } from "../feed/outages.ts";
 import type { Commit, Inheritance, Row, Store } from "../feed/store.ts";
 import { diffTables, type TableChange, type Tables } from "../feed/tables.ts";
@@ -9,6 +9,7 @@ import type { Recorder } from "../history/recorder.ts";
 import { diff, split } from "../model/diff.ts";
 import { type AllocationEvent, type Batch, heartbeat, type Message, nextIndex, reset } from "../model/message.ts";
 import type { Meter } from "../model/meter.ts";
+import { MultiMap } from "../model/multimap.ts";
 import type { Allocation } from "../model/record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
 import type { Clock } from "./clock.ts";
@@ -117,10 +118,11 @@ export class SnapshotWriter {
       }
     });
     const { tables } = this.#ledger;
+    const filed = await this.#file([...records.values()]);
     this.#highest = nextIndex(this.#highest, clock.now());
     const message = reset(this.#highest, feedIsStale(freshness), clock.now());
     await store.rebuild({ message, rows: [...rows.values()], tables, sources: freshness.sources });
-    feed.replace(message.index, records, tables);
+    feed.replace(message.index, records, tables, filed);
     recorder?.restart();
     this.mustRebuild = false;
     this.announced = freshness;
@@ -167,6 +169,17 @@ export class SnapshotWriter {
     for (;;) {
       for (const row of this.#ledger.take(ROWS_PER_SLICE)) visit(row);
       if (this.#ledger.settled) return;
+      await setImmediate();
+      await this.keepLease();
+    }
+  }
+
+  /** In slices, for the same reason. */
+  async #file(records: Allocation[]): Promise<MultiMap<string>> {
+    const filed = new MultiMap<string>();
+    for (;;) {
+      fileRecords(records.splice(-ROWS_PER_SLICE), filed);
+      if (records.length === 0) return filed;
       await setImmediate();
       await this.keepLease();
     }
