@@ -69,8 +69,9 @@ describeAsRoot("the demo as root", () => {
     expect(after).toMatch(/^denied: default\/crawler.*\n.*\n.*no rule of default\/db allows it$/m);
     expect(after).toMatch(/default\/crawler\.web\[0\] .* default\/db\.web\[0\] +5432\/tcp +\d+ +ingress +dropped/);
 
+    // The changes that are printed last name allocations too.
     const [, noService, healthy, sick, failing] = after
-      .split(/The job peers|The job site|The check of (\w+)/)
+      .split(/The job peers|The job site|The check of (\w+)|Jobs that come and go/)
       .filter(Boolean);
     expect(noService.match(/^10\.10\.\S+$/gm)).toHaveLength(2);
     expect(healthy.match(/\.alloc\.nomad/g)).toHaveLength(3);
