@@ -137,7 +137,8 @@ describe("serve --accept-nomad-tokens", () => {
         ["10.77.77.77", "10.88.88.88"],
         ["10.77.77.78", "10.88.88.88"],
         [secret.id, decoyId],
-        [secret.id.slice(0, 8), decoyId.slice(0, 8)],
+        // Past the hyphen, since eight digits would be a valid number where the decoy is not.
+        [secret.id.slice(0, 10), decoyId.slice(0, 10)],
       ],
       async own(token, { path }) {
         // The index from before anything was planted, as this view counts it.
