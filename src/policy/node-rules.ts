@@ -100,7 +100,7 @@ class Planner {
   /** The addresses of the other nodes that have masqueraded peers, and a guard that keeps their neighbours out. */
   #admitted(peers: Selected, receiver: Allocation, guardKey: string): string[] {
     const { enforcers } = this.#cluster;
-    const addresses = masqueradingNodes(peers, enforcers).flatMap((nodeId) => {
+    const addresses = nodesOfMasqueradedPeers(peers, enforcers).flatMap((nodeId) => {
       if (nodeId === this.#nodeId) return [];
       if (enforcers.hasGuard(nodeId, guardKey)) return enforcers.addressesOf(nodeId);
       if (enforcers.obstacle(receiver) === null) this.plan.awaited.add(nodeId);
@@ -227,7 +227,8 @@ function clusterAddresses(peers: Selected, enforcers: Enforcers): readonly strin
   return peers.gathered("addresses", (record) => (hasRights(record, enforcers) ? ipsOf(record, "cluster") : []));
 }
 
-function masqueradingNodes(peers: Selected, enforcers: Enforcers): string[] {
+/** Unlike `Selected.masqueradingNodes`, this counts only the peers that have rights. */
+function nodesOfMasqueradedPeers(peers: Selected, enforcers: Enforcers): string[] {
   const nodeOf = (record: Allocation): string[] =>
     isMasqueraded(record) && hasRights(record, enforcers) ? [record.node.id] : [];
   return peers.derived("nodes", () => [...new Set(peers.gathered("nodes", nodeOf))]);

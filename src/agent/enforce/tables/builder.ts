@@ -18,6 +18,7 @@ export const PROTOCOL_NUMBERS = { tcp: 6, udp: 17 } as const;
 /** The elements of a pair of sets, one for each IP version. Each element starts with an address. */
 export type Members = Record<4 | 6, ReadonlySet<string>>;
 
+/** `familyOf` would need the address cut out of each element first, which is slow for a large set. */
 const STARTS_WITH_IPV6 = /^[^. ]*:/;
 
 export function membersOf(elements: Iterable<string>): Members {
