@@ -1,7 +1,7 @@
-import type { NetInterface } from "../model/agent-report.ts";
-import { MultiMap } from "../model/multimap.ts";
 import { compareText } from "../model/record.ts";
 import { microseconds } from "../model/task-run.ts";
+import type { NetInterface } from "../protocol/agent-report.ts";
+import { MultiMap } from "../util/multimap.ts";
 import type { Container } from "./probes/docker-api.ts";
 import type { Link } from "./probes/iproute.ts";
 import { NETNS_DIR, ownerOf } from "./probes/names.ts";

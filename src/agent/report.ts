@@ -1,5 +1,5 @@
-import type { AllocationNet, NetInterface, TaskNet } from "../model/agent-report.ts";
 import { compareText } from "../model/record.ts";
+import type { AllocationNet, NetInterface, TaskNet } from "../protocol/agent-report.ts";
 import {
   type Findings,
   groupPaths,

@@ -2,7 +2,7 @@ import type { FastifyInstance, FastifyReply } from "fastify";
 import { z } from "zod";
 import { HttpError } from "../http/errors.ts";
 import { blockingParameters, INDEX_HEADER, Parking } from "../http/parking.ts";
-import type { AgentReport } from "../model/agent-report.ts";
+import type { AgentReport } from "../protocol/agent-report.ts";
 import type { Latest } from "./latest.ts";
 import { ALLOCATION_ID } from "./probes/names.ts";
 

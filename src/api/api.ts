@@ -8,7 +8,7 @@ import { allocationRoutes } from "./allocation.ts";
 import { allocationsRoute } from "./allocations.ts";
 import type { ApiContext } from "./context.ts";
 import { eventsRoute } from "./events.ts";
-import { historyRoute } from "./holdings.ts";
+import { historyRoute } from "./history.ts";
 import { pageRoutes } from "./page.ts";
 import { policyRoutes } from "./policies.ts";
 import { prometheusRoute } from "./prometheus.ts";

@@ -1,11 +1,11 @@
 import type { Feed, News } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
 import { stopAll } from "../http/parking.ts";
-import { describeError } from "../model/errors.ts";
 import type { Batch } from "../model/message.ts";
 import { compileSelector, type Matcher, selectEvents } from "../model/selector.ts";
 import { unwellSources } from "../model/staleness.ts";
 import type { Freshness } from "../model/status.ts";
+import { describeError } from "../util/errors.ts";
 import { isStale, requirePublished, type Selection } from "./selection.ts";
 import type { View } from "./view.ts";
 

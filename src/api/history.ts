@@ -1,60 +1,110 @@
-import type { Feed } from "../feed/feed.ts";
-import { HttpError } from "../http/errors.ts";
-import type { Snapshot } from "../model/message.ts";
-import { compareText } from "../model/record.ts";
-import { currentIndex, readLog } from "./cursor.ts";
-import { isStale, type Selection } from "./selection.ts";
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { StoreError } from "../feed/store.ts";
+import { readHistory } from "../history/read.ts";
+import { END_OF_TIME_MS, type Entry, type Search } from "../history/store.ts";
+import { errorSchema, HttpError } from "../http/errors.ts";
+import { addressMistake, loggedRange } from "../input/logged-address.ts";
+import { loggedTime } from "../input/logged-time.ts";
+import { HISTORY_KEYS, type HistoryPage, historyPageSchema } from "../model/holding.ts";
+import type { Allocation } from "../model/record.ts";
+import { compileSelector, repeatableParameter, type SelectorQuery } from "../model/selector.ts";
+import { nameSchema, SELECTOR_KEYS } from "../model/selector-keys.ts";
+import { describeError } from "../util/errors.ts";
+import type { ApiContext } from "./context.ts";
 
-/**
- * The selected records as we knew them at a time: today's, with every later event undone. This reaches only as far
- * back as the log. holdings.ts serves what is kept for longer.
- */
-export async function recordsAt(
-  feed: Feed,
-  selected: Selection,
-  timeMs: number,
-  turn: () => Promise<void>,
-): Promise<Snapshot> {
-  const latest = currentIndex(feed);
-  const records = new Map(
-    feed
-      .candidates(selected)
-      .filter((record) => selected.matches(record))
-      .map((record) => [record.id, record]),
-  );
-  const undone = new Set<string>();
-  let then: { index: number; stale: boolean } | undefined;
+const MOST_LIMIT = 5_000;
+/** A search can keep Redis and this process busy for a second. Past this many at once, the next is turned away. */
+const MOST_SEARCHES = 32;
 
-  // An index is never below its batch's time, so no later batch lies below this.
-  let reached = timeMs * 1000;
-  for (let first = true; reached < latest; first = false) {
-    const page = (await readLog(feed, reached, selected.keys)).filter(({ index }) => index <= latest);
-    const start = page[0]?.prevIndex ?? Number.POSITIVE_INFINITY;
-    if (first ? start > reached : start !== reached) {
-      throw new HttpError(410, "gone", `the retained log does not reach back to ${new Date(timeMs).toISOString()}`);
-    }
-    for (const batch of page) {
-      reached = batch.index;
-      const earlier = Date.parse(batch.time) <= timeMs;
-      if (then === undefined && earlier) continue;
-      // A stale batch may be catching up on what had already happened by then.
-      then ??= { index: batch.prevIndex, stale: batch.stale };
-      // An earlier time after a later one: the writer's clock has jumped, and that time has two places in the log.
-      then.stale ||= earlier;
-      for (const { id, before, after } of batch.events) {
-        // An event that concerns the selection on neither side leaves it as it is.
-        if (undone.has(id) || ![before, after].some((record) => record && selected.matches(record))) continue;
-        undone.add(id);
-        if (before !== null && selected.matches(before)) records.set(id, before);
-        else records.delete(id);
-      }
-    }
-    await turn();
+const range = nameSchema.transform((text, context) => {
+  const found = loggedRange(text);
+  if (found === null) context.addIssue(addressMistake(text) ?? "is not an IP address or CIDR");
+  return found ?? z.NEVER;
+});
+
+const time = z.string("must be given once").transform((text, context) => {
+  try {
+    // A `+` that was not escaped arrives as a space.
+    const timeMs = loggedTime(text.replace(/(?<=T[\d:.]+) (?=\d\d:\d\d$)/i, "+"), new Date(), { needsZone: true });
+    return Math.min(END_OF_TIME_MS, Math.max(0, timeMs.getTime()));
+  } catch (error) {
+    context.addIssue(`is not a time: ${describeError(error)}`);
+    return z.NEVER;
   }
-  const { index, stale } = then ?? { index: latest, stale: isStale(feed, selected) };
-  return {
-    index,
-    stale: stale || feed.wasStaleAt(timeMs),
-    allocations: [...records.values()].sort((a, b) => compareText(a.id, b.id)),
-  };
+});
+
+const selectors = Object.fromEntries(
+  HISTORY_KEYS.map((name) => [name, repeatableParameter(SELECTOR_KEYS[name].description)]),
+) as Record<(typeof HISTORY_KEYS)[number], ReturnType<typeof repeatableParameter>>;
+
+const querystring = z.strictObject({
+  ...selectors,
+  ip: repeatableParameter("Address or CIDR. A port or brackets are dropped", range),
+  allocation: repeatableParameter("An allocation's whole ID", z.guid("must be a whole allocation ID").toLowerCase()),
+  from: time.describe("Only holdings that lasted until this time or later (RFC 3339)").optional(),
+  to: time.describe("Only holdings that had begun by this time. Equal to `from`, it asks about one moment").optional(),
+  order: z.enum(["oldest", "newest"], "must be oldest or newest").default("oldest").describe("Which come first"),
+  limit: z.coerce.number().int().min(1).max(MOST_LIMIT).default(1_000).describe("The most holdings on a page"),
+  after: z
+    .string()
+    .regex(/^\d{19}$/, "must be the `next` of an earlier page")
+    .describe("The `next` of the page before")
+    .optional(),
+});
+
+const schema = {
+  summary: "Who held which address, from when to when",
+  querystring,
+  response: { 200: historyPageSchema, default: errorSchema },
+};
+
+export function historyRoute(app: FastifyInstance, { history }: ApiContext): void {
+  let searches = 0;
+  app.get<{ Querystring: z.infer<typeof querystring> }>(
+    "/v1/history",
+    { schema },
+    async ({ query, view }): Promise<HistoryPage> => {
+      if (!history) throw new HttpError(404, "history_off", "this service keeps no history: it runs with --history 0");
+      const { allocation, from = 0, to = END_OF_TIME_MS, order, limit, after = null, ...selector } = query;
+      if (from > to) throw new HttpError(400, "bad_parameter", "from is later than to");
+      // This refuses a namespace that the caller cannot read.
+      view.select(selector);
+      const selected = matcher(selector, allocation);
+      const search: Search = {
+        fromMs: from,
+        toMs: to,
+        ips: selector.ip?.some((ip) => ip.includes("/")) ? undefined : selector.ip,
+        allocations: allocation,
+        matches: (entry) => view.sees(entry.allocation) && selected(entry),
+        newestFirst: order === "newest",
+        after,
+        turn: () => view.turn(),
+      };
+      if (searches >= MOST_SEARCHES) {
+        throw new HttpError(429, "too_many_queries", `${MOST_SEARCHES} searches of the history are running already`);
+      }
+      searches++;
+      try {
+        return await readHistory(history, search, limit, view.freshness.stale);
+      } catch (error) {
+        if (!(error instanceof StoreError)) throw error;
+        // The cause names the operator's servers.
+        throw new HttpError(
+          503,
+          "unavailable",
+          `the history cannot be read${view.seesAll ? `. ${error.message}` : ""}`,
+        );
+      } finally {
+        searches--;
+      }
+    },
+  );
+}
+
+function matcher(selector: SelectorQuery, ids: string[] | undefined): (entry: Entry) => boolean {
+  const { matches } = compileSelector(selector);
+  // The keys that this route takes look at no other field of a record.
+  return ({ allocation, ip }) =>
+    (ids?.includes(allocation.id) ?? true) && matches({ ...allocation, addresses: [{ ip }] } as Allocation);
 }

@@ -2,9 +2,9 @@ import { setImmediate } from "node:timers/promises";
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { Feed } from "../feed/feed.ts";
 import type { Parking } from "../http/parking.ts";
-import type { Meter } from "../model/meter.ts";
 import { type Allocation, allocationSchema } from "../model/record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
+import type { Meter } from "../util/meter.ts";
 
 /** About a millisecond of counting. */
 const SLICE_RECORDS = 2_000;

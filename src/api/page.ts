@@ -35,7 +35,7 @@ export function pageRoutes(app: FastifyInstance): void {
           "referrer-policy": "no-referrer",
           "cache-control": "no-cache",
         })
-        .send(readFileSync(new URL(`page/${file}`, import.meta.url))),
+        .send(readFileSync(new URL(`../page/${file}`, import.meta.url))),
     );
   }
 }

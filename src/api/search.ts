@@ -2,8 +2,7 @@ import type { FastifyInstance } from "fastify";
 import PQueue from "p-queue";
 import { z } from "zod";
 import { errorSchema, HttpError } from "../http/errors.ts";
-import { addressMistake } from "../model/logged-address.ts";
-import type { Allocation } from "../model/record.ts";
+import { addressMistake } from "../input/logged-address.ts";
 import {
   comparePositions,
   compileSearch,
@@ -13,7 +12,8 @@ import {
   positionSchema,
   type SearchAnswer,
   searchAnswerSchema,
-} from "../model/search.ts";
+} from "../input/search.ts";
+import type { Allocation } from "../model/record.ts";
 import type { View } from "./view.ts";
 
 const PAGE_RECORDS = 100;

@@ -1,7 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
-import { MistakeSearch } from "../model/no-match.ts";
+import { MistakeSearch } from "../input/no-match.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
 
 const STEP_RECORDS = 1_000;

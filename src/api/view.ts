@@ -2,17 +2,17 @@ import type { FastifyReply } from "fastify";
 import type { Feed } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
 import { INDEX_HEADER, type Parking, type Subscribe, stopAll } from "../http/parking.ts";
+import { nearestName } from "../input/spelling.ts";
 import type { Snapshot } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { SelectorQuery } from "../model/selector.ts";
-import { nearestName } from "../model/spelling.ts";
 import type { Freshness, Unread } from "../model/status.ts";
 import type { Grant } from "./access/grant.ts";
 import { redact } from "./access/redact.ts";
 import type { Owned, Rights } from "./access/rights.ts";
 import type { Answers, ListAnswer } from "./answers.ts";
 import { Cursor, currentIndex, notReady } from "./cursor.ts";
-import { recordsAt } from "./history.ts";
+import { recordsAt } from "./records-at.ts";
 import { isStale, requirePublished, type Selection, selection } from "./selection.ts";
 
 declare module "fastify" {

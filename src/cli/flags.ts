@@ -1,8 +1,8 @@
 import { X509Certificate } from "node:crypto";
 import { InvalidArgumentError, Option } from "commander";
 import { fileToken, fixedToken, readSetting, type Token } from "../http/token.ts";
-import { parseDurationMs } from "../model/duration.ts";
-import { ConfigError } from "../model/errors.ts";
+import { parseDurationMs } from "../input/duration.ts";
+import { ConfigError } from "../util/errors.ts";
 
 /** An option that can also be set by its variable: `--redis-prefix` by ALLOCWATCH_REDIS_PREFIX. */
 export function flag(flags: string, description: string): Option {

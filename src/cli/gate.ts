@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { Command } from "commander";
 import { gate, installGate } from "../agent/enforce/gate.ts";
 import { directoriesOf } from "../agent/enforce/saved-rules.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 import { EXIT, Exit } from "./exit.ts";
 import { flag } from "./flags.ts";
 

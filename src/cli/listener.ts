@@ -2,7 +2,7 @@ import { isIP } from "node:net";
 import { createSecureContext } from "node:tls";
 import { type Command, InvalidArgumentError } from "commander";
 import type { ServerOptions } from "../http/server.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 import { flag, readCertificates, readPem, tokenFrom } from "./flags.ts";
 
 interface Endpoint {

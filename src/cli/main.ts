@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from "commander";
-import { ConfigError } from "../model/errors.ts";
+import { ConfigError } from "../util/errors.ts";
 import { EXIT, Exit } from "./exit.ts";
 import { tidyVariables } from "./flags.ts";
 import { version } from "./version.ts";

@@ -2,7 +2,7 @@ import { isIP } from "node:net";
 import { type Command, InvalidArgumentError } from "commander";
 import { DEFAULT_PREFIX } from "../feed/redis/keys.ts";
 import { parseRedisUrl, type RedisTarget } from "../feed/redis/url.ts";
-import { ConfigError } from "../model/errors.ts";
+import { ConfigError } from "../util/errors.ts";
 import { flag, variable } from "./flags.ts";
 import { clientTls } from "./upstreams.ts";
 

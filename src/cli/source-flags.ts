@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { Token } from "../http/token.ts";
-import { ConfigError } from "../model/errors.ts";
 import { type AgentOptions, agentEndpoint } from "../sources/agents/source.ts";
+import { ConfigError } from "../util/errors.ts";
 import { flag, tokenFrom } from "./flags.ts";
 import { clientTls } from "./upstreams.ts";
 

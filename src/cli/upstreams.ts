@@ -4,7 +4,7 @@ import { type ConnectionOptions, createSecureContext } from "node:tls";
 import type { SettingNames } from "../http/advice.ts";
 import { parseEndpoint } from "../http/endpoint.ts";
 import type { UpstreamOptions } from "../http/upstream.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 import { booleanVariable, readCertificates, readPem, tokenFrom, variable } from "./flags.ts";
 
 // How to reach Nomad and Consul, from their own standard variables.

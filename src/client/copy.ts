@@ -1,12 +1,12 @@
 import { Wakeup } from "../loop/wakeup.ts";
 import { applyEvents, diff } from "../model/diff.ts";
-import { ConfigError } from "../model/errors.ts";
 import type { Batch } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { type CompiledSelector, compileSelector, type SelectorQuery, selectEvents } from "../model/selector.ts";
 import { type OptionalSource, unpublishedMeta } from "../model/selector-keys.ts";
 import { DependentCount, dependents, selectionIsStale } from "../model/staleness.ts";
 import type { Freshness } from "../model/status.ts";
+import { ConfigError } from "../util/errors.ts";
 import type { Update } from "./types.ts";
 
 /** About ten megabytes. A consumer that is further behind gets the net change in place of each step. */

@@ -1,9 +1,9 @@
 import { backoffMs, pause } from "../loop/pause.ts";
 import { scoped } from "../loop/together.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
 import { upgradeRecord } from "../model/intern.ts";
 import { type Batch, HEARTBEAT_MS, type Message } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 import type { Copy } from "./copy.ts";
 import { type Service, ServiceError } from "./service.ts";
 

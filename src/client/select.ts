@@ -1,5 +1,5 @@
-import { ConfigError } from "../model/errors.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
+import { ConfigError } from "../util/errors.ts";
 
 /** Checks a selector. `origin` names it in errors. */
 export function parseSelector(given: object, origin: string): SelectorQuery {

@@ -3,9 +3,9 @@ import { readJson, readLines } from "../http/json.ts";
 import type { OpenPool } from "../http/pool.ts";
 import { fixedToken } from "../http/token.ts";
 import { type Call, type Read, Upstream, UpstreamError } from "../http/upstream.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
 import type { Message, Snapshot } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 import type { WatchOptions } from "./types.ts";
 
 /** The longest string that V8 can hold, and room for more than half a million records. */
@@ -118,7 +118,7 @@ export class Service {
     const { address } = this.#upstream;
     const nomadHeaders = this.#accepting.has(address) ? this.#nomadHeaders() : undefined;
     try {
-      return await this.#upstream.get({ ...call, headers: { ...call.headers, ...nomadHeaders } }, read);
+      return await this.#upstream.request({ ...call, headers: { ...call.headers, ...nomadHeaders } }, read);
     } catch (cause) {
       const error = asServiceError(cause);
       if (!error.refused && !call.signal.aborted) await this.#upstream.moveOn();

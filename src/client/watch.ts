@@ -1,7 +1,7 @@
 import { DEFAULT_PREFIX } from "../feed/redis/keys.ts";
 import { parseRedisUrl } from "../feed/redis/url.ts";
-import { ConfigError } from "../model/errors.ts";
 import type { SelectorQuery } from "../model/selector.ts";
+import { ConfigError } from "../util/errors.ts";
 import { Copy } from "./copy.ts";
 import { followService } from "./over-http.ts";
 import { parseSelector } from "./select.ts";

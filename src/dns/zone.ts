@@ -1,9 +1,9 @@
 import { isIPv4 } from "node:net";
 import { canonicalIp } from "../model/ip.ts";
 import type { AllocationEvent } from "../model/message.ts";
-import { MultiMap } from "../model/multimap.ts";
 import { isRoutable } from "../model/reach.ts";
 import type { Allocation } from "../model/record.ts";
+import { MultiMap } from "../util/multimap.ts";
 import { Branch, type BranchContext } from "./branch.ts";
 import { allocationName, branchesOf, branchOf, hostAddresses } from "./names.ts";
 import { nameData } from "./record-data.ts";

@@ -1,7 +1,7 @@
-import type { NetInterface } from "../model/agent-report.ts";
 import { compact, intern } from "../model/intern.ts";
 import { compareIps, familyOf, inAnyCidr, workloadIp } from "../model/ip.ts";
 import type { Address, Node, Scope } from "../model/record.ts";
+import type { NetInterface } from "../protocol/agent-report.ts";
 import { holds } from "./claims.ts";
 import { type Evidence, hasNamespace, type Rules, type TaskSpec } from "./evidence.ts";
 import { sightingOf } from "./sightings.ts";

@@ -1,7 +1,7 @@
-import type { Check, NetInterface } from "../model/agent-report.ts";
 import type { Cidr } from "../model/ip.ts";
 import type { Allocation, Port, Provider, Scope, Service } from "../model/record.ts";
 import type { TaskRun } from "../model/task-run.ts";
+import type { Check, NetInterface } from "../protocol/agent-report.ts";
 
 /**
  * All that we know about one live allocation; its record is derived from this. It is never changed in place.

@@ -1,6 +1,6 @@
-import type { AllocationNet } from "../model/agent-report.ts";
 import { compact, NONE } from "../model/intern.ts";
 import { microseconds } from "../model/task-run.ts";
+import type { AllocationNet } from "../protocol/agent-report.ts";
 import { type Evidence, type Placement, runOf, type Sighting, type TaskSighting } from "./evidence.ts";
 
 /**

@@ -1,4 +1,4 @@
-import { matchesParts } from "../model/glob.ts";
+import { matchesParts } from "../util/glob.ts";
 
 // A job's text can hold `${…}`, which only the node fills in. So we can tell what it could become, not what it is.
 

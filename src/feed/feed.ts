@@ -1,9 +1,9 @@
 import { applyEvents } from "../model/diff.ts";
 import type { AllocationEvent, Batch } from "../model/message.ts";
-import { MultiMap } from "../model/multimap.ts";
 import { type Allocation, compareText } from "../model/record.ts";
 import { lookupKeys, type Matcher } from "../model/selector.ts";
 import { type Freshness, staleness } from "../model/status.ts";
+import { MultiMap } from "../util/multimap.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
 import type { Outage } from "./outages.ts";
 import { applyTableChanges, type Table, type TableChange, type Tables } from "./tables.ts";

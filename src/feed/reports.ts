@@ -1,5 +1,5 @@
 import { pause } from "../loop/pause.ts";
-import { MultiMap } from "../model/multimap.ts";
+import { MultiMap } from "../util/multimap.ts";
 
 /** What a node last reported. */
 export interface Report {

@@ -1,8 +1,8 @@
 import type { Logger } from "pino";
-import { describeError } from "../model/errors.ts";
 import type { Gap } from "../model/holding.ts";
 import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
+import { describeError } from "../util/errors.ts";
 import { type ClosedGap, type HistoryStore, type HistoryWrite, type Holdings, heldText } from "./store.ts";
 
 /** A writer notes every second that it is watching. One that has not for this long was frozen, or is gone. */

@@ -1,4 +1,4 @@
-import { describeError } from "../model/errors.ts";
+import { describeError } from "../util/errors.ts";
 
 /** The names of the settings through which a client reaches its server. */
 export interface SettingNames {

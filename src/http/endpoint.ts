@@ -1,6 +1,6 @@
 import { isIPv4 } from "node:net";
 import querystring from "node:querystring";
-import { ConfigError } from "../model/errors.ts";
+import { ConfigError } from "../util/errors.ts";
 
 /** Where another program's HTTP API is. */
 export interface Endpoint {

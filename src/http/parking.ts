@@ -1,6 +1,6 @@
 import type { ServerResponse } from "node:http";
 import { z } from "zod";
-import { parseDurationMs } from "../model/duration.ts";
+import { parseDurationMs } from "../input/duration.ts";
 import { HttpError } from "./errors.ts";
 
 export const INDEX_HEADER = "x-allocwatch-index";

@@ -4,8 +4,8 @@ import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } f
 import type { Logger } from "pino";
 import type { z } from "zod";
 import { pause } from "../loop/pause.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
 import { bracketed, isLoopback } from "../model/ip.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 import { HttpError } from "./errors.ts";
 import { requireBearer, requireLoopbackHost } from "./guard.ts";
 import type { Token } from "./token.ts";

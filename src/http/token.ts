@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { ConfigError, describeError } from "../model/errors.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 
 /** Gives the token that holds now. */
 export type Token = () => string;

@@ -4,7 +4,7 @@ import { setImmediate } from "node:timers/promises";
 import type { ConnectionOptions } from "node:tls";
 import { createGunzip } from "node:zlib";
 import { scoped } from "../loop/together.ts";
-import type { Meter } from "../model/meter.ts";
+import type { Meter } from "../util/meter.ts";
 import { explain, type SettingNames } from "./advice.ts";
 import { describeEndpoint, type Endpoint } from "./endpoint.ts";
 import { type OpenPool, type Pool, type PoolAnswer, undiciPool } from "./pool.ts";
@@ -107,7 +107,7 @@ export class Upstream {
   }
 
   /** Asks, and hands the body of a 200 or a 204 to `read`. Whatever goes wrong, in `read` too, is an UpstreamError. */
-  async get<T>(call: Call, read: Read<T>): Promise<T> {
+  async request<T>(call: Call, read: Read<T>): Promise<T> {
     const { address } = this;
     // Nomad and Consul add up to a sixteenth to the wait.
     const deadlineMs = ((call.block?.waitMs ?? 0) * 17) / 16 + (call.timeoutMs ?? TIMEOUT_MS);

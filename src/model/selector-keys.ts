@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { matchesParts } from "./glob.ts";
+import { matchesParts } from "../util/glob.ts";
 import { canonicalIp, familyOf, inAnyCidr, parseCidr } from "./ip.ts";
 import { publishesMeta } from "./meta.ts";
 import { type Allocation, allocationSchema, isReady, type Service } from "./record.ts";

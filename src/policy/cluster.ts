@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { MultiMap } from "../model/multimap.ts";
-import type { Direction } from "../model/node-rules.ts";
-import { selects } from "../model/policy-selector.ts";
 import { type Allocation, compareText } from "../model/record.ts";
+import type { Direction } from "../protocol/node-rules.ts";
+import { selects } from "../protocol/policy-selector.ts";
+import { MultiMap } from "../util/multimap.ts";
 import { Enforcers } from "./enforcers.ts";
 import { DIRECTIONS, type Policy, policyKey, type Selector } from "./policy.ts";
 import { type Enforcer, receiverOf } from "./rows.ts";

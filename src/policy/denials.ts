@@ -1,5 +1,5 @@
-import { type Denial, MAX_DENIALS } from "../model/enforcement-report.ts";
 import { type Allocation, compareText } from "../model/record.ts";
+import { type Denial, MAX_DENIALS } from "../protocol/enforcement-report.ts";
 import { type NamedDenial, named, type Party } from "./answers.ts";
 import type { Cluster } from "./cluster.ts";
 

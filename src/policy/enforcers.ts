@@ -1,5 +1,5 @@
-import { MultiMap } from "../model/multimap.ts";
 import type { Allocation } from "../model/record.ts";
+import { MultiMap } from "../util/multimap.ts";
 import { type Enforcer, receiverOf } from "./rows.ts";
 
 /** Which nodes enforce, at which addresses, and whom they guard. */

@@ -1,7 +1,7 @@
 import { familyOf } from "../model/ip.ts";
-import type { Direction } from "../model/node-rules.ts";
-import { selects } from "../model/policy-selector.ts";
 import type { Allocation } from "../model/record.ts";
+import type { Direction } from "../protocol/node-rules.ts";
+import { selects } from "../protocol/policy-selector.ts";
 import type { Party, Side, Verdict } from "./answers.ts";
 import type { Cluster } from "./cluster.ts";
 import { partyOf } from "./denials.ts";

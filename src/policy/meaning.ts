@@ -1,6 +1,6 @@
 import { familyOf } from "../model/ip.ts";
-import type { Direction } from "../model/node-rules.ts";
 import type { Allocation, Node } from "../model/record.ts";
+import type { Direction } from "../protocol/node-rules.ts";
 import type { Enforcers } from "./enforcers.ts";
 import type { Policy, PolicyRule } from "./policy.ts";
 import { ipsOf } from "./selected.ts";

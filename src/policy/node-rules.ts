@@ -1,6 +1,6 @@
-import { MultiMap } from "../model/multimap.ts";
-import type { Filter, Governed, Guard, LocalAllocation, MappedPort, NodeRules, Rule } from "../model/node-rules.ts";
 import { type Allocation, compareText } from "../model/record.ts";
+import type { Filter, Governed, Guard, LocalAllocation, MappedPort, NodeRules, Rule } from "../protocol/node-rules.ts";
+import { MultiMap } from "../util/multimap.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Enforcers } from "./enforcers.ts";
 import { type Barrier, barrierOf, hasRights, sourcesOf } from "./meaning.ts";

@@ -1,6 +1,6 @@
-import { parseDurationMs } from "../model/duration.ts";
+import { parseDurationMs } from "../input/duration.ts";
+import { nearestName } from "../input/spelling.ts";
 import { compareText } from "../model/record.ts";
-import { nearestName } from "../model/spelling.ts";
 import type { AddressRange, Mistake, Policy, PolicyName, PolicyRule, Selector } from "./policy.ts";
 import { parsePort } from "./ports.ts";
 import { isInside, parseRange } from "./ranges.ts";

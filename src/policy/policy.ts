@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { Direction } from "../model/node-rules.ts";
+import type { Direction } from "../protocol/node-rules.ts";
 
 // A policy once it has been read. This is also how the feed stores it, so the shape may only gain optional fields.
 

@@ -1,5 +1,5 @@
-import type { Ports } from "../model/node-rules.ts";
 import type { Port } from "../model/record.ts";
+import type { Ports } from "../protocol/node-rules.ts";
 import type { PolicyPort } from "./policy.ts";
 import { MistakeError } from "./yaml.ts";
 

@@ -1,6 +1,6 @@
 import ipaddr from "ipaddr.js";
+import { addressMistake } from "../input/logged-address.ts";
 import { type Cidr, canonicalIp, inAnyCidr, parseCidr } from "../model/ip.ts";
-import { addressMistake } from "../model/logged-address.ts";
 import type { AddressRange } from "./policy.ts";
 import { MistakeError } from "./yaml.ts";
 

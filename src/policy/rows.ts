@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { enforcementReportSchema } from "../model/enforcement-report.ts";
+import { enforcementReportSchema } from "../protocol/enforcement-report.ts";
 import { policySchema } from "./policy.ts";
 
 // What the replicas share about policy, besides the policies themselves.

@@ -1,5 +1,5 @@
-import type { Direction } from "../model/node-rules.ts";
 import type { Allocation } from "../model/record.ts";
+import type { Direction } from "../protocol/node-rules.ts";
 import { Gathered } from "./gathered.ts";
 import type { Policy, Selector } from "./policy.ts";
 

@@ -1,6 +1,6 @@
 import { familyOf } from "../model/ip.ts";
-import type { Direction } from "../model/node-rules.ts";
 import { compareText } from "../model/record.ts";
+import type { Direction } from "../protocol/node-rules.ts";
 import { describeParty, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
 import { DIRECTIONS, type Policy, policyKey } from "./policy.ts";
 import { describePort, isLabel } from "./ports.ts";

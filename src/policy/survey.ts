@@ -1,7 +1,7 @@
-import type { Direction, Ports } from "../model/node-rules.ts";
-import { selects } from "../model/policy-selector.ts";
+import { nearestName } from "../input/spelling.ts";
 import { type Allocation, compareText } from "../model/record.ts";
-import { nearestName } from "../model/spelling.ts";
+import type { Direction, Ports } from "../protocol/node-rules.ts";
+import { selects } from "../protocol/policy-selector.ts";
 import { type Change, groupName, named, type Reach } from "./answers.ts";
 import type { Cluster } from "./cluster.ts";
 import { barrierOf, hasRights } from "./meaning.ts";

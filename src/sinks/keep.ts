@@ -3,7 +3,7 @@ import { watch } from "../client/index.ts";
 import { backoffMs } from "../loop/pause.ts";
 import { together } from "../loop/together.ts";
 import { Wakeup } from "../loop/wakeup.ts";
-import { describeError } from "../model/errors.ts";
+import { describeError } from "../util/errors.ts";
 
 export interface SinkLog {
   info(message: string): void;

@@ -1,7 +1,7 @@
 import type { Logger } from "pino";
 import type { Registration } from "../evidence/evidence.ts";
-import type { Meter } from "../model/meter.ts";
 import type { Node } from "../model/record.ts";
+import type { Meter } from "../util/meter.ts";
 import type { Monitor } from "./monitor.ts";
 
 /** A source translates one outside API into evidence. It reports whole sets, and reports nothing while it fails. */

@@ -1,6 +1,6 @@
 import type { Logger } from "pino";
-import { describeError } from "../model/errors.ts";
 import type { SourceStatus, Unread } from "../model/status.ts";
+import { describeError } from "../util/errors.ts";
 
 /** Past this many, the allocations that cannot be read are not named one by one, and the whole source is stale. */
 const MAX_UNREAD = 1_000;

@@ -1,11 +1,11 @@
 import type { Evidence } from "../evidence/evidence.ts";
 import { withChecks, withSighting } from "../evidence/sightings.ts";
-import { type AgentReport, type AllocationNet, type Check, CLIENT_STATE_PROBE } from "../model/agent-report.ts";
 import { intern } from "../model/intern.ts";
-import { MultiMap } from "../model/multimap.ts";
+import { type AgentReport, type AllocationNet, type Check, CLIENT_STATE_PROBE } from "../protocol/agent-report.ts";
 import { type Inbox, PushedAgentSource } from "../sources/agents/pushed.ts";
 import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
 import type { ClusterNode, SourceContext } from "../sources/contract.ts";
+import { MultiMap } from "../util/multimap.ts";
 import type { Ledger } from "./ledger.ts";
 
 /** An agent's report, by allocation. */

@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import type { Feed } from "../feed/feed.ts";
 import { type Store, StoreError } from "../feed/store.ts";
 import { pause } from "../loop/pause.ts";
-import { ConfigError, describeError } from "../model/errors.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 
 /** How often a standby asks for the lease. */
 const ASK_MS = 200;

@@ -5,8 +5,8 @@ import { resolve } from "../evidence/resolve.ts";
 import type { Row } from "../feed/store.ts";
 import type { Table, Tables } from "../feed/tables.ts";
 import { Wakeup } from "../loop/wakeup.ts";
-import { MultiMap } from "../model/multimap.ts";
 import type { Allocation, Node } from "../model/record.ts";
+import { MultiMap } from "../util/multimap.ts";
 
 /** The evidence of every live allocation, and which of it has yet to be published. */
 export class Ledger {

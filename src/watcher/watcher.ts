@@ -1,3 +1,4 @@
+import { PolicyIntake, type PolicyOptions } from "../controller/policy-intake.ts";
 import { claimsUnder } from "../evidence/claims.ts";
 import { type Evidence, type Placement, type Rules, runOf } from "../evidence/evidence.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
@@ -15,7 +16,6 @@ import { NomadSource } from "../sources/nomad/source.ts";
 import { AgentIntake } from "./agents.ts";
 import { ConsulIntake } from "./consul.ts";
 import { Ledger } from "./ledger.ts";
-import { PolicyIntake, type PolicyOptions } from "./policies.ts";
 import { fileRegistrations, uses } from "./registrations.ts";
 
 export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {

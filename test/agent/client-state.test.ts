@@ -4,7 +4,7 @@ import fc from "fast-check";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { TornReadError } from "../../src/agent/probes/bolt.ts";
 import { readState } from "../../src/agent/probes/state-file.ts";
-import { describeError } from "../../src/model/errors.ts";
+import { describeError } from "../../src/util/errors.ts";
 import {
   describeWith,
   eventually,

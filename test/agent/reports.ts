@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import { agentReportSchema } from "../../src/model/agent-report.ts";
+import { agentReportSchema } from "../../src/protocol/agent-report.ts";
 import { type Allocwatch, eventually } from "../lab/index.ts";
 
 export const NET = "/v1/client/allocations/net";

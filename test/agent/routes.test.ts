@@ -6,7 +6,7 @@ import { publish } from "../../src/agent/observer.ts";
 import { addAgentRoutes } from "../../src/agent/routes.ts";
 import { INDEX_HEADER } from "../../src/http/parking.ts";
 import { createServer } from "../../src/http/server.ts";
-import type { AgentReport } from "../../src/model/agent-report.ts";
+import type { AgentReport } from "../../src/protocol/agent-report.ts";
 import { ALLOCWATCH, run } from "../lab/index.ts";
 import { NET } from "./reports.ts";
 

@@ -1,7 +1,7 @@
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { AgentReport } from "../../src/model/agent-report.ts";
+import type { AgentReport } from "../../src/protocol/agent-report.ts";
 import { startServe } from "../lab/allocwatch.ts";
 import { build } from "../lab/build.ts";
 import { Api } from "../lab/http.ts";

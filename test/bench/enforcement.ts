@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { REPORT_EVERY_MS } from "../../src/model/enforcement-report.ts";
+import { REPORT_EVERY_MS } from "../../src/protocol/enforcement-report.ts";
 import { startAgent, startServe } from "../lab/allocwatch.ts";
 import { build } from "../lab/build.ts";
 import type { Api } from "../lab/http.ts";

@@ -22,7 +22,7 @@ async function upstreamOf(handler) {
   const endpoints = [parseEndpoint(`127.0.0.1:${server.address().port}/base`, "the address", { port: 1 })];
   const upstream = new Upstream("test", { endpoints, token: () => "secret", openPool: briefPool });
   const get = (call = {}) =>
-    upstream.get({ route: "/x", signal: new AbortController().signal, ...call }, (body) => readJson(body));
+    upstream.request({ route: "/x", signal: new AbortController().signal, ...call }, (body) => readJson(body));
   return { server, upstream, get };
 }
 

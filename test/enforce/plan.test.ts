@@ -2,7 +2,7 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { plan } from "../../src/agent/enforce/plan.ts";
 import { Reservations, reservedIn } from "../../src/agent/enforce/reuse.ts";
 import { Ungovernable } from "../../src/agent/enforce/ungovernable.ts";
-import { nodeRulesSchema } from "../../src/model/node-rules.ts";
+import { nodeRulesSchema } from "../../src/protocol/node-rules.ts";
 
 const CLOSED = { mode: "enforce", rules: [] };
 const listed = (id, addresses, more = {}) => ({

@@ -1,6 +1,6 @@
 import { afterEach, expect, test, vi } from "vitest";
 import { Rights } from "../../src/api/access/rights.ts";
-import { recordsAt } from "../../src/api/history.ts";
+import { recordsAt } from "../../src/api/records-at.ts";
 import { selection } from "../../src/api/selection.ts";
 import { Clock } from "../../src/watcher/clock.ts";
 import { describeWith, until } from "../lab/index.ts";

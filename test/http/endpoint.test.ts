@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { describeEndpoint, parseEndpoint } from "../../src/http/endpoint.ts";
-import { ConfigError } from "../../src/model/errors.ts";
+import { ConfigError } from "../../src/util/errors.ts";
 
 const FUZZ = { seed: 4656, numRuns: 1_000 };
 const REFUSAL = new ConfigError("NOMAD_ADDR is not an address: write it as http://HOST:4646 or unix:///PATH");

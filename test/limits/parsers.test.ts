@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { parseDurationMs } from "../../src/model/duration.ts";
+import { parseDurationMs } from "../../src/input/duration.ts";
 import { byAllocation } from "../../src/sources/registration.ts";
 
 const FUZZ = { seed: 4656, numRuns: 1_000 };

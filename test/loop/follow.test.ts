@@ -20,7 +20,7 @@ test("a watch asks all its questions on one connection", async () => {
     floorMs: () => 0,
     failed: (error) => Promise.reject(error),
     ask: async () => {
-      const index = await upstream.get({ route: "/", signal: stop.signal }, (body) => readJson(body));
+      const index = await upstream.request({ route: "/", signal: stop.signal }, (body) => readJson(body));
       if (index === 10) stop.abort();
       return index;
     },

@@ -1,9 +1,9 @@
 import { parse } from "node:querystring";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { matchesParts } from "../../src/model/glob.ts";
 import { canonicalIp } from "../../src/model/ip.ts";
 import { compileSelector, lookupKeys, selectorSchema } from "../../src/model/selector.ts";
+import { matchesParts } from "../../src/util/glob.ts";
 import { address, record, SEEDED } from "./samples.ts";
 
 const service = (name, ...tags) => ({

@@ -1,8 +1,8 @@
 import { pino } from "pino";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { EnforcerIntake } from "../../src/controller/enforcer-intake.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
-import { nodeRulesSchema } from "../../src/model/node-rules.ts";
-import { EnforcerIntake } from "../../src/watcher/enforcers.ts";
+import { nodeRulesSchema } from "../../src/protocol/node-rules.ts";
 import { served } from "../api/served.ts";
 import { servedPolicies } from "./rig.ts";
 import { DB_POLICY, enforcer, node, policy, REPORT, workload } from "./samples.ts";

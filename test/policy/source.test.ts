@@ -1,9 +1,9 @@
 import { createServer } from "node:http";
 import { expect, onTestFinished, test } from "vitest";
+import { PolicySource } from "../../src/controller/variables/source.ts";
+import { Variables } from "../../src/controller/variables/variables.ts";
 import { parseEndpoint } from "../../src/http/endpoint.ts";
 import { Upstream } from "../../src/http/upstream.ts";
-import { PolicySource } from "../../src/sources/policies/source.ts";
-import { Variables } from "../../src/sources/policies/variables.ts";
 import { until } from "../lab/until.ts";
 
 // A stand-in for Nomad, for the faults that the real one cannot be made to show.

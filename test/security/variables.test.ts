@@ -35,7 +35,7 @@ describe("the standard variables, against ACLs and mutual TLS", () => {
         "nomad",
         withEnv({ ...env, ...changes }, () => nomadOptions(undefined)),
       );
-      const nodes = upstream.get({ route: "/v1/nodes", signal }, (body) => readJson(body));
+      const nodes = upstream.request({ route: "/v1/nodes", signal }, (body) => readJson(body));
       expect(await nodes.finally(() => upstream.close())).toEqual([]);
     },
     async CONSUL(changes) {

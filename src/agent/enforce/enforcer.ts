@@ -3,7 +3,7 @@ import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { backoffMs } from "../../loop/pause.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { type AgentReport, KERNEL_PROBE } from "../../model/agent-report.ts";
+import { type AgentReport, KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { Observer } from "../observer.ts";
 import { GateCheck } from "./gate-check.ts";

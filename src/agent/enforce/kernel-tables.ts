@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import PQueue from "p-queue";
 import type { Logger } from "pino";
-import type { Denial } from "../../model/enforcement-report.ts";
-import { describeError } from "../../model/errors.ts";
 import { NamespaceGone } from "../../nftables/nft.ts";
 import type { Table } from "../../nftables/table.ts";
+import type { Denial } from "../../protocol/enforcement-report.ts";
+import { describeError } from "../../util/errors.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import { KeptTable } from "./kept-table.ts";
 import { addressesOf, type Plan } from "./plan.ts";

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { canonicalIp } from "../../model/ip.ts";
-import type { Direction, Filter, Governed, LocalAllocation, MappedPort } from "../../model/node-rules.ts";
-import { selects, type Workload } from "../../model/policy-selector.ts";
+import type { Direction, Filter, Governed, LocalAllocation, MappedPort } from "../../protocol/node-rules.ts";
+import { selects, type Workload } from "../../protocol/policy-selector.ts";
 import { TornReadError, viewBolt, withFile } from "../probes/bolt.ts";
 import { unpack } from "../probes/unpack.ts";
 

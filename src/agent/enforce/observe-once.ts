@@ -1,6 +1,6 @@
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import type { AgentReport } from "../../model/agent-report.ts";
+import type { AgentReport } from "../../protocol/agent-report.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { Observer } from "../observer.ts";
 

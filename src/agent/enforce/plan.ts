@@ -1,4 +1,4 @@
-import { MultiMap } from "../../model/multimap.ts";
+import { MultiMap } from "../../util/multimap.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import { type Newcomer, rulesForNewcomer } from "./newcomer.ts";
 import { among, peerSets } from "./peer-sets.ts";

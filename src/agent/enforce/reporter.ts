@@ -3,15 +3,15 @@ import type { Logger } from "pino";
 import type { Upstream } from "../../http/upstream.ts";
 import { backoffMs, pause } from "../../loop/pause.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
+import { compareText } from "../../model/record.ts";
 import {
   type Denial,
   type EnforcementReport,
   MAX_DENIALS,
   REPORT_EVERY_MS,
   WHOLE_REPORT_EVERY_MS,
-} from "../../model/enforcement-report.ts";
-import { describeError } from "../../model/errors.ts";
-import { compareText } from "../../model/record.ts";
+} from "../../protocol/enforcement-report.ts";
+import { describeError } from "../../util/errors.ts";
 
 /** On a node whose rules change all the time, one report tells of all that came during this rest. */
 const REST_MS = 50;
@@ -23,7 +23,7 @@ export async function sendReport(
   signal: AbortSignal,
 ): Promise<void> {
   const call = { method: "PUT", route: "/v1/node/:id/enforcement", params: { id }, body: report, signal } as const;
-  await service.get(call, async (body) => {
+  await service.request(call, async (body) => {
     for await (const _ of body);
   });
 }

@@ -1,4 +1,4 @@
-import type { LocalAllocation } from "../../model/node-rules.ts";
+import type { LocalAllocation } from "../../protocol/node-rules.ts";
 
 // An address that has rights is often given out again before every node has heard that its allocation is gone.
 

@@ -2,8 +2,8 @@ import type { Logger } from "pino";
 import { readJson } from "../../http/json.ts";
 import { statusOf, type Upstream } from "../../http/upstream.ts";
 import { follow, MAX_WAIT_MS } from "../../loop/follow.ts";
-import { describeError } from "../../model/errors.ts";
-import { type NodeRules, nodeRulesSchema } from "../../model/node-rules.ts";
+import { type NodeRules, nodeRulesSchema } from "../../protocol/node-rules.ts";
+import { describeError } from "../../util/errors.ts";
 import { loadRules, type Rules, rulesPath, saveRules } from "./saved-rules.ts";
 
 /** An answer is what shows that we are current, so several must come within each `maxStale`. */
@@ -91,7 +91,7 @@ export class RulesFollower {
       timeoutMs: waitMs + 10_000,
       signal,
     };
-    const answer = await this.#service.get(call, async (body) =>
+    const answer = await this.#service.request(call, async (body) =>
       complete(nodeRulesSchema.parse(await readJson(body)), known),
     );
     if (answer.stale && this.rules !== null && answer.index < this.rules.index) {

@@ -1,6 +1,6 @@
 import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import type { Governed, NodeRules } from "../../model/node-rules.ts";
+import type { Governed, NodeRules } from "../../protocol/node-rules.ts";
 
 // The latest rules are kept on disk, for the gate and for an agent that starts while the service is away.
 

@@ -1,9 +1,9 @@
 import { Upstream } from "../../http/upstream.ts";
 import { pause } from "../../loop/pause.ts";
-import { KERNEL_PROBE } from "../../model/agent-report.ts";
-import { describeError } from "../../model/errors.ts";
 import { NamespaceGone, transact } from "../../nftables/nft.ts";
 import { removal } from "../../nftables/table.ts";
+import { KERNEL_PROBE } from "../../protocol/agent-report.ts";
+import { describeError } from "../../util/errors.ts";
 import { Observer, type ObserverOptions } from "../observer.ts";
 import type { EnforcerOptions } from "./enforcer.ts";
 import { observeOnce } from "./observe-once.ts";

@@ -1,6 +1,6 @@
-import type { AgentReport } from "../../model/agent-report.ts";
-import type { EnforcementReport } from "../../model/enforcement-report.ts";
-import type { LocalAllocation } from "../../model/node-rules.ts";
+import type { AgentReport } from "../../protocol/agent-report.ts";
+import type { EnforcementReport } from "../../protocol/enforcement-report.ts";
+import type { LocalAllocation } from "../../protocol/node-rules.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 
 /** Container runtimes that bring a network stack of their own, whose packets pass no hook of the namespace. */

@@ -2,7 +2,7 @@ import { Agent } from "node:http";
 import { backoffMs, pause } from "../../loop/pause.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import { type Container, DockerApi } from "./docker-api.ts";
 import { ownerOf } from "./names.ts";
 import { isAbsent, type ProbeOptions, ProbeState } from "./probe.ts";

@@ -1,4 +1,4 @@
-import { MultiMap } from "../../model/multimap.ts";
+import { MultiMap } from "../../util/multimap.ts";
 
 // A workload that runs containers or VMs of its own builds a network for them, such as Docker's `docker0` with
 // 172.17.0.1. No other machine reaches the workload there, and on other machines that address means something else.

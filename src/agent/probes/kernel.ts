@@ -1,7 +1,7 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, statSync } from "node:fs";
 import { backoffMs } from "../../loop/pause.ts";
-import { KERNEL_PROBE } from "../../model/agent-report.ts";
-import { describeError } from "../../model/errors.ts";
+import { KERNEL_PROBE } from "../../protocol/agent-report.ts";
+import { describeError } from "../../util/errors.ts";
 import { IpShell, TimeoutError } from "./ip-shell.ts";
 import { type Change, isNews, type Link } from "./iproute.ts";
 import { ALLOCATION_ID, NETNS_DIR } from "./names.ts";

@@ -1,5 +1,5 @@
 import type { Logger } from "pino";
-import type { ProbeStatus } from "../../model/agent-report.ts";
+import type { ProbeStatus } from "../../protocol/agent-report.ts";
 
 export interface ProbeOptions {
   /** How long a probe trusts its events before it reads everything again. */

@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
-import type { Check, TaskNet } from "../../model/agent-report.ts";
 import { workloadIp } from "../../model/ip.ts";
 import { type TaskRun, taskRun } from "../../model/task-run.ts";
+import type { Check, TaskNet } from "../../protocol/agent-report.ts";
 import { type Bucket, type Entry, type ReadAt, scanBolt } from "./bolt.ts";
 import { unpack } from "./unpack.ts";
 

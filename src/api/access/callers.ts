@@ -8,7 +8,7 @@ import type { Token } from "../../http/token.ts";
 import { pause } from "../../loop/pause.ts";
 import { together } from "../../loop/together.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import { Grant } from "./grant.ts";
 import { AclsOffError, type Judge } from "./judge.ts";
 import { Newcomers } from "./newcomers.ts";

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { readJson } from "../../http/json.ts";
 import type { Token } from "../../http/token.ts";
 import { type Call, statusOf, type Upstream } from "../../http/upstream.ts";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import { type Owned, Rights } from "./rights.ts";
 
 const TIMEOUT_MS = 5_000;
@@ -120,7 +120,7 @@ export class Judge {
     const moves = this.#moves;
     try {
       const call = { ...question, query: { ...query, region }, headers, timeoutMs: TIMEOUT_MS, signal };
-      return await nomad.get(call, (body) => readJson(body));
+      return await nomad.request(call, (body) => readJson(body));
     } catch (error) {
       if ((statusOf(error) ?? 500) >= 500 && moves === this.#moves) {
         this.#moves++;

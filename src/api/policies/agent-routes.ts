@@ -2,13 +2,13 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../../http/errors.ts";
 import { blockingParameters, INDEX_HEADER, staleParameter } from "../../http/parking.ts";
-import { type Denial, type EnforcementReport, enforcementReportSchema } from "../../model/enforcement-report.ts";
 import { canonicalIp, workloadIp } from "../../model/ip.ts";
-import { nodeRulesSchema } from "../../model/node-rules.ts";
 import { compareText } from "../../model/record.ts";
 import type { Cluster } from "../../policy/cluster.ts";
 import { mergeDenials } from "../../policy/denials.ts";
 import { type EnforcerReport, REPORTS } from "../../policy/rows.ts";
+import { type Denial, type EnforcementReport, enforcementReportSchema } from "../../protocol/enforcement-report.ts";
+import { nodeRulesSchema } from "../../protocol/node-rules.ts";
 import { readDenials, shared } from "./reports.ts";
 import { enabled, type PolicyContext } from "./state.ts";
 

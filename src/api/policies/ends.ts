@@ -1,7 +1,7 @@
 import { HttpError } from "../../http/errors.ts";
-import { addressMistake, loggedAddress } from "../../model/logged-address.ts";
+import { addressMistake, loggedAddress } from "../../input/logged-address.ts";
+import { nearestName } from "../../input/spelling.ts";
 import type { Allocation } from "../../model/record.ts";
-import { nearestName } from "../../model/spelling.ts";
 import type { Cluster } from "../../policy/cluster.ts";
 import { mappedAt } from "../../policy/denials.ts";
 import type { Connection, End } from "../../policy/explain.ts";

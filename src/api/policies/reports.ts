@@ -1,11 +1,11 @@
 import { z } from "zod";
 import type { Report, Reports } from "../../feed/reports.ts";
 import { HttpError } from "../../http/errors.ts";
-import { REPORT_EVERY_MS } from "../../model/enforcement-report.ts";
-import { describeError } from "../../model/errors.ts";
 import { type NodeStatus, namedDenialSchema } from "../../policy/answers.ts";
 import type { StoredDenial } from "../../policy/denials.ts";
 import { progressSchema, REPORTS } from "../../policy/rows.ts";
+import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
+import { describeError } from "../../util/errors.ts";
 import type { View } from "../view.ts";
 import type { PolicyState } from "./state.ts";
 

@@ -1,12 +1,12 @@
 import { setImmediate } from "node:timers/promises";
 import { Counter, type Registry } from "prom-client";
 import type { Feed } from "../../feed/feed.ts";
-import { MultiMap } from "../../model/multimap.ts";
 import { compareText } from "../../model/record.ts";
 import type { Cluster } from "../../policy/cluster.ts";
 import { governedBy, planFor } from "../../policy/node-rules.ts";
 import { type Policy, policyKey, type StoredPolicy } from "../../policy/policy.ts";
 import type { Remembered } from "../../policy/rows.ts";
+import { MultiMap } from "../../util/multimap.ts";
 
 /** A piece of an answer, as JSON. */
 interface Piece {

@@ -1,10 +1,10 @@
 import { Gauge, type Registry } from "prom-client";
-import { MultiMap } from "../../model/multimap.ts";
 import type { PolicySummary } from "../../model/policy-summary.ts";
 import { compareText } from "../../model/record.ts";
 import type { Cluster } from "../../policy/cluster.ts";
 import { policyKey, type StoredPolicy } from "../../policy/policy.ts";
 import type { Selected } from "../../policy/selected.ts";
+import { MultiMap } from "../../util/multimap.ts";
 import type { View } from "../view.ts";
 import type { PolicyState } from "./state.ts";
 

@@ -3,7 +3,7 @@ import { Service, ServiceError, type ServiceOptions, UnauthorizedError } from ".
 import { parseEndpoint } from "../../http/endpoint.ts";
 import type { OpenPool } from "../../http/pool.ts";
 import type { Token } from "../../http/token.ts";
-import { ConfigError } from "../../model/errors.ts";
+import { ConfigError } from "../../util/errors.ts";
 import { EXIT, Exit } from "../exit.ts";
 import { flag, tokenFrom, variable } from "../flags.ts";
 import { clientTls } from "../upstreams.ts";

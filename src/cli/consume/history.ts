@@ -1,7 +1,7 @@
 import { Command } from "commander";
-import { ConfigError } from "../../model/errors.ts";
 import { HISTORY_KEYS, type HistoryPage, type Holding } from "../../model/holding.ts";
 import { SELECTOR_KEYS } from "../../model/selector-keys.ts";
+import { ConfigError } from "../../util/errors.ts";
 import { EXIT, Exit } from "../exit.ts";
 import { flag } from "../flags.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";

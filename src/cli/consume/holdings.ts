@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from "commander";
 import type { Service } from "../../client/service.ts";
+import { addressMistake, loggedRange } from "../../input/logged-address.ts";
 import type { Gap, HistoryPage, Holding } from "../../model/holding.ts";
-import { addressMistake, loggedRange } from "../../model/logged-address.ts";
 import { columns, shortId } from "./output.ts";
 
 // What `history` and `who` share.

@@ -1,6 +1,5 @@
 import { Command } from "commander";
 import { Service } from "../../client/service.ts";
-import { ConfigError } from "../../model/errors.ts";
 import { compareIps } from "../../model/ip.ts";
 import { unpublishedMeta } from "../../model/selector-keys.ts";
 import type { Status } from "../../model/status.ts";
@@ -9,6 +8,7 @@ import { NftError } from "../../nftables/nft.ts";
 import { keep, type SinkLog } from "../../sinks/keep.ts";
 import { covering, parseName, parseSet, type SetSpec, wantedSets } from "../../sinks/nft/sets.ts";
 import { describeOmissions, NftSink } from "../../sinks/nft/sink.ts";
+import { ConfigError } from "../../util/errors.ts";
 import { EXIT, Exit } from "../exit.ts";
 import { flag } from "../flags.ts";
 import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";

@@ -1,6 +1,6 @@
 import { InvalidArgumentError } from "commander";
-import { describeError } from "../../model/errors.ts";
-import { loggedTime, type TimeOptions } from "../../model/logged-time.ts";
+import { loggedTime, type TimeOptions } from "../../input/logged-time.ts";
+import { describeError } from "../../util/errors.ts";
 import { durationMs } from "../flags.ts";
 
 /** Reads a flag's time: as a log writes it, or how long ago. With no offset, the time is local. */

@@ -1,10 +1,10 @@
 import PQueue from "p-queue";
 import { Upstream } from "../../http/upstream.ts";
-import { type AgentReport, CLIENT_STATE_PROBE, KERNEL_PROBE } from "../../model/agent-report.ts";
-import { describeError } from "../../model/errors.ts";
-import { MultiMap } from "../../model/multimap.ts";
 import type { Node } from "../../model/record.ts";
+import { type AgentReport, CLIENT_STATE_PROBE, KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { type AgentOptions, agentEndpoint, readReport, WrongNodeError } from "../../sources/agents/source.ts";
+import { describeError } from "../../util/errors.ts";
+import { MultiMap } from "../../util/multimap.ts";
 import { type Finding, finding } from "./finding.ts";
 import type { Cluster } from "./nomad.ts";
 

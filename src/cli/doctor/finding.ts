@@ -1,4 +1,4 @@
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 
 export interface Finding {
   check: string;

@@ -1,7 +1,7 @@
 import { Service, type ServiceOptions } from "../../client/service.ts";
-import { MultiMap } from "../../model/multimap.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Status } from "../../model/status.ts";
+import { MultiMap } from "../../util/multimap.ts";
 import { attempt, type Finding, finding } from "./finding.ts";
 import { judgePolicies } from "./policies.ts";
 

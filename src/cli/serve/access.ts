@@ -6,8 +6,8 @@ import type { Token } from "../../http/token.ts";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { backoffMs, pause } from "../../loop/pause.ts";
 import { together } from "../../loop/together.ts";
-import { ConfigError } from "../../model/errors.ts";
-import type { Meter } from "../../model/meter.ts";
+import { ConfigError } from "../../util/errors.ts";
+import type { Meter } from "../../util/meter.ts";
 import { flag, variable } from "../flags.ts";
 
 // Whom `serve` lets in, besides those who have its own token.

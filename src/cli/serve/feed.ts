@@ -9,7 +9,7 @@ import { StoredFeed } from "../../feed/redis/stored.ts";
 import { MemoryReports, type Reports } from "../../feed/reports.ts";
 import type { Store } from "../../feed/store.ts";
 import type { HistoryStore } from "../../history/store.ts";
-import { ConfigError } from "../../model/errors.ts";
+import { ConfigError } from "../../util/errors.ts";
 import { Replica } from "../../watcher/replica.ts";
 import type { WatcherOptions } from "../../watcher/watcher.ts";
 import { durationMs, flag, positiveInteger, variable } from "../flags.ts";

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError } from "commander";
-import { REPORT_EVERY_MS } from "../../model/enforcement-report.ts";
-import type { PolicyOptions } from "../../watcher/policies.ts";
+import type { PolicyOptions } from "../../controller/policy-intake.ts";
+import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
 import { durationMs, flag } from "../flags.ts";
 
 // Whether `serve` follows network policies.

@@ -12,9 +12,9 @@ import {
   type Search,
   timeText,
 } from "../../history/store.ts";
-import { describeError } from "../../model/errors.ts";
 import { gapReasonSchema } from "../../model/holding.ts";
 import { parseAs } from "../../model/stored.ts";
+import { describeError } from "../../util/errors.ts";
 import { StoreError } from "../store.ts";
 import { Script } from "./scripts.ts";
 import type { StoredFeed } from "./stored.ts";

@@ -1,10 +1,10 @@
 import { Wakeup } from "../../loop/wakeup.ts";
-import { ConfigError, describeError } from "../../model/errors.ts";
 import { internRecord } from "../../model/intern.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Freshness, SourceStatus } from "../../model/status.ts";
 import { parseMessage } from "../../model/stored.ts";
+import { ConfigError, describeError } from "../../util/errors.ts";
 import type { Outage } from "../outages.ts";
 import type { TableChange, Tables } from "../tables.ts";
 import { RedisConnection } from "./connection.ts";

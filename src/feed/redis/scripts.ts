@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import type { RedisConnection } from "./connection.ts";
 
 export type Argument = string | number;

@@ -2,9 +2,9 @@ import { randomUUID } from "node:crypto";
 import type { Evidence } from "../../evidence/evidence.ts";
 import { encodeEvidence, parseEvidence } from "../../evidence/stored.ts";
 import type { HistoryLimits } from "../../history/store.ts";
-import { ConfigError } from "../../model/errors.ts";
 import type { Message } from "../../model/message.ts";
 import { FORMAT } from "../../model/stored.ts";
+import { ConfigError } from "../../util/errors.ts";
 import type { Feed } from "../feed.ts";
 import type { Retention } from "../log.ts";
 import {

@@ -1,11 +1,11 @@
 import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import { applyEvents } from "../../model/diff.ts";
-import { ConfigError } from "../../model/errors.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { SourceStatus } from "../../model/status.ts";
 import { FORMAT, parseAs, parseMessage, parseRecord } from "../../model/stored.ts";
+import { ConfigError } from "../../util/errors.ts";
 import type { Archive } from "../feed.ts";
 import type { Outage } from "../outages.ts";
 import type { TableChange, Tables } from "../tables.ts";

@@ -1,6 +1,6 @@
 import querystring from "node:querystring";
 import type { ConnectionOptions } from "node:tls";
-import { ConfigError } from "../../model/errors.ts";
+import { ConfigError } from "../../util/errors.ts";
 
 export interface RedisTarget {
   mode: "standalone" | "sentinel" | "cluster";

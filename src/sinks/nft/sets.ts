@@ -1,8 +1,8 @@
 import { parseSelector } from "../../client/select.ts";
-import { ConfigError } from "../../model/errors.ts";
 import { inAnyCidr, parseCidr } from "../../model/ip.ts";
 import type { Address, Allocation } from "../../model/record.ts";
 import { compileSelector, type SelectorQuery, selectorSchema } from "../../model/selector.ts";
+import { ConfigError } from "../../util/errors.ts";
 
 // Which addresses belong in which set. Nothing here touches the kernel.
 

@@ -1,7 +1,7 @@
-import { MultiMap } from "../../model/multimap.ts";
 import type { Allocation } from "../../model/record.ts";
 import { type HeldSet, readSets, type SetChange, writeSets } from "../../nftables/address-sets.ts";
 import { missingFrom } from "../../nftables/table.ts";
+import { MultiMap } from "../../util/multimap.ts";
 import type { Sink, SinkLog } from "../keep.ts";
 import { Members, type SetMembers } from "./members.ts";
 import type { Omission, SetSpec } from "./sets.ts";

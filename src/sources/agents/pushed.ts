@@ -1,9 +1,9 @@
 import { pause } from "../../loop/pause.ts";
 import { together } from "../../loop/together.ts";
-import { agentReportSchema } from "../../model/agent-report.ts";
-import { REPORT_EVERY_MS } from "../../model/enforcement-report.ts";
-import { describeError } from "../../model/errors.ts";
 import { REPORTS } from "../../policy/rows.ts";
+import { agentReportSchema } from "../../protocol/agent-report.ts";
+import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
+import { describeError } from "../../util/errors.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
 import { type AgentSink, deliver } from "./report.ts";

@@ -1,6 +1,6 @@
-import type { AgentReport, AllocationNet } from "../../model/agent-report.ts";
 import { compact } from "../../model/intern.ts";
 import { workloadIp } from "../../model/ip.ts";
+import type { AgentReport, AllocationNet } from "../../protocol/agent-report.ts";
 import type { Monitor } from "../monitor.ts";
 
 // What happens to an agent's report, whether we asked for it or the agent sent it.

@@ -7,10 +7,10 @@ import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { blockOn, follow } from "../../loop/follow.ts";
 import { pause } from "../../loop/pause.ts";
 import { scoped } from "../../loop/together.ts";
-import { type AgentReport, agentReportSchema } from "../../model/agent-report.ts";
-import { ConfigError } from "../../model/errors.ts";
 import { bracketed } from "../../model/ip.ts";
 import type { Node } from "../../model/record.ts";
+import { type AgentReport, agentReportSchema } from "../../protocol/agent-report.ts";
+import { ConfigError } from "../../util/errors.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
 import { type AgentSink, deliver } from "./report.ts";
@@ -95,7 +95,7 @@ export class AgentSource implements Source {
         // The queries begin together. If they also ended together, a thousand answers would hold up every change.
         const waitMs = randomInt(WAIT_MS / 2, WAIT_MS);
         let digest = "";
-        const report = await upstream.get({ ...REPORT, block: blockOn(previous, waitMs), signal }, async (body) => {
+        const report = await upstream.request({ ...REPORT, block: blockOn(previous, waitMs), signal }, async (body) => {
           const text = await readText(body, MAX_REPORT_BYTES);
           digest = createHash("sha256").update(text).digest("base64");
           return previous !== undefined && digest === this.#delivered.get(node.id) ? previous : parseReport(text);
@@ -113,7 +113,7 @@ export class AgentSource implements Source {
 export class WrongNodeError extends Error {}
 
 export async function readReport(upstream: Upstream, node: Node, signal: AbortSignal): Promise<AgentReport> {
-  const report = await upstream.get({ ...REPORT, signal }, async (body) =>
+  const report = await upstream.request({ ...REPORT, signal }, async (body) =>
     parseReport(await readText(body, MAX_REPORT_BYTES)),
   );
   return ownReport(report, upstream, node);

@@ -93,7 +93,7 @@ export class Catalog {
   ): Promise<{ index: number; value: T }> {
     // Without `leader`, an agent that has `discovery_max_stale` lets a lagging follower bring an old address back.
     const query = { ...this.tenancy, dc, leader: "" };
-    return this.#upstream.get({ ...call, query, timeoutMs: TIMEOUT_MS }, async (body, headers) => {
+    return this.#upstream.request({ ...call, query, timeoutMs: TIMEOUT_MS }, async (body, headers) => {
       if (headers["x-consul-results-filtered-by-acls"] === "true") {
         throw new Error('ACLs hide part of the answer: the token needs service_prefix "" and node_prefix "" read');
       }

@@ -1,7 +1,7 @@
 import { pause } from "../../loop/pause.ts";
 import { together } from "../../loop/together.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import type { ConsulNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
 import type { Catalog, NodeReport } from "./catalog.ts";

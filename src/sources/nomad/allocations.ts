@@ -2,7 +2,7 @@ import type { Placement } from "../../evidence/evidence.ts";
 import { statusOf } from "../../http/upstream.ts";
 import { Latch } from "../../loop/latch.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import type { SourceContext } from "../contract.ts";
 import type { Monitor } from "../monitor.ts";
 import type { NomadApi } from "./api.ts";

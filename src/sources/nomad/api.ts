@@ -4,7 +4,7 @@ import { type Call, indexIn, type Read, type Upstream } from "../../http/upstrea
 import { blockOn } from "../../loop/follow.ts";
 import { isBusy } from "../../loop/retries.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
-import { ConfigError } from "../../model/errors.ts";
+import { ConfigError } from "../../util/errors.ts";
 
 /** With the five watches and two lists, that makes 13 connections. Nomad allows one address 100. */
 const CONCURRENT_READS = 6;
@@ -51,7 +51,7 @@ export class NomadApi {
 
   async get<T>(call: Call, read: Read<T>): Promise<T> {
     try {
-      return await this.upstream.get({ ...call, query: { ...call.query, region: this.region } }, read);
+      return await this.upstream.request({ ...call, query: { ...call.query, region: this.region } }, read);
     } catch (error) {
       // At Nomad's limit of connections, a watch gets one only if the reads give theirs up.
       if (isBusy(error)) this.queue.slowDown();
@@ -67,7 +67,7 @@ export function notBefore(nomadIndex: number, waitMs = 1_000): Call["block"] {
 
 /** The region to watch: the one that is asked for, else the only one. */
 export async function findRegion(upstream: Upstream, wanted: string | undefined, signal: AbortSignal): Promise<string> {
-  const regions = await upstream.get({ route: "/v1/regions", timeoutMs: 5_000, signal }, async (body) =>
+  const regions = await upstream.request({ route: "/v1/regions", timeoutMs: 5_000, signal }, async (body) =>
     z
       .array(z.string())
       .min(1)

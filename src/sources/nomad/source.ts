@@ -3,7 +3,7 @@ import type { Placement } from "../../evidence/evidence.ts";
 import { Latch } from "../../loop/latch.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import type { Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
 import { Allocations, type AllocationsSink } from "./allocations.ts";

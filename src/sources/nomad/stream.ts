@@ -3,7 +3,7 @@ import { readJsonLines } from "../../http/json.ts";
 import { backoffMs } from "../../loop/pause.ts";
 import { scoped } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { describeError } from "../../model/errors.ts";
+import { describeError } from "../../util/errors.ts";
 import type { NomadApi } from "./api.ts";
 
 /** One line holds all of one Raft transaction, which can be the placement of tens of thousands of allocations. */

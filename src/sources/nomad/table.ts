@@ -1,7 +1,7 @@
 import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
 import { internText } from "../../model/intern.ts";
-import { MultiMap } from "../../model/multimap.ts";
 import type { Unread } from "../../model/status.ts";
+import { MultiMap } from "../../util/multimap.ts";
 import type { Stub } from "./allocation.ts";
 import type { NomadAllocation } from "./placement.ts";
 

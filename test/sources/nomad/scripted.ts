@@ -155,7 +155,7 @@ export async function follow(nomad: ScriptedNomad, stored = []) {
   const context = { log: pino({ enabled: false }), meter, statusChanged: () => {} };
   // Nomad's table of namespaces has an index of its own, which the other changes do not move.
   const get = (call, read) =>
-    nomad.get(call, (body, headers) =>
+    nomad.request(call, (body, headers) =>
       read(body, call.route === "/v1/namespaces" ? { "x-nomad-index": "1" } : headers),
     );
   const source = new NomadSource(

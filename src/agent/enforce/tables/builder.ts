@@ -1,6 +1,6 @@
 import { parseCidr } from "../../../model/ip.ts";
-import type { Direction, Filter, Ports, Rule } from "../../../model/node-rules.ts";
 import { type Chain, digest, type NftSet, type Table } from "../../../nftables/table.ts";
+import type { Direction, Filter, Ports, Rule } from "../../../protocol/node-rules.ts";
 import { denialSet } from "./denials.ts";
 import { leaseSet } from "./leases.ts";
 

@@ -1,6 +1,6 @@
-import type { Denial } from "../../../model/enforcement-report.ts";
-import type { Direction, Filter } from "../../../model/node-rules.ts";
 import type { Listing } from "../../../nftables/listing.ts";
+import type { Denial } from "../../../protocol/enforcement-report.ts";
+import type { Direction, Filter } from "../../../protocol/node-rules.ts";
 
 // The kernel counts what no rule allowed in sets of its own, which takes no daemon and no log.
 

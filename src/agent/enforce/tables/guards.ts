@@ -1,5 +1,5 @@
-import type { Filter, Guard, Rule } from "../../../model/node-rules.ts";
 import { digest, type Table } from "../../../nftables/table.ts";
+import type { Filter, Guard, Rule } from "../../../protocol/node-rules.ts";
 import { FAMILIES, type Family, membersOf, type PeerSets, TableBuilder } from "./builder.ts";
 
 // A receiver cannot tell senders apart once this node has put its own address in place of theirs. That happens when it

@@ -1,5 +1,5 @@
-import type { Direction, Filter } from "../../../model/node-rules.ts";
 import type { Table } from "../../../nftables/table.ts";
+import type { Direction, Filter } from "../../../protocol/node-rules.ts";
 import { FAMILIES, type Family, membersOf, type PeerSets, TableBuilder } from "./builder.ts";
 
 /** The table in an allocation's network namespace. */

@@ -1,4 +1,4 @@
-import { matchesParts } from "./glob.ts";
+import { matchesParts } from "../util/glob.ts";
 
 // The CNI gate loads this file at every start of an allocation, so it imports no package.
 

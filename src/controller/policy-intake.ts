@@ -15,10 +15,10 @@ import {
 } from "../policy/policy.ts";
 import { type Remembered, readRows, rememberedSchema, TABLES } from "../policy/rows.ts";
 import type { ClusterNode } from "../sources/contract.ts";
-import { type Findings, PolicySource } from "../sources/policies/source.ts";
-import { type Variable, Variables } from "../sources/policies/variables.ts";
-import { EnforcerIntake } from "./enforcers.ts";
-import type { Ledger } from "./ledger.ts";
+import type { Ledger } from "../watcher/ledger.ts";
+import { EnforcerIntake } from "./enforcer-intake.ts";
+import { type Findings, PolicySource } from "./variables/source.ts";
+import { type Variable, Variables } from "./variables/variables.ts";
 
 export interface PolicyOptions {
   /** Asked for when a term as the writer begins. */

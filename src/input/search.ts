@@ -1,9 +1,9 @@
 // The page's search: what the typed words match, and the order in which the matches are listed.
 
 import { z } from "zod";
-import { inAnyCidr, parseCidr } from "./ip.ts";
+import { inAnyCidr, parseCidr } from "../model/ip.ts";
+import { type Allocation, allocationSchema, compareText } from "../model/record.ts";
 import { loggedRange } from "./logged-address.ts";
-import { type Allocation, allocationSchema, compareText } from "./record.ts";
 
 /** A shorter word, such as `db`, would be the start of many IDs by chance. */
 const SHORTEST_ID = 4;

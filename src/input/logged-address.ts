@@ -1,6 +1,6 @@
 // Addresses as people paste them from logs, abuse reports and packet captures.
 
-import { canonicalIp, parseCidr } from "./ip.ts";
+import { canonicalIp, parseCidr } from "../model/ip.ts";
 
 /** What stands around an address in a line of text: spaces, quotes, punctuation, `SRC=`, and Java's leading slash. */
 const BEFORE = /^[\s\p{Cf}"'`“‘<(]*(?:\w+=["']?)?\/?/u;

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { readJson, readJsonArray } from "../../http/json.ts";
 import { type Call, indexIn, statusOf, type Upstream } from "../../http/upstream.ts";
-import { describeError } from "../../model/errors.ts";
 import { type PolicyName, VARIABLE_PREFIX } from "../../policy/policy.ts";
+import { describeError } from "../../util/errors.ts";
 
 const stubSchema = z.object({ Namespace: z.string(), Path: z.string(), ModifyIndex: z.number() });
 const variableSchema = z.object({
@@ -37,7 +37,7 @@ export class Variables {
   async list(call: Omit<Call, "route">): Promise<{ nomadIndex: number; listing: Listing }> {
     const listing: Listing = new Map();
     const query = { prefix: VARIABLE_PREFIX, namespace: "*", region: this.#region };
-    return this.#nomad.get({ ...call, route: "/v1/vars", query }, async (body, headers) => {
+    return this.#nomad.request({ ...call, route: "/v1/vars", query }, async (body, headers) => {
       const nomadIndex = indexIn(headers, "x-nomad-index");
       await readJsonArray(body, (element) => {
         const { Namespace, Path, ModifyIndex } = stubSchema.parse(element);
@@ -53,8 +53,9 @@ export class Variables {
 
   /** Those in which the token has any right. */
   async namespaces(signal: AbortSignal): Promise<string[]> {
-    const rows = await this.#nomad.get({ route: "/v1/namespaces", query: { region: this.#region }, signal }, (body) =>
-      readJson(body),
+    const rows = await this.#nomad.request(
+      { route: "/v1/namespaces", query: { region: this.#region }, signal },
+      (body) => readJson(body),
     );
     return z
       .array(z.object({ Name: z.string() }))
@@ -84,11 +85,11 @@ export class Variables {
   }
 
   async delete(policy: PolicyName, signal: AbortSignal): Promise<void> {
-    await this.#nomad.get(this.#call(policy, { method: "DELETE", signal }), async () => {});
+    await this.#nomad.request(this.#call(policy, { method: "DELETE", signal }), async () => {});
   }
 
   #variable({ namespace, name }: PolicyName, call: Omit<Call, "route">): Promise<Variable> {
-    return this.#nomad.get(this.#call({ namespace, name }, call), async (body) => {
+    return this.#nomad.request(this.#call({ namespace, name }, call), async (body) => {
       const { CreateIndex, ModifyIndex, Items } = variableSchema.parse(await readJson(body));
       return { namespace, name, createIndex: CreateIndex, modifyIndex: ModifyIndex, items: Items ?? {} };
     });

@@ -1,8 +1,8 @@
 // The allocations that a search finds, a page at a time.
 
-import { whyMissing } from "../../model/reasons.ts";
-import type { Allocation } from "../../model/record.ts";
-import type { Filter, SearchAnswer } from "../../model/search.ts";
+import type { Filter, SearchAnswer } from "../input/search.ts";
+import { whyMissing } from "../model/reasons.ts";
+import type { Allocation } from "../model/record.ts";
 import { type Child, element } from "./dom.ts";
 import { chosen, link } from "./navigation.ts";
 import {

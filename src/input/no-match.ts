@@ -1,6 +1,6 @@
-import type { Allocation } from "./record.ts";
-import { compileSelector, type Matcher, type SelectorQuery } from "./selector.ts";
-import { nameSchema, type SelectorKey, selectorKey } from "./selector-keys.ts";
+import type { Allocation } from "../model/record.ts";
+import { compileSelector, type Matcher, type SelectorQuery } from "../model/selector.ts";
+import { nameSchema, type SelectorKey, selectorKey } from "../model/selector-keys.ts";
 import { nearestName } from "./spelling.ts";
 
 /** Measuring how near a name is takes microseconds, and a cluster can have a hundred thousand of them. */

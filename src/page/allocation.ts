@@ -1,8 +1,8 @@
 // One allocation: what it is, its addresses and where each comes from, its ports and its services.
 
-import { CONFLICT_FIX, whyMissing } from "../../model/reasons.ts";
-import type { Address, Allocation, Health } from "../../model/record.ts";
-import type { SearchAnswer } from "../../model/search.ts";
+import type { SearchAnswer } from "../input/search.ts";
+import { CONFLICT_FIX, whyMissing } from "../model/reasons.ts";
+import type { Address, Allocation, Health } from "../model/record.ts";
 import { type Child, element } from "./dom.ts";
 import { link } from "./navigation.ts";
 import {

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { addressMistake, loggedAddress, loggedRange } from "../../src/model/logged-address.ts";
+import { addressMistake, loggedAddress, loggedRange } from "../../src/input/logged-address.ts";
 
 test.each([
   "10.0.0.7",

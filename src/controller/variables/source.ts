@@ -4,9 +4,9 @@ import { blockOn } from "../../loop/follow.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
 import { together } from "../../loop/together.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
-import { describeError } from "../../model/errors.ts";
 import type { PolicyName } from "../../policy/policy.ts";
 import type { Problem } from "../../policy/rows.ts";
+import { describeError } from "../../util/errors.ts";
 import { aclRule, type Listing, type Variable, type Variables } from "./variables.ts";
 
 /** A change of rights moves no index. It shows when a poll that began after it ends, so polls are short. */

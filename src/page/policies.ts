@@ -8,7 +8,7 @@ import type {
   Party,
   Side,
   Verdict,
-} from "../../policy/answers.ts";
+} from "../policy/answers.ts";
 import { byId, type Child, element } from "./dom.ts";
 import { firstStatus, live } from "./live.ts";
 import { chosen, link } from "./navigation.ts";

@@ -2,7 +2,6 @@ import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import type { Report, Reports } from "../feed/reports.ts";
 import { pause } from "../loop/pause.ts";
-import { REPORT_EVERY_MS } from "../model/enforcement-report.ts";
 import {
   type Enforcer,
   enforcerReportSchema,
@@ -12,8 +11,9 @@ import {
   receiverOf,
   TABLES,
 } from "../policy/rows.ts";
+import { REPORT_EVERY_MS } from "../protocol/enforcement-report.ts";
 import type { ClusterNode } from "../sources/contract.ts";
-import type { Ledger } from "./ledger.ts";
+import type { Ledger } from "../watcher/ledger.ts";
 
 /** With no word from any agent for this long, it is we who were deaf: frozen, cut off or without Redis. */
 const DEAF_MS = 1.5 * REPORT_EVERY_MS;

@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { z } from "zod";
-import { parseCidr } from "./ip.ts";
+import { parseCidr } from "../model/ip.ts";
 
 // What the service tells one node's agent to enforce. The service has resolved every selector and port label, so the
 // agent only translates. Addresses and numbers go into a ruleset as they are, which is why they are checked here.

@@ -1,7 +1,7 @@
 // The list of the latest changes, each with what it changed.
 
-import type { AllocationEvent } from "../../model/message.ts";
-import type { Allocation } from "../../model/record.ts";
+import type { AllocationEvent } from "../model/message.ts";
+import type { Allocation } from "../model/record.ts";
 import { byId, element, patch } from "./dom.ts";
 import { type Change, live } from "./live.ts";
 import { allocationLink, ip, moment, several, span } from "./parts.ts";

@@ -1,7 +1,7 @@
 // Follows the service's status and its events, by blocking queries: EventSource could not send a token.
 
-import type { AllocationEvent, Message } from "../../model/message.ts";
-import type { Status } from "../../model/status.ts";
+import type { AllocationEvent, Message } from "../model/message.ts";
+import type { Status } from "../model/status.ts";
 import { failedWith, get, type ServiceError, sleep } from "./service.ts";
 
 const WAIT = "10s";

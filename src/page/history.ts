@@ -1,7 +1,7 @@
 // Who held an address, and which addresses an allocation held: the latest first.
 
-import type { Gap, HistoryPage, Holding } from "../../model/holding.ts";
-import { loggedTime } from "../../model/logged-time.ts";
+import { loggedTime } from "../input/logged-time.ts";
+import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
 import { byId, type Child, element } from "./dom.ts";
 import { chosen, link, type Parameters } from "./navigation.ts";
 import { allocationLabel, heading, ip, moment, note, type Row, span, table, thatYouMaySee } from "./parts.ts";

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { loggedTime } from "../../src/model/logged-time.ts";
+import { loggedTime } from "../../src/input/logged-time.ts";
 
 beforeAll(() => void vi.stubEnv("TZ", "Europe/Berlin"));
 afterAll(() => void vi.unstubAllEnvs());

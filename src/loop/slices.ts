@@ -1,0 +1,33 @@
+import { setImmediate } from "node:timers/promises";
+
+/** The longest that one piece of long work keeps the event loop. A change from Nomad waits for one such piece. */
+const SLICE_MS = 2;
+
+/** Cuts long work into slices, so that the feed, the lease and the health check run in between. */
+export class Slices {
+  readonly #rest: () => Promise<unknown>;
+  #endsAt = performance.now() + SLICE_MS;
+
+  /** `rest` is what happens between two slices. It may throw to end the work. */
+  constructor(rest: () => Promise<unknown> = () => setImmediate()) {
+    this.#rest = rest;
+  }
+
+  /** Whether this slice is used up. A hot loop asks this first, since even an `await` that does not wait costs time. */
+  get due(): boolean {
+    return performance.now() >= this.#endsAt;
+  }
+
+  /** Ends this slice, and resolves when the next one begins. */
+  async rest(): Promise<void> {
+    await this.#rest();
+    this.#endsAt = performance.now() + SLICE_MS;
+  }
+
+  async each<T>(items: Iterable<T>, visit: (item: T) => unknown): Promise<void> {
+    for (const item of items) {
+      visit(item);
+      if (this.due) await this.rest();
+    }
+  }
+}
