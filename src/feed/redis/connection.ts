@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
 import { Cluster, Redis, type RedisOptions } from "ioredis";
 import { explain } from "../../http/advice.ts";
@@ -15,6 +16,11 @@ const SETTINGS = {
   cert: "--redis-client-cert",
   serverName: "--redis-tls-server-name",
 };
+
+export type Argument = string | number;
+
+/** Runs one atomic step in Redis. */
+export type Script = (keys: string[], args: Argument[]) => Promise<unknown>;
 
 /** A connection that fails at once while Redis is away, and never sends a command twice. */
 export class RedisConnection {
@@ -59,6 +65,15 @@ export class RedisConnection {
       const cause = this.#nodeError ?? (this.client.status === "ready" ? error : this.#lastError);
       throw new StoreError(`Redis: ${explain(cause, SETTINGS)}`);
     }
+  }
+
+  /** Made of these Lua files of this folder. Redis has no imports, so the functions that a script needs come before it. */
+  script(...files: string[]): Script {
+    const name = `script:${files.join()}`;
+    const lua = files.map((file) => readFileSync(new URL(`${file}.lua`, import.meta.url), "utf8")).join("\n");
+    this.client.defineCommand(name, { lua });
+    const command: (keyCount: number, ...lists: Argument[][]) => Promise<unknown> = Reflect.get(this.client, name);
+    return (keys, args) => this.use((redis) => command.call(redis, keys.length, keys, args));
   }
 
   close(): void {

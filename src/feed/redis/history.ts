@@ -16,12 +16,11 @@ import { gapReasonSchema } from "../../model/holding.ts";
 import { parseAs } from "../../model/stored.ts";
 import { describeError } from "../../util/errors.ts";
 import { StoreError } from "../store.ts";
-import { Script } from "./scripts.ts";
+import type { Script } from "./connection.ts";
 import type { StoredFeed } from "./stored.ts";
 
 // history.lua describes the members that are read and written here.
 
-const SEARCH = new Script("history", "search");
 /** How many holdings one step reads of each class: a few milliseconds in Redis, if every class has so many. */
 const STEP_HOLDINGS = 200;
 const PAGE_HOLDERS = 500;
@@ -41,9 +40,11 @@ const progressShape = z.object({
 /** Reads the history in Redis. It is written by the commit script. */
 export class RedisHistory implements HistoryStore {
   readonly #stored: StoredFeed;
+  readonly #search: Script;
 
   constructor(stored: StoredFeed) {
     this.#stored = stored;
+    this.#search = stored.connection.script("history", "search");
   }
 
   async state(): Promise<{ sinceMs: number; progress: Progress } | null> {
@@ -69,9 +70,8 @@ export class RedisHistory implements HistoryStore {
     // `~` sorts after whatever can follow a time or a position.
     const low = after !== null && !newestFirst ? `${after}~` : timeText(0);
     const high = after !== null && newestFirst ? after : `${timeText(toMs)}~`;
-    const { connection, keys } = this.#stored;
     const args = [fromMs, low, high, newestFirst ? "newest" : "oldest", most, ...prefixes];
-    const lists = (await SEARCH.run(connection, [keys.history], args)) as string[][];
+    const lists = (await this.#search([this.#stored.keys.history], args)) as string[][];
     await search.turn();
 
     // A list that is full may go on, so all is known only up to the end of the one that stops first.

@@ -1,8 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import type { RedisConnection } from "./connection.ts";
-import { Script } from "./scripts.ts";
-
-const MEMORY = new Script("memory");
+import type { RedisConnection, Script } from "./connection.ts";
 
 /** About fifty events. A smaller message is never held back. */
 const LARGE_BYTES = 64 * 1024;
@@ -19,14 +16,14 @@ const MOST_MS = 1_000;
  * would so take its own size times their number. So a large batch waits for the copies of the one before to leave.
  */
 export class Pacing {
-  readonly #connection: RedisConnection;
+  readonly #memory: Script;
   readonly #key: string;
   /** What Redis uses once the last large message has left it. */
   #drainedBytes = 0;
   #sentAt = Number.NEGATIVE_INFINITY;
 
   constructor(connection: RedisConnection, key: string) {
-    this.#connection = connection;
+    this.#memory = connection.script("memory");
     this.#key = key;
   }
 
@@ -48,6 +45,6 @@ export class Pacing {
 
   /** Zero where Redis does not say, as some hosted ones do not. */
   async #used(): Promise<number> {
-    return Number(await MEMORY.run(this.#connection, [this.#key], []).catch(() => 0));
+    return Number(await this.#memory([this.#key], []).catch(() => 0));
   }
 }

@@ -2,12 +2,10 @@ import { backoffMs, pause } from "../../loop/pause.ts";
 import { parseJson } from "../../model/stored.ts";
 import { type Hear, REPORT_LIFE_MS, type Report, type Reports } from "../reports.ts";
 import { StoreError } from "../store.ts";
-import { RedisConnection } from "./connection.ts";
-import { Script } from "./scripts.ts";
+import { RedisConnection, type Script } from "./connection.ts";
 import type { StoredFeed } from "./stored.ts";
 import type { RedisTarget } from "./url.ts";
 
-const REPORTS = new Script("reports");
 /** Well within the time after which a command counts as lost. */
 const BLOCK_MS = 1_000;
 
@@ -17,10 +15,12 @@ type Reply = [cursor: string, ...reports: [nodeId: string, ageMs: number, json: 
 export class RedisReports implements Reports {
   readonly #stored: StoredFeed;
   readonly #target: RedisTarget;
+  readonly #script: Script;
 
   constructor(stored: StoredFeed, target: RedisTarget) {
     this.#target = target;
     this.#stored = stored;
+    this.#script = stored.connection.script("reports");
   }
 
   async put(kind: string, nodeId: string, value: unknown): Promise<void> {
@@ -83,7 +83,7 @@ export class RedisReports implements Reports {
   }
 
   async #run(kind: string, args: string[]): Promise<{ cursor: string; reports: [string, Report][] }> {
-    const reply = await REPORTS.run(this.#stored.connection, this.#keys(kind), [REPORT_LIFE_MS, ...args]);
+    const reply = await this.#script(this.#keys(kind), [REPORT_LIFE_MS, ...args]);
     const [cursor, ...rows] = reply as Reply;
     const reports = rows.map(([nodeId, ageMs, json]): [string, Report] => [nodeId, { value: parseJson(json), ageMs }]);
     return { cursor, reports: reports.filter(([, { value }]) => value !== undefined) };

@@ -17,11 +17,10 @@ import {
   StoreError,
 } from "../store.ts";
 import { diffTables, type Tables } from "../tables.ts";
-import { RedisConnection } from "./connection.ts";
+import { type Argument, RedisConnection, type Script } from "./connection.ts";
 import { encodeHistory, RedisHistory, withAdvice } from "./history.ts";
 import { Pacing } from "./pacing.ts";
 import { type ReaderOptions, RedisReader } from "./reader.ts";
-import { type Argument, Script } from "./scripts.ts";
 import { foreignRegion, type StoredFeed } from "./stored.ts";
 import { countFields, parseTables, tableFields } from "./tables.ts";
 import type { RedisTarget } from "./url.ts";
@@ -29,11 +28,6 @@ import type { RedisTarget } from "./url.ts";
 /** Renewed with every commit, and at least every second. A standby takes over this long after a crash. */
 const LEASE_MS = 6_000;
 const STAGE_RECORDS = 500;
-
-const LEASE = new Script("lease");
-const COMMIT = new Script("rights", "history", "commit");
-const STAGE = new Script("stage");
-const SWAP = new Script("rights", "swap");
 
 const REFUSALS: Record<string, string> = {
   lease: "the writer's lease has lapsed",
@@ -54,6 +48,7 @@ export class RedisStore implements Store {
   readonly #reader: RedisReader;
   /** For the lease and the writes alone, so that they never queue behind the answer to some reader's question. */
   readonly #connection: RedisConnection;
+  readonly #scripts: Record<"lease" | "commit" | "stage" | "swap", Script>;
   readonly #pacing: Pacing;
   readonly #options: RedisStoreOptions;
   readonly #holder = randomUUID();
@@ -65,6 +60,12 @@ export class RedisStore implements Store {
     this.#stored = stored;
     this.#reader = new RedisReader(options.target, stored, feed, options);
     this.#connection = new RedisConnection(options.target);
+    this.#scripts = {
+      lease: this.#connection.script("lease"),
+      commit: this.#connection.script("rights", "history", "commit"),
+      stage: this.#connection.script("stage"),
+      swap: this.#connection.script("rights", "swap"),
+    };
     this.#pacing = new Pacing(this.#connection, stored.keys.meta);
     this.#options = options;
   }
@@ -140,7 +141,7 @@ export class RedisStore implements Store {
       ...fields,
     ];
     await this.#pacing.ready(published, args);
-    const [, problem] = await this.#write(COMMIT, keys, args);
+    const [, problem] = await this.#write(this.#scripts.commit, keys, args);
     return problem === undefined ? null : withAdvice(problem);
   }
 
@@ -151,12 +152,16 @@ export class RedisStore implements Store {
     for (let staged = 0; staged === 0 || staged < rows.length; staged += STAGE_RECORDS) {
       const page = rows.slice(staged, staged + STAGE_RECORDS).flatMap(encodeRow);
       await staging;
-      staging = this.#write(STAGE, [lease, nextAllocations, nextEvidence], [this.#holder, LEASE_MS, staged, ...page]);
+      staging = this.#write(
+        this.#scripts.stage,
+        [lease, nextAllocations, nextEvidence],
+        [this.#holder, LEASE_MS, staged, ...page],
+      );
     }
     await staging;
     const settings = { format: FORMAT, region: this.#region, count: rows.length, sources: JSON.stringify(sources) };
     await this.#write(
-      SWAP,
+      this.#scripts.swap,
       [...this.#feedKeys(), nextAllocations, nextEvidence],
       [
         this.#settings(message, settings),
@@ -175,7 +180,7 @@ export class RedisStore implements Store {
   async #lease(leaseMs: number): Promise<boolean> {
     const { lease, meta, unread } = this.#stored.keys;
     const args = [this.#holder, leaseMs, this.#region, FORMAT];
-    const [outcome, found] = (await LEASE.run(this.#connection, [lease, meta, unread], args)) as string[];
+    const [outcome, found] = (await this.#scripts.lease([lease, meta, unread], args)) as string[];
     if (outcome === "held" || outcome === "taken") return outcome === "held";
     if (outcome === "region") throw foreignRegion(this.#stored.keys, found, this.#region);
     throw new ConfigError(`${meta} in Redis has the format ${found}: upgrade allocwatch`);
@@ -212,7 +217,7 @@ export class RedisStore implements Store {
   }
 
   async #write(script: Script, keys: string[], args: Argument[]): Promise<string[]> {
-    const reply = (await script.run(this.#connection, keys, args)) as string[];
+    const reply = (await script(keys, args)) as string[];
     const [outcome = "", command = "", name] = reply;
     if (outcome === "ok") return reply;
     if (outcome === "damaged") throw new DamagedError("keys of the feed are missing from Redis");
