@@ -69,7 +69,7 @@ export class ScriptedNomad {
 
   async moveOn() {}
 
-  async get({ route, params, query, block, signal }, read) {
+  async request({ route, params, query, block, signal }, read) {
     if (route === "/v1/event/stream") return read(this.#subscribe(signal), {});
     const path = route.replace(/:(\w+)/, (_, key) => nameOf(params[key]));
     const isPoll = query.per_page || /^\/v1\/(services|nodes|namespaces)$/.test(route);
@@ -154,12 +154,12 @@ export async function follow(nomad: ScriptedNomad, stored = []) {
   const meter = { reconcile: () => {}, malformed: () => {} };
   const context = { log: pino({ enabled: false }), meter, statusChanged: () => {} };
   // Nomad's table of namespaces has an index of its own, which the other changes do not move.
-  const get = (call, read) =>
+  const request = (call, read) =>
     nomad.request(call, (body, headers) =>
       read(body, call.route === "/v1/namespaces" ? { "x-nomad-index": "1" } : headers),
     );
   const source = new NomadSource(
-    new NomadApi({ get, moveOn: nomad.moveOn }, "global"),
+    new NomadApi({ request, moveOn: nomad.moveOn }, "global"),
     new JobReader([]),
     sink,
     stored,
