@@ -1,6 +1,5 @@
 import { backoffMs, pause } from "../loop/pause.ts";
 import { scoped } from "../loop/together.ts";
-import { upgradeRecord } from "../model/intern.ts";
 import { type Batch, HEARTBEAT_MS, type Message } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
@@ -24,10 +23,6 @@ export async function followService(
       resumable = false;
       connection.abort();
     } else if (message.type === "batch") {
-      for (const event of message.events) {
-        event.before &&= upgradeRecord(event.before);
-        event.after &&= upgradeRecord(event.after);
-      }
       // A batch's `stale` is the writer's at the time. Only heartbeats speak for now, and for this selection.
       copy.apply(message as Batch);
     } else {
@@ -43,7 +38,7 @@ export async function followService(
       try {
         if (!resumable) {
           const { index, stale, allocations } = await service.snapshot(query, signal);
-          copy.replace(index, new Map(allocations.map((record) => [record.id, upgradeRecord(record)])));
+          copy.replace(index, new Map(allocations.map((record) => [record.id, record])));
           copy.setFreshness({ stale, problem: null, sources: [] });
           resumable = true;
         }

@@ -5,8 +5,8 @@ import type { Check, NetInterface } from "../protocol/agent-report.ts";
 
 /**
  * All that we know about one live allocation; its record is derived from this. It is never changed in place.
- * Redis keeps it beside the record for the next writer, so its shape is part of the stored format. Release 0.1 reads
- * and writes it too, which is why every field that was added since is optional.
+ * Redis keeps it beside the record for the next writer, so its shape is part of the stored format. What release 0.1
+ * stored lacks the fields that are optional here.
  */
 export interface Evidence {
   placement: Placement;

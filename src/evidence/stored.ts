@@ -4,10 +4,10 @@ import { parseAs, portShape, serviceShape, storedIp } from "../model/stored.ts";
 import type { Evidence } from "./evidence.ts";
 import { internPlacement, internRegistration } from "./intern.ts";
 
-// Evidence as one writer leaves it for the next, which may be of an older or a newer release. The schema asks for the
-// shape that every release has. Fields that were added since are optional, and pass through.
+// Evidence as one writer leaves it for the next, which may be of a later release. The schema asks for the shape that
+// every release has stored. Fields that were added since are optional, and pass through.
 
-/** The first release wrote no version. Its placements do not say whether the allocation is a canary. */
+/** The first release wrote no version. Its specs name no `reader`, so each of its allocations is read again. */
 const VERSION = 2;
 
 const text = z.string();
@@ -63,11 +63,9 @@ export function encodeEvidence(evidence: Evidence): string {
 
 /** Null if it is damaged, or of a later version. Its allocation is then read anew. */
 export function parseEvidence(json: string): Evidence | null {
-  const evidence = parseAs<Evidence & { version?: number }>(evidenceShape, json);
+  const evidence = parseAs<Evidence>(evidenceShape, json);
   if (evidence === null) return null;
   const { placement, registrations, claims, sighting } = evidence;
-  // The evidence stands, but looks older than Nomad's list, and so the allocation is read again.
-  if (evidence.version === undefined) Object.assign(placement, { modifyIndex: placement.modifyIndex - 1, evalId: "" });
   placement.spec = intern(placement.spec);
   if (sighting?.checks !== undefined) sighting.checks = intern(sighting.checks);
   return {

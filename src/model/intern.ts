@@ -1,4 +1,4 @@
-import { type Allocation, isReady, type Port, type Service } from "./record.ts";
+import type { Allocation, Port, Service } from "./record.ts";
 
 // Most of an allocation repeats in others: its job, its node, its empty lists. Keeping one copy of each, and no array
 // with room to grow, halves the memory of a large cluster. Nothing here changes a value, and none is changed in place.
@@ -45,24 +45,8 @@ export function internService<T extends Omit<Service, "health">>(service: T): T 
   return { ...service, name: internText(name), address: internText(address), tags: intern(tags) };
 }
 
-/** Release 0.1 wrote records without these fields. They get the values that assert the least. */
-export function upgradeRecord(record: Allocation): Allocation {
-  if (record.health !== undefined) return record;
-  const health = "unobserved";
-  return {
-    ...record,
-    jobVersion: null,
-    meta: NO_META,
-    canary: false,
-    health,
-    ready: isReady(record.state, health),
-    services: record.services.map((service) => ({ ...service, health })),
-  };
-}
-
 /** For a record that has come as JSON. The writer's own share their parts with its evidence already. */
-export function internRecord(parsed: Allocation): Allocation {
-  const record = upgradeRecord(parsed);
+export function internRecord(record: Allocation): Allocation {
   return {
     ...record,
     name: internText(record.name),

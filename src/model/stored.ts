@@ -1,8 +1,8 @@
 import { isIP } from "node:net";
 import { z } from "zod";
-import { internRecord, upgradeRecord } from "./intern.ts";
+import { internRecord, NO_META } from "./intern.ts";
 import type { Message } from "./message.ts";
-import type { Allocation } from "./record.ts";
+import { type Allocation, isReady } from "./record.ts";
 
 // Reads records and messages as Redis holds them. Any release may have written them, or somebody's mistake. So these
 // schemas ask only for the shape that every release has, and let through the fields and enum values of later ones.
@@ -74,7 +74,7 @@ export function parseAs<T>(shape: z.ZodType, json: string): T | null {
 
 export function parseRecord(json: string): Allocation | null {
   const record = parseAs<Allocation>(recordShape, json);
-  return record && internRecord(record);
+  return record && internRecord(upgradeRecord(record));
 }
 
 export function parseMessage(json: string): Message | null {
@@ -84,4 +84,19 @@ export function parseMessage(json: string): Message | null {
     event.after &&= upgradeRecord(event.after);
   }
   return message;
+}
+
+/** Release 0.1 stored records without these fields. They get the values that assert the least. */
+function upgradeRecord(record: Allocation): Allocation {
+  if (record.health !== undefined) return record;
+  const health = "unobserved";
+  return {
+    ...record,
+    jobVersion: null,
+    meta: NO_META,
+    canary: false,
+    health,
+    ready: isReady(record.state, health),
+    services: record.services.map((service) => ({ ...service, health })),
+  };
 }

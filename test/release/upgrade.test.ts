@@ -3,7 +3,6 @@ import { watch } from "../../src/client/index.ts";
 import { ips } from "../e2e/watch.ts";
 import {
   AGENT_URL,
-  ALLOCWATCH,
   describeWith,
   dockerTask,
   eventually,
@@ -30,7 +29,7 @@ const driven = (name, driver_ip, provider, extra) => {
   return job(name, { tasks: [mockTask({ driver_ip }, { Services, ...extra })] });
 };
 
-// The tests are the steps of one upgrade, and of one step back, so they run in order.
+// The tests are the steps of one upgrade, so they run in order.
 describe("an upgrade from the release", () => {
   let lab, nomad, consul, redis, node, release, agent, pubsub;
   /** The two replicas, and what the release published before anything was upgraded. */
@@ -94,16 +93,13 @@ describe("an upgrade from the release", () => {
   });
   afterAll(() => lab?.close());
 
-  /** Has a job come and go under this writer, and every replica and consumer see it do so. */
-  async function expectToWrite(writer, ...standbys) {
+  /** Has a job come and go under this writer, and every consumer see it do so. */
+  async function expectToWrite(writer) {
     await until(async () => {
       const { role, sources } = await writer.api.get("/v1/status");
       return role === "writer" && sources.every(({ state }) => state === "ok");
     }, "the writer to have read every source");
-    const views = async () => [
-      ...(await Promise.all([writer, ...standbys].map(snapshot))),
-      ...consumers.map((updates) => updates().at(-1)),
-    ];
+    const views = async () => [await snapshot(writer), ...consumers.map((updates) => updates().at(-1))];
     const agree = (check) =>
       eventually(async () => {
         for (const { stale, allocations } of await views()) {
@@ -143,13 +139,12 @@ describe("an upgrade from the release", () => {
     expect(batches.slice(0, published.length).map(outline)).toEqual(published.map(outline));
 
     consul.process.resume();
-    await Promise.all([agent.process.start(), nomad.stop(passing)]);
+    await Promise.all([startAgent(node), nomad.stop(passing)]);
   });
 
-  test("the released agent, library and standby work with the new writer", async () => {
+  test("a program with the released library follows the new writer", async () => {
     consumers.push(await release.follow({ address: current.url }));
-    await old.process.start();
-    await expectToWrite(current, old);
+    await expectToWrite(current);
   });
 
   test("the released commands work with the new service", async () => {
@@ -160,23 +155,7 @@ describe("an upgrade from the release", () => {
     expect(await run("status", id)).toContain("10.70.0.3");
   });
 
-  test("the release takes the lease back, with a new standby", async () => {
-    await current.process.stop();
-    await until(async () => (await old.api.get("/v1/status")).role === "writer");
-    await current.process.start();
-    await expectToWrite(old, current);
-  });
-
-  test("the released writer works with a new agent, and the new commands with it", async () => {
-    await agent.process.stop();
-    agent = await startAgent(node);
-    await expectToWrite(old, current);
-    expect(await lab.host.run([...ALLOCWATCH, "list", "--job", "by-consul"], old.env)).toContain("10.70.0.1");
-  });
-
-  test("the new writer takes over again, and fills in the new fields", async () => {
-    await old.process.stop();
-    await expectToWrite(current);
+  test("the new writer fills in the new fields", async () => {
     const { allocations } = await snapshot(current);
     expect(allocations.map(({ job, jobVersion, health, ready }) => [job, jobVersion, health, ready])).toEqual(
       allocations.map(({ job }) => [job, 0, "none", job !== "draining"]),
@@ -196,10 +175,10 @@ describe("an upgrade from the release", () => {
       expect(events.filter(({ gained, released }) => gained.length + released.length > 0)).toEqual([]);
       expect(events.map(({ after }) => asReleased(after))).toEqual(events.map(({ before }) => asReleased(before)));
     }
-    // The new fields came twice and went once: one event each time.
+    // The new fields came in one event.
     for (const { id, job } of released.allocations) {
       const events = ofStanding(messages).filter((event) => event.id === id);
-      expect(events.length, job).toBeLessThanOrEqual(3);
+      expect(events.length, job).toBe(1);
     }
   });
 });

@@ -1,6 +1,5 @@
 import { Command } from "commander";
 import { type Service, ServiceError } from "../../client/service.ts";
-import { upgradeRecord } from "../../model/intern.ts";
 import { bracketed } from "../../model/ip.ts";
 import { CONFLICT_FIX, whyMissing } from "../../model/reasons.ts";
 import { type Allocation, identity } from "../../model/record.ts";
@@ -29,10 +28,7 @@ async function status(id: string, flags: ConnectionFlags & { json?: true }): Pro
     else {
       const ip = allocation.addresses.filter(({ conflict }) => conflict).map(({ ip }) => ip);
       const claimants = ip.length > 0 ? (await service.snapshot({ ip }, signal)).allocations : [];
-      await print([
-        ...describe(upgradeRecord(allocation), claimants),
-        ...(await policyLines(service, allocation.id, signal)),
-      ]);
+      await print([...describe(allocation, claimants), ...(await policyLines(service, allocation.id, signal))]);
     }
     noteIfStale(stale);
   });

@@ -92,8 +92,8 @@ async function askPast(service: Service, ip: string, at: string, signal: AbortSi
     }
     recorded = past.gaps.every(({ reason }) => reason !== "unrecorded");
   } catch (error) {
-    // The service keeps no history, is too old to, or cannot read it now.
-    if (!(error instanceof ServiceError && (error.status === 404 || error.status === 503))) throw error;
+    // The service keeps no history, or cannot read it now.
+    if (!(error instanceof ServiceError && (error.code === "history_off" || error.status === 503))) throw error;
   }
   try {
     const snapshot = await service.snapshot({ ip: [ip], at }, signal);

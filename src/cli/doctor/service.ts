@@ -6,7 +6,7 @@ import { attempt, type Finding, finding } from "./finding.ts";
 import { judgePolicies } from "./policies.ts";
 
 const CHECKS_FIX =
-  "Nomad keeps its checks' results on the node: run this release's allocwatch agent there, and give serve --agent-url";
+  "Nomad keeps its checks' results on the node: run the allocwatch agent there, and give serve --agent-url";
 
 /** `expected` is false when nobody has said where the service is: it may be still to start. */
 export async function checkService(

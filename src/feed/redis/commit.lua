@@ -1,12 +1,12 @@
 -- Writes one batch or heartbeat, all or nothing, and publishes it. Follows rights.lua and history.lua.
--- KEYS: lease, meta, allocations, evidence, log, sizes, tables, table log, unread, history
+-- KEYS: lease, meta, allocations, evidence, log, sizes, tables, table log, history
 -- ARGV: the settings below as JSON, the message ("" to publish none), the changes to tables ("" if none),
 --       the two arguments of writeHistory ("" if none), then for each field to write: the number of its key, its name
 --       and its value ("" deletes it)
 -- Reply: {"ok", why the history was left out}, {"lease"} (it is not ours), {"index"} (someone else has written),
 --        {"damaged"} (keys are missing) or {"denied", command, key}
 -- Indexes stay strings: Lua would print them rounded.
-local lease, meta, allocations, evidence, log, sizes, tables, tableLog, unread, history = unpack(KEYS)
+local lease, meta, allocations, evidence, log, sizes, tables, tableLog, history = unpack(KEYS)
 local given, message, tableChanges, historyWrite, historyChanges = cjson.decode(ARGV[1]), unpack(ARGV, 2, 5)
 local holder, leaseMs, channel, prevIndex, index = given.holder, given.leaseMs, given.channel, given.prevIndex, given.index
 
@@ -35,7 +35,7 @@ end
 -- When Redis is out of memory it refuses a script's first write and no later one, so this is where we fail.
 redis.call("SET", lease, holder, "PX", leaseMs)
 local refusal = denied({
-  { "HSET", meta, "", "" }, { "HDEL", allocations, "" }, { "DEL", unread }, { "XADD", log, "*", "", "" },
+  { "HSET", meta, "", "" }, { "HDEL", allocations, "" }, { "XADD", log, "*", "", "" },
   { "XTRIM", log, "MAXLEN", 0 }, { "RPUSH", sizes, "" }, { "LINDEX", sizes, 0 }, { "LPOP", sizes },
 }) or message ~= "" and publish(channel, message)
 if refusal then return refusal end
@@ -69,9 +69,7 @@ for i = 6, #ARGV, 3 do
   if value == "" then redis.call("HDEL", key, field) else redis.call("HSET", key, field, value) end
 end
 redis.call("HSET", meta, "index", index, "count", redis.call("HLEN", allocations), "stale", given.stale,
-  "checkedAt", given.checkedAt, "logged", logged, "channel", channel)
--- It lapses with the lease, so it never speaks for another writer, not even one that knows nothing of it.
-if given.onlyUnread then redis.call("SET", unread, "", "PX", leaseMs) else redis.call("DEL", unread) end
+  "onlyUnread", tostring(given.onlyUnread), "checkedAt", given.checkedAt, "logged", logged, "channel", channel)
 
 if historyWrite == "" then return { "ok" } end
 local written, problem = pcall(writeHistory, history, cjson.decode(historyWrite), historyChanges)

@@ -106,7 +106,7 @@ export class RedisHistory implements HistoryStore {
   }
 }
 
-/** A Redis user that was made for the first release lacks these rights. */
+/** The feed needs none of these rights, so a Redis user may lack them. */
 export function withAdvice(problem: string): string {
   return /NOPERM|ACL|can't run/.test(problem) ? `${problem} (grant the user +zadd +zrem +zrange)` : problem;
 }

@@ -8,7 +8,6 @@ const KEYS = {
   lease: "lease",
   evidence: "evidence",
   sizes: "sizes",
-  unread: "unread",
   tables: "tables",
   tableLog: "tables:log",
   history: "history",

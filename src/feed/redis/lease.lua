@@ -1,8 +1,8 @@
 -- Takes or renews the writer's lease, unless the prefix holds a feed that we must not touch.
--- KEYS: lease, meta, unread
+-- KEYS: lease, meta
 -- ARGV: holder, lease in ms (0 gives it up), region, format
 -- Reply: {"held"}, {"taken"}, {"region", the stored one} or {"format", the stored one}
-local lease, meta, unread = unpack(KEYS)
+local lease, meta = unpack(KEYS)
 local holder, leaseMs, region, format = unpack(ARGV)
 
 local stored = redis.call("HMGET", meta, "region", "format")
@@ -13,6 +13,5 @@ local current = redis.call("GET", lease)
 if current and current ~= holder then return { "taken" } end
 if leaseMs == "0" then redis.call("DEL", lease) else redis.call("SET", lease, holder, "PX", leaseMs) end
 -- A writer that keeps up renews its lease by committing. One that comes here is not known to be current until it has.
-if stored[1] then redis.call("HSET", meta, "stale", "true") end
-redis.call("DEL", unread)
+if stored[1] then redis.call("HSET", meta, "stale", "true", "onlyUnread", "false") end
 return { "held" }

@@ -108,7 +108,7 @@ export class RedisStore implements Store {
   }
 
   async commit(commit: Commit): Promise<string | null> {
-    const { message, publish, trimAtMs, onlyUnread, rows = [], tables = [], history, sources, outages } = commit;
+    const { message, publish, trimAtMs, rows = [], tables = [], history, sources, outages } = commit;
     const { retention, history: limits } = this.#options;
     const { meta, allocations, evidence, tables: tablesKey } = this.#stored.keys;
     const keys = [...this.#feedKeys(), this.#stored.keys.history];
@@ -130,7 +130,7 @@ export class RedisStore implements Store {
       size: message.events.length + tableFields(tables).length,
       oldestIndex: (trimAtMs - retention.ms) * 1000,
       mostEvents: retention.events,
-      onlyUnread,
+      onlyUnread: commit.onlyUnread ?? false,
     });
     const published = publish ? JSON.stringify(message) : "";
     const args = [
@@ -178,9 +178,9 @@ export class RedisStore implements Store {
   }
 
   async #lease(leaseMs: number): Promise<boolean> {
-    const { lease, meta, unread } = this.#stored.keys;
+    const { lease, meta } = this.#stored.keys;
     const args = [this.#holder, leaseMs, this.#region, FORMAT];
-    const [outcome, found] = (await this.#scripts.lease([lease, meta, unread], args)) as string[];
+    const [outcome, found] = (await this.#scripts.lease([lease, meta], args)) as string[];
     if (outcome === "held" || outcome === "taken") return outcome === "held";
     if (outcome === "region") throw foreignRegion(this.#stored.keys, found, this.#region);
     throw new ConfigError(`${meta} in Redis has the format ${found}: upgrade allocwatch`);
@@ -206,8 +206,8 @@ export class RedisStore implements Store {
 
   /** The first keys of both commit.lua and swap.lua. */
   #feedKeys(): string[] {
-    const { lease, meta, allocations, evidence, log, sizes, tables, tableLog, unread } = this.#stored.keys;
-    return [lease, meta, allocations, evidence, log, sizes, tables, tableLog, unread];
+    const { lease, meta, allocations, evidence, log, sizes, tables, tableLog } = this.#stored.keys;
+    return [lease, meta, allocations, evidence, log, sizes, tables, tableLog];
   }
 
   #settings({ index, stale, time }: Message, more: object): string {

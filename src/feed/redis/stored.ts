@@ -89,7 +89,7 @@ export class StoredFeed implements Archive {
       region: fields.region ?? "",
       index,
       count: Number(fields.count),
-      stale: sources === null || (fields.stale !== "false" && !(await this.#onlyUnread(sources))),
+      stale: sources === null || (fields.stale !== "false" && fields.onlyUnread !== "true"),
       sources: sources ?? [],
       outages: parseAs<Outage[]>(outagesShape, fields.outages ?? "[]") ?? [[0, checkedAtMs]],
       checkedAtMs,
@@ -97,12 +97,6 @@ export class StoredFeed implements Archive {
       hasWriter: hasWriter === 1,
       complete: size === Number(fields.count),
     };
-  }
-
-  /** Whether the feed is stale only for the allocations that these list. A user that may not ask is told no. */
-  async #onlyUnread(sources: SourceStatus[]): Promise<boolean> {
-    if (sources.every(({ unread }) => unread === undefined)) return false;
-    return (await this.connection.use((redis) => redis.exists(this.keys.unread)).catch(() => 0)) === 1;
   }
 
   async latest(): Promise<number | null> {

@@ -1,9 +1,8 @@
 -- Puts the staged snapshot in place, clears the log and publishes the reset. Follows rights.lua.
--- KEYS: lease, meta, allocations, evidence, log, sizes, tables, table log, unread, next allocations, next evidence
+-- KEYS: lease, meta, allocations, evidence, log, sizes, tables, table log, next allocations, next evidence
 -- ARGV: the settings below as JSON, the message, then for each field of the tables: its name and its value
 -- Reply: {"ok"}, {"lease"} (it is not ours), {"damaged"} (staged records are missing) or {"denied", command, key}
-local lease, meta, allocations, evidence, log, sizes, tables, tableLog, unread, nextAllocations, nextEvidence =
-  unpack(KEYS)
+local lease, meta, allocations, evidence, log, sizes, tables, tableLog, nextAllocations, nextEvidence = unpack(KEYS)
 local given, message = cjson.decode(ARGV[1]), ARGV[2]
 
 if redis.call("GET", lease) ~= given.holder then return { "lease" } end
@@ -17,7 +16,7 @@ local refusal = denied({
 }) or publish(given.channel, message)
 if refusal then return refusal end
 
-redis.call("UNLINK", meta, allocations, evidence, log, sizes, tables, tableLog, unread)
+redis.call("UNLINK", meta, allocations, evidence, log, sizes, tables, tableLog)
 if given.count > 0 then
   for staged, final in pairs({ [nextAllocations] = allocations, [nextEvidence] = evidence }) do
     redis.call("RENAME", staged, final)

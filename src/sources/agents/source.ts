@@ -123,7 +123,7 @@ function parseReport(text: string): AgentReport {
   return agentReportSchema.parse(JSON.parse(text));
 }
 
-/** Refuses the report of another node's agent. One that names no node, as release 0.1's, is taken for this node's. */
+/** Refuses the report of another node's agent. One that cannot read its node's ID is taken for this node's. */
 function ownReport(report: AgentReport, upstream: Upstream, node: Node): AgentReport {
   if (report.nodeId && report.nodeId !== node.id) {
     const other = report.nodeId.slice(0, 8);

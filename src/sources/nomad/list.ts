@@ -37,16 +37,11 @@ interface Parts {
  * Compares Nomad's list with the table: ends what is gone, and wants what is new or changed. A `whole` list also counts
  * the dead, which tells whether a node's allocations are worth reading in one answer.
  */
-export async function listAllocations(parts: Parts, whole: boolean, signal: AbortSignal): Promise<Listing> {
-  try {
-    return await compareWithList(parts, whole, signal);
-  } catch (error) {
-    if (whole || !lacksFilter(error)) throw error;
-    return compareWithList(parts, true, signal);
-  }
-}
-
-async function compareWithList({ api, table, nodes }: Parts, whole: boolean, signal: AbortSignal): Promise<Listing> {
+export async function listAllocations(
+  { api, table, nodes }: Parts,
+  whole: boolean,
+  signal: AbortSignal,
+): Promise<Listing> {
   const { highest } = table;
   const listing: Listing = { listIndex: 0, whole, nodes: new Map(), newest: 0, restored: false, unreadable: [] };
   const live = new Set<string>();
@@ -114,23 +109,13 @@ function* absentFrom<T extends { id: string; modifyIndex: number }>(
 }
 
 /** The allocations that have an outcome, and a task that still runs. Task states would make the whole list far larger. */
-async function listLingering(
+function listLingering(
   api: NomadApi,
   listIndex: number,
   signal: AbortSignal,
 ): Promise<{ rows: Stub[]; nomadIndex: number }> {
   const query = { ...LIST.query, filter: LINGERING_FILTER };
-  try {
-    return await api.list({ ...LIST, query, block: notBefore(listIndex), signal }, stubSchema);
-  } catch (error) {
-    if (lacksFilter(error)) return { rows: [], nomadIndex: listIndex };
-    throw error;
-  }
-}
-
-/** Filters have `any` from Nomad 1.7. Before that, only the stream tells of the allocations that linger. */
-function lacksFilter(error: unknown): boolean {
-  return statusOf(error) === 400;
+  return api.list({ ...LIST, query, block: notBefore(listIndex), signal }, stubSchema);
 }
 
 /** A list leaves out what the token may not read, without a word. Asking for the namespace by name tells which it was. */

@@ -132,7 +132,7 @@ describe("one bad thing in Redis", () => {
     expect(library.revoked).toEqual([]);
   });
 
-  test("an unread allocation makes Redis stale for released readers, and not for ours", async () => {
+  test("an unread allocation makes the whole feed stale, but no selection that cannot hold it", async () => {
     const { writer, sources, standby, keys } = await pair();
     const { messages } = await recordChannel(redis.server.connect(), keys.channel);
     sources.report({ all: cannotRead("a") });
@@ -143,8 +143,11 @@ describe("one bad thing in Redis", () => {
     });
     expect(await redis.admin.hget(keys.meta, "stale")).toBe("true");
 
+    // A writer that has only just taken the lease has confirmed nothing.
     await writer.stop();
-    expect(await redis.admin.exists(keys.unread)).toBe(0);
+    await redis.admin.hset(keys.meta, "onlyUnread", "true");
+    await writer.store.takeLease("global");
+    expect(await writer.stored.meta()).toMatchObject({ hasWriter: true, stale: true });
   });
 
   test("readers find a channel in the keys' slot by themselves", async () => {

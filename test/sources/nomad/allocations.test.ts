@@ -86,10 +86,6 @@ describe("a reconcile", () => {
     });
     expect([...listed]).toEqual([idOf("b"), idOf("c")]);
   });
-
-  test("is whole where Nomad refuses the filter", async () => {
-    await missed((truth) => (truth.body.length === 3 ? truth : Promise.reject(refusal(400))));
-  });
 });
 
 test("behind a proxy that cuts connections after 30 idle seconds, it is never stale", async () => {
