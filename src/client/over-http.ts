@@ -1,4 +1,5 @@
-import { backoffMs, pause } from "../loop/pause.ts";
+import { pause } from "../loop/pause.ts";
+import { Retries } from "../loop/retries.ts";
 import { scoped } from "../loop/together.ts";
 import { type Batch, HEARTBEAT_MS, type Message } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
@@ -14,7 +15,7 @@ export async function followService(
   signal: AbortSignal,
 ): Promise<void> {
   let resumable = false;
-  let failures = 0;
+  const retries = new Retries();
   let heartbeatAt = Number.NEGATIVE_INFINITY;
 
   const hear = (message: Message, connection: AbortController): void => {
@@ -26,7 +27,7 @@ export async function followService(
       // A batch's `stale` is the writer's at the time. Only heartbeats speak for now, and for this selection.
       copy.apply(message as Batch);
     } else {
-      failures = 0;
+      retries.succeeded();
       heartbeatAt = performance.now();
       copy.index = message.index;
       copy.setFreshness({ stale: message.stale, problem: null, sources: [] });
@@ -60,7 +61,8 @@ export async function followService(
         if (copy.index === null && hopeless) throw error;
         copy.setFreshness({ stale: true, problem: describeError(error), sources: [] });
       }
-      await pause(backoffMs(++failures), signal);
+      retries.failed();
+      await pause(retries.waitMs, signal);
     }
   } finally {
     await service.close();

@@ -20,8 +20,17 @@ export class Retries {
     this.#capMs = capMs;
   }
 
+  /** How many tries in a row have failed. */
+  get failures(): number {
+    return this.#failures;
+  }
+
+  get failing(): boolean {
+    return this.#failures > 0;
+  }
+
   /** Counts a failure, and returns whether it must be reported. */
-  failed(error: unknown): boolean {
+  failed(error?: unknown): boolean {
     return ++this.#failures > QUIET_TRIES || !isBusy(error);
   }
 

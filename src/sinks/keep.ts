@@ -1,6 +1,6 @@
 import type { Update, WatchOptions } from "../client/index.ts";
 import { watch } from "../client/index.ts";
-import { backoffMs } from "../loop/pause.ts";
+import { Retries } from "../loop/retries.ts";
 import { together } from "../loop/together.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import { describeError } from "../util/errors.ts";
@@ -56,10 +56,10 @@ export async function keep(sink: Sink, options: WatchOptions, log: SinkLog, sign
 
   const apply = async (signal: AbortSignal): Promise<void> => {
     let applied = 0;
-    let failures = 0;
+    const retries = new Retries(sink.maxRetryMs);
     for (;;) {
       const idleMs = latest === null ? undefined : sink.recheckMs;
-      await news.wait(signal, failures > 0 ? backoffMs(failures, sink.maxRetryMs) : idleMs);
+      await news.wait(signal, retries.failing ? retries.waitMs : idleMs);
       if (signal.aborted) return;
       if (latest === null) continue;
       const applying = changes;
@@ -68,9 +68,9 @@ export async function keep(sink: Sink, options: WatchOptions, log: SinkLog, sign
       try {
         await sink.apply(latest, applying !== applied, ids);
         applied = applying;
-        failures = 0;
+        retries.succeeded();
       } catch (error) {
-        failures++;
+        retries.failed();
         // It may have been done in part.
         applied = 0;
         log.warn(`${describeError(error)}; trying again`);

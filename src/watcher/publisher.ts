@@ -1,7 +1,8 @@
 import { setImmediate } from "node:timers/promises";
 import { Outages } from "../feed/outages.ts";
 import { DamagedError, type Inheritance, StoreError } from "../feed/store.ts";
-import { backoffMs, pause } from "../loop/pause.ts";
+import { pause } from "../loop/pause.ts";
+import { Retries } from "../loop/retries.ts";
 import type { Gap } from "../model/holding.ts";
 import { HEARTBEAT_MS } from "../model/message.ts";
 import { type Freshness, feedIsStale, type SourceStatus, staleness } from "../model/status.ts";
@@ -37,25 +38,29 @@ export class Publisher {
   /** Publishes until the signal aborts or another replica takes over. */
   async run(signal: AbortSignal): Promise<void> {
     const { recorder, log } = this.#term;
-    let failures = 0;
+    const retries = new Retries(500);
     while (!signal.aborted) {
       try {
-        if (failures > 0 && !(await this.#snapshot.recover())) return;
-        if (failures > 0) this.#heartbeatAt = 0;
+        if (retries.failing && !(await this.#snapshot.recover())) return;
+        if (retries.failing) this.#heartbeatAt = 0;
         await this.#step();
         // While a rebuild waits for the sources, nothing has been written that could show the failure to be over.
-        if (failures > 0 && !this.#snapshot.mustRebuild) log.info("writing to Redis again");
-        failures = 0;
+        if (retries.failing && !this.#snapshot.mustRebuild) log.info("writing to Redis again");
+        retries.succeeded();
         if (recorder?.due && !this.#snapshot.mustRebuild) await setImmediate();
         else await this.#watcher.ledger.changed.wait(signal, this.#idleMs());
       } catch (error) {
         if (!(error instanceof StoreError)) throw error;
-        this.#failed(error, ++failures);
-        await pause(backoffMs(failures, 500), signal);
+        if (!retries.failing) {
+          log.warn({ error: error.message }, "a write to Redis failed: answers are stale until one works");
+        }
+        retries.failed();
+        this.#failed(error);
+        await pause(retries.waitMs, signal);
       }
     }
     // Subscribers hear at once that nobody is watching. If this fails, the silence tells them.
-    if (failures > 0 || this.#snapshot.mustRebuild) return;
+    if (retries.failing || this.#snapshot.mustRebuild) return;
     recorder?.note("stale", this.#term.clock.now());
     await this.#snapshot.announce({ ...this.#freshness(), stale: true }, this.#outages.list).catch(() => {});
   }
@@ -107,11 +112,10 @@ export class Publisher {
     if (oldestChangeMs !== null) this.#term.meter.lag(Math.max(0, this.#term.clock.now() - oldestChangeMs) / 1000);
   }
 
-  #failed(error: StoreError, failures: number): void {
-    const { feed, clock, log } = this.#term;
+  #failed(error: StoreError): void {
+    const { feed, clock } = this.#term;
     const problem = error.message;
     if (error instanceof DamagedError) this.#snapshot.mustRebuild = true;
-    if (failures === 1) log.warn({ error: problem }, "a write to Redis failed: answers are stale until one works");
     this.#outages.note(true, clock.now());
     feed.setFreshness({ stale: true, problem, sources: this.#watcher.statuses() }, this.#outages.list);
   }

@@ -1,7 +1,8 @@
 import type { Feed } from "../feed/feed.ts";
 import type { Store } from "../feed/store.ts";
 import { Recorder } from "../history/recorder.ts";
-import { backoffMs, pause } from "../loop/pause.ts";
+import { pause } from "../loop/pause.ts";
+import { Retries } from "../loop/retries.ts";
 import { together } from "../loop/together.ts";
 import { findRegion } from "../sources/nomad/api.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
@@ -62,21 +63,24 @@ export class Replica {
 
   async #findRegion(signal: AbortSignal): Promise<void> {
     const { nomad, region, feed, log } = this.#options;
-    for (let failures = 1; this.region === null && !signal.aborted; failures++) {
+    const retries = new Retries(1_000);
+    while (this.region === null && !signal.aborted) {
       try {
         this.region = await findRegion(nomad, region, signal);
       } catch (error) {
         if (error instanceof ConfigError) throw error;
         if (signal.aborted) return;
         const message = describeError(error);
-        if (failures % 30 === 1) log.warn({ error: message }, `waiting for Nomad at ${nomad.address} (NOMAD_ADDR)`);
+        retries.failed();
+        if (retries.failures % 30 === 1)
+          log.warn({ error: message }, `waiting for Nomad at ${nomad.address} (NOMAD_ADDR)`);
         const sources = [{ name: "nomad", state: "failing", message, answeredAt: null, nodes: null } as const];
         // What the store has given us, be it a snapshot or a problem, says more.
         if (feed.index === null && feed.freshness.problem === null) {
           feed.setFreshness({ stale: true, problem: null, sources });
         }
         await nomad.moveOn();
-        await pause(backoffMs(failures, 1_000), signal);
+        await pause(retries.waitMs, signal);
       }
     }
   }

@@ -1,7 +1,8 @@
 import { readFileSync } from "node:fs";
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
-import { backoffMs, pause } from "../../loop/pause.ts";
+import { pause } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { canonicalIp } from "../../model/ip.ts";
@@ -47,7 +48,7 @@ export class ClientStateProbe {
   async #follow(signal: AbortSignal): Promise<void> {
     const path = join(this.#directory, FILE);
     let stored: StoredTask[] = [];
-    let failures = 0;
+    const retries = new Retries();
     while (!signal.aborted) {
       const startedAt = performance.now();
       try {
@@ -55,15 +56,15 @@ export class ClientStateProbe {
         stored = state.tasks;
         this.found = { ...state, tasks: withoutHostIps(stored), nodeId: readNodeId(this.#directory) };
         this.state.ok(describeUnreadable(state));
-        failures = 0;
+        retries.succeeded();
       } catch (error) {
-        failures++;
+        retries.failed();
         const advice = (error as NodeJS.ErrnoException).code === "ENOENT" ? `. ${NO_FILE_ADVICE}` : "";
         this.state.fail(`cannot read ${path}: ${describeError(error)}${advice}`, isAbsent(error));
       }
       this.#options.changed();
       await pause(Math.min(REST_FACTOR * (performance.now() - startedAt), MAX_REST_MS), signal);
-      await this.#wakeup.wait(signal, failures > 0 ? backoffMs(failures) : this.#options.rescanMs);
+      await this.#wakeup.wait(signal, retries.failing ? retries.waitMs : this.#options.rescanMs);
     }
   }
 }

@@ -1,5 +1,6 @@
 import { Agent } from "node:http";
-import { backoffMs, pause } from "../../loop/pause.ts";
+import { pause } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { describeError } from "../../util/errors.ts";
@@ -16,7 +17,7 @@ export class ContainerProbe {
   readonly containers = new Map<string, Container>();
   readonly #socketPath: string;
   readonly #options: ProbeOptions;
-  #failures = 0;
+  readonly #retries = new Retries();
 
   constructor(name: string, socketPath: string, options: ProbeOptions) {
     this.state = new ProbeState(name, options.log);
@@ -34,7 +35,8 @@ export class ContainerProbe {
         this.state.fail(`cannot follow ${this.#socketPath}: ${describeError(error)}`, isAbsent(error));
         if (this.state.status !== before) this.#options.changed();
       }
-      await pause(backoffMs(++this.#failures), signal);
+      this.#retries.failed();
+      await pause(this.#retries.waitMs, signal);
     }
   }
 
@@ -61,11 +63,15 @@ export class ContainerProbe {
         await Promise.all(Array.from({ length: PARALLEL_INSPECTS }, () => this.#inspectAll(api, ids, failed, scope)));
         if (scope.aborted) return;
         const [error] = failed.values();
-        this.#failures = error === undefined ? 0 : this.#failures + 1;
-        if (error === undefined) this.state.ok();
-        else this.state.fail(error, false);
+        if (error === undefined) {
+          this.#retries.succeeded();
+          this.state.ok();
+        } else {
+          this.#retries.failed();
+          this.state.fail(error, false);
+        }
         this.#options.changed();
-        await wakeup.wait(scope, error === undefined ? rescanAt - performance.now() : backoffMs(this.#failures));
+        await wakeup.wait(scope, error === undefined ? rescanAt - performance.now() : this.#retries.waitMs);
       }
     };
     const follow = (scope: AbortSignal): Promise<void> => {

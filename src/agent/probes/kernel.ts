@@ -1,5 +1,5 @@
 import { closeSync, constants, fstatSync, openSync, readdirSync, statSync } from "node:fs";
-import { backoffMs } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import { IpShell, TimeoutError } from "./ip-shell.ts";
@@ -20,7 +20,7 @@ interface Namespace {
   /** Tells it from another that is later mounted at the same path. Null unless it is a workload's. */
   inode: number | null;
   dueAt: number;
-  failures: number;
+  retries: Retries;
   error: string | null;
 }
 
@@ -35,7 +35,7 @@ export class KernelProbe {
   #rescanAt = 0;
   #shell: IpShell | null = null;
   #restartAt = 0;
-  #restarts = 0;
+  readonly #restarts = new Retries();
   /** What was told during the read under way, which may or may not have seen it. */
   #meanwhile: Change[] | null = null;
 
@@ -55,7 +55,7 @@ export class KernelProbe {
   /** The file of this name in NETNS_DIR may now be another namespace. */
   invalidate(name: string | null): void {
     const namespace = this.#namespaces.get(`${NETNS_DIR}/${name}`);
-    if (namespace) Object.assign(namespace, { dueAt: 0, failures: 0 });
+    if (namespace) Object.assign(namespace, { dueAt: 0, retries: new Retries() });
     this.#options.changed();
   }
 
@@ -71,13 +71,15 @@ export class KernelProbe {
       for (const [path, namespace] of this.#namespaces) {
         if (namespace.dueAt <= performance.now()) await this.#read(shell, path, namespace);
       }
-      this.#restarts = 0;
+      this.#restarts.succeeded();
     } catch (error) {
       this.stop();
       const advice = starting ? " (it takes root, iproute2 and util-linux)" : "";
       const cannotWork = starting && !(error instanceof TimeoutError);
       this.state.fail(`cannot follow network namespaces: ${describeError(error)}${advice}`, cannotWork);
-      const delayMs = this.state.status?.state === "off" ? this.#options.rescanMs : backoffMs(++this.#restarts);
+      const off = this.state.status?.state === "off";
+      if (!off) this.#restarts.failed();
+      const delayMs = off ? this.#options.rescanMs : this.#restarts.waitMs;
       this.#restartAt = performance.now() + delayMs;
       return delayMs;
     }
@@ -116,13 +118,21 @@ export class KernelProbe {
     for (const namespace of this.#toRescan.splice(0, RESCAN_STEP)) namespace.dueAt = 0;
     for (const path of wanted) {
       if (this.#namespaces.has(path)) continue;
-      this.#namespaces.set(path, { links: null, nsid: null, inode: null, dueAt: 0, failures: 0, error: null });
+      this.#namespaces.set(path, {
+        links: null,
+        nsid: null,
+        inode: null,
+        dueAt: 0,
+        retries: new Retries(),
+        error: null,
+      });
     }
   }
 
   async #read(shell: IpShell, path: string, namespace: Namespace): Promise<void> {
     const retry = (): void => {
-      namespace.dueAt = Math.min(namespace.dueAt, performance.now() + backoffMs(++namespace.failures));
+      namespace.retries.failed();
+      namespace.dueAt = Math.min(namespace.dueAt, performance.now() + namespace.retries.waitMs);
     };
     const meanwhile: Change[] = [];
     this.#meanwhile = meanwhile;
@@ -135,7 +145,7 @@ export class KernelProbe {
       const seen = kind === "workload" ? await shell.read(fd) : { nsid: null, links: kind === "host" ? [] : null };
       Object.assign(namespace, seen, { inode: kind === "workload" ? fstatSync(fd).ino : null, error: null });
       if (kind === "unmounted") retry();
-      else namespace.failures = 0;
+      else namespace.retries.succeeded();
     } catch (error) {
       if (shell.ended) throw shell.ended;
       if ((error as NodeJS.ErrnoException).code === "ENOENT")
@@ -152,7 +162,7 @@ export class KernelProbe {
   #judge(): void {
     const all = [...this.#namespaces];
     const error = all.find(([, namespace]) => namespace.error !== null)?.[1].error;
-    const unseen = all.find(([, namespace]) => namespace.failures >= PATIENT_TRIES)?.[0];
+    const unseen = all.find(([, namespace]) => namespace.retries.failures >= PATIENT_TRIES)?.[0];
     if (error) this.state.fail(error, false);
     else this.state.ok(unseen === undefined ? null : `no namespace is mounted at ${unseen}, as the agent sees it`);
   }

@@ -4,7 +4,8 @@ import { Callers } from "../../api/access/callers.ts";
 import { AclsOffError, Judge } from "../../api/access/judge.ts";
 import type { Token } from "../../http/token.ts";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
-import { backoffMs, pause } from "../../loop/pause.ts";
+import { pause } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { together } from "../../loop/together.ts";
 import { ConfigError } from "../../util/errors.ts";
 import type { Meter } from "../../util/meter.ts";
@@ -41,8 +42,10 @@ export async function openAccess(
   // The service starts while Nomad is away, as it does without the flag. The check is then made once Nomad is back.
   let checked = await aclsAreOn(judge, new AbortController().signal);
   const check = async (signal: AbortSignal): Promise<void> => {
-    for (let failures = 1; !checked && !signal.aborted; failures++) {
-      await pause(backoffMs(failures), signal);
+    const retries = new Retries();
+    while (!checked && !signal.aborted) {
+      retries.failed();
+      await pause(retries.waitMs, signal);
       checked = await aclsAreOn(judge, signal);
     }
     await pause(Number.POSITIVE_INFINITY, signal);

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { readJsonLines } from "../../http/json.ts";
-import { backoffMs } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { scoped } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { describeError } from "../../util/errors.ts";
@@ -62,16 +62,17 @@ export class EventStream {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    let failures = 0;
+    const retries = new Retries(MAX_RETRY_MS);
     while (!signal.aborted) {
       const startedAt = performance.now();
       const reason = await scoped(signal, (connection) => this.#read(connection)).then(() => "it ended", describeError);
       if (signal.aborted) return;
       // A stream that opens only to break must not make us list the cluster over and over.
-      failures = this.open && performance.now() - startedAt > GREETING_MS ? 1 : failures + 1;
+      if (this.open && performance.now() - startedAt > GREETING_MS) retries.succeeded();
+      retries.failed();
       this.open = false;
       if (this.#connection !== null) this.#sink.closed(reason);
-      await this.#retry.wait(signal, backoffMs(failures, MAX_RETRY_MS));
+      await this.#retry.wait(signal, retries.waitMs);
     }
   }
 
