@@ -1,3 +1,4 @@
+import { Slices } from "../loop/slices.ts";
 import {
   type ClosedGap,
   comparePositions,
@@ -13,8 +14,6 @@ import {
   type Search,
 } from "./store.ts";
 
-/** How many holdings a search looks at before it lets others run: a few milliseconds of work. */
-const SLICE = 2_000;
 /** The most that a search returns at once, which bounds what it has to sort. */
 const MOST_FOUND = 5_000;
 
@@ -55,9 +54,9 @@ export class MemoryHistory implements HistoryStore {
     const inOrder = (): [string, Entry][] => [...found].sort(([a], [b]) => comparePositions(a, b, search));
     /** Set once there are too many. What lies beyond it is left for the next search. */
     let last: string | null = null;
-    let seen = 0;
+    const slices = new Slices(search.turn);
     for (const entry of this.#entries()) {
-      if (++seen % SLICE === 0) await search.turn();
+      if (slices.due) await slices.rest();
       if (!isFound(entry, search)) continue;
       const at = position(entry);
       if (search.after !== null && comparePositions(at, search.after, search) <= 0) continue;

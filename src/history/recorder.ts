@@ -8,7 +8,7 @@ import { type ClosedGap, type HistoryStore, type HistoryWrite, type Holdings, he
 /** A writer notes every second that it is watching. One that has not for this long was frozen, or is gone. */
 export const SILENT_MS = 6_000;
 /** How many allocations one commit compares with the history: under ten milliseconds in Redis. */
-const SLICE = 500;
+const PAGE_ALLOCATIONS = 500;
 const RETRY_MS = 5_000;
 
 interface Snapshot {
@@ -18,7 +18,7 @@ interface Snapshot {
 
 /**
  * Gives each of the writer's commits its part of the history. Where the history has missed commits (a reset, or a
- * writer that kept none), it compares the open holdings with the records, a slice a commit, and that time is a gap.
+ * writer that kept none), it compares the open holdings with the records, a page a commit, and that time is a gap.
  * A history that cannot be written never stops the feed.
  */
 export class Recorder {
@@ -31,7 +31,7 @@ export class Recorder {
   #continues = false;
   /** The allocations that are still to be compared; null when the history is level with the feed. */
   #uncompared: AsyncGenerator<string[]> | null = null;
-  #slice: string[] = [];
+  #page: string[] = [];
   #watchedAtMs: number | null = null;
   #notedAtMs: number | null = null;
   #reason: Gap["reason"] | null = "stale";
@@ -58,10 +58,10 @@ export class Recorder {
   async prepare(): Promise<void> {
     try {
       if (this.#resumeAt !== null && performance.now() >= this.#resumeAt) await this.#resume();
-      if (this.#resumeAt !== null || this.#uncompared === null || this.#slice.length > 0) return;
+      if (this.#resumeAt !== null || this.#uncompared === null || this.#page.length > 0) return;
       const { done, value } = await this.#uncompared.next();
       if (done) this.#uncompared = null;
-      else this.#slice = value;
+      else this.#page = value;
     } catch (error) {
       this.written(describeError(error));
     }
@@ -95,7 +95,7 @@ export class Recorder {
   /** The history's part in the commit of this message, which the feed has yet to apply. */
   write({ index, time, events }: Message): HistoryWrite | undefined {
     if (this.#resumeAt !== null) return undefined;
-    const compared = this.#slice.map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
+    const compared = this.#page.map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
     const changed = events.filter(({ before, after }) => allHeld(before) !== allHeld(after));
     const timeMs = Date.parse(time);
     this.#watchedAtMs ??= timeMs;
@@ -122,7 +122,7 @@ export class Recorder {
     }
     this.#failing = problem !== null;
     if (this.#failing) this.#resumeAt = performance.now() + RETRY_MS;
-    this.#slice = [];
+    this.#page = [];
     this.#gaps = [];
     this.#noted = false;
     this.#continues = true;
@@ -132,7 +132,7 @@ export class Recorder {
     const progress = (await this.#store.state())?.progress;
     this.#continues = progress !== undefined;
     this.#uncompared = progress?.index === this.#feed.index ? null : this.#everyHolder();
-    this.#slice = [];
+    this.#page = [];
     // The gap that was open ends at the last look, and from there on nobody was watching.
     this.#gaps = progress?.reason
       ? [{ fromMs: progress.watchedAtMs, toMs: progress.notedAtMs, reason: progress.reason }]
@@ -147,13 +147,13 @@ export class Recorder {
   async *#everyHolder(): AsyncGenerator<string[]> {
     const { records } = this.#feed;
     for await (const ids of this.#store.holders()) yield ids.filter((id) => !records.get(id)?.addresses.length);
-    let slice: string[] = [];
+    let page: string[] = [];
     for (const { id, addresses } of records.values()) {
-      if (addresses.length === 0 || slice.push(id) < SLICE) continue;
-      yield slice;
-      slice = [];
+      if (addresses.length === 0 || page.push(id) < PAGE_ALLOCATIONS) continue;
+      yield page;
+      page = [];
     }
-    yield slice;
+    yield page;
   }
 }
 

@@ -91,18 +91,18 @@ export class Ledger {
     return this.#dirty.size === 0;
   }
 
-  /** Up to `most` of the allocations that may have changed since they were last taken, as they are now. */
-  take(most = Number.POSITIVE_INFINITY): Required<Row>[] {
+  /** The allocations that may have changed since they were last taken, as they are now. It stops early at `enough`. */
+  take(enough: () => boolean = () => false): Required<Row>[] {
     const dirty = this.#dirty;
     const rows: Required<Row>[] = [];
     // The iterator also visits those that are added on the way: the others in a conflict that has begun or ended.
     for (const id of dirty) {
-      if (rows.length >= most) break;
       dirty.delete(id);
       const evidence = this.#evidence.get(id) ?? null;
       const record = evidence && this.#resolve(evidence);
       for (const other of this.#holders.update(id, record)) dirty.add(other);
       rows.push({ id, record, evidence });
+      if (enough()) break;
     }
     for (const row of rows) row.record &&= this.#holders.withConflicts(row.record);
     return rows;

@@ -6,6 +6,7 @@ import type { Outage } from "../feed/outages.ts";
 import type { Commit, Inheritance, Row, Store } from "../feed/store.ts";
 import { diffTables, type TableChange, type Tables } from "../feed/tables.ts";
 import type { Recorder } from "../history/recorder.ts";
+import { Slices } from "../loop/slices.ts";
 import { diff, split } from "../model/diff.ts";
 import { type AllocationEvent, type Batch, heartbeat, type Message, nextIndex, reset } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
@@ -17,8 +18,6 @@ import type { Lease } from "./lease.ts";
 import type { Ledger } from "./ledger.ts";
 
 const EVIDENCE_PER_COMMIT = 500;
-/** Some tens of milliseconds of work. */
-const ROWS_PER_SLICE = 2_000;
 
 /** What one term as the writer works with. */
 export interface Term {
@@ -118,7 +117,8 @@ export class SnapshotWriter {
       }
     });
     const { tables } = this.#ledger;
-    const filed = await this.#file([...records.values()]);
+    const filed = new MultiMap<string>();
+    await this.#slices().each(records.values(), (record) => fileRecords([record], filed));
     this.#highest = nextIndex(this.#highest, clock.now());
     const message = reset(this.#highest, feedIsStale(freshness), clock.now());
     await store.rebuild({ message, rows: [...rows.values()], tables, sources: freshness.sources });
@@ -164,24 +164,21 @@ export class SnapshotWriter {
     return true;
   }
 
-  /** Empties the ledger in slices: all of a large cluster at once would block us until the lease had lapsed. */
-  async #takeAll(visit: (row: Required<Row>) => void): Promise<void> {
-    for (;;) {
-      for (const row of this.#ledger.take(ROWS_PER_SLICE)) visit(row);
-      if (this.#ledger.settled) return;
+  /** All of a large cluster at once would block us until the lease had lapsed. */
+  #slices(): Slices {
+    return new Slices(async () => {
       await setImmediate();
       await this.keepLease();
-    }
+    });
   }
 
-  /** In slices, for the same reason. */
-  async #file(records: Allocation[]): Promise<MultiMap<string>> {
-    const filed = new MultiMap<string>();
+  /** Empties the ledger. */
+  async #takeAll(visit: (row: Required<Row>) => void): Promise<void> {
+    const slices = this.#slices();
     for (;;) {
-      fileRecords(records.splice(-ROWS_PER_SLICE), filed);
-      if (records.length === 0) return filed;
-      await setImmediate();
-      await this.keepLease();
+      for (const row of this.#ledger.take(() => slices.due)) visit(row);
+      if (this.#ledger.settled) return;
+      await slices.rest();
     }
   }
 

@@ -18,7 +18,9 @@ function* play(script) {
     }
     // In slices, as the publisher takes a large change.
     const taken = new Map();
-    while (!ledger.settled) for (const { id, record } of ledger.take(2)) taken.set(id, record);
+    let rows = 0;
+    const everySecondRow = () => ++rows % 2 === 0;
+    while (!ledger.settled) for (const { id, record } of ledger.take(everySecondRow)) taken.set(id, record);
     const events = [...taken].flatMap(([id, record]) => diff(published.get(id) ?? null, record) ?? []);
     applyEvents(published, events);
     const fresh = new Ledger(rules);

@@ -1,5 +1,5 @@
-import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
+import { Slices } from "../../loop/slices.ts";
 import { applyEvents } from "../../model/diff.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
@@ -111,8 +111,9 @@ export class StoredFeed implements Archive {
     let start = `${index}-1`;
     for (let count = FEWEST_BATCHES; bytes < PAGE_BYTES; count = Math.min(4 * count, MOST_BATCHES)) {
       const entries = await this.connection.use((redis) => redis.xrange(this.keys.log, start, "+", "COUNT", count));
+      const slices = new Slices();
       for (const [id, [, json = ""]] of entries) {
-        if (bytes >= PAGE_BYTES) await setImmediate();
+        if (slices.due) await slices.rest();
         bytes += id.length + json.length;
         start = `(${id}`;
         const message = parseMessage(wanted === undefined ? json : onlyMentioning(json, wanted));

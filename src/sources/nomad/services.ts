@@ -2,6 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import type { Registration } from "../../evidence/evidence.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
+import { Slices } from "../../loop/slices.ts";
 import { NONE } from "../../model/intern.ts";
 import type { Registrations } from "../contract.ts";
 import type { Monitor } from "../monitor.ts";
@@ -21,8 +22,6 @@ const namesSchema = z.object({
 });
 
 const NAMES = { route: "/v1/services", query: { namespace: "*" }, gzip: true };
-/** A millisecond or two of work. */
-const FILED_AT_A_TIME = 100;
 
 export interface ServiceSink {
   /** All of one allocation's registrations. */
@@ -137,14 +136,14 @@ export class NativeServices {
     signal.throwIfAborted();
 
     const unsure: string[] = [];
-    let filed = 0;
+    const slices = new Slices(() => setImmediate(null, { signal }));
     for (const { id, namespace, spec } of table.held.values()) {
       const registrations = found.get(id) ?? NONE;
       const declared = spec?.services.filter(({ provider }) => provider === "nomad").length ?? Number.POSITIVE_INFINITY;
       // Where it was also read on its own, which of the two reads is the newer is not known. A third settles it.
       if (newer.has(id) || (registrations.length < declared && !readInFull.has(namespace))) unsure.push(id);
       else this.#sink.registered(id, registrations);
-      if (++filed % FILED_AT_A_TIME === 0) await setImmediate(null, { signal });
+      if (slices.due) await slices.rest();
     }
     for (const id of unsure) this.look(id);
     this.#backlog.add(unsure.filter((id) => table.held.has(id)));
