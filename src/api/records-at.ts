@@ -1,5 +1,6 @@
 import type { Feed } from "../feed/feed.ts";
 import { HttpError } from "../http/errors.ts";
+import { castsDoubt } from "../model/holding.ts";
 import type { Snapshot } from "../model/message.ts";
 import { compareText } from "../model/record.ts";
 import { currentIndex, readLog } from "./cursor.ts";
@@ -52,9 +53,6 @@ export async function recordsAt(
     await turn();
   }
   const { index, stale } = then ?? { index: latest, stale: isStale(feed, selected) };
-  return {
-    index,
-    stale: stale || feed.wasStaleAt(timeMs),
-    allocations: [...records.values()].sort((a, b) => compareText(a.id, b.id)),
-  };
+  const allocations = [...records.values()].sort((a, b) => compareText(a.id, b.id));
+  return { index, stale: stale || feed.gapsAt(timeMs).some((gap) => castsDoubt(gap, allocations)), allocations };
 }

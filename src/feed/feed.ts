@@ -1,3 +1,4 @@
+import { type TimedGap, touches } from "../history/gaps.ts";
 import { applyEvents } from "../model/diff.ts";
 import type { AllocationEvent, Batch } from "../model/message.ts";
 import { type Allocation, compareText } from "../model/record.ts";
@@ -5,7 +6,6 @@ import { lookupKeys, type Matcher } from "../model/selector.ts";
 import { type Freshness, staleness } from "../model/status.ts";
 import { MultiMap } from "../util/multimap.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
-import type { Outage } from "./outages.ts";
 import { applyTableChanges, type Table, type TableChange, type Tables } from "./tables.ts";
 
 /** The store that all replicas share, as far as a reader of the feed needs it. */
@@ -39,7 +39,7 @@ export class Feed {
   #log: Log;
   #freshness: Freshness = { stale: true, problem: null, sources: [] };
   #freshnessSetAt = 0;
-  #outages: readonly Outage[] = [];
+  #gaps: readonly TimedGap[] = [];
   readonly #listeners = new Set<Listener>();
   readonly #listenersByKey = new MultiMap<Listener>();
   readonly #tableListeners = new Set<(changes: readonly TableChange[] | "reset") => void>();
@@ -79,9 +79,9 @@ export class Feed {
       : { ...this.#freshness, stale: true };
   }
 
-  /** Whether something could have come and gone unseen at this time. */
-  wasStaleAt(timeMs: number): boolean {
-    return this.#outages.some(([fromMs, toMs]) => fromMs < timeMs && timeMs <= (toMs ?? timeMs));
+  /** The gaps in which something could have come and gone unseen at this time. */
+  gapsAt(timeMs: number): TimedGap[] {
+    return this.#gaps.filter((gap) => touches(gap, timeMs));
   }
 
   /** The selected records, by ID. */
@@ -170,8 +170,8 @@ export class Feed {
     if (changes.length > 0) for (const hear of [...this.#tableListeners]) hear(changes);
   }
 
-  setFreshness(freshness: Freshness, outages = this.#outages): void {
-    this.#outages = outages;
+  setFreshness(freshness: Freshness, gaps = this.#gaps): void {
+    this.#gaps = gaps;
     const changed = staleness(freshness) !== staleness(this.freshness);
     this.#freshness = freshness;
     this.#freshnessSetAt = performance.now();

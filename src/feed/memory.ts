@@ -34,7 +34,7 @@ export class MemoryStore implements Store {
 
   async inherit(): Promise<Inheritance> {
     const { index, tables } = this.#feed;
-    return { intact: false, index: index ?? 0, evidence: new Map(), tables, outages: [], writtenAtMs: null };
+    return { intact: false, index: index ?? 0, evidence: new Map(), tables, gaps: [], writtenAtMs: null };
   }
 
   async commit({ history, trimAtMs }: Commit): Promise<null> {

@@ -1,9 +1,9 @@
 import type { Evidence } from "../evidence/evidence.ts";
+import type { TimedGap } from "../history/gaps.ts";
 import type { HistoryStore, HistoryWrite } from "../history/store.ts";
 import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { SourceStatus } from "../model/status.ts";
-import type { Outage } from "./outages.ts";
 import type { TableChange, Tables } from "./tables.ts";
 
 /** An allocation as it is to be stored. Undefined keeps what is there, and null deletes it. */
@@ -26,7 +26,7 @@ export interface Commit {
   tables?: TableChange[];
   history?: HistoryWrite;
   sources?: SourceStatus[];
-  outages?: readonly Outage[];
+  gaps?: readonly TimedGap[];
 }
 
 /** A new snapshot, which takes the place of the old one and of the log. */
@@ -47,7 +47,7 @@ export interface Inheritance {
   /** By allocation. One whose stored evidence cannot be read is left out. */
   evidence: Map<string, Evidence>;
   tables: Tables;
-  outages: readonly Outage[];
+  gaps: readonly TimedGap[];
   /** When it last wrote, by its own clock. */
   writtenAtMs: number | null;
 }

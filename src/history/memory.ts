@@ -1,6 +1,6 @@
 import { Slices } from "../loop/slices.ts";
+import type { ClosedGap } from "./gaps.ts";
 import {
-  type ClosedGap,
   comparePositions,
   type Entry,
   type HistoryStore,

@@ -1,5 +1,5 @@
 import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
-import { SILENT_MS } from "./recorder.ts";
+import { SILENT_MS, type TimedGap, touches } from "./gaps.ts";
 import { type Entry, type HistoryStore, position, type Search } from "./store.ts";
 
 /** A search that no index helps stops after this long, and its caller asks for the next page. */
@@ -26,7 +26,7 @@ export async function readHistory(
   }
 
   const { watchedAtMs, reason, notedAtMs } = before.progress;
-  const gaps: OpenEndedGap[] = [...closed];
+  const gaps: TimedGap[] = [...closed];
   const last = closed[MOST_GAPS - 1];
   if (last !== undefined) gaps.push({ fromMs: last.toMs, toMs: null, reason: "stale" });
   if (reason !== null) gaps.push({ fromMs: watchedAtMs, toMs: null, reason });
@@ -35,22 +35,16 @@ export async function readHistory(
   }
   const touching = merged(gaps)
     .map((gap) => ({ ...gap, fromMs: Math.max(gap.fromMs, sinceMs) }))
-    .filter(({ fromMs, toMs }) => fromMs <= search.toMs && (toMs === null || toMs > Math.max(fromMs, search.fromMs)))
+    .filter((gap) => touches(gap, search.fromMs, search.toMs))
     .map(({ fromMs, toMs, reason }): Gap => ({ from: iso(fromMs), to: toMs === null ? null : iso(toMs), reason }));
   if (search.fromMs < sinceMs) touching.unshift({ from: null, to: iso(sinceMs), reason: "unrecorded" });
   return { holdings, gaps: touching, since: iso(sinceMs), next };
 }
 
-interface OpenEndedGap {
-  fromMs: number;
-  toMs: number | null;
-  reason: Gap["reason"];
-}
-
 /** In the order of their starts. Those of one reason that overlap, as when an agent fails twice running, become one. */
-function merged(gaps: OpenEndedGap[]): OpenEndedGap[] {
-  const all: OpenEndedGap[] = [];
-  const latest = new Map<Gap["reason"], OpenEndedGap>();
+function merged(gaps: TimedGap[]): TimedGap[] {
+  const all: TimedGap[] = [];
+  const latest = new Map<Gap["reason"], TimedGap>();
   for (const gap of gaps.toSorted((a, b) => a.fromMs - b.fromMs)) {
     const before = latest.get(gap.reason);
     if (before === undefined || (before.toMs !== null && before.toMs < gap.fromMs)) {

@@ -1,17 +1,15 @@
 import type { Logger } from "pino";
-import type { Gap } from "../model/holding.ts";
 import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { describeError } from "../util/errors.ts";
-import { type ClosedGap, type HistoryStore, type HistoryWrite, type Holdings, heldText } from "./store.ts";
+import type { ClosedGap, Look } from "./gaps.ts";
+import { type HistoryStore, type HistoryWrite, type Holdings, heldText, type Progress } from "./store.ts";
 
-/** A writer notes every second that it is watching. One that has not for this long was frozen, or is gone. */
-export const SILENT_MS = 6_000;
 /** How many allocations one commit compares with the history: under ten milliseconds in Redis. */
 const PAGE_ALLOCATIONS = 500;
 const RETRY_MS = 5_000;
 
-interface Snapshot {
+interface PublishedRecords {
   readonly index: number | null;
   readonly records: ReadonlyMap<string, Allocation>;
 }
@@ -23,7 +21,7 @@ interface Snapshot {
  */
 export class Recorder {
   readonly #store: HistoryStore;
-  readonly #feed: Snapshot;
+  readonly #feed: PublishedRecords;
   readonly #log: Logger;
   /** Set while nothing is recorded: when to read again where the stored history stands. */
   #resumeAt: number | null = 0;
@@ -32,13 +30,13 @@ export class Recorder {
   /** The allocations that are still to be compared; null when the history is level with the feed. */
   #uncompared: AsyncGenerator<string[]> | null = null;
   #page: string[] = [];
-  #watchedAtMs: number | null = null;
-  #notedAtMs: number | null = null;
-  #reason: Gap["reason"] | null = "stale";
+  /** Since when the history has missed what the writer saw; null while it keeps up. */
+  #behindSinceMs: number | null = 0;
+  #look: Look | null = null;
+  /** The closed gaps that are yet to be written. */
   #gaps: ClosedGap[] = [];
-  #noted = false;
 
-  constructor(store: HistoryStore, feed: Snapshot, log: Logger) {
+  constructor(store: HistoryStore, feed: PublishedRecords, log: Logger) {
     this.#store = store;
     this.#feed = feed;
     this.#log = log;
@@ -46,7 +44,7 @@ export class Recorder {
 
   /** Whether it has something to write that should not wait for the next change. */
   get due(): boolean {
-    return this.#resumeAt === null && (this.#uncompared !== null || this.#noted || this.#gaps.length > 0);
+    return this.#resumeAt === null && (this.#uncompared !== null || this.#gaps.length > 0);
   }
 
   /** After a failed commit or a new snapshot, what we believe about the stored history no longer holds. */
@@ -67,29 +65,16 @@ export class Recorder {
     }
   }
 
-  /**
-   * Call it when all that is known has been committed, with the reason why something could still be missing, if any.
-   * `sinceMs` is how far back that reason may reach, since a failure is noticed only some time after it begins.
-   */
-  note(doubt: Gap["reason"] | null, nowMs: number, sinceMs = nowMs): void {
-    const reason = this.#uncompared === null ? doubt : "stale";
-    const lastMs = this.#notedAtMs ?? nowMs;
-    // If the clock was set back, the times in between come round twice, and which is meant cannot be told.
-    if (nowMs < lastMs) this.#gaps.push({ fromMs: nowMs, toMs: lastMs, reason: "clock" });
-    // This process was frozen. A gap that is open as `partial` would say too little about that time.
-    if (nowMs - lastMs > SILENT_MS && (this.#reason ?? "partial") === "partial") {
-      this.#gaps.push({ fromMs: lastMs, toMs: nowMs, reason: "stale" });
-    }
-    this.#notedAtMs = nowMs;
-    const watchedAtMs = Math.min(this.#watchedAtMs ?? nowMs, nowMs);
-    this.#watchedAtMs = watchedAtMs;
-    if (reason !== null && reason === this.#reason) return;
-
-    if (this.#reason !== null) this.#gaps.push({ fromMs: watchedAtMs, toMs: nowMs, reason: this.#reason });
-    this.#noted ||= reason !== this.#reason;
-    // A gap that follows a watched time begins at the last look that found all well.
-    this.#watchedAtMs = Math.min(sinceMs, reason !== null && this.#reason === null ? watchedAtMs : nowMs);
-    this.#reason = reason;
+  /** Takes a copy of the writer's gaps. Those that close while nothing is recorded lie within the history's own. */
+  note(look: Look): void {
+    this.#look = look;
+    if (this.#resumeAt !== null) return;
+    this.#gaps.push(...look.closed);
+    const [sinceMs, nowMs] = [this.#behindSinceMs, look.atMs];
+    if (sinceMs === null || this.#uncompared !== null) return;
+    const reason = nowMs < sinceMs ? "clock" : "stale";
+    this.#gaps.push({ fromMs: Math.min(sinceMs, nowMs), toMs: Math.max(sinceMs, nowMs), reason });
+    this.#behindSinceMs = null;
   }
 
   /** The history's part in the commit of this message, which the feed has yet to apply. */
@@ -98,18 +83,11 @@ export class Recorder {
     const compared = this.#page.map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
     const changed = events.filter(({ before, after }) => allHeld(before) !== allHeld(after));
     const timeMs = Date.parse(time);
-    this.#watchedAtMs ??= timeMs;
-    this.#notedAtMs ??= timeMs;
     return {
       timeMs,
       changes: [...compared, ...changed.map(({ id, after }) => holdingsOf(id, after))],
       gaps: this.#gaps,
-      progress: {
-        index: this.#uncompared ? null : index,
-        watchedAtMs: this.#watchedAtMs,
-        reason: this.#reason,
-        notedAtMs: this.#notedAtMs,
-      },
+      progress: { index: this.#uncompared ? null : index, ...this.#watched(timeMs) },
       continues: this.#continues,
     };
   }
@@ -124,8 +102,16 @@ export class Recorder {
     if (this.#failing) this.#resumeAt = performance.now() + RETRY_MS;
     this.#page = [];
     this.#gaps = [];
-    this.#noted = false;
     this.#continues = true;
+  }
+
+  #watched(nowMs: number): Omit<Progress, "index"> {
+    if (this.#behindSinceMs !== null || this.#look === null) {
+      const notedAtMs = this.#behindSinceMs ?? 0;
+      return { watchedAtMs: Math.min(notedAtMs, nowMs), reason: "stale", notedAtMs };
+    }
+    const { atMs, open } = this.#look;
+    return { watchedAtMs: open?.fromMs ?? atMs, reason: open?.reason ?? null, notedAtMs: atMs };
   }
 
   async #resume(): Promise<void> {
@@ -137,9 +123,7 @@ export class Recorder {
     this.#gaps = progress?.reason
       ? [{ fromMs: progress.watchedAtMs, toMs: progress.notedAtMs, reason: progress.reason }]
       : [];
-    this.#watchedAtMs = progress?.notedAtMs ?? null;
-    this.#notedAtMs = this.#watchedAtMs;
-    this.#reason = "stale";
+    this.#behindSinceMs = progress?.notedAtMs ?? 0;
     this.#resumeAt = null;
   }
 

@@ -1,4 +1,5 @@
 import type { Gap, Holding } from "../model/holding.ts";
+import type { ClosedGap } from "./gaps.ts";
 
 // What the history asks of the place where it is kept, which is memory or Redis.
 
@@ -18,12 +19,6 @@ export interface Entry extends Held {
   toMs: number | null;
   /** Tells apart the holdings that begin in one millisecond. */
   serial: number;
-}
-
-export interface ClosedGap {
-  fromMs: number;
-  toMs: number;
-  reason: Gap["reason"];
 }
 
 /** How far the writer has brought the history. */

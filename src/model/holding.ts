@@ -50,3 +50,8 @@ export type HistoryPage = z.infer<typeof historyPageSchema>;
 
 /** The selector keys that a holding can be matched against. */
 export const HISTORY_KEYS = ["namespace", "job", "group", "node", "datacenter", "ip"] as const;
+
+/** A source that fails elsewhere could hide a holder, but casts no doubt on one that was seen. */
+export function castsDoubt({ reason }: Pick<Gap, "reason">, holders: readonly unknown[]): boolean {
+  return reason !== "partial" || holders.length === 0;
+}

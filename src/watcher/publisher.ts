@@ -1,11 +1,10 @@
 import { setImmediate } from "node:timers/promises";
-import { Outages } from "../feed/outages.ts";
 import { DamagedError, type Inheritance, StoreError } from "../feed/store.ts";
+import { type Doubt, doubtOf, Gaps, nomadIsAway } from "../history/gaps.ts";
 import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
-import type { Gap } from "../model/holding.ts";
 import { HEARTBEAT_MS } from "../model/message.ts";
-import { type Freshness, feedIsStale, type SourceStatus, staleness } from "../model/status.ts";
+import { type Freshness, staleness } from "../model/status.ts";
 import { SnapshotWriter, type Term } from "./snapshot.ts";
 import type { Watcher } from "./watcher.ts";
 
@@ -13,8 +12,8 @@ import type { Watcher } from "./watcher.ts";
 const TICK_MS = 1_000;
 /** With no stored evidence to stand in for them, how long Consul and the agents get to answer once Nomad has. */
 const OTHER_SOURCES_MS = 10_000;
-/** The longest that a frozen agent or Consul goes unnoticed. */
-const NOTICED_MS = 30_000;
+/** We are not publishing what the sources say, however well they are. */
+const NOT_WRITING: Doubt = { reason: "stale" };
 
 /** What the publisher needs of the watcher. */
 type Watched = Pick<Watcher, "ledger" | "listed" | "awaited" | "statuses" | "oldestChangeMs">;
@@ -24,7 +23,7 @@ export class Publisher {
   readonly #term: Term;
   readonly #watcher: Watched;
   readonly #snapshot: SnapshotWriter;
-  readonly #outages: Outages;
+  readonly #gaps: Gaps;
   #listedAt: number | null = null;
   #heartbeatAt = 0;
 
@@ -32,7 +31,7 @@ export class Publisher {
     this.#term = term;
     this.#watcher = watcher;
     this.#snapshot = new SnapshotWriter(term, watcher.ledger, inheritance);
-    this.#outages = new Outages(inheritance.outages, inheritance.writtenAtMs ?? term.clock.now());
+    this.#gaps = new Gaps(inheritance.gaps, inheritance.writtenAtMs ?? term.clock.now());
   }
 
   /** Publishes until the signal aborts or another replica takes over. */
@@ -61,8 +60,8 @@ export class Publisher {
     }
     // Subscribers hear at once that nobody is watching. If this fails, the silence tells them.
     if (retries.failing || this.#snapshot.mustRebuild) return;
-    recorder?.note("stale", this.#term.clock.now());
-    await this.#snapshot.announce({ ...this.#freshness(), stale: true }, this.#outages.list).catch(() => {});
+    this.#look(NOT_WRITING);
+    await this.#snapshot.announce({ ...this.#freshness(), stale: true }, this.#gaps.list).catch(() => {});
   }
 
   async #step(): Promise<void> {
@@ -70,34 +69,31 @@ export class Publisher {
     const snapshot = this.#snapshot;
     // Taken first: the changes that are published next must be all that this freshness speaks for.
     const freshness = this.#freshness();
-    const doubt = this.#doubt(freshness);
-    const outage = feedIsStale(freshness) || clock.jumped;
-    this.#outages.note(outage || snapshot.mustRebuild, clock.now());
+    const doubt = doubtOf(freshness, clock.jumped, clock.now());
+    if (snapshot.mustRebuild) this.#look(NOT_WRITING);
 
     if (snapshot.mustRebuild && this.#sourcesHaveSpoken()) {
       await snapshot.rebuild(freshness);
       this.#watcher.oldestChangeMs = null;
-      this.#outages.note(outage, clock.now());
-      // The new snapshot has no list of outages yet.
+      // The new snapshot has no list of gaps yet.
       this.#heartbeatAt = 0;
     }
     if (snapshot.mustRebuild) {
       await snapshot.keepLease();
-      feed.setFreshness({ ...freshness, stale: true }, this.#outages.list);
+      feed.setFreshness({ ...freshness, stale: true }, this.#gaps.list);
       return;
     }
 
     await recorder?.prepare();
     if (this.#listedAt !== null) await this.#publishChanges(freshness);
-    const nowMs = clock.now();
-    recorder?.note(doubt, nowMs, failingSinceMs(freshness, nowMs));
-    const news = staleness(freshness) !== staleness(snapshot.announced) || this.#outages.unannounced;
+    this.#look(doubt);
+    const news = staleness(freshness) !== staleness(snapshot.announced) || this.#gaps.unannounced;
     if (news || performance.now() >= this.#heartbeatAt) {
-      await snapshot.announce(freshness, this.#outages.list);
-      this.#outages.unannounced = false;
+      await snapshot.announce(freshness, this.#gaps.list);
+      this.#gaps.unannounced = false;
       this.#heartbeatAt = performance.now() + HEARTBEAT_MS;
     } else await (recorder?.due ? snapshot.commitQuietly() : snapshot.keepLease());
-    feed.setFreshness(freshness, this.#outages.list);
+    feed.setFreshness(freshness, this.#gaps.list);
   }
 
   async #publishChanges(freshness: Freshness): Promise<void> {
@@ -113,11 +109,11 @@ export class Publisher {
   }
 
   #failed(error: StoreError): void {
-    const { feed, clock } = this.#term;
+    const { feed } = this.#term;
     const problem = error.message;
     if (error instanceof DamagedError) this.#snapshot.mustRebuild = true;
-    this.#outages.note(true, clock.now());
-    feed.setFreshness({ stale: true, problem, sources: this.#watcher.statuses() }, this.#outages.list);
+    this.#look(NOT_WRITING);
+    feed.setFreshness({ stale: true, problem, sources: this.#watcher.statuses() }, this.#gaps.list);
   }
 
   #freshness(): Freshness {
@@ -128,11 +124,9 @@ export class Publisher {
     return { stale, problem: null, sources };
   }
 
-  /** Why a holding could be missed just now. */
-  #doubt({ stale, sources }: Freshness): Gap["reason"] | null {
-    if (stale) return "stale";
-    if (this.#term.clock.jumped) return "clock";
-    return sources.some(hidesAddresses) ? "partial" : null;
+  #look(doubt: Doubt | null): void {
+    const look = this.#gaps.look(doubt, this.#term.clock.now());
+    this.#term.recorder?.note(look);
   }
 
   #sourcesHaveSpoken(): boolean {
@@ -143,20 +137,4 @@ export class Publisher {
   #idleMs(): number {
     return this.#snapshot.mustRebuild ? TICK_MS : Math.min(TICK_MS, this.#heartbeatAt - performance.now());
   }
-}
-
-/** As opposed to failing for some allocations or nodes alone. */
-function nomadIsAway({ name, state, nodes }: SourceStatus): boolean {
-  return name === "nomad" && state !== "ok" && nodes === null;
-}
-
-/** When a failure that has just been noticed may have begun. A frozen source looks like a quiet one for some seconds. */
-function failingSinceMs({ sources }: Freshness, nowMs: number): number {
-  const answeredAt = sources.find(nomadIsAway)?.answeredAt;
-  if (answeredAt) return Date.parse(answeredAt);
-  return sources.some((source) => hidesAddresses(source) && source.state === "failing") ? nowMs - NOTICED_MS : nowMs;
-}
-
-function hidesAddresses({ name, state }: SourceStatus): boolean {
-  return state !== "ok" && ["nomad", "consul", "agents"].includes(name);
 }

@@ -2,9 +2,9 @@ import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { type Feed, fileRecords } from "../feed/feed.ts";
-import type { Outage } from "../feed/outages.ts";
 import type { Commit, Inheritance, Row, Store } from "../feed/store.ts";
 import { diffTables, type TableChange, type Tables } from "../feed/tables.ts";
+import type { TimedGap } from "../history/gaps.ts";
 import type { Recorder } from "../history/recorder.ts";
 import { Slices } from "../loop/slices.ts";
 import { diff, split } from "../model/diff.ts";
@@ -132,10 +132,10 @@ export class SnapshotWriter {
   }
 
   /** Publishes a heartbeat, and stores how the sources are doing. */
-  async announce(freshness: Freshness, outages: readonly Outage[]): Promise<void> {
+  async announce(freshness: Freshness, gaps: readonly TimedGap[]): Promise<void> {
     const { sources, stale } = freshness;
     const message = this.#heartbeat(freshness);
-    await this.#commit({ message, publish: true, onlyUnread: message.stale && !stale, sources, outages });
+    await this.#commit({ message, publish: true, onlyUnread: message.stale && !stale, sources, gaps });
     this.announced = freshness;
   }
 

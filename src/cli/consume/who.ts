@@ -1,6 +1,6 @@
 import { Command, InvalidArgumentError } from "commander";
 import { type Service, ServiceError } from "../../client/service.ts";
-import type { Gap, Holding } from "../../model/holding.ts";
+import { castsDoubt, type Gap, type Holding } from "../../model/holding.ts";
 import type { Snapshot } from "../../model/message.ts";
 import { EXIT, Exit } from "../exit.ts";
 import { flag } from "../flags.ts";
@@ -28,6 +28,8 @@ interface Past {
   snapshot: Snapshot | null;
   holdings: Holding[];
   gaps: Gap[];
+  /** The history does not have that time, and the log's answer is stale. It names no gap. */
+  logIsStale: boolean;
 }
 
 export function whoCommand(): Command {
@@ -60,13 +62,13 @@ async function who(ip: string, flags: WhoFlags): Promise<void> {
 }
 
 async function whoThen(ip: string, at: string, flags: WhoFlags): Promise<void> {
-  const { snapshot, holdings, gaps } = await withService(flags, (service, signal) => askPast(service, ip, at, signal));
+  const past = await withService(flags, (service, signal) => askPast(service, ip, at, signal));
+  const { snapshot, holdings, gaps, logIsStale } = past;
   const allocations =
     snapshot?.allocations ??
     holdings.map(({ allocation, scope, conflict }) => ({ ...allocation, addresses: [{ ip, scope, conflict }] }));
-  // A source that fails elsewhere could hide a holder, but casts no doubt on one that was seen.
-  const doubt = gaps.find(({ reason }) => reason !== "partial" || allocations.length === 0);
-  const stale = doubt !== undefined || (snapshot?.stale ?? false);
+  const doubt = gaps.find((gap) => castsDoubt(gap, allocations));
+  const stale = doubt !== undefined || logIsStale;
   const why = doubt === undefined ? `the feed was stale at ${at}` : describeGap(doubt);
 
   if (flags.json) await printJson({ index: snapshot?.index ?? null, stale, allocations, holdings, gaps });
@@ -83,7 +85,7 @@ async function whoThen(ip: string, at: string, flags: WhoFlags): Promise<void> {
 
 /** The history reaches further back, and the log has whole records. Either may lack that time, but not both. */
 async function askPast(service: Service, ip: string, at: string, signal: AbortSignal): Promise<Past> {
-  const past: Past = { snapshot: null, holdings: [], gaps: [] };
+  const past: Past = { snapshot: null, holdings: [], gaps: [], logIsStale: false };
   let recorded = false;
   try {
     for await (const { holdings, gaps } of historyPages(service, { ip, from: at, to: at }, signal)) {
@@ -97,7 +99,7 @@ async function askPast(service: Service, ip: string, at: string, signal: AbortSi
   }
   try {
     const snapshot = await service.snapshot({ ip: [ip], at }, signal);
-    if (!recorded) return { snapshot, holdings: [], gaps: [] };
+    if (!recorded) return { snapshot, holdings: [], gaps: [], logIsStale: snapshot.stale };
     const ids = (holders: { id: string }[]): string => String(holders.map(({ id }) => id).sort());
     const agree = ids(snapshot.allocations) === ids(past.holdings.map(({ allocation }) => allocation));
     return agree ? { ...past, snapshot } : past;

@@ -1,6 +1,6 @@
 import { z } from "zod";
+import type { ClosedGap } from "../../history/gaps.ts";
 import {
-  type ClosedGap,
   comparePositions,
   type Entry,
   type HistoryStore,

@@ -1,3 +1,4 @@
+import type { TimedGap } from "../../history/gaps.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { internRecord } from "../../model/intern.ts";
 import type { Batch } from "../../model/message.ts";
@@ -5,7 +6,6 @@ import type { Allocation } from "../../model/record.ts";
 import type { Freshness, SourceStatus } from "../../model/status.ts";
 import { parseMessage } from "../../model/stored.ts";
 import { ConfigError, describeError } from "../../util/errors.ts";
-import type { Outage } from "../outages.ts";
 import type { TableChange, Tables } from "../tables.ts";
 import { RedisConnection } from "./connection.ts";
 import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
@@ -21,7 +21,7 @@ export interface Mirror {
   replace(index: number, records: Map<string, Allocation>, tables: Tables): void;
   apply(batch: Batch, changes: readonly TableChange[]): void;
   /** Called at least every second while Redis answers. */
-  setFreshness(freshness: Freshness, outages?: readonly Outage[]): void;
+  setFreshness(freshness: Freshness, gaps?: readonly TimedGap[]): void;
 }
 
 export interface ReaderOptions {
@@ -96,10 +96,7 @@ export class RedisReader {
       const meta = await this.#catchUp();
       this.#sources = meta.sources;
       const problem = meta.hasWriter ? this.#damage() : "no replica is writing";
-      this.#mirror.setFreshness(
-        { stale: meta.stale || problem !== null, problem, sources: meta.sources },
-        meta.outages,
-      );
+      this.#mirror.setFreshness({ stale: meta.stale || problem !== null, problem, sources: meta.sources }, meta.gaps);
       return meta;
     } catch (error) {
       if (error instanceof ConfigError) throw error;

@@ -18,6 +18,7 @@ import {
 } from "../store.ts";
 import { diffTables, type Tables } from "../tables.ts";
 import { type Argument, RedisConnection, type Script } from "./connection.ts";
+import { encodeGaps } from "./gaps.ts";
 import { encodeHistory, RedisHistory, withAdvice } from "./history.ts";
 import { Pacing } from "./pacing.ts";
 import { type ReaderOptions, RedisReader } from "./reader.ts";
@@ -104,11 +105,11 @@ export class RedisStore implements Store {
     const evidence = await this.#evidence();
     const intact = synced !== null && feed.index === index && this.#reader.readAll;
     const tables = intact ? feed.tables : await this.#salvageTables(behind);
-    return { intact, index, evidence, tables, outages: meta?.outages ?? [], writtenAtMs: meta?.checkedAtMs ?? null };
+    return { intact, index, evidence, tables, gaps: meta?.gaps ?? [], writtenAtMs: meta?.checkedAtMs ?? null };
   }
 
   async commit(commit: Commit): Promise<string | null> {
-    const { message, publish, trimAtMs, rows = [], tables = [], history, sources, outages } = commit;
+    const { message, publish, trimAtMs, rows = [], tables = [], history, sources, gaps } = commit;
     const { retention, history: limits } = this.#options;
     const { meta, allocations, evidence, tables: tablesKey } = this.#stored.keys;
     const keys = [...this.#feedKeys(), this.#stored.keys.history];
@@ -121,7 +122,7 @@ export class RedisStore implements Store {
     }
     for (const [field, value] of tableFields(tables)) put(tablesKey, field, value);
     if (sources !== undefined) put(meta, "sources", JSON.stringify(sources));
-    if (outages !== undefined) put(meta, "outages", JSON.stringify(outages));
+    if (gaps !== undefined) put(meta, "outages", encodeGaps(gaps));
 
     const settings = this.#settings(message, {
       prevIndex: String(message.prevIndex),

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import type { TimedGap } from "../../history/gaps.ts";
 import { Slices } from "../../loop/slices.ts";
 import { applyEvents } from "../../model/diff.ts";
 import type { Batch } from "../../model/message.ts";
@@ -7,9 +8,9 @@ import type { SourceStatus } from "../../model/status.ts";
 import { FORMAT, parseAs, parseMessage, parseRecord } from "../../model/stored.ts";
 import { ConfigError } from "../../util/errors.ts";
 import type { Archive } from "../feed.ts";
-import type { Outage } from "../outages.ts";
 import type { TableChange, Tables } from "../tables.ts";
 import type { RedisConnection } from "./connection.ts";
+import { parseGaps } from "./gaps.ts";
 import { type RedisKeys, redisKeys } from "./keys.ts";
 import { parseTableChanges, parseTables, tableFields } from "./tables.ts";
 
@@ -21,7 +22,7 @@ export interface Meta {
   stale: boolean;
   checkedAtMs: number | null;
   sources: SourceStatus[];
-  outages: Outage[];
+  gaps: TimedGap[];
   /** Where the writer publishes. */
   channel: string;
   /** Some replica holds the lease. */
@@ -53,7 +54,6 @@ const sourcesShape = z.array(
     metaKeys: z.array(z.string()).optional(),
   }),
 );
-const outagesShape = z.array(z.tuple([z.number(), z.number().nullable()]));
 
 export function foreignRegion({ meta }: RedisKeys, found: string | undefined, ours: string): ConfigError {
   return new ConfigError(`${meta} in Redis has the region ${found}: give the region ${ours} its own --redis-prefix`);
@@ -91,7 +91,7 @@ export class StoredFeed implements Archive {
       count: Number(fields.count),
       stale: sources === null || (fields.stale !== "false" && fields.onlyUnread !== "true"),
       sources: sources ?? [],
-      outages: parseAs<Outage[]>(outagesShape, fields.outages ?? "[]") ?? [[0, checkedAtMs]],
+      gaps: parseGaps(fields.outages ?? "[]") ?? [{ fromMs: 0, toMs: checkedAtMs, reason: "stale" }],
       checkedAtMs,
       channel: fields.channel ?? channel,
       hasWriter: hasWriter === 1,
