@@ -49,7 +49,7 @@ function both(first: Matcher, second: Matcher): Matcher {
 }
 
 export function requirePublished(query: SelectorQuery, feed: Feed): void {
-  const unpublished = unpublishedMeta(query, feed.freshness);
+  const unpublished = unpublishedMeta(query, feed.writerSettings?.metaKeys);
   if (unpublished !== null) throw new HttpError(400, "unpublished_meta", unpublished);
 }
 

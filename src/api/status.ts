@@ -33,7 +33,7 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
     response: { 200: statusSchema, default: errorSchema },
   };
   app.get("/v1/status", { schema }, async ({ view }): Promise<Status> => {
-    const { freshness } = view;
+    const { freshness, writerSettings: writer } = view;
     const { problem, sources } = freshness;
     return {
       version,
@@ -46,6 +46,8 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
       problem,
       sources: sources.map((source) => ({
         ...source,
+        ...(source.name === "nomad" &&
+          writer && { metaKeys: [...writer.metaKeys], policies: writer.policies || undefined }),
         ageSeconds: source.answeredAt === null ? null : Math.max(0, Date.now() - Date.parse(source.answeredAt)) / 1000,
       })),
       ...(policies && { policies: summarise(policies, view) }),

@@ -101,6 +101,10 @@ export class View {
     if (!this.ready) throw notReady(this.freshness);
   }
 
+  get writerSettings(): Feed["writerSettings"] {
+    return this.#feed.writerSettings;
+  }
+
   get freshness(): Freshness {
     const { freshness } = this.#feed;
     return this.seesAll ? freshness : redact(freshness, this.#rights, () => this.scan());

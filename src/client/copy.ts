@@ -1,3 +1,4 @@
+import type { WriterSettings } from "../feed/writer-settings.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import { applyEvents, diff } from "../model/diff.ts";
 import type { Batch } from "../model/message.ts";
@@ -39,6 +40,8 @@ export class Copy {
   #dependents: Record<OptionalSource, DependentCount>;
   /** Null from a snapshot until the transport says how far to trust it. */
   #freshness: Freshness | null = null;
+  /** Why the selector cannot work, while the records lack one of its meta keys. */
+  #unpublished: string | null = null;
 
   constructor(query: SelectorQuery, onError: (error: Error) => void) {
     this.#selector = compileSelector(query);
@@ -68,17 +71,23 @@ export class Copy {
     return (step?.records ?? this.#given).get(id) ?? undefined;
   }
 
+  setWriterSettings(settings: WriterSettings | null, index: number): void {
+    const unpublished = unpublishedMeta(this.#query, settings?.metaKeys);
+    // A key that is lost counts at once. One that is back counts only when we have the records that carry it.
+    if (unpublished !== null || index <= (this.index ?? 0)) this.#unpublished = unpublished;
+  }
+
   setFreshness(freshness: Freshness): void {
     this.#freshness = freshness;
     this.news.notify();
-    const problem = freshness.problem ?? (this.#last && unpublishedMeta(this.#query, freshness));
+    const problem = freshness.problem ?? (this.#last && this.#unpublished);
     if (problem !== null) this.#onError(new Error(problem));
   }
 
   /** The next update, or null while there is nothing to tell. Nothing comes before the first snapshot. */
   take(): Update | null {
     if (this.#freshness === null) return null;
-    const unpublished = unpublishedMeta(this.#query, this.#freshness);
+    const unpublished = this.#unpublished;
     if (unpublished !== null && this.#last === null) throw new ConfigError(unpublished);
     // Without its meta key every record would seem to be removed, so the consumer keeps what it has.
     const stale = unpublished !== null || this.#isStale(this.#freshness);
@@ -115,7 +124,8 @@ export class Copy {
   #queue(step: Step): void {
     this.#steps.push(step);
     this.#waiting += step.records.size + 1;
-    if (this.#waiting > MAX_WAITING) {
+    // Records that lose a meta key and get it back must not come out as removed and added.
+    if (this.#waiting > MAX_WAITING || this.#unpublished !== null) {
       const merged = this.#steps.reduce((earlier, later) => this.#merge(earlier, later));
       this.#steps = [merged];
       this.#waiting = merged.records.size + 1;

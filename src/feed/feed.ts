@@ -7,6 +7,7 @@ import { type Freshness, staleness } from "../model/status.ts";
 import { MultiMap } from "../util/multimap.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
 import { applyTableChanges, type Table, type TableChange, type Tables } from "./tables.ts";
+import { type WriterSettings, writerSettingsIn } from "./writer-settings.ts";
 
 /** The store that all replicas share, as far as a reader of the feed needs it. */
 export interface Archive {
@@ -36,6 +37,7 @@ export class Feed {
   #records = new Map<string, Allocation>();
   #filed = new MultiMap<string>();
   #tables: Tables = new Map();
+  #writerSettings: WriterSettings | null = null;
   #log: Log;
   #freshness: Freshness = { stale: true, problem: null, sources: [] };
   #freshnessSetAt = 0;
@@ -71,6 +73,11 @@ export class Feed {
   /** Null while it is unknown: it was never written, or Redis has lost it. */
   table(name: string): Table | null {
     return this.#tables.get(name) ?? null;
+  }
+
+  /** Null while it is unknown, as in a snapshot that an earlier release stored. `listenToTables` hears of a change. */
+  get writerSettings(): WriterSettings | null {
+    return this.#writerSettings;
   }
 
   get freshness(): Freshness {
@@ -140,7 +147,7 @@ export class Feed {
     tables: Tables = new Map(),
     filed = fileRecords(records.values()),
   ): void {
-    this.#tables = tables;
+    this.#setTables(tables);
     this.#index = index;
     this.#records = records;
     this.#filed = filed;
@@ -165,7 +172,7 @@ export class Feed {
     applyEvents(this.#records, batch.events);
     this.#index = batch.index;
     this.#log.append(batch);
-    if (changes.length > 0) this.#tables = applyTableChanges(this.#tables, changes);
+    if (changes.length > 0) this.#setTables(applyTableChanges(this.#tables, changes));
     for (const listener of woken) listener.hear(batch);
     if (changes.length > 0) for (const hear of [...this.#tableListeners]) hear(changes);
   }
@@ -176,6 +183,11 @@ export class Feed {
     this.#freshness = freshness;
     this.#freshnessSetAt = performance.now();
     if (changed) this.#tellAll("freshness");
+  }
+
+  #setTables(tables: Tables): void {
+    this.#tables = tables;
+    this.#writerSettings = writerSettingsIn(tables);
   }
 
   #tellAll(news: News): void {

@@ -3,7 +3,7 @@ import { matchesParts } from "../util/glob.ts";
 import { canonicalIp, familyOf, inAnyCidr, parseCidr } from "./ip.ts";
 import { publishesMeta } from "./meta.ts";
 import { type Allocation, allocationSchema, isReady, type Service } from "./record.ts";
-import type { Freshness, Unread } from "./status.ts";
+import type { Unread } from "./status.ts";
 
 // The table of selector keys. The HTTP parameters, the library's type, the flags, the feed's indexes and `stale` are
 // all derived from it, so a new key is one row here.
@@ -203,14 +203,16 @@ export function selectorKey(name: string): SelectorKey {
 }
 
 /** Why a selector cannot work, if it asks for a meta key that no record can have. Matching nothing would hide that. */
-export function unpublishedMeta(query: Record<string, unknown>, { sources }: Freshness): string | null {
-  const nomad = sources.find(({ name }) => name === "nomad");
-  // Until the writer has said what it publishes, there is nothing to hold the selector against.
-  if (nomad === undefined) return null;
+export function unpublishedMeta(
+  query: Record<string, unknown>,
+  metaKeys: readonly string[] | undefined,
+): string | null {
+  // Until a writer has said what it publishes, there is nothing to hold the selector against.
+  if (metaKeys === undefined) return null;
   const keys = Object.keys(query)
     .filter(isMetaKey)
     .map((name) => name.slice(META_PREFIX.length));
-  const key = keys.find((each) => !publishesMeta(nomad.metaKeys ?? [], each));
+  const key = keys.find((each) => !publishesMeta(metaKeys, each));
   return key === undefined ? null : `${META_PREFIX}${key} is not published: start the service with --meta ${key}`;
 }
 

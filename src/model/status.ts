@@ -20,8 +20,6 @@ export const sourceStatusSchema = z.object({
   answeredAt: z.string().nullable().describe("When it last answered"),
   nodes: z.array(z.string()).nullable().describe("The nodes whose evidence is old; null for all of them"),
   unread: z.array(unreadSchema).optional().describe("Allocations that could not be read, while the others can"),
-  metaKeys: z.array(z.string()).optional().describe("Of `nomad`: the patterns of the meta keys that are published"),
-  policies: z.literal(true).optional().describe("Of `nomad`: the writer follows network policies"),
   sharedNodeNames: z.array(z.string()).optional().describe("Of `nomad`: the names that several live nodes have"),
 });
 
@@ -58,7 +56,13 @@ export const statusSchema = z.object({
   allocations: z.number(),
   stale: z.boolean(),
   problem: z.string().nullable().describe("What is wrong with Redis or the writer"),
-  sources: z.array(sourceStatusSchema.extend({ ageSeconds: z.number().nullable() })),
+  sources: z.array(
+    sourceStatusSchema.extend({
+      metaKeys: z.array(z.string()).optional().describe("Of `nomad`: the patterns of the meta keys that are published"),
+      policies: z.literal(true).optional().describe("Of `nomad`: the writer follows network policies"),
+      ageSeconds: z.number().nullable(),
+    }),
+  ),
   policies: policySummarySchema.optional().describe("Only with `--policies`"),
 });
 

@@ -1,5 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import { DamagedError, type Inheritance, StoreError } from "../feed/store.ts";
+import { WRITER_TABLE, whileChanging, writerSettingsIn, writerTable } from "../feed/writer-settings.ts";
 import { type Doubt, doubtOf, Gaps, nomadIsAway } from "../history/gaps.ts";
 import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
@@ -16,7 +17,7 @@ const OTHER_SOURCES_MS = 10_000;
 const NOT_WRITING: Doubt = { reason: "stale" };
 
 /** What the publisher needs of the watcher. */
-type Watched = Pick<Watcher, "ledger" | "listed" | "awaited" | "statuses" | "oldestChangeMs">;
+type Watched = Pick<Watcher, "ledger" | "listed" | "awaited" | "statuses" | "settings" | "outdated" | "oldestChangeMs">;
 
 /** The writer's loop. It decides when to publish, rebuild and announce, and starts again after a failed write. */
 export class Publisher {
@@ -26,12 +27,18 @@ export class Publisher {
   readonly #gaps: Gaps;
   #listedAt: number | null = null;
   #heartbeatAt = 0;
+  /** The feed is to have only what our settings and the last writer's have in common. */
+  #narrowed: boolean;
 
   constructor(term: Term, watcher: Watched, inheritance: Inheritance) {
     this.#term = term;
     this.#watcher = watcher;
     this.#snapshot = new SnapshotWriter(term, watcher.ledger, inheritance);
     this.#gaps = new Gaps(inheritance.gaps, inheritance.writtenAtMs ?? term.clock.now());
+    this.#narrowed = this.#hasOutdatedRecords();
+    const { settings, ledger } = watcher;
+    const last = writerSettingsIn(inheritance.tables);
+    ledger.setTable(WRITER_TABLE, writerTable(this.#narrowed ? whileChanging(last, settings) : settings));
   }
 
   /** Publishes until the signal aborts or another replica takes over. */
@@ -73,6 +80,7 @@ export class Publisher {
     if (snapshot.mustRebuild) this.#look(NOT_WRITING);
 
     if (snapshot.mustRebuild && this.#sourcesHaveSpoken()) {
+      if (!this.#watcher.outdated) this.#widen();
       await snapshot.rebuild(freshness);
       this.#watcher.oldestChangeMs = null;
       // The new snapshot has no list of gaps yet.
@@ -104,8 +112,23 @@ export class Publisher {
       const unread = new Set(freshness.sources.flatMap(({ unread = [] }) => unread.map(({ id }) => id)));
       for (const id of this.#snapshot.held) if (!unread.has(id)) this.#snapshot.release(id);
     }
+    // Taken first: an allocation that is read meanwhile may miss these batches.
+    const mayWiden = this.#narrowed && !this.#hasOutdatedRecords();
     await this.#snapshot.publishChanges(freshness);
+    if (mayWiden) {
+      this.#widen();
+      await this.#snapshot.publishTables(freshness);
+    }
     if (oldestChangeMs !== null) this.#term.meter.lag(Math.max(0, this.#term.clock.now() - oldestChangeMs) / 1000);
+  }
+
+  #hasOutdatedRecords(): boolean {
+    return this.#watcher.outdated || this.#snapshot.held.size > 0;
+  }
+
+  #widen(): void {
+    this.#narrowed = false;
+    this.#watcher.ledger.setTable(WRITER_TABLE, writerTable(this.#watcher.settings));
   }
 
   #failed(error: StoreError): void {

@@ -71,10 +71,7 @@ export class SnapshotWriter {
   async publishChanges(freshness: Freshness): Promise<void> {
     const { feed } = this.#term;
     // Tables go first, so that a policy is in force before the addresses that arrived with it.
-    const wanted = this.#ledger.tables;
-    const tables = wanted === this.#publishedTables ? [] : diffTables(feed.tables, wanted);
-    if (tables.length > 0) await this.#publish([], [], tables, freshness);
-    this.#publishedTables = wanted;
+    await this.publishTables(freshness);
 
     const unsent = new Map<string, Row & { event: AllocationEvent | null }>();
     try {
@@ -101,6 +98,13 @@ export class SnapshotWriter {
       for (const id of unsent.keys()) this.#ledger.touch(id);
       throw error;
     }
+  }
+
+  async publishTables(freshness: Freshness): Promise<void> {
+    const wanted = this.#ledger.tables;
+    const tables = wanted === this.#publishedTables ? [] : diffTables(this.#term.feed.tables, wanted);
+    if (tables.length > 0) await this.#publish([], [], tables, freshness);
+    this.#publishedTables = wanted;
   }
 
   /** Publishes the ledger as a new snapshot. */

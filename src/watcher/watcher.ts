@@ -2,6 +2,7 @@ import { PolicyIntake, type PolicyOptions } from "../controller/policy-intake.ts
 import { claimsUnder } from "../evidence/claims.ts";
 import { type Evidence, type Placement, type Rules, runOf } from "../evidence/evidence.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
+import type { WriterSettings } from "../feed/writer-settings.ts";
 import type { Upstream } from "../http/upstream.ts";
 import { together } from "../loop/together.ts";
 import { NONE } from "../model/intern.ts";
@@ -30,12 +31,14 @@ export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
 /** Runs the sources, tells them what to look at, and files what they find in the ledger. */
 export class Watcher {
   readonly ledger: Ledger;
+  readonly settings: WriterSettings;
   readonly #nomad: NomadSource;
   readonly #consul: ConsulIntake | undefined;
   readonly #agents: AgentIntake | undefined;
   readonly #policies: PolicyIntake | undefined;
   readonly #sources: Source[];
-  readonly #metaKeys: string[];
+  /** The inherited allocations whose jobs were read with other settings, or by another release. */
+  readonly #outdated = new Set<string>();
   #sharedNodeNames: string[] = [];
   /** Nomad's time of the oldest change that has not been published. */
   oldestChangeMs: number | null = null;
@@ -45,7 +48,8 @@ export class Watcher {
     const { scopes, consul } = options;
     const ledger = new Ledger({ region, scopes, consul: consul !== undefined, consulTenancy: consul?.tenancy });
     this.ledger = ledger;
-    this.#metaKeys = [...options.jobs.metaKeys];
+    const { metaKeys } = options.jobs;
+    this.settings = { metaKeys, policies: options.policies !== undefined };
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
     const api = new NomadApi(options.nomad, region);
 
@@ -53,8 +57,11 @@ export class Watcher {
     this.#agents = agents && new AgentIntake(agents, ledger, context);
     this.#consul = options.consul && new ConsulIntake(options.consul, api, ledger, context);
     const { policies, nomad, log } = options;
-    this.#policies = policies && new PolicyIntake(policies, ledger, { nomad, region, metaKeys: this.#metaKeys, log });
-    for (const evidence of stored) this.#adopt(evidence);
+    this.#policies = policies && new PolicyIntake(policies, ledger, { nomad, region, metaKeys, log });
+    for (const evidence of stored) {
+      this.#adopt(evidence);
+      if (!options.jobs.isCurrent(evidence.placement.spec)) this.#outdated.add(evidence.placement.id);
+    }
     this.#nomad = new NomadSource(
       api,
       options.jobs,
@@ -80,13 +87,14 @@ export class Watcher {
     return this.#sources.some(({ monitor }) => monitor.awaited);
   }
 
-  /** Nomad's also carries facts that readers need and that no record has. */
+  /** Whether some allocation has yet to be read with our `settings`. */
+  get outdated(): boolean {
+    return this.#outdated.size > 0;
+  }
+
+  /** Nomad's also names the nodes that share a name, which no record shows. */
   statuses(): SourceStatus[] {
-    const facts = {
-      ...(this.#metaKeys.length > 0 && { metaKeys: this.#metaKeys }),
-      ...(this.#policies && { policies: true as const }),
-      ...(this.#sharedNodeNames.length > 0 && { sharedNodeNames: this.#sharedNodeNames }),
-    };
+    const facts = this.#sharedNodeNames.length > 0 && { sharedNodeNames: this.#sharedNodeNames };
     return this.#sources.map((source) => ({ ...source.monitor.status(), ...(source === this.#nomad && facts) }));
   }
 
@@ -113,6 +121,7 @@ export class Watcher {
   #placed(placement: Placement, modifiedAtMs: number): void {
     const { id } = placement;
     const old = this.ledger.get(id);
+    this.#outdated.delete(id);
     let evidence: Evidence = {
       placement,
       registrations: old?.registrations ?? NONE,
@@ -135,6 +144,7 @@ export class Watcher {
   #ended(id: string): void {
     const nodeId = this.ledger.get(id)?.placement.nodeId;
     this.ledger.delete(id);
+    this.#outdated.delete(id);
     if (nodeId !== undefined) this.#consul?.ended(nodeId);
   }
 

@@ -6,11 +6,10 @@ const records = [
   record("a", { namespace: "shop", job: "web", meta: { role: "front" } }),
   record("b", { namespace: "default", job: "database", services: [{ name: "postgres", tags: [], health: "none" }] }),
 ];
-const nomad = { name: "nomad", state: "ok", nodes: [], metaKeys: ["role", "team_*"] };
 
 test("a meta key that is not published is refused, on every route that takes a selector", async () => {
-  const { feed, get, setHealth } = await served(records);
-  setHealth({ sources: [nomad] });
+  const { feed, get, setMetaKeys } = await served(records);
+  setMetaKeys("role", "team_*");
   expect((await get("/v1/allocations?meta.role=fr*")).body.allocations).toEqual([records[0]]);
   expect((await get("/v1/allocations?meta.team_x=*")).body.allocations).toEqual([]);
   for (const path of ["/v1/allocations?", `/v1/events?index=${feed.index}&`, "/v1/sd/prometheus?", "/v1/selector?"]) {
@@ -51,10 +50,10 @@ test.each([
 });
 
 test("a blocked query is refused, and told of no removals, when a new writer stops publishing its meta key", async () => {
-  const { feed, park, publish, setHealth } = await served(records);
-  setHealth({ sources: [nomad] });
+  const { feed, park, publish, setMetaKeys } = await served(records);
+  setMetaKeys("role", "team_*");
   const { answer } = await park(`/v1/events?meta.role=front&index=${feed.index}`);
-  setHealth({ sources: [{ ...nomad, metaKeys: undefined }] });
+  setMetaKeys();
   publish({ ...records[0], meta: {} });
   expect((await answer).body.error.code).toBe("unpublished_meta");
 });

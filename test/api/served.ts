@@ -4,6 +4,8 @@ import { Answers } from "../../src/api/answers.ts";
 import { addApi } from "../../src/api/api.ts";
 import { Metrics } from "../../src/api/metrics.ts";
 import { Feed } from "../../src/feed/feed.ts";
+import { diffTables } from "../../src/feed/tables.ts";
+import { WRITER_TABLE, writerTable } from "../../src/feed/writer-settings.ts";
 import { Parking } from "../../src/http/parking.ts";
 import { createServer } from "../../src/http/server.ts";
 import { nextIndex } from "../../src/model/message.ts";
@@ -65,6 +67,10 @@ export async function served(records = [], { events = 1_000, archive = null, ...
       const message = batch(feed.index, ...pairs);
       feed.apply(message);
       return message;
+    },
+    setMetaKeys(...metaKeys) {
+      const tables = new Map([[WRITER_TABLE, writerTable({ metaKeys, policies: false })]]);
+      feed.apply(batch(feed.index), diffTables(feed.tables, tables));
     },
     setHealth(fields) {
       freshness = { ...freshness, ...fields };

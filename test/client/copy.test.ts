@@ -31,11 +31,15 @@ test("an allocation that cannot be read makes only its own job stale", () => {
 
 test("a meta key that is not published throws at first, and later leaves the records standing", () => {
   const query = { "meta.role": ["front"] };
-  expect(() => copyOf(query, fresh(nomad())).take()).toThrow("--meta role");
+  const early = copyOf(query, fresh(nomad()));
+  early.setWriterSettings({ metaKeys: [] }, 1);
+  expect(() => early.take()).toThrow("--meta role");
 
   const errors = [];
-  const copy = copyOf(query, fresh(nomad({ metaKeys: ["role"] })), errors);
+  const copy = copyOf(query, fresh(nomad()), errors);
+  copy.setWriterSettings({ metaKeys: ["role"] }, 1);
   expect(copy.take().events).toHaveLength(1);
+  copy.setWriterSettings({ metaKeys: [] }, 2);
   copy.setFreshness(fresh(nomad()));
   copy.apply(batch(1, [shop, { ...shop, meta: {} }]));
   expect(copy.take()).toMatchObject({ stale: true, events: [] });

@@ -92,7 +92,16 @@ export function replica({ url, prefix, channel, retention, history } = {}) {
         for (const id of inheritance.evidence.keys()) ledger.delete(id);
         for (const [id, ips] of Object.entries(cluster)) ledger.set(placed(id, ips));
       }
-      const sources = { ledger, listed: true, awaited: false, all: [NOMAD_OK], ...sourceFields };
+      const settings = { metaKeys: [], policies: false };
+      const sources = {
+        ledger,
+        settings,
+        listed: true,
+        awaited: false,
+        outdated: false,
+        all: [NOMAD_OK],
+        ...sourceFields,
+      };
       const watcher = Object.assign(sources, { oldestChangeMs: null, statuses: () => sources.all });
       const term = {
         ...{ feed, store, lease, log, meter: { published() {}, lag() {} } },

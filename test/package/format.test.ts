@@ -62,7 +62,9 @@ describe("a feed stored in format 1", () => {
     await startServe(lab, { env: { ...redis.env, ...(await startNomad(lab)).env } });
     await until(() => events().length === records.length);
     expect(messages.filter(({ type }) => type !== "heartbeat")).toMatchObject([
-      { type: "batch", prevIndex: batches.at(-1).index },
+      // This format did not store what the writer runs with, so that comes first.
+      { type: "batch", prevIndex: batches.at(-1).index, events: [] },
+      { type: "batch" },
     ]);
     expect(new Set(events().map(({ before }) => asReleased(before)))).toEqual(new Set(records));
   });

@@ -8,6 +8,7 @@ import { EnforcerIntake } from "../../src/controller/enforcer-intake.ts";
 import { Feed } from "../../src/feed/feed.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
 import { diffTables } from "../../src/feed/tables.ts";
+import { WRITER_TABLE, writerTable } from "../../src/feed/writer-settings.ts";
 import { nextIndex } from "../../src/model/message.ts";
 import { policyKey } from "../../src/policy/policy.ts";
 import { served } from "../api/served.ts";
@@ -20,8 +21,6 @@ const NOMAD = {
   message: null,
   answeredAt: null,
   nodes: [],
-  policies: true,
-  metaKeys: ["role"],
 };
 
 /** The header `x-team` stands for a token that reads that one namespace. */
@@ -42,6 +41,7 @@ export async function servedPolicies(records, policies = []) {
     const row = (policy) => ({ ...policy, createIndex: 1, modifyIndex: 1, mistakes: [], policy });
     setTable("policies", new Map(all.map((policy) => [policyKey(policy), row(policy)])));
   };
+  setTable(WRITER_TABLE, writerTable({ metaKeys: ["role"], policies: true }));
   setPolicies(...policies);
 
   const [reports, registry, stop] = [new MemoryReports(), new Registry(), new AbortController()];

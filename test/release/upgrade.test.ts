@@ -126,7 +126,7 @@ describe("an upgrade from the release", () => {
 
   test("the service opens the release's records, log and evidence, with neither Consul nor the agent to ask", async () => {
     await Promise.all([agent.process.stop(), consul.process.pause()]);
-    current = await serve();
+    current = await serve({ args: ["--agent-url", AGENT_URL, "--meta", "role"] });
     // Once this is out, the new writer has read Nomad, and has published what it makes of each allocation.
     const passing = job(lab.uniqueName("passing"), { tasks: [mockTask()] });
     const [{ ID }] = await nomad.run(passing);
@@ -156,6 +156,8 @@ describe("an upgrade from the release", () => {
   });
 
   test("the new writer fills in the new fields", async () => {
+    // It says so only once it has read each inherited allocation again.
+    expect((await current.api.get("/v1/status")).sources[0]).toMatchObject({ name: "nomad", metaKeys: ["role"] });
     const { allocations } = await snapshot(current);
     expect(allocations.map(({ job, jobVersion, health, ready }) => [job, jobVersion, health, ready])).toEqual(
       allocations.map(({ job }) => [job, 0, "none", job !== "draining"]),

@@ -12,7 +12,7 @@ export function redact(
   records: () => Iterable<Allocation>,
 ): Freshness {
   const redactSource = (source: SourceStatus): SourceStatus => {
-    const { name, answeredAt, metaKeys, policies } = source;
+    const { name, answeredAt } = source;
     const unread = source.unread?.filter((each) => each.namespace === null || rights.sees(each));
     const onlyOthers = unread?.length === 0;
     return {
@@ -22,8 +22,6 @@ export function redact(
       answeredAt,
       nodes: onlyOthers || source.state === "ok" ? [] : null,
       unread: onlyOthers ? undefined : unread?.filter((each) => rights.sees(each)),
-      metaKeys,
-      policies,
       sharedNodeNames: source.sharedNodeNames && amongNodesOf(records(), source.sharedNodeNames),
     };
   };

@@ -3,6 +3,7 @@ import type { Registry } from "prom-client";
 import type { Feed } from "../../feed/feed.ts";
 import type { Reports } from "../../feed/reports.ts";
 import type { TableChange } from "../../feed/tables.ts";
+import { WRITER_TABLE } from "../../feed/writer-settings.ts";
 import { HttpError } from "../../http/errors.ts";
 import { publishesMeta } from "../../model/meta.ts";
 import { compileSelector } from "../../model/selector.ts";
@@ -36,8 +37,6 @@ export class PolicyState {
   readonly #damaged = new Set<string>();
   /** The policies in force that use a meta key, with those keys. */
   readonly #metaKeys = new Map<string, { policy: Policy; keys: string[] }>();
-  /** The patterns of the meta keys that the records carry; null while the writer does not follow policies. */
-  #published: readonly string[] | null | undefined;
 
   constructor(feed: Feed, reports: Reports, registry: Registry) {
     this.#feed = feed;
@@ -46,7 +45,6 @@ export class PolicyState {
     observePolicies(this, registry);
     feed.listen(compileSelector({}), (news) => {
       if (news === "freshness") {
-        this.#noteWriter();
         this.rulebook.wakeAll();
       } else if (news !== "reset") {
         for (const { id, after } of news.events) this.#cluster.setRecord(id, after);
@@ -72,9 +70,9 @@ export class PolicyState {
 
   /** Why the policies are not known; null if they are. */
   get unknown(): string | null {
-    this.#noteWriter();
     if (this.#feed.index === null) return "there is no snapshot yet";
-    if (this.#published === null) return "the replica that writes is starting, or does not run with --policies";
+    if (!this.#feed.writerSettings?.policies)
+      return "the replica that writes is starting, or does not run with --policies";
     if (this.#feed.table(TABLES.policies) === null)
       return "the Variables have not been read; `allocwatch doctor` says why";
     return this.#damaged.size > 0 ? "the stored policies cannot be read by this release" : null;
@@ -111,17 +109,7 @@ export class PolicyState {
   }
 
   publishes(metaKey: string): boolean {
-    return publishesMeta(this.#published ?? [], metaKey);
-  }
-
-  /** A new writer says what it publishes before the records have it, so more is believed only of a fresh feed. */
-  #noteWriter(): void {
-    const { stale, sources } = this.#feed.freshness;
-    const nomad = sources.find(({ name }) => name === "nomad");
-    if (nomad === undefined) return;
-    const said = nomad.policies ? (nomad.metaKeys ?? []) : null;
-    if (!stale || this.#published === undefined || said === null) this.#published = said;
-    else this.#published &&= this.#published.filter((pattern) => said.includes(pattern));
+    return publishesMeta(this.#feed.writerSettings?.metaKeys ?? [], metaKey);
   }
 
   #load(): void {
@@ -143,6 +131,7 @@ export class PolicyState {
       },
       changes.some(({ name }) => name === TABLES.policies),
     );
+    if (changes.some(({ name }) => name === WRITER_TABLE)) this.rulebook.wakeAll();
   }
 
   #setPolicy(key: string, value: unknown): void {

@@ -131,8 +131,9 @@ async function checkSelectors(
   signal?: AbortSignal,
 ): Promise<void> {
   if (status === null) return;
+  const metaKeys = status.sources.find(({ name }) => name === "nomad")?.metaKeys;
   for (const { name, query } of flags.set) {
-    const mistake = unpublishedMeta(query, status);
+    const mistake = unpublishedMeta(query, metaKeys);
     if (mistake !== null) throw new ConfigError(`--set ${name}: ${mistake}`);
     await warnIfNothingMatches(flags, query, log, `--set ${name}`, signal);
   }

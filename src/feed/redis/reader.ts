@@ -7,6 +7,7 @@ import type { Freshness, SourceStatus } from "../../model/status.ts";
 import { parseMessage } from "../../model/stored.ts";
 import { ConfigError, describeError } from "../../util/errors.ts";
 import type { TableChange, Tables } from "../tables.ts";
+import type { WriterSettings } from "../writer-settings.ts";
 import { RedisConnection } from "./connection.ts";
 import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
 import type { RedisTarget } from "./url.ts";
@@ -20,6 +21,8 @@ export interface Mirror {
   held(id: string): Allocation | undefined;
   replace(index: number, records: Map<string, Allocation>, tables: Tables): void;
   apply(batch: Batch, changes: readonly TableChange[]): void;
+  /** For a mirror without tables: the settings at `index`, told before it gets the batches that lead there. */
+  setWriterSettings?(settings: WriterSettings | null, index: number): void;
   /** Called at least every second while Redis answers. */
   setFreshness(freshness: Freshness, gaps?: readonly TimedGap[]): void;
 }
@@ -125,10 +128,11 @@ export class RedisReader {
     this.#fall = fell ? (this.#fall ?? {}) : null;
     if (fell && meta.index !== this.#fall?.confirmedIndex) throw new Error("Redis has lost its newest batches");
 
+    mirror.setWriterSettings?.(meta.writerSettings, meta.index);
     while (!fell && mirror.index !== null && mirror.index < meta.index) {
       const from = mirror.index;
       for (const batch of await this.#stored.above(from)) {
-        const changes = mirror.tables === undefined ? [] : await this.#stored.tableChanges(batch);
+        const changes = await this.#tableChanges(batch, meta);
         if (changes !== null && batch.prevIndex === mirror.index) this.#apply(batch, changes);
       }
       if (mirror.index === from) break;
@@ -137,15 +141,23 @@ export class RedisReader {
     return meta;
   }
 
+  /** Null if the mirror cannot take this batch now. */
+  async #tableChanges(batch: Batch, meta: Meta): Promise<TableChange[] | null> {
+    if (this.#mirror.tables !== undefined) return this.#stored.tableChanges(batch);
+    // A later batch without events may change the writer's settings, so it waits for the next reading of meta.
+    return batch.events.length === 0 && batch.index > meta.index ? null : [];
+  }
+
   async #replace(storedIndex: number): Promise<void> {
     const snapshot = await this.#stored.snapshot(storedIndex, this.#mirror.tables !== undefined);
     if (snapshot === null) throw new Error("the snapshot in Redis changed while it was being read");
-    const { index, records, unreadable, tables } = snapshot;
+    const { index, records, unreadable, tables, writerSettings } = snapshot;
     for (const id of unreadable) {
       const held = this.#mirror.held(id);
       if (held !== undefined) records.set(id, held);
     }
     this.#unreadable = unreadable;
+    this.#mirror.setWriterSettings?.(writerSettings, index);
     this.#mirror.replace(index, records, tables);
     this.#fall = null;
     this.#wakeup.notify();

@@ -16,7 +16,8 @@ import {
   type Store,
   StoreError,
 } from "../store.ts";
-import { diffTables, type Tables } from "../tables.ts";
+import { applyTableChanges, diffTables, type Tables } from "../tables.ts";
+import { WRITER_TABLE, writerSettingsIn } from "../writer-settings.ts";
 import { type Argument, RedisConnection, type Script } from "./connection.ts";
 import { encodeGaps } from "./gaps.ts";
 import { encodeHistory, RedisHistory, withAdvice } from "./history.ts";
@@ -121,6 +122,9 @@ export class RedisStore implements Store {
       put(evidence, id, proof);
     }
     for (const [field, value] of tableFields(tables)) put(tablesKey, field, value);
+    const ofWriter = tables.filter(({ name }) => name === WRITER_TABLE);
+    if (ofWriter.length > 0)
+      put(meta, "writerSettings", encodeSettings(applyTableChanges(this.#feed.tables, ofWriter)));
     if (sources !== undefined) put(meta, "sources", JSON.stringify(sources));
     if (gaps !== undefined) put(meta, "outages", encodeGaps(gaps));
 
@@ -160,7 +164,13 @@ export class RedisStore implements Store {
       );
     }
     await staging;
-    const settings = { format: FORMAT, region: this.#region, count: rows.length, sources: JSON.stringify(sources) };
+    const settings = {
+      format: FORMAT,
+      region: this.#region,
+      count: rows.length,
+      sources: JSON.stringify(sources),
+      writerSettings: encodeSettings(tables),
+    };
     await this.#write(
       this.#scripts.swap,
       [...this.#feedKeys(), nextAllocations, nextEvidence],
@@ -226,6 +236,11 @@ export class RedisStore implements Store {
     const rights = `+${command.toLowerCase()} ${command === "PUBLISH" ? "&" : "~"}${name}`;
     throw new StoreError(`Redis does not let this user ${command} to ${name}: grant it ${rights}`);
   }
+}
+
+/** The tables are private, so meta has a copy of the writer's settings for the library. */
+function encodeSettings(tables: Tables): string {
+  return JSON.stringify(writerSettingsIn(tables));
 }
 
 /** An empty text stands for nothing. */

@@ -5,10 +5,11 @@ import { applyEvents } from "../../model/diff.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { SourceStatus } from "../../model/status.ts";
-import { FORMAT, parseAs, parseMessage, parseRecord } from "../../model/stored.ts";
+import { FORMAT, parseAs, parseJson, parseMessage, parseRecord } from "../../model/stored.ts";
 import { ConfigError } from "../../util/errors.ts";
 import type { Archive } from "../feed.ts";
 import type { TableChange, Tables } from "../tables.ts";
+import { parseWriterSettings, type WriterSettings } from "../writer-settings.ts";
 import type { RedisConnection } from "./connection.ts";
 import { parseGaps } from "./gaps.ts";
 import { type RedisKeys, redisKeys } from "./keys.ts";
@@ -23,6 +24,7 @@ export interface Meta {
   checkedAtMs: number | null;
   sources: SourceStatus[];
   gaps: TimedGap[];
+  writerSettings: WriterSettings | null;
   /** Where the writer publishes. */
   channel: string;
   /** Some replica holds the lease. */
@@ -37,6 +39,7 @@ export interface StoredSnapshot {
   /** The IDs of the records that could not be parsed. */
   unreadable: Set<string>;
   tables: Tables;
+  writerSettings: WriterSettings | null;
 }
 
 /** A batch is a kilobyte or, rarely, a megabyte. So the log is read a few batches at a time, and more if they are small. */
@@ -51,7 +54,6 @@ const sourcesShape = z.array(
     state: z.string(),
     nodes: z.array(z.string()).nullable(),
     unread: z.array(z.object({ id: z.string() })).optional(),
-    metaKeys: z.array(z.string()).optional(),
   }),
 );
 
@@ -92,6 +94,7 @@ export class StoredFeed implements Archive {
       stale: sources === null || (fields.stale !== "false" && fields.onlyUnread !== "true"),
       sources: sources ?? [],
       gaps: parseGaps(fields.outages ?? "[]") ?? [{ fromMs: 0, toMs: checkedAtMs, reason: "stale" }],
+      writerSettings: parseWriterSettings(parseJson(fields.writerSettings ?? "")),
       checkedAtMs,
       channel: fields.channel ?? channel,
       hasWriter: hasWriter === 1,
@@ -181,7 +184,7 @@ export class StoredFeed implements Archive {
       }
     }
     if (reached !== meta.index || records.size + unreadable.size !== meta.count) return null;
-    return { index: reached, records, unreadable, tables: parseTables(fields) };
+    return { index: reached, records, unreadable, tables: parseTables(fields), writerSettings: meta.writerSettings };
   }
 }
 

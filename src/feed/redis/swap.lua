@@ -25,5 +25,6 @@ if given.count > 0 then
 end
 for i = 3, #ARGV, 2 do redis.call("HSET", tables, ARGV[i], ARGV[i + 1]) end
 redis.call("HSET", meta, "format", given.format, "region", given.region, "index", given.index, "count", given.count,
-  "stale", given.stale, "checkedAt", given.checkedAt, "logged", 0, "sources", given.sources, "channel", given.channel)
+  "stale", given.stale, "checkedAt", given.checkedAt, "logged", 0, "sources", given.sources, "channel", given.channel,
+  "writerSettings", given.writerSettings)
 return { "ok" }
