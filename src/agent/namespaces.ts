@@ -10,7 +10,7 @@ import type { StoredTask } from "./probes/state-file.ts";
 // Which network namespace belongs to which allocation.
 
 /** What the probes know. */
-export interface Findings {
+export interface ProbeFindings {
   tasks: readonly StoredTask[];
   containers: readonly Container[];
   /** The allocations whose namespace Nomad made itself. */
@@ -54,7 +54,7 @@ export function joinedContainer(
 }
 
 /** The path of each group's namespace, by allocation. */
-export function groupPaths({ groups, containers }: Pick<Findings, "groups" | "containers">): Map<string, string> {
+export function groupPaths({ groups, containers }: Pick<ProbeFindings, "groups" | "containers">): Map<string, string> {
   const paths = new Map(groups.map((id) => [id, `${NETNS_DIR}/${id}`]));
   const newestFirst = containers.toSorted((a, b) => startedUs(b) - startedUs(a));
   for (const container of newestFirst.toReversed()) {
@@ -77,7 +77,7 @@ export function groupPaths({ groups, containers }: Pick<Findings, "groups" | "co
 }
 
 /** The namespaces that exist now, with or without addresses, in an order that depends on nothing else. */
-export function listNamespaces(findings: Findings, inodeOf: (path: string) => number | null): WorkloadNamespace[] {
+export function listNamespaces(findings: ProbeFindings, inodeOf: (path: string) => number | null): WorkloadNamespace[] {
   const { containers } = findings;
   const namespaces: WorkloadNamespace[] = [];
   const add = (

@@ -1,11 +1,11 @@
 import { compareText } from "../model/record.ts";
 import type { AllocationNet, NetInterface, TaskNet } from "../protocol/agent-report.ts";
 import {
-  type Findings,
   groupPaths,
   HOST_MODES,
   joinedContainer,
   ownNamespace,
+  type ProbeFindings,
   startedUs,
   toInterfaces,
 } from "./namespaces.ts";
@@ -14,7 +14,7 @@ import { ownerOf } from "./probes/names.ts";
 import type { StoredTask } from "./probes/state-file.ts";
 
 /** Every allocation that has a namespace or a running task, in an order that depends on nothing else. */
-export function describeAllocations(findings: Findings): AllocationNet[] {
+export function describeAllocations(findings: ProbeFindings): AllocationNet[] {
   const tasks = new Map<string, { id: string; name: string; stored?: StoredTask; container?: Container }>();
   for (const stored of findings.tasks) {
     tasks.set(`${stored.allocationId} ${stored.name}`, { id: stored.allocationId, name: stored.name, stored });
@@ -52,7 +52,7 @@ export function describeAllocations(findings: Findings): AllocationNet[] {
 function currentRun(
   stored: StoredTask | undefined,
   container: Container | undefined,
-  findings: Findings,
+  findings: ProbeFindings,
 ): Omit<TaskNet, "name"> | null {
   const running = stored?.run.phase === "running" ? stored : undefined;
   if (container && running?.containerId === container.id) {
@@ -74,7 +74,7 @@ function currentRun(
   return running ? { startedAt: running.startedAt, driverNetwork: running.driverNetwork, interfaces: null } : null;
 }
 
-function containerInterfaces(container: Container, findings: Findings): NetInterface[] | null {
+function containerInterfaces(container: Container, findings: ProbeFindings): NetInterface[] | null {
   const path = ownNamespace(container);
   if (path === null) return addsNothing(container, findings.containers) ? [] : null;
   const links = findings.links(path);

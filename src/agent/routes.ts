@@ -11,7 +11,7 @@ const MAX_PARKED = 1_000;
 
 const querystring = z.strictObject(blockingParameters);
 const params = z.object({ id: z.string().toLowerCase().regex(ALLOCATION_ID, "must be an allocation's full id") });
-type Query = z.infer<typeof querystring>;
+type ReportQuery = z.infer<typeof querystring>;
 
 export function addAgentRoutes(app: FastifyInstance, latest: Latest<AgentReport>, shutdown: AbortSignal): void {
   const parking = new Parking(shutdown, MAX_PARKED);
@@ -20,7 +20,7 @@ export function addAgentRoutes(app: FastifyInstance, latest: Latest<AgentReport>
     if (latest.value === null) throw new HttpError(503, "not_ready", "the probes have not finished their first try");
     return latest.value;
   };
-  const awaited = async ({ index, wait }: Query, reply: FastifyReply): Promise<AgentReport> => {
+  const awaited = async ({ index, wait }: ReportQuery, reply: FastifyReply): Promise<AgentReport> => {
     if (index === current().index) await parking.park(reply.raw, wait, (wake) => latest.subscribe(wake));
     const report = current();
     reply.header(INDEX_HEADER, report.index);
@@ -32,11 +32,11 @@ export function addAgentRoutes(app: FastifyInstance, latest: Latest<AgentReport>
     return "ok\n";
   });
 
-  app.get<{ Querystring: Query }>("/v1/client/allocations/net", { schema: { querystring } }, (request, reply) =>
+  app.get<{ Querystring: ReportQuery }>("/v1/client/allocations/net", { schema: { querystring } }, (request, reply) =>
     awaited(request.query, reply),
   );
 
-  app.get<{ Querystring: Query; Params: z.infer<typeof params> }>(
+  app.get<{ Querystring: ReportQuery; Params: z.infer<typeof params> }>(
     "/v1/client/allocation/:id/net",
     { schema: { querystring, params } },
     async (request, reply) => {

@@ -2,7 +2,7 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { StoreError } from "../feed/store.ts";
 import { readHistory } from "../history/read.ts";
-import { END_OF_TIME_MS, type Entry, type Search } from "../history/store.ts";
+import { END_OF_TIME_MS, type Search, type StoredHolding } from "../history/store.ts";
 import { errorSchema, HttpError } from "../http/errors.ts";
 import { addressMistake, loggedRange } from "../input/logged-address.ts";
 import { loggedTime } from "../input/logged-time.ts";
@@ -102,7 +102,7 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
   );
 }
 
-function matcher(selector: SelectorQuery, ids: string[] | undefined): (entry: Entry) => boolean {
+function matcher(selector: SelectorQuery, ids: string[] | undefined): (entry: StoredHolding) => boolean {
   const { matches } = compileSelector(selector);
   // The keys that this route takes look at no other field of a record.
   return ({ allocation, ip }) =>

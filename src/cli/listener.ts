@@ -5,13 +5,13 @@ import type { ServerOptions } from "../http/server.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { flag, readCertificates, readPem, tokenFrom } from "./flags.ts";
 
-interface Endpoint {
+interface ListenAddress {
   host: string;
   port: number;
 }
 
 export interface ListenerFlags {
-  listen: Endpoint;
+  listen: ListenAddress;
   tokenFile?: string;
   tlsCert?: string;
   tlsKey?: string;
@@ -34,7 +34,7 @@ export function addListenerFlags(command: Command, defaultPort: number): Command
     .addOption(flag("--no-auth", "allow listening beyond loopback with no token or client certificates"));
 }
 
-export function parseListen(text: string): Endpoint {
+export function parseListen(text: string): ListenAddress {
   const [, ipv6, name = "", port] = /^(?:https?:\/\/)?(?:\[(.+)\]|([\w.-]*)):(\d{1,5})\/?$/i.exec(text.trim()) ?? [];
   // The resolver would read `0` and `127.1` as addresses.
   const isHost = ipv6 === undefined ? !/^[\d.]+$/.test(name) || isIP(name) === 4 : isIP(ipv6) === 6;

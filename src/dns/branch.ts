@@ -1,9 +1,9 @@
 import type { Allocation } from "../model/record.ts";
-import { type Listing, listingsOf } from "./names.ts";
+import { listingsOf, type NameMember } from "./names.ts";
 import { joinSets, type RecordSets } from "./record-sets.ts";
 
 interface Name {
-  listings: Set<Listing>;
+  listings: Set<NameMember>;
   /** How many listings are at this name or below it. A name that only has children exists too (RFC 8020). */
   uses: number;
   /** Null from a change until the next query. */
@@ -25,7 +25,7 @@ export class Branch {
   readonly #top: string;
   readonly #context: BranchContext;
   readonly #records = new Map<string, Allocation>();
-  #open: { names: Map<string, Name>; listings: Map<string, Listing[]> } | null = null;
+  #open: { names: Map<string, Name>; listings: Map<string, NameMember[]> } | null = null;
 
   constructor(top: string, context: BranchContext) {
     this.#top = top;
@@ -70,7 +70,7 @@ export class Branch {
   }
 
   /** Enters a listing under its name, or takes it out, and counts that in each name up to the top of the branch. */
-  #count(names: Map<string, Name>, listing: Listing, change: 1 | -1): void {
+  #count(names: Map<string, Name>, listing: NameMember, change: 1 | -1): void {
     for (let text = listing.name; text.length >= this.#top.length; text = text.slice(text.indexOf(".") + 1)) {
       const name = names.get(text) ?? { listings: new Set(), uses: 0, sets: null, reported: false };
       name.uses += change;

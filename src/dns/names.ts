@@ -8,7 +8,7 @@ import { type Addresses, byFamily, type RecordSets, type Srv } from "./record-se
 // Which names an allocation has, and what it puts under each. docs/dns.md has them as a table.
 
 /** One allocation's part in one name. It is listed whether it is ready or not, so a name never changes hands with health. */
-export interface Listing {
+export interface NameMember {
   /** In lower case, without the domain. */
   name: string;
   /** What the name stands for, exactly as Nomad spells it. A name with two meanings gives no address. */
@@ -40,7 +40,7 @@ export function branchesOf({ namespace, job, services }: Allocation): Set<string
 }
 
 /** A record's listings in one branch. What cannot be spelled is left out: any respelling could be another's name. */
-export function listingsOf(record: Allocation, branch: string, domain: string): Listing[] {
+export function listingsOf(record: Allocation, branch: string, domain: string): NameMember[] {
   const listings = branch.endsWith(".job") ? jobListings(record, domain) : serviceListings(record, domain);
   return listings
     .filter(({ name }) => SPELLABLE.test(name))
@@ -48,7 +48,7 @@ export function listingsOf(record: Allocation, branch: string, domain: string): 
     .filter(({ name }) => branchOf(name) === branch);
 }
 
-function jobListings(record: Allocation, domain: string): Listing[] {
+function jobListings(record: Allocation, domain: string): NameMember[] {
   const { namespace, job, group, canary } = record;
   const serving = record.ready && !canary;
   const addresses = encode(allocationIps(record));
@@ -59,7 +59,7 @@ function jobListings(record: Allocation, domain: string): Listing[] {
 
   const ofJob = { name: `${job}.${namespace}.job`, meaning: `job ${JSON.stringify(job)} in ${namespace}` };
   const ofGroup = { name: `${group}.${ofJob.name}`, meaning: `group ${JSON.stringify(group)} of ${ofJob.meaning}` };
-  const listings: Listing[] = [ofJob, ofGroup].flatMap((names) => [
+  const listings: NameMember[] = [ofJob, ofGroup].flatMap((names) => [
     { ...names, rank: 0, sets: serving ? addresses : {} },
     ...ports.flatMap(({ label, srv }) => portListings({ ...names, rank: 0 }, label, srv)),
   ]);
@@ -74,7 +74,7 @@ function jobListings(record: Allocation, domain: string): Listing[] {
   });
 }
 
-function serviceListings(record: Allocation, domain: string): Listing[] {
+function serviceListings(record: Allocation, domain: string): NameMember[] {
   return record.services.flatMap((service) => {
     const destination = serviceDestination(record, service);
     const { ips, label } = destination;
@@ -85,7 +85,7 @@ function serviceListings(record: Allocation, domain: string): Listing[] {
     const meaning = `service ${JSON.stringify(service.name)} in ${record.namespace}`;
     // A canary is given only under a tag that no other instance has, as `canary_tags` makes.
     const rank = record.canary ? CANARY_RANK : 0;
-    const listings: Listing[] = [
+    const listings: NameMember[] = [
       { name, meaning, rank, sets: record.canary ? {} : sets },
       ...service.tags.map((tag) => ({ name: `${tag}.${name}`, meaning: `a tag of ${meaning}`, rank, sets })),
     ];
@@ -96,7 +96,7 @@ function serviceListings(record: Allocation, domain: string): Listing[] {
 }
 
 /** Nomad does not say which protocol a port speaks, so it is listed for both. */
-function portListings({ name, meaning, rank }: Omit<Listing, "sets">, label: string, srv: Srv[]): Listing[] {
+function portListings({ name, meaning, rank }: Omit<NameMember, "sets">, label: string, srv: Srv[]): NameMember[] {
   const shared = { meaning: `port ${JSON.stringify(label)} of ${meaning}`, rank, sets: { srv } };
   return ["_tcp", "_udp"].map((protocol) => ({ ...shared, name: `_${label}.${protocol}.${name}` }));
 }

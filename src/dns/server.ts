@@ -16,11 +16,11 @@ export interface Listen {
   port: number;
 }
 
-export type Reply = (packet: Buffer, transport: Transport) => Buffer | null;
+export type Responder = (packet: Buffer, transport: Transport) => Buffer | null;
 
 /** Answers from the zone, over UDP and TCP, until the signal aborts. */
 export function serveDns(zone: Zone, listen: Listen, log: Logger, signal: AbortSignal): Promise<void> {
-  const reply: Reply = (packet, transport) => {
+  const reply: Responder = (packet, transport) => {
     try {
       return answer(zone, packet, transport);
     } catch (error) {

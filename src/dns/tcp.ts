@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 import { pipeline } from "node:stream/promises";
-import type { Listen, Reply } from "./server.ts";
+import type { Listen, Responder } from "./server.ts";
 
 export interface TcpLimits {
   connections: number;
@@ -16,7 +16,12 @@ export const TCP_LIMITS: TcpLimits = { connections: 256, idleMs: 10_000 };
 const LENGTH_BYTES = 2;
 
 /** Resolves once it listens. The server and its connections close when the signal aborts. */
-export async function listenTcp(listen: Listen, reply: Reply, limits: TcpLimits, signal: AbortSignal): Promise<Server> {
+export async function listenTcp(
+  listen: Listen,
+  reply: Responder,
+  limits: TcpLimits,
+  signal: AbortSignal,
+): Promise<Server> {
   /** The connection that has been quiet for longest comes first. */
   const connections = new Set<Socket>();
   const drop = (socket: Socket): void => {

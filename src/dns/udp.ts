@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { networkInterfaces } from "node:os";
 import { pause } from "../loop/pause.ts";
 import { familyOf } from "../model/ip.ts";
-import type { Listen, Reply } from "./server.ts";
+import type { Listen, Responder } from "./server.ts";
 
 /** Room for the queries that arrive while a large change is applied. The kernel may grant less. */
 const RECEIVE_BUFFER_BYTES = 4 * 2 ** 20;
@@ -15,7 +15,7 @@ export function isWildcard(host: string): boolean {
 }
 
 /** Resolves once it listens. `shared` lets our sockets for single addresses stand beside our wildcard one. */
-export async function listenUdp({ host, port }: Listen, reply: Reply, shared: boolean): Promise<Socket> {
+export async function listenUdp({ host, port }: Listen, reply: Responder, shared: boolean): Promise<Socket> {
   const family = familyOf(host);
   const socket = createSocket({
     type: `udp${family}`,
@@ -43,7 +43,11 @@ export async function listenUdp({ host, port }: Listen, reply: Reply, shared: bo
  * Keeps a socket on each address of this machine. A wildcard socket replies from the address nearest to the client, and
  * a client ignores a reply from an address that it did not ask: a task on a bridge that asks its node's address, say.
  */
-export async function listenOnEachAddress({ host, port }: Listen, reply: Reply, signal: AbortSignal): Promise<void> {
+export async function listenOnEachAddress(
+  { host, port }: Listen,
+  reply: Responder,
+  signal: AbortSignal,
+): Promise<void> {
   const sockets = new Map<string, Socket>();
   try {
     while (!signal.aborted) {

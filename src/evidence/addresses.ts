@@ -3,14 +3,14 @@ import { compareIps, familyOf, inAnyCidr, workloadIp } from "../model/ip.ts";
 import type { Address, Node, Scope } from "../model/record.ts";
 import type { NetInterface } from "../protocol/agent-report.ts";
 import { holds } from "./claims.ts";
-import { type Evidence, hasNamespace, type Rules, type TaskSpec } from "./evidence.ts";
+import { type Evidence, hasNamespace, type ResolveSettings, type TaskSpec } from "./evidence.ts";
 import { sightingOf } from "./sightings.ts";
 
-type Source = Address["sources"][number];
+type AddressSource = Address["sources"][number];
 /** An address that a source reports without having looked at the kernel. */
-interface Report {
+interface ReportedAddress {
   ip: string;
-  source: Source;
+  source: AddressSource;
   interface: string | null;
 }
 
@@ -18,7 +18,7 @@ interface Report {
 const VIRT_DEFAULT = "192.168.122.";
 
 /** The addresses that the evidence proves: the group's, then each task's. */
-export function provenAddresses(evidence: Evidence, node: Node, rules: Rules): Address[] {
+export function provenAddresses(evidence: Evidence, node: Node, rules: ResolveSettings): Address[] {
   const { spec, hostIps } = evidence.placement;
   const found = [allocAddresses(evidence), ...spec.tasks.map((task) => driverAddresses(evidence, task))].flat();
   const listed = new Set([node.address, ...hostIps]);
@@ -46,7 +46,7 @@ export function joinedTask(evidence: Evidence, task: TaskSpec): TaskSpec | undef
 
 function allocAddresses({ placement, sighting }: Evidence): Address[] {
   if (!hasNamespace(placement.spec)) return [];
-  const reports = placement.ips.map((ip): Report => ({ ip, source: "nomad", interface: placement.interface }));
+  const reports = placement.ips.map((ip): ReportedAddress => ({ ip, source: "nomad", interface: placement.interface }));
   return merge(sighting?.interfaces ?? null, reports, null, placement.spec.network === "bridge" ? "node" : "cluster");
 }
 
@@ -57,7 +57,7 @@ function driverAddresses(evidence: Evidence, task: TaskSpec): Address[] {
 }
 
 function reportedForTask(evidence: Evidence, { name, scope }: TaskSpec): Address[] {
-  const reports = evidence.claims.flatMap((claim): Report[] =>
+  const reports = evidence.claims.flatMap((claim): ReportedAddress[] =>
     claim.task === name && holds(claim, evidence.placement)
       ? [{ ip: claim.ip, source: claim.provider, interface: null }]
       : [],
@@ -73,7 +73,7 @@ function reportedForTask(evidence: Evidence, { name, scope }: TaskSpec): Address
 /** What the agent saw in the kernel replaces the reports, which then only confirm it. */
 function merge(
   kernel: readonly NetInterface[] | null,
-  reports: Report[],
+  reports: ReportedAddress[],
   task: string | null,
   scope: Scope,
 ): Address[] {

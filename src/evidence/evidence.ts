@@ -135,7 +135,7 @@ export interface TaskSighting {
 }
 
 /** What the operator has told the service, and what it reads. */
-export interface Rules {
+export interface ResolveSettings {
   region: string;
   /** Ranges whose scope the operator has set, the narrowest first. */
   scopes: { cidr: Cidr; scope: Scope }[];

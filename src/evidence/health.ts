@@ -1,6 +1,6 @@
 import { compact } from "../model/intern.ts";
 import { compareText, HEALTHS, type Health, type Service } from "../model/record.ts";
-import type { Evidence, Registration, Rules, ServiceSpec, Sighting } from "./evidence.ts";
+import type { Evidence, Registration, ResolveSettings, ServiceSpec, Sighting } from "./evidence.ts";
 import { declarations, unreadReason, unregistered } from "./services.ts";
 import { couldBecome } from "./variables.ts";
 
@@ -11,7 +11,7 @@ type Results = NonNullable<Sighting["checks"]>;
 const NO_SERVICES = { services: compact<Service>([]), health: "none" } as const;
 
 /** The record's services, and the health of all that the job declares, registered or not. */
-export function serviceHealth(evidence: Evidence, rules: Rules): { services: Service[]; health: Health } {
+export function serviceHealth(evidence: Evidence, rules: ResolveSettings): { services: Service[]; health: Health } {
   if (evidence.registrations.length + evidence.placement.spec.services.length === 0) return NO_SERVICES;
   const services = Array.from(declarations(evidence.placement, evidence.registrations), ([registration, specs]) => {
     const { name, provider, address, port, tags } = registration.service;
@@ -36,7 +36,7 @@ function registeredHealth(evidence: Evidence, { service, checks }: Registration,
   return checks.count === 0 ? "none" : "passing";
 }
 
-function unregisteredHealth(evidence: Evidence, spec: ServiceSpec, rules: Rules): Health {
+function unregisteredHealth(evidence: Evidence, spec: ServiceSpec, rules: ResolveSettings): Health {
   const unseen = spec.checks === 0 ? "none" : "unobserved";
   const checked = spec.provider === "nomad" ? nomadHealth(evidence, spec) : unseen;
   // Nomad removes the registrations and the checks of an allocation that it stops, so neither is still to come.

@@ -1,13 +1,13 @@
 import { NO_META } from "../model/intern.ts";
 import { type Address, type Allocation, isReady, type Node } from "../model/record.ts";
 import { joinedTask, provenAddresses } from "./addresses.ts";
-import { type Evidence, hasNamespace, type Rules, runOf, type TaskSpec } from "./evidence.ts";
+import { type Evidence, hasNamespace, type ResolveSettings, runOf, type TaskSpec } from "./evidence.ts";
 import { serviceHealth } from "./health.ts";
 import { unreadReason, unregistered } from "./services.ts";
 import { sightingOf } from "./sightings.ts";
 
 /** The record that the evidence proves. Conflicts are between records, so they are marked afterwards. */
-export function resolve(evidence: Evidence, node: Node, rules: Rules): Allocation {
+export function resolve(evidence: Evidence, node: Node, rules: ResolveSettings): Allocation {
   const { placement } = evidence;
   const { spec } = placement;
   const addresses = provenAddresses(evidence, node, rules);
@@ -42,7 +42,7 @@ export function resolve(evidence: Evidence, node: Node, rules: Rules): Allocatio
   };
 }
 
-function addressStatus(evidence: Evidence, addresses: Address[], rules: Rules): Allocation["addressStatus"] {
+function addressStatus(evidence: Evidence, addresses: Address[], rules: ResolveSettings): Allocation["addressStatus"] {
   const statuses = evidence.placement.spec.tasks.map((task) =>
     addresses.some((address) => address.task === task.name) ? "known" : taskStatus(evidence, task, rules),
   );
@@ -59,7 +59,7 @@ function emptyNamespaceStatus({ placement, sighting }: Evidence): Allocation["ad
 }
 
 /** Why a task has no address of its own; null when it has no bearing on the allocation's status. */
-function taskStatus(evidence: Evidence, task: TaskSpec, rules: Rules): Allocation["addressStatus"] | null {
+function taskStatus(evidence: Evidence, task: TaskSpec, rules: ResolveSettings): Allocation["addressStatus"] | null {
   const { placement, sighting, claims } = evidence;
   if (task.network === "shared") return "host";
   if (task.network === "none") return "known";

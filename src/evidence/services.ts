@@ -2,7 +2,7 @@ import {
   type Evidence,
   type Placement,
   type Registration,
-  type Rules,
+  type ResolveSettings,
   runOf,
   type ServiceSpec,
   type Tenancy,
@@ -69,7 +69,7 @@ export function unregistered({ placement, registrations }: Evidence): ServiceSpe
 /** Why we do not expect to see this service's registration, or null if we do. */
 export function unreadReason(
   { provider, tenancy = {} }: ServiceSpec,
-  { consul, consulTenancy = {} }: Pick<Rules, "consul" | "consulTenancy">,
+  { consul, consulTenancy = {} }: Pick<ResolveSettings, "consul" | "consulTenancy">,
 ): string | null {
   if (provider === "nomad") return null;
   if (!consul) return "the job's services are in Consul, and CONSUL_HTTP_ADDR is not set";

@@ -6,7 +6,7 @@ import { lookupKeys, type Matcher } from "../model/selector.ts";
 import { type Freshness, staleness } from "../model/status.ts";
 import { MultiMap } from "../util/multimap.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
-import { applyTableChanges, type Table, type TableChange, type Tables } from "./tables.ts";
+import { applyTableChanges, type FeedTable, type TableChange, type Tables } from "./tables.ts";
 import { type WriterSettings, writerSettingsIn } from "./writer-settings.ts";
 
 /** The store that all replicas share, as far as a reader of the feed needs it. */
@@ -71,7 +71,7 @@ export class Feed {
   }
 
   /** Null while it is unknown: it was never written, or Redis has lost it. */
-  table(name: string): Table | null {
+  table(name: string): FeedTable | null {
     return this.#tables.get(name) ?? null;
   }
 

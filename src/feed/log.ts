@@ -13,7 +13,7 @@ export const RECENT_EVENTS = 5_000;
 /** Older batches are compressed this many events at a time: enough to shrink twentyfold, in about a millisecond. */
 const PACK_EVENTS = 100;
 
-interface Entry {
+interface LoggedBatch {
   index: number;
   events: number;
   /** When it was appended, by the clock that never jumps. */
@@ -25,7 +25,7 @@ interface Entry {
 /** The retained batches, in memory. */
 export class Log {
   readonly #retention: Retention;
-  #entries: Entry[] = [];
+  #entries: LoggedBatch[] = [];
   /** The entries before this are dropped; the array is cut only now and then. */
   #first = 0;
   #firstUnpacked = 0;
@@ -76,7 +76,7 @@ export class Log {
     let high = this.#entries.length;
     while (low < high) {
       const middle = (low + high) >>> 1;
-      if ((this.#entries[middle] as Entry).index > index) high = middle;
+      if ((this.#entries[middle] as LoggedBatch).index > index) high = middle;
       else low = middle + 1;
     }
     return low;
@@ -102,9 +102,9 @@ export class Log {
   }
 
   #pack(): void {
-    const entries: Entry[] = [];
+    const entries: LoggedBatch[] = [];
     for (let events = 0; events < PACK_EVENTS; this.#firstUnpacked++) {
-      const entry = this.#entries[this.#firstUnpacked] as Entry;
+      const entry = this.#entries[this.#firstUnpacked] as LoggedBatch;
       entries.push(entry);
       events += entry.events;
       this.#unpackedEvents -= entry.events;

@@ -7,7 +7,7 @@ import type { SourceStatus } from "../model/status.ts";
 import type { TableChange, Tables } from "./tables.ts";
 
 /** An allocation as it is to be stored. Undefined keeps what is there, and null deletes it. */
-export interface Row {
+export interface AllocationRow {
   id: string;
   record?: Allocation | null;
   evidence: Evidence | null;
@@ -22,7 +22,7 @@ export interface Commit {
   trimAtMs: number;
   /** The message is stale only for the allocations that the stored sources list as unread. */
   onlyUnread?: boolean;
-  rows?: Row[];
+  rows?: AllocationRow[];
   tables?: TableChange[];
   history?: HistoryWrite;
   sources?: SourceStatus[];
@@ -33,7 +33,7 @@ export interface Commit {
 export interface Rebuild {
   /** The reset. */
   message: Message;
-  rows: Row[];
+  rows: AllocationRow[];
   tables: Tables;
   sources: SourceStatus[];
 }

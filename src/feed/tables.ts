@@ -4,9 +4,9 @@ import { isDeepStrictEqual } from "node:util";
 // to one is published as a batch without events, and its rows never reach the channel or the log.
 
 /** JSON rows by key. It is never changed in place, and a row that has not changed stays the same object. */
-export type Table = ReadonlyMap<string, unknown>;
+export type FeedTable = ReadonlyMap<string, unknown>;
 /** By name. A table that is absent is unknown, which is not the same as empty. */
-export type Tables = ReadonlyMap<string, Table>;
+export type Tables = ReadonlyMap<string, FeedTable>;
 
 export interface TableChange {
   name: string;

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { publishesMeta } from "../model/meta.ts";
-import type { Table, Tables } from "./tables.ts";
+import type { FeedTable, Tables } from "./tables.ts";
 
 /**
  * What the writer runs with, as far as it is true of the records at the feed's index. A new writer commits fewer meta
@@ -27,7 +27,7 @@ export function writerSettingsIn(tables: Tables): WriterSettings | null {
   return parseWriterSettings(tables.get(WRITER_TABLE)?.get(ROW));
 }
 
-export function writerTable(settings: WriterSettings): Table {
+export function writerTable(settings: WriterSettings): FeedTable {
   return new Map([[ROW, settings]]);
 }
 

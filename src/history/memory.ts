@@ -2,7 +2,6 @@ import { Slices } from "../loop/slices.ts";
 import type { ClosedGap } from "./gaps.ts";
 import {
   comparePositions,
-  type Entry,
   type HistoryStore,
   type HistoryWrite,
   type Holdings,
@@ -12,6 +11,7 @@ import {
   position,
   SERIALS,
   type Search,
+  type StoredHolding,
 } from "./store.ts";
 
 /** The most that a search returns at once, which bounds what it has to sort. */
@@ -21,9 +21,9 @@ const MOST_FOUND = 5_000;
 export class MemoryHistory implements HistoryStore {
   #state: { sinceMs: number; progress: Progress } | null = null;
   #serial = 0;
-  readonly #open = new Map<string, Entry[]>();
+  readonly #open = new Map<string, StoredHolding[]>();
   /** In the order of their ends. */
-  readonly #ended = new Set<Entry | ClosedGap>();
+  readonly #ended = new Set<StoredHolding | ClosedGap>();
   readonly #gaps = new Set<ClosedGap>();
 
   /** Forgets what ended before `oldestMs`, and all but the last `most` of what has ended. */
@@ -49,9 +49,9 @@ export class MemoryHistory implements HistoryStore {
     yield [...this.#open.keys()];
   }
 
-  async search(search: Search): Promise<{ entries: Entry[]; next: string | null }> {
-    const found = new Map<string, Entry>();
-    const inOrder = (): [string, Entry][] => [...found].sort(([a], [b]) => comparePositions(a, b, search));
+  async search(search: Search): Promise<{ entries: StoredHolding[]; next: string | null }> {
+    const found = new Map<string, StoredHolding>();
+    const inOrder = (): [string, StoredHolding][] => [...found].sort(([a], [b]) => comparePositions(a, b, search));
     /** Set once there are too many. What lies beyond it is left for the next search. */
     let last: string | null = null;
     const slices = new Slices(search.turn);
@@ -75,7 +75,7 @@ export class MemoryHistory implements HistoryStore {
   }
 
   /** The open ones come first, so one that ends while the caller waits is seen twice rather than never. */
-  *#entries(): Generator<Entry> {
+  *#entries(): Generator<StoredHolding> {
     for (const entries of this.#open.values()) yield* entries;
     for (const ended of this.#ended) if ("ip" in ended) yield ended;
   }
@@ -84,7 +84,7 @@ export class MemoryHistory implements HistoryStore {
     const before = new Map(this.#open.get(id)?.map((entry) => [heldText(entry), entry]));
     if (allocation === null) this.#open.delete(id);
     else {
-      const begin = ({ ip, scope, conflict }: Holdings["held"][number]): Entry => {
+      const begin = ({ ip, scope, conflict }: Holdings["held"][number]): StoredHolding => {
         this.#serial = (this.#serial + 1) % SERIALS;
         return { ip, scope, conflict, allocation, fromMs: timeMs, toMs: null, serial: this.#serial };
       };

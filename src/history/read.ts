@@ -1,6 +1,6 @@
 import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
 import { SILENT_MS, type TimedGap, touches } from "./gaps.ts";
-import { type Entry, type HistoryStore, position, type Search } from "./store.ts";
+import { type HistoryStore, position, type Search, type StoredHolding } from "./store.ts";
 
 /** A search that no index helps stops after this long, and its caller asks for the next page. */
 const SEARCH_MS = 1_000;
@@ -60,9 +60,9 @@ async function findEntries(
   store: HistoryStore,
   search: Search,
   limit: number,
-): Promise<{ entries: Entry[]; next: string | null }> {
+): Promise<{ entries: StoredHolding[]; next: string | null }> {
   const deadline = performance.now() + SEARCH_MS;
-  const entries: Entry[] = [];
+  const entries: StoredHolding[] = [];
   let next = search.after;
   do {
     const found = await store.search({ ...search, after: next });
@@ -70,10 +70,10 @@ async function findEntries(
     next = found.next;
   } while (next !== null && entries.length <= limit && performance.now() < deadline);
   if (entries.length <= limit) return { entries, next };
-  return { entries: entries.slice(0, limit), next: position(entries[limit - 1] as Entry) };
+  return { entries: entries.slice(0, limit), next: position(entries[limit - 1] as StoredHolding) };
 }
 
-function asHolding({ ip, scope, conflict, allocation, fromMs, toMs }: Entry): Holding {
+function asHolding({ ip, scope, conflict, allocation, fromMs, toMs }: StoredHolding): Holding {
   return { ip, scope, conflict, allocation, from: iso(fromMs), to: toMs === null ? null : iso(toMs) };
 }
 

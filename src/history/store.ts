@@ -10,10 +10,10 @@ export interface HistoryLimits {
   holdings: number;
 }
 
-export type Held = Pick<Holding, "ip" | "scope" | "conflict">;
+export type HeldAddress = Pick<Holding, "ip" | "scope" | "conflict">;
 
 /** A holding as it is kept. */
-export interface Entry extends Held {
+export interface StoredHolding extends HeldAddress {
   allocation: Holding["allocation"];
   fromMs: number;
   toMs: number | null;
@@ -38,7 +38,7 @@ export interface Holdings {
   id: string;
   /** Null when it holds nothing. */
   allocation: Holding["allocation"] | null;
-  held: Held[];
+  held: HeldAddress[];
 }
 
 /** The history's part in one commit. Making it twice changes nothing more. */
@@ -58,7 +58,7 @@ export interface Search {
   /** Every match has one of these addresses, or is of one of these allocations. They spare the store a scan. */
   ips: readonly string[] | undefined;
   allocations: readonly string[] | undefined;
-  matches(entry: Entry): boolean;
+  matches(entry: StoredHolding): boolean;
   newestFirst: boolean;
   /** Only holdings beyond this position. */
   after: string | null;
@@ -72,13 +72,13 @@ export interface HistoryStore {
   /** The IDs of the allocations with an open holding, a page at a time. */
   holders(): AsyncIterable<string[]>;
   /** Some matches in order, from a bounded piece of work, and the position to go on from if there may be more. */
-  search(search: Search): Promise<{ entries: Entry[]; next: string | null }>;
+  search(search: Search): Promise<{ entries: StoredHolding[]; next: string | null }>;
   /** The first closed gaps that end at this time or later. */
   gaps(fromMs: number, most: number): Promise<ClosedGap[]>;
 }
 
 /** Orders holdings by their start, as text. It does not change when a holding ends, so paging skips and repeats none. */
-export function position({ fromMs, serial }: Pick<Entry, "fromMs" | "serial">): string {
+export function position({ fromMs, serial }: Pick<StoredHolding, "fromMs" | "serial">): string {
   return timeText(fromMs) + String(serial).padStart(6, "0");
 }
 
@@ -92,7 +92,7 @@ export const SERIALS = 1_000_000;
 export const END_OF_TIME_MS = 10 ** 13 - 1;
 
 /** A holding includes its start and not its end, so at the moment of a handover the address has one holder. */
-export function isFound(entry: Entry, { fromMs, toMs, matches }: Search): boolean {
+export function isFound(entry: StoredHolding, { fromMs, toMs, matches }: Search): boolean {
   const endedBefore = entry.toMs !== null && entry.toMs <= fromMs && entry.fromMs < fromMs;
   return entry.fromMs <= toMs && !endedBefore && matches(entry);
 }
@@ -102,6 +102,6 @@ export function comparePositions(a: string, b: string, { newestFirst }: Search):
   return a === b ? 0 : a < b === newestFirst ? 1 : -1;
 }
 
-export function heldText({ ip, scope, conflict }: Held): string {
+export function heldText({ ip, scope, conflict }: HeldAddress): string {
   return `${ip} ${scope} ${Number(conflict)}`;
 }

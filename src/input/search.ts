@@ -31,13 +31,13 @@ export const FILTERS: Record<Filter, (record: Allocation) => boolean> = {
   unknown: ({ addressStatus }) => addressStatus === "pending" || addressStatus === "unobserved",
 };
 
-export interface Search {
+export interface TypedSearch {
   ranges: string[];
   matches(record: Allocation): boolean;
 }
 
 /** A record must have one of the addresses or ranges among the words, if there are any, and every other word. */
-export function compileSearch(words: string[]): Search {
+export function compileSearch(words: string[]): TypedSearch {
   const ranges = words.flatMap((word) => loggedRange(word) ?? []);
   const texts = words.filter((word) => loggedRange(word) === null).map((word) => word.toLowerCase());
   const cidrs = ranges.map((range) => (range.includes("/") ? parseCidr(range) : null)).filter((cidr) => cidr !== null);

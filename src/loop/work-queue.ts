@@ -14,7 +14,7 @@ export interface Work {
   priority?: number;
 }
 
-interface Entry {
+interface KeyState {
   /** What to run next; null if nothing has been asked for since the last run began. */
   next: Work | null;
   dropped: boolean;
@@ -35,7 +35,7 @@ const KEYS_AT_A_TIME = 200;
 export class WorkQueue {
   readonly #maxConcurrency: number;
   readonly #slots: PQueue;
-  readonly #entries = new Map<string, Entry>();
+  readonly #entries = new Map<string, KeyState>();
   readonly #stop = new AbortController();
   #adjustedAt = 0;
 
@@ -106,7 +106,7 @@ export class WorkQueue {
     await this.#slots.onIdle();
   }
 
-  async #work(key: string, entry: Entry): Promise<void> {
+  async #work(key: string, entry: KeyState): Promise<void> {
     const { signal } = this.#stop;
     const retries = new Retries(MAX_BACKOFF_MS);
     let failing = false;
@@ -121,7 +121,7 @@ export class WorkQueue {
   }
 
   /** Runs the entry's work once, and returns whether it failed. */
-  async #attempt(entry: Entry, retries: Retries): Promise<boolean> {
+  async #attempt(entry: KeyState, retries: Retries): Promise<boolean> {
     const { signal } = this.#stop;
     const work = entry.next;
     if (work === null || signal.aborted) return false;

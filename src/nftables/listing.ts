@@ -36,7 +36,7 @@ interface ListedSet {
   elem?: Value[];
 }
 
-interface Entry {
+interface ListedObject {
   table?: { flags?: unknown };
   set?: ListedSet;
   map?: ListedSet;
@@ -56,7 +56,7 @@ export async function listTable(name: string, namespace?: Namespace): Promise<Li
     throw error;
   }
   const listing: Listing = { dormant: false, sets: new Map(), chains: new Map() };
-  for (const { table, map, set = map, chain, rule } of (JSON.parse(json) as { nftables: Entry[] }).nftables) {
+  for (const { table, map, set = map, chain, rule } of (JSON.parse(json) as { nftables: ListedObject[] }).nftables) {
     // nft 1.0.6 garbles the flag's name, but no other flag is ever set on a table of ours.
     if (table) listing.dormant = table.flags !== undefined;
     if (set) {

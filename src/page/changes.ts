@@ -3,7 +3,7 @@
 import type { AllocationEvent } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { byId, element, patch } from "./dom.ts";
-import { type Change, live } from "./live.ts";
+import { type ChangeRow, live } from "./live.ts";
 import { allocationLink, ip, moment, several, span } from "./parts.ts";
 
 /** What a change is told in terms of. Gained and released addresses are shown apart. */
@@ -20,7 +20,7 @@ export function drawChanges(): void {
   patch(byId("changes"), ...(live.changes.length > 0 ? live.changes.map(item) : [none]));
 }
 
-function item(change: Change): HTMLElement {
+function item(change: ChangeRow): HTMLElement {
   const what = "missed" in change ? [span("warn", change.missed)] : describe(change.event);
   return element("li", { "data-key": change.key }, span("dim", moment(change.time, "time")), " ", ...what);
 }

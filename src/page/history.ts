@@ -4,7 +4,7 @@ import { loggedTime } from "../input/logged-time.ts";
 import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
 import { byId, type Child, element } from "./dom.ts";
 import { chosen, link, type Parameters } from "./navigation.ts";
-import { allocationLabel, heading, ip, moment, note, type Row, span, table, thatYouMaySee } from "./parts.ts";
+import { allocationLabel, heading, ip, moment, note, span, type TableRow, table, thatYouMaySee } from "./parts.ts";
 import { failedWith, get } from "./service.ts";
 
 const PAGE_HOLDINGS = 50;
@@ -65,7 +65,7 @@ function holdings({ holdings, gaps, next }: HistoryPage): Child[] {
   ];
 }
 
-function row({ ip: address, conflict, allocation, from, to }: Holding): Row {
+function row({ ip: address, conflict, allocation, from, to }: Holding): TableRow {
   return {
     key: `${address} ${allocation.id} ${from}`,
     cells: [

@@ -12,9 +12,9 @@ import {
   ip,
   note,
   prose,
-  type Row,
   several,
   span,
+  type TableRow,
   table,
   thatYouMaySee,
 } from "./parts.ts";
@@ -47,7 +47,7 @@ function filters({ counts }: SearchAnswer, show: string): HTMLElement {
   return element("nav", { "aria-label": "Filters" }, ...links);
 }
 
-function row(record: Allocation, searched: string[]): Row {
+function row(record: Allocation, searched: string[]): TableRow {
   const { id, node, network } = record;
   return {
     key: id,

@@ -14,7 +14,7 @@ const LATEST_CHANGES = 30;
 const FLOOD_EVENTS = 500;
 
 /** An event, or a stretch of time whose events the page does not have. */
-export type Change = { key: string; time: string } & ({ event: AllocationEvent } | { missed: string });
+export type ChangeRow = { key: string; time: string } & ({ event: AllocationEvent } | { missed: string });
 
 interface Live {
   /** The last that the service gave. */
@@ -25,7 +25,7 @@ interface Live {
   /** When the page last knew that it was current; null if it never has been. */
   currentAt: number | null;
   /** The newest first. */
-  changes: Change[];
+  changes: ChangeRow[];
 }
 
 export const live: Live = { status: null, stale: false, failure: null, currentAt: null, changes: [] };

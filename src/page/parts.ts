@@ -57,13 +57,13 @@ export function count(number: number): string {
   return number.toLocaleString("en");
 }
 
-export interface Row {
+export interface TableRow {
   key: string;
   cells: Child[];
 }
 
 /** Each cell carries its column's name, which a narrow screen shows in place of the head. */
-export function table(columns: string[], rows: Row[]): HTMLElement | null {
+export function table(columns: string[], rows: TableRow[]): HTMLElement | null {
   if (rows.length === 0) return null;
   const cell = (child: Child, i: number): HTMLElement => element("td", { "data-column": columns[i] ?? "" }, child);
   return element(

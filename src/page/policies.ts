@@ -12,7 +12,7 @@ import type {
 import { byId, type Child, element } from "./dom.ts";
 import { firstStatus, live } from "./live.ts";
 import { chosen, link } from "./navigation.ts";
-import { allocationLabel, count, heading, ip, moment, note, type Row, span, table } from "./parts.ts";
+import { allocationLabel, count, heading, ip, moment, note, span, type TableRow, table } from "./parts.ts";
 import { failedWith, get } from "./service.ts";
 
 const LATEST_DENIALS = 20;
@@ -60,7 +60,7 @@ export async function denialsPanel(id: string, signal: AbortSignal): Promise<Chi
   ];
 }
 
-function denialRow({ from, to, protocol, port, label, packets, lastSeen, mode, direction }: NamedDenial): Row {
+function denialRow({ from, to, protocol, port, label, packets, lastSeen, mode, direction }: NamedDenial): TableRow {
   const portText = port === null ? protocol : `${port}/${protocol}`;
   const [sender, receiver] = [from, to].map((end) => end.allocation?.id ?? end.ip);
   const explainable = port !== null || protocol === "icmp";

@@ -13,7 +13,10 @@ export const registrationFields = {
   ModifyIndex: z.number(),
 };
 
-type Row = z.infer<z.ZodObject<typeof registrationFields>> & { name: string } & Pick<Registration, "checks">;
+type RegistrationRow = z.infer<z.ZodObject<typeof registrationFields>> & { name: string } & Pick<
+    Registration,
+    "checks"
+  >;
 
 /** The allocation that a service ID names, and the rest of the ID. Null if no Nomad workload made it. */
 export function parseServiceId(serviceId: string): { id: string; key: string } | null {
@@ -24,7 +27,7 @@ export function parseServiceId(serviceId: string): { id: string; key: string } |
 /** Adds the rows to `result`, by allocation. Rows that no Nomad workload made are left out. */
 export function byAllocation(
   provider: Provider,
-  rows: Iterable<Row>,
+  rows: Iterable<RegistrationRow>,
   result: Registrations = new Map(),
 ): Registrations {
   for (const { ID, name, Address, Port, Tags, ModifyIndex, checks } of rows) {

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Evidence, Rules } from "../evidence/evidence.ts";
+import type { Evidence, ResolveSettings } from "../evidence/evidence.ts";
 import { Holders } from "../evidence/holders.ts";
 import { resolve } from "../evidence/resolve.ts";
-import type { Row } from "../feed/store.ts";
-import type { Table, Tables } from "../feed/tables.ts";
+import type { AllocationRow } from "../feed/store.ts";
+import type { FeedTable, Tables } from "../feed/tables.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import type { Allocation, Node } from "../model/record.ts";
 import { MultiMap } from "../util/multimap.ts";
@@ -12,7 +12,7 @@ import { MultiMap } from "../util/multimap.ts";
 export class Ledger {
   /** Notified when there is something to publish. */
   readonly changed = new Wakeup();
-  readonly #rules: Rules;
+  readonly #rules: ResolveSettings;
   readonly #evidence = new Map<string, Evidence>();
   readonly #byNode = new MultiMap<string>();
   readonly #nodes = new Map<string, Node>();
@@ -20,7 +20,7 @@ export class Ledger {
   readonly #dirty = new Set<string>();
   #tables: Tables = new Map();
 
-  constructor(rules: Rules) {
+  constructor(rules: ResolveSettings) {
     this.#rules = rules;
   }
 
@@ -70,12 +70,12 @@ export class Ledger {
   }
 
   /** As it was last set, or as the last writer left it. Null if neither. */
-  table(name: string): Table | null {
+  table(name: string): FeedTable | null {
     return this.#tables.get(name) ?? null;
   }
 
   /** States all of a table's rows. Only those that differ from the feed's are published. */
-  setTable(name: string, rows: Table): void {
+  setTable(name: string, rows: FeedTable): void {
     this.#tables = new Map(this.#tables).set(name, new Map(rows));
     this.changed.notify();
   }
@@ -92,9 +92,9 @@ export class Ledger {
   }
 
   /** The allocations that may have changed since they were last taken, as they are now. It stops early at `enough`. */
-  take(enough: () => boolean = () => false): Required<Row>[] {
+  take(enough: () => boolean = () => false): Required<AllocationRow>[] {
     const dirty = this.#dirty;
-    const rows: Required<Row>[] = [];
+    const rows: Required<AllocationRow>[] = [];
     // The iterator also visits those that are added on the way: the others in a conflict that has begun or ended.
     for (const id of dirty) {
       dirty.delete(id);

@@ -2,7 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { type Feed, fileRecords } from "../feed/feed.ts";
-import type { Commit, Inheritance, Row, Store } from "../feed/store.ts";
+import type { AllocationRow, Commit, Inheritance, Store } from "../feed/store.ts";
 import { diffTables, type TableChange, type Tables } from "../feed/tables.ts";
 import type { TimedGap } from "../history/gaps.ts";
 import type { Recorder } from "../history/recorder.ts";
@@ -73,7 +73,7 @@ export class SnapshotWriter {
     // Tables go first, so that a policy is in force before the addresses that arrived with it.
     await this.publishTables(freshness);
 
-    const unsent = new Map<string, Row & { event: AllocationEvent | null }>();
+    const unsent = new Map<string, AllocationRow & { event: AllocationEvent | null }>();
     try {
       await this.#takeAll(({ id, record, evidence }) => {
         if (this.held.has(id)) return;
@@ -111,7 +111,7 @@ export class SnapshotWriter {
   async rebuild(freshness: Freshness): Promise<void> {
     const { feed, store, clock, recorder, log } = this.#term;
     for (const { placement } of this.#ledger.all()) this.#ledger.touch(placement.id);
-    const rows = new Map<string, Row>();
+    const rows = new Map<string, AllocationRow>();
     const records = new Map<string, Allocation>();
     await this.#takeAll((row) => {
       if (row.record === null) for (const taken of [rows, records]) taken.delete(row.id);
@@ -144,7 +144,7 @@ export class SnapshotWriter {
   }
 
   /** A commit that subscribers do not hear of. It renews the lease, and carries what the history has to write. */
-  commitQuietly(rows: Row[] = []): Promise<void> {
+  commitQuietly(rows: AllocationRow[] = []): Promise<void> {
     return this.#commit({ message: this.#heartbeat(this.announced), publish: false, rows });
   }
 
@@ -177,7 +177,7 @@ export class SnapshotWriter {
   }
 
   /** Empties the ledger. */
-  async #takeAll(visit: (row: Required<Row>) => void): Promise<void> {
+  async #takeAll(visit: (row: Required<AllocationRow>) => void): Promise<void> {
     const slices = this.#slices();
     for (;;) {
       for (const row of this.#ledger.take(() => slices.due)) visit(row);
@@ -186,7 +186,12 @@ export class SnapshotWriter {
     }
   }
 
-  async #publish(events: AllocationEvent[], rows: Row[], tables: TableChange[], freshness: Freshness): Promise<void> {
+  async #publish(
+    events: AllocationEvent[],
+    rows: AllocationRow[],
+    tables: TableChange[],
+    freshness: Freshness,
+  ): Promise<void> {
     // After an outage, the feed is fresh only once every part of the change is out. A heartbeat then says so.
     const before = this.#heartbeat(this.announced);
     this.#highest = nextIndex(this.#highest, Date.parse(before.time));

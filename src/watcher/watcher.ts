@@ -1,6 +1,6 @@
 import { PolicyIntake, type PolicyOptions } from "../controller/policy-intake.ts";
 import { claimsUnder } from "../evidence/claims.ts";
-import { type Evidence, type Placement, type Rules, runOf } from "../evidence/evidence.ts";
+import { type Evidence, type Placement, type ResolveSettings, runOf } from "../evidence/evidence.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
 import type { WriterSettings } from "../feed/writer-settings.ts";
 import type { Upstream } from "../http/upstream.ts";
@@ -23,7 +23,7 @@ export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
   nomad: Upstream;
   consul: Catalog | undefined;
   agents: AgentOptions | undefined;
-  scopes: Rules["scopes"];
+  scopes: ResolveSettings["scopes"];
   jobs: JobReader;
   policies: PolicyOptions | undefined;
 }

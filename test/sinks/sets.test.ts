@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Members } from "../../src/sinks/nft/members.ts";
+import { WantedMembers } from "../../src/sinks/nft/members.ts";
 import { covering, parseSet, wantedSets } from "../../src/sinks/nft/sets.ts";
 import { address, NODE, record } from "../model/samples.ts";
 
@@ -36,7 +36,7 @@ test("a name that two nodes share admits neither's bridge addresses", () => {
 });
 
 test("a change touches only its own addresses, and one that passes from one record to another stays", () => {
-  const members = new Members([parseSet("s=namespace=default")], undefined, false);
+  const members = new WantedMembers([parseSet("s=namespace=default")], undefined, false);
   const records = new Map();
   const change = (holders) => {
     for (const [id, ip] of Object.entries(holders)) {

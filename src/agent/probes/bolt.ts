@@ -9,14 +9,14 @@ import { closeSync, constants, openSync, readSync } from "node:fs";
 export type ReadAt = (position: number, length: number) => Buffer;
 
 /** A bucket's entries by key. Each is read only when asked for, so that jobs and tokens stay in the file. */
-export type Bucket = Map<string, Entry>;
+export type Bucket = Map<string, BoltEntry>;
 
-export interface Entry {
+export interface BoltEntry {
   key: Buffer;
   value: () => Buffer;
   bucket: () => Bucket;
   /** The entries of its bucket in the order of their keys, from just after the given one. */
-  entries: (after?: Buffer) => Iterable<Entry>;
+  entries: (after?: Buffer) => Iterable<BoltEntry>;
 }
 
 export class TornReadError extends Error {}
@@ -38,7 +38,7 @@ const MAX_VALUE_BYTES = 64 << 20;
 /** One entry takes a fraction of a millisecond to read, and a commit waits for the disk. So few tries are ever torn. */
 const MAX_TORN_TRIES = 50;
 
-interface Meta {
+interface MetaPage {
   pageSize: number;
   root: number;
   pages: number;
@@ -72,7 +72,11 @@ export function viewBolt<T>(readAt: ReadAt, read: (root: Bucket, requireSameComm
  * Reads each entry of a top-level bucket. A busy writer leaves no gap long enough to read them all from one commit, so
  * each is read from one commit, and after a torn read the scan goes on from the last entry that was sound.
  */
-export function scanBolt<T>(readAt: ReadAt, open: (root: Bucket) => Entry | undefined, read: (entry: Entry) => T): T[] {
+export function scanBolt<T>(
+  readAt: ReadAt,
+  open: (root: Bucket) => BoltEntry | undefined,
+  read: (entry: BoltEntry) => T,
+): T[] {
   const results: T[] = [];
   let after: Buffer | undefined;
   for (let torn = 0; ; ) {
@@ -93,12 +97,12 @@ export function scanBolt<T>(readAt: ReadAt, open: (root: Bucket) => Entry | unde
   }
 }
 
-function byKey(entries: Iterable<Entry>): Bucket {
+function byKey(entries: Iterable<BoltEntry>): Bucket {
   return new Map(Array.from(entries, (entry) => [entry.key.toString(), entry]));
 }
 
 /** Commits take turns on the first two pages. One that is half written fails its checksum, and the other counts. */
-function newestMeta(readAt: ReadAt): Meta {
+function newestMeta(readAt: ReadAt): MetaPage {
   const first = metaAt(readAt, 0);
   const second = (first ? [first.pageSize] : PAGE_SIZES).map((size) => metaAt(readAt, size)).find(Boolean);
   const newest = first && second && second.commit > first.commit ? second : (first ?? second);
@@ -106,7 +110,7 @@ function newestMeta(readAt: ReadAt): Meta {
   return newest;
 }
 
-function metaAt(readAt: ReadAt, position: number): Meta | undefined {
+function metaAt(readAt: ReadAt, position: number): MetaPage | undefined {
   const bytes = readAt(position + HEADER, META_SIZE);
   if (bytes.length < META_SIZE || bytes.readUInt32LE(0) !== MAGIC || bytes.readUInt32LE(4) !== FORMAT) return undefined;
   if (fnv1a(bytes.subarray(0, 56)) !== bytes.readBigUInt64LE(56)) return undefined;
@@ -129,16 +133,16 @@ function ensure(sound: boolean, fault: string): void {
 /** The B+tree of one commit. Positions are from the start of the file. */
 class Tree {
   readonly #readAt: ReadAt;
-  readonly #meta: Meta;
+  readonly #meta: MetaPage;
   /** A page has one parent. Holding to that ends every walk, whatever the file holds. */
   readonly #visited = new Set<number>();
 
-  constructor(readAt: ReadAt, meta: Meta) {
+  constructor(readAt: ReadAt, meta: MetaPage) {
     this.#readAt = readAt;
     this.#meta = meta;
   }
 
-  entries(page: number, after?: Buffer): Iterable<Entry> {
+  entries(page: number, after?: Buffer): Iterable<BoltEntry> {
     const { pageSize, pages } = this.#meta;
     ensure(page >= 2 && page < pages && !this.#visited.has(page), "a page is out of place");
     this.#visited.add(page);
@@ -147,7 +151,7 @@ class Tree {
     return this.#node(page * pageSize, (page + 1 + header.readUInt32LE(12)) * pageSize, header, after);
   }
 
-  *#node(start: number, end: number, header: Buffer, after: Buffer | undefined): Generator<Entry> {
+  *#node(start: number, end: number, header: Buffer, after: Buffer | undefined): Generator<BoltEntry> {
     const kind = header.readUInt16LE(8);
     const size = header.readUInt16LE(10) * HEADER;
     ensure((kind === BRANCH_PAGE || kind === LEAF_PAGE) && start + HEADER + size <= end, "a page is no tree node");
@@ -175,8 +179,8 @@ class Tree {
     }
   }
 
-  #entry(key: Buffer, valueAt: number, valueSize: number, isBucket: boolean): Entry {
-    const entries = (after?: Buffer): Iterable<Entry> => {
+  #entry(key: Buffer, valueAt: number, valueSize: number, isBucket: boolean): BoltEntry {
+    const entries = (after?: Buffer): Iterable<BoltEntry> => {
       ensure(isBucket && valueSize >= HEADER, "a bucket was expected");
       const root = uint64(this.#bytes(valueAt, HEADER), 0);
       if (root !== 0) return this.entries(root, after);

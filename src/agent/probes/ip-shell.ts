@@ -3,7 +3,7 @@ import { readlinkSync } from "node:fs";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Change, type Link, parseChange, parseLinks, parseNsid } from "./iproute.ts";
+import { type KernelChange, type Link, parseChange, parseLinks, parseNsid } from "./iproute.ts";
 
 /**
  * The kernel tells a listener about another namespace only once that has an id in the listener's own, and `ip` gives
@@ -35,7 +35,7 @@ export class TimeoutError extends Error {}
 export class IpShell {
   /** Why it ended, once it has. */
   ended: Error | null = null;
-  readonly #onChange: (change: Change) => void;
+  readonly #onChange: (change: KernelChange) => void;
   #shell: ChildProcess | undefined;
   #listening = false;
   #complaint = "";
@@ -43,7 +43,7 @@ export class IpShell {
   #asking: { resolve: (lines: string[]) => void; reject: (error: Error) => void } | undefined;
 
   /** `onChange` is also called at the end, since anything may be missed from then on. */
-  constructor(onChange: (change: Change) => void) {
+  constructor(onChange: (change: KernelChange) => void) {
     this.#onChange = onChange;
   }
 

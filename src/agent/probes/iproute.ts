@@ -16,7 +16,7 @@ export interface Link {
 }
 
 /** What a line of `ip monitor` says. Less detail means that more may have changed. */
-export interface Change {
+export interface KernelChange {
   /** Null when any namespace may have changed, as after an overflow. */
   nsid: number | null;
   address: { linkIndex: number; ip: string | null; held: boolean } | null;
@@ -71,7 +71,7 @@ export function parseNsid(json: string): number {
 }
 
 /** Reads a line of `ip -oneline monitor link address all-nsid`. */
-export function parseChange(line: string): Change {
+export function parseChange(line: string): KernelChange {
   const [, nsid, rest = ""] = /^\[nsid (\d+)\](.*)$/s.exec(line) ?? [];
   if (nsid === undefined) return { nsid: null, address: null };
   const [, deleted, index, ip, flags = ""] = /^(Deleted )?(\d+): \S+ +inet6? ([\da-f.:]+)(.*)$/s.exec(rest) ?? [];
@@ -81,7 +81,7 @@ export function parseChange(line: string): Change {
 }
 
 /** Each router advertisement announces again the addresses that it renews. Those must start no process. */
-export function isNews({ address }: Change, links: readonly Link[]): boolean {
+export function isNews({ address }: KernelChange, links: readonly Link[]): boolean {
   if (address === null) return true;
   const { linkIndex, ip, held } = address;
   return ip !== null && held !== links.some((link) => link.index === linkIndex && link.addresses.includes(ip));

@@ -3,7 +3,7 @@ import { Retries } from "../../loop/retries.ts";
 import { KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import { IpShell, TimeoutError } from "./ip-shell.ts";
-import { type Change, isNews, type Link } from "./iproute.ts";
+import { isNews, type KernelChange, type Link } from "./iproute.ts";
 import { ALLOCATION_ID, NETNS_DIR } from "./names.ts";
 import { type ProbeOptions, ProbeState } from "./probe.ts";
 
@@ -13,7 +13,7 @@ const RESCAN_STEP = 10;
 const PATIENT_TRIES = 6;
 const NEVER = Number.POSITIVE_INFINITY;
 
-interface Namespace {
+interface FollowedNamespace {
   /** Null while it is not observed. */
   links: Link[] | null;
   nsid: number | null;
@@ -30,14 +30,14 @@ export class KernelProbe {
   /** The allocations that have a namespace in NETNS_DIR. */
   groups: string[] = [];
   readonly #options: ProbeOptions;
-  readonly #namespaces = new Map<string, Namespace>();
-  #toRescan: Namespace[] = [];
+  readonly #namespaces = new Map<string, FollowedNamespace>();
+  #toRescan: FollowedNamespace[] = [];
   #rescanAt = 0;
   #shell: IpShell | null = null;
   #restartAt = 0;
   readonly #restarts = new Retries();
   /** What was told during the read under way, which may or may not have seen it. */
-  #meanwhile: Change[] | null = null;
+  #meanwhile: KernelChange[] | null = null;
 
   constructor(options: ProbeOptions) {
     this.state = new ProbeState(KERNEL_PROBE, options.log);
@@ -129,12 +129,12 @@ export class KernelProbe {
     }
   }
 
-  async #read(shell: IpShell, path: string, namespace: Namespace): Promise<void> {
+  async #read(shell: IpShell, path: string, namespace: FollowedNamespace): Promise<void> {
     const retry = (): void => {
       namespace.retries.failed();
       namespace.dueAt = Math.min(namespace.dueAt, performance.now() + namespace.retries.waitMs);
     };
-    const meanwhile: Change[] = [];
+    const meanwhile: KernelChange[] = [];
     this.#meanwhile = meanwhile;
     namespace.dueAt = NEVER;
     let fd: number | undefined;
@@ -168,7 +168,7 @@ export class KernelProbe {
   }
 }
 
-function markIfNews(namespace: Namespace, change: Change): boolean {
+function markIfNews(namespace: FollowedNamespace, change: KernelChange): boolean {
   const news = (change.nsid === null || change.nsid === namespace.nsid) && isNews(change, namespace.links ?? []);
   if (news) namespace.dueAt = 0;
   return news;

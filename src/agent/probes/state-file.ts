@@ -3,7 +3,7 @@ import { z } from "zod";
 import { workloadIp } from "../../model/ip.ts";
 import { type TaskRun, taskRun } from "../../model/task-run.ts";
 import type { Check, TaskNet } from "../../protocol/agent-report.ts";
-import { type Bucket, type Entry, type ReadAt, scanBolt } from "./bolt.ts";
+import { type BoltEntry, type Bucket, type ReadAt, scanBolt } from "./bolt.ts";
 import { unpack } from "./unpack.ts";
 
 /** All that is kept of a task from the Nomad client's state. The rest of that file is full of secrets. */
@@ -107,7 +107,7 @@ function decodeTask({ allocationId, name, state, local }: EncodedTask, digest: s
   };
 }
 
-function topLevel(name: string): (root: Bucket) => Entry | undefined {
+function topLevel(name: string): (root: Bucket) => BoltEntry | undefined {
   return (root) => {
     if (root.get("meta")?.bucket().get("version")?.value().toString() !== LAYOUT) {
       throw new Error(`it is not a Nomad client's state of layout ${LAYOUT}`);
@@ -116,7 +116,7 @@ function topLevel(name: string): (root: Bucket) => Entry | undefined {
   };
 }
 
-function encodedTasks(allocation: Entry): EncodedTask[] {
+function encodedTasks(allocation: BoltEntry): EncodedTask[] {
   const allocationId = allocation.key.toString();
   return [...allocation.bucket()].flatMap(([key, entry]) => {
     if (!key.startsWith(TASK_PREFIX)) return [];

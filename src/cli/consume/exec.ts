@@ -4,7 +4,7 @@ import { constants } from "node:os";
 import { Command } from "commander";
 import { bracketed } from "../../model/ip.ts";
 import { Exit } from "../exit.ts";
-import { type AddressFlags, addAddressFlags, type Found, findAddress } from "./own-address.ts";
+import { type AddressFlags, addAddressFlags, findAddress, type OwnAddress } from "./own-address.ts";
 
 const PASSED_ON = ["SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGWINCH"] as const;
 
@@ -39,7 +39,7 @@ async function exec(file: string, args: string[], flags: AddressFlags): Promise<
   }
 }
 
-function corrected(original: NodeJS.ProcessEnv, { ip, record }: Found): NodeJS.ProcessEnv {
+function corrected(original: NodeJS.ProcessEnv, { ip, record }: OwnAddress): NodeJS.ProcessEnv {
   const env: NodeJS.ProcessEnv = { ...original, ALLOCWATCH_IP: ip };
   for (const { label, port } of record.ports) {
     // As Nomad spells a label in a variable's name.

@@ -23,12 +23,12 @@ export interface AddressFlags extends ConnectionFlags {
   outside?: true;
 }
 
-export interface Found {
+export interface OwnAddress {
   ip: string;
   record: Allocation;
 }
 
-interface Question {
+interface AddressQuestion {
   id: string;
   task: string | undefined;
   family: string | undefined;
@@ -47,7 +47,7 @@ export function addAddressFlags(command: Command): Command {
 }
 
 /** Waits for a task's address, through outages of the service too. */
-export async function findAddress(flags: AddressFlags): Promise<Found> {
+export async function findAddress(flags: AddressFlags): Promise<OwnAddress> {
   const ownId = variable("NOMAD_ALLOC_ID");
   const ownTask = variable("NOMAD_TASK_NAME");
   const id = flags.alloc ?? ownId;
@@ -59,7 +59,7 @@ export async function findAddress(flags: AddressFlags): Promise<Found> {
   // As process 1 of a container, we would otherwise ignore SIGTERM.
   const signal = shutdownSignal();
 
-  const waitForIt = async (service: Service): Promise<Found> => {
+  const waitForIt = async (service: Service): Promise<OwnAddress> => {
     const ask = inside ? confirmed(service, question, signal) : reported(service, question, signal);
     for (;;) {
       try {
@@ -83,9 +83,9 @@ function isFinal({ refused, status, code }: ServiceError, id: string): boolean {
 /** The kernel has the last word: just after a restart, the record may still hold the previous run's address. */
 function confirmed(
   service: Service,
-  { id, family }: Question,
+  { id, family }: AddressQuestion,
   signal: AbortSignal,
-): (waitMs: number) => Promise<Found> {
+): (waitMs: number) => Promise<OwnAddress> {
   let index: number | undefined;
   return async (waitMs) => {
     const block = index === undefined ? undefined : { index, waitMs };
@@ -108,7 +108,11 @@ function confirmed(
   };
 }
 
-function reported(service: Service, question: Question, signal: AbortSignal): (waitMs: number) => Promise<Found> {
+function reported(
+  service: Service,
+  question: AddressQuestion,
+  signal: AbortSignal,
+): (waitMs: number) => Promise<OwnAddress> {
   const { id, task, family } = question;
   return async (waitMs) => {
     const query = { task, family, wait: `${waitMs}ms` };

@@ -6,7 +6,7 @@ import { type AgentOptions, agentEndpoint, readReport, WrongNodeError } from "..
 import { describeError } from "../../util/errors.ts";
 import { MultiMap } from "../../util/multimap.ts";
 import { type Finding, finding } from "./finding.ts";
-import type { Cluster } from "./nomad.ts";
+import type { ReachedNomad } from "./nomad.ts";
 
 /** Each agent is another machine, and one that is down takes seconds to show it. */
 const PARALLEL_AGENTS = 32;
@@ -19,7 +19,7 @@ const PROBE_FIX = "check the agent's --nomad-data-dir, sockets and privileges (d
 /** One finding for each agent that is unwell, or one for them all. */
 export async function checkAgents(
   options: AgentOptions | undefined,
-  cluster: Cluster | null,
+  cluster: ReachedNomad | null,
   signal: AbortSignal,
 ): Promise<Finding[]> {
   if (options === undefined) return [finding("agents", "skip", "--agent-url is not set")];

@@ -12,7 +12,7 @@ const POLICY = "set NOMAD_TOKEN to a token with the policy in deploy/policies/no
 const nodeSchema = z.object({ ID: z.string(), Name: z.string(), Address: z.string().nullish(), Status: z.string() });
 
 /** What the later checks need from Nomad. */
-export interface Cluster {
+export interface ReachedNomad {
   api: NomadApi;
   /** Those that are not down. */
   nodes: Node[];
@@ -21,8 +21,8 @@ export interface Cluster {
 export async function checkNomad(
   upstream: Upstream,
   signal: AbortSignal,
-): Promise<{ findings: Finding[]; cluster: Cluster | null }> {
-  let cluster = null as Cluster | null;
+): Promise<{ findings: Finding[]; cluster: ReachedNomad | null }> {
+  let cluster = null as ReachedNomad | null;
   const fix = "check NOMAD_ADDR and NOMAD_REGION, and for TLS NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY";
   const reached = await attempt("nomad", fix, async () => {
     const api = new NomadApi(upstream, await findRegion(upstream, variable("NOMAD_REGION"), signal));
@@ -36,7 +36,7 @@ export async function checkNomad(
   return { cluster, findings: [reached, await checkRights(cluster, signal), await checkStream(cluster.api, signal)] };
 }
 
-function checkRights(cluster: Cluster, signal: AbortSignal): Promise<Finding> {
+function checkRights(cluster: ReachedNomad, signal: AbortSignal): Promise<Finding> {
   const { api } = cluster;
   return attempt("acl", POLICY, async () => {
     const { rows } = await api.list({ route: "/v1/nodes", signal }, nodeSchema);

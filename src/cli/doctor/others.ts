@@ -7,14 +7,14 @@ import { Catalog } from "../../sources/consul/catalog.ts";
 import { readConsulNode } from "../../sources/nomad/consul-node.ts";
 import type { consulOptions } from "../upstreams.ts";
 import { attempt, type Finding, finding } from "./finding.ts";
-import type { Cluster } from "./nomad.ts";
+import type { ReachedNomad } from "./nomad.ts";
 
 /** Enough to find one that runs Consul, without reading every node of a large cluster. */
 const SAMPLE_NODES = 10;
 
 export async function checkConsul(
   options: ReturnType<typeof consulOptions>,
-  cluster: Cluster | null,
+  cluster: ReachedNomad | null,
   signal: AbortSignal,
 ): Promise<Finding> {
   const sample = cluster?.nodes.slice(0, SAMPLE_NODES) ?? [];

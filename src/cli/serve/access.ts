@@ -23,7 +23,7 @@ export function addAccessFlags(command: Command): Command {
   );
 }
 
-export interface Access {
+export interface AccessControl {
   callers: Callers;
   /** Keeps callers' rights in step with Nomad. It throws if Nomad turns out to have its ACLs off. */
   run(signal: AbortSignal): Promise<void>;
@@ -32,7 +32,7 @@ export interface Access {
 export async function openAccess(
   flags: AccessFlags,
   context: { nomad: UpstreamOptions; serviceToken: Token | undefined; meter: Meter; log: Logger },
-): Promise<Access | undefined> {
+): Promise<AccessControl | undefined> {
   if (!flags.acceptNomadTokens) return undefined;
   const { serviceToken, meter, log } = context;
   const nomad = new Upstream("nomad-tokens", { ...context.nomad, token: undefined }, meter);

@@ -17,10 +17,10 @@ import { consulOptions, nomadOptions } from "../upstreams.ts";
 import { version } from "../version.ts";
 import { type AccessFlags, addAccessFlags, openAccess } from "./access.ts";
 import { addFeedFlags, type FeedFlags, openFeed } from "./feed.ts";
-import { addPolicyFlags, type PolicyFlags, policyOptions } from "./policies.ts";
+import { addPolicyFlags, policyOptions, type ServePolicyFlags } from "./policies.ts";
 import { addRecordFlags, type RecordFlags, recordOptions } from "./records.ts";
 
-type ServeFlags = ListenerFlags & AccessFlags & SourceFlags & FeedFlags & RecordFlags & PolicyFlags & LogFlags;
+type ServeFlags = ListenerFlags & AccessFlags & SourceFlags & FeedFlags & RecordFlags & ServePolicyFlags & LogFlags;
 
 const HELP = `
 Nomad is reached through NOMAD_ADDR (one server or several), NOMAD_TOKEN and its other standard

@@ -5,7 +5,7 @@ import { durationMs, flag } from "../flags.ts";
 
 // Whether `serve` follows network policies.
 
-export interface PolicyFlags {
+export interface ServePolicyFlags {
   policies?: true;
   enforcerTimeout: number;
 }
@@ -23,7 +23,7 @@ export function addPolicyFlags(command: Command): Command {
 }
 
 export function policyOptions(
-  { policies, enforcerTimeout }: PolicyFlags,
+  { policies, enforcerTimeout }: ServePolicyFlags,
   reports: PolicyOptions["reports"],
 ): PolicyOptions | undefined {
   return policies && { reports, enforcerTimeoutMs: enforcerTimeout };

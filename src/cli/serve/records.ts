@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from "commander";
-import type { Rules } from "../../evidence/evidence.ts";
+import type { ResolveSettings } from "../../evidence/evidence.ts";
 import { type Cidr, parseCidr } from "../../model/ip.ts";
 import { JobReader } from "../../sources/nomad/job.ts";
 import type { WatcherOptions } from "../../watcher/watcher.ts";
@@ -38,7 +38,7 @@ function cidrs(text: string, earlier: Cidr[] = []): Cidr[] {
   return [...earlier, ...ranges];
 }
 
-function scopes({ nodeScoped = [], clusterScoped = [] }: RecordFlags): Rules["scopes"] {
+function scopes({ nodeScoped = [], clusterScoped = [] }: RecordFlags): ResolveSettings["scopes"] {
   return [
     ...nodeScoped.map((cidr) => ({ cidr, scope: "node" as const })),
     ...clusterScoped.map((cidr) => ({ cidr, scope: "cluster" as const })),

@@ -2,7 +2,6 @@ import { z } from "zod";
 import type { ClosedGap } from "../../history/gaps.ts";
 import {
   comparePositions,
-  type Entry,
   type HistoryStore,
   type HistoryWrite,
   type Holdings,
@@ -10,6 +9,7 @@ import {
   isFound,
   type Progress,
   type Search,
+  type StoredHolding,
   timeText,
 } from "../../history/store.ts";
 import { gapReasonSchema } from "../../model/holding.ts";
@@ -63,7 +63,7 @@ export class RedisHistory implements HistoryStore {
     }
   }
 
-  async search(search: Search): Promise<{ entries: Entry[]; next: string | null }> {
+  async search(search: Search): Promise<{ entries: StoredHolding[]; next: string | null }> {
     const { fromMs, toMs, ips, allocations, newestFirst, after } = search;
     const prefixes = new Set(allocations?.map((id) => `a${id} `) ?? ips?.map((ip) => `i${ip} `) ?? ["t"]);
     const most = Math.ceil(STEP_HOLDINGS / prefixes.size);
@@ -133,7 +133,7 @@ function positionOf(member: string): string {
   return member.slice(2, 21);
 }
 
-function parseEntry(member: string): Entry | null {
+function parseEntry(member: string): StoredHolding | null {
   const [, from, serial, to, id = "", ip = "", scope, conflict, json = ""] =
     /^t\d(\d{13})(\d{6}) (\d{13}|-) (\S+) (\S+) (\S+) (\d) (.*)/s.exec(member) ?? [];
   const fields = parseAs<z.infer<typeof allocationShape>>(allocationShape, json);
@@ -141,7 +141,7 @@ function parseEntry(member: string): Entry | null {
   const [name, namespace, job, parentJob, group, nodeId, nodeName, address, datacenter] = fields;
   return {
     ip,
-    scope: scope as Entry["scope"],
+    scope: scope as StoredHolding["scope"],
     conflict: conflict === "1",
     allocation: {
       id,

@@ -9,7 +9,7 @@ import { ConfigError, describeError } from "../../util/errors.ts";
 import type { TableChange, Tables } from "../tables.ts";
 import type { WriterSettings } from "../writer-settings.ts";
 import { RedisConnection } from "./connection.ts";
-import { foreignRegion, type Meta, type StoredFeed } from "./stored.ts";
+import { type FeedMeta, foreignRegion, type StoredFeed } from "./stored.ts";
 import type { RedisTarget } from "./url.ts";
 
 /** A copy of the feed, which a reader keeps up to date. */
@@ -94,7 +94,7 @@ export class RedisReader {
   }
 
   /** Brings the mirror level with Redis, and returns what is stored there if that worked. */
-  async sync(): Promise<Meta | null> {
+  async sync(): Promise<FeedMeta | null> {
     try {
       const meta = await this.#catchUp();
       this.#sources = meta.sources;
@@ -114,7 +114,7 @@ export class RedisReader {
     return `${id} in ${this.#stored.keys.allocations} is not a record: delete that field, and the writer rebuilds it`;
   }
 
-  async #catchUp(): Promise<Meta> {
+  async #catchUp(): Promise<FeedMeta> {
     const mirror = this.#mirror;
     const { region } = this.#options;
     const before = mirror.index ?? 0;
@@ -142,7 +142,7 @@ export class RedisReader {
   }
 
   /** Null if the mirror cannot take this batch now. */
-  async #tableChanges(batch: Batch, meta: Meta): Promise<TableChange[] | null> {
+  async #tableChanges(batch: Batch, meta: FeedMeta): Promise<TableChange[] | null> {
     if (this.#mirror.tables !== undefined) return this.#stored.tableChanges(batch);
     // A later batch without events may change the writer's settings, so it waits for the next reading of meta.
     return batch.events.length === 0 && batch.index > meta.index ? null : [];

@@ -8,11 +8,11 @@ import { ConfigError } from "../../util/errors.ts";
 import type { Feed } from "../feed.ts";
 import type { Retention } from "../log.ts";
 import {
+  type AllocationRow,
   type Commit,
   DamagedError,
   type Inheritance,
   type Rebuild,
-  type Row,
   type Store,
   StoreError,
 } from "../store.ts";
@@ -244,6 +244,6 @@ function encodeSettings(tables: Tables): string {
 }
 
 /** An empty text stands for nothing. */
-function encodeRow({ id, record, evidence }: Row): [id: string, record: string, evidence: string] {
+function encodeRow({ id, record, evidence }: AllocationRow): [id: string, record: string, evidence: string] {
   return [id, record ? JSON.stringify(record) : "", evidence ? encodeEvidence(evidence) : ""];
 }

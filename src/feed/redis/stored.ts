@@ -15,7 +15,7 @@ import { parseGaps } from "./gaps.ts";
 import { type RedisKeys, redisKeys } from "./keys.ts";
 import { parseTableChanges, parseTables, tableFields } from "./tables.ts";
 
-export interface Meta {
+export interface FeedMeta {
   region: string;
   index: number;
   count: number;
@@ -72,7 +72,7 @@ export class StoredFeed implements Archive {
   }
 
   /** Null when there is no snapshot. */
-  async meta(): Promise<Meta | null> {
+  async meta(): Promise<FeedMeta | null> {
     const { meta, allocations, lease, channel } = this.keys;
     const [fields, size, hasWriter] = await this.connection.use(async (redis) => {
       const replies = (await redis.multi().hgetall(meta).hlen(allocations).exists(lease).exec()) ?? [];

@@ -12,7 +12,7 @@ export interface SetMembers {
 }
 
 /** What the sets should hold, kept up to date with no work for the records that did not change. */
-export class Members {
+export class WantedMembers {
   readonly sets: SetMembers[];
   readonly #wantedBy: (records: Allocation[]) => ReturnType<typeof wantedSets>;
   readonly #records = new Map<string, Allocation>();

@@ -3,7 +3,7 @@ import { type HeldSet, readSets, type SetChange, writeSets } from "../../nftable
 import { missingFrom } from "../../nftables/table.ts";
 import { MultiMap } from "../../util/multimap.ts";
 import type { Sink, SinkLog } from "../keep.ts";
-import { Members, type SetMembers } from "./members.ts";
+import { type SetMembers, WantedMembers } from "./members.ts";
 import type { Omission, SetSpec } from "./sets.ts";
 
 export interface NftOptions {
@@ -24,7 +24,7 @@ export class NftSink implements Sink {
   readonly #options: NftOptions;
   readonly #log: SinkLog;
   /** Null while the kernel may hold something else. */
-  #members: Members | null = null;
+  #members: WantedMembers | null = null;
   #intervalSets = new Set<string>();
   /** The IDs of the nodes that we have seen answer to `--node`. */
   #nodeIds = new Set<string>();
@@ -55,7 +55,7 @@ export class NftSink implements Sink {
 
   /** False if the kernel did not take it, as after a flush. */
   async #writeChange(
-    members: Members,
+    members: WantedMembers,
     records: ReadonlyMap<string, Allocation>,
     ids: readonly string[],
   ): Promise<boolean> {
@@ -74,11 +74,11 @@ export class NftSink implements Sink {
   }
 
   /** Works out every set anew, and rewrites those of which the kernel holds something else. */
-  async #compare(records: ReadonlyMap<string, Allocation>, isRepair: boolean): Promise<Members> {
+  async #compare(records: ReadonlyMap<string, Allocation>, isRepair: boolean): Promise<WantedMembers> {
     const { table, specs, node, isNameShared, recheckMs } = this.#options;
     const shared = await isNameShared();
     this.#nodeIds = new Set(this.#nodesIn([...records.values()]));
-    const members = new Members(specs, node, shared || this.#nodeIds.size > 1);
+    const members = new WantedMembers(specs, node, shared || this.#nodeIds.size > 1);
     const omissions = members.update(records, [...records.keys()]);
     this.#warn(omissions);
     this.#warned = new Set(omissions.map(keyOf));

@@ -17,7 +17,7 @@ const HOT_MS = 3_000;
 const HOT_REST_MS = 600;
 
 /** A Nomad node whose registrations we follow. */
-interface Followed {
+interface FollowedNode {
   id: string;
   place: ConsulNode;
   hotUntil: number;
@@ -29,9 +29,9 @@ interface Followed {
   critical: string | null;
 }
 
-interface Watched {
+interface WatchedDatacenter {
   datacenter: Datacenter;
-  nodes: Set<Followed>;
+  nodes: Set<FollowedNode>;
 }
 
 /** Reports the registrations of the nodes that it is told to follow: two watches a datacenter, and short reads. */
@@ -40,14 +40,14 @@ export class ConsulSource implements Source {
   readonly #catalog: Catalog;
   readonly #report: (nodeId: string, report: NodeReport) => void;
   readonly #queue = new WorkQueue(CONCURRENT_READS);
-  readonly #nodes = new Map<string, Followed>();
+  readonly #nodes = new Map<string, FollowedNode>();
   /** By the datacenter's name. One is watched for as long as we follow a node in it. */
-  readonly #watched = new Map<string | undefined, Watched>();
+  readonly #watched = new Map<string | undefined, WatchedDatacenter>();
   readonly #running = new Set<Promise<void>>();
   /** The nodes that may have changed since they were read, the longest waiting first. */
-  readonly #behind = new Set<Followed>();
+  readonly #behind = new Set<FollowedNode>();
   /** The nodes in line for a read. The sweep keeps the line short, so that an urgent read is never far back in it. */
-  readonly #inLine = new Set<Followed>();
+  readonly #inLine = new Set<FollowedNode>();
 
   constructor(catalog: Catalog, report: (nodeId: string, report: NodeReport) => void, context: SourceContext) {
     this.#catalog = catalog;
@@ -108,7 +108,7 @@ export class ConsulSource implements Source {
     }
   }
 
-  #read(node: Followed): void {
+  #read(node: FollowedNode): void {
     this.#behind.delete(node);
     // A failing node is the queue's to retry. In the line, a few of those would stop the sweep.
     if (!node.failing) this.#inLine.add(node);
@@ -123,7 +123,7 @@ export class ConsulSource implements Source {
     });
   }
 
-  async #readNow(node: Followed, signal: AbortSignal): Promise<void> {
+  async #readNow(node: FollowedNode, signal: AbortSignal): Promise<void> {
     this.#inLine.delete(node);
     const { datacenter } = this.#watch(node, signal);
     const criticalBefore = datacenter.critical;
@@ -143,20 +143,20 @@ export class ConsulSource implements Source {
     this.#report(node.id, report);
   }
 
-  #follows(node: Followed): boolean {
+  #follows(node: FollowedNode): boolean {
     return this.#nodes.get(node.id) === node;
   }
 
   /** Has the node's datacenter watched, if it is not yet. */
-  #watch(node: Followed, signal: AbortSignal): Watched {
+  #watch(node: FollowedNode, signal: AbortSignal): WatchedDatacenter {
     const name = node.place.datacenter;
     const watched = this.#watched.get(name) ?? this.#startWatching(name, signal);
     watched.nodes.add(node);
     return watched;
   }
 
-  #startWatching(name: string | undefined, signal: AbortSignal): Watched {
-    const nodes = new Set<Followed>();
+  #startWatching(name: string | undefined, signal: AbortSignal): WatchedDatacenter {
+    const nodes = new Set<FollowedNode>();
     const datacenter = new Datacenter(this.#catalog, name, this.monitor, {
       services: ({ moved, afterOutage }) => {
         for (const node of nodes) {
@@ -183,7 +183,7 @@ export class ConsulSource implements Source {
     return watched;
   }
 
-  #remove(node: Followed): void {
+  #remove(node: FollowedNode): void {
     this.#nodes.delete(node.id);
     this.#behind.delete(node);
     this.#inLine.delete(node);
@@ -196,6 +196,6 @@ export class ConsulSource implements Source {
   }
 }
 
-function disagrees(node: Followed, { critical }: Datacenter): boolean {
+function disagrees(node: FollowedNode, { critical }: Datacenter): boolean {
   return node.critical !== null && critical !== null && node.critical !== critical.on(node.place.name);
 }

@@ -14,14 +14,14 @@ import type { Nodes } from "./nodes.ts";
 import { checkJob } from "./purge.ts";
 import { Reads } from "./reads.ts";
 import type { EventStream } from "./stream.ts";
-import { Table, type TableSink } from "./table.ts";
+import { type TableSink, VersionTable } from "./table.ts";
 
 export interface AllocationsSink extends Pick<TableSink, "placed" | "ended"> {
   /** Nomad's index has fallen: its state was restored or replaced. */
   restored(): void;
 }
 
-interface Parts {
+interface AllocationsParts {
   api: NomadApi;
   stream: EventStream;
   nodes: Nodes;
@@ -31,22 +31,22 @@ interface Parts {
 
 /** Follows the allocations. The long poll on their index is the authority; the stream tells cheaply what moved it. */
 export class Allocations {
-  readonly table: Table;
+  readonly table: VersionTable;
   readonly watch: ListWatch;
   /** Opens once every allocation of the first list has been read, or has failed to be. */
   readonly listed = new Latch();
-  readonly #parts: Parts;
+  readonly #parts: AllocationsParts;
   readonly #sink: AllocationsSink;
   readonly #context: SourceContext;
   readonly #intake: Intake;
   readonly #reads: Reads;
 
-  constructor(parts: Parts, sink: AllocationsSink, stored: Iterable<Placement>, context: SourceContext) {
+  constructor(parts: AllocationsParts, sink: AllocationsSink, stored: Iterable<Placement>, context: SourceContext) {
     const { api, stream, nodes, jobs, monitor } = parts;
     this.#parts = parts;
     this.#sink = sink;
     this.#context = context;
-    this.table = new Table({ placed: sink.placed, ended: sink.ended, settled: (id) => this.#reads.settled(id) });
+    this.table = new VersionTable({ placed: sink.placed, ended: sink.ended, settled: (id) => this.#reads.settled(id) });
     for (const placement of stored) this.table.hold(placement, jobs.isCurrent(placement.spec) ? placement.spec : null);
     this.#intake = new Intake(this.table, nodes, jobs);
     const backlog = new Backlog(monitor, "allocations", () => {

@@ -4,27 +4,27 @@ import { type Head, hasLiveTask, hasOutcome, headSchema, type Stub, stubSchema }
 import type { JobReader, JobSpec } from "./job.ts";
 import type { Nodes } from "./nodes.ts";
 import { allocationSchema, type NomadAllocation, toPlacement } from "./placement.ts";
-import type { Table, Wanted } from "./table.ts";
+import type { VersionTable, WantedVersion } from "./table.ts";
 
 /** No two versions of a job share a JobModifyIndex, even across a purge. */
 const embeddedJobSchema = z.object({ Job: z.object({ JobModifyIndex: z.number() }) });
 
 /** Turns Nomad's allocations, from the stream or read in full, into placements in the table. It asks Nomad nothing. */
 export class Intake {
-  readonly #table: Table;
+  readonly #table: VersionTable;
   readonly #nodes: Nodes;
   readonly #jobs: JobReader;
   /** Lets the allocations of one version of a job share what we keep of it. */
   readonly #parsed = new Map<string, JobSpec>();
 
-  constructor(table: Table, nodes: Nodes, jobs: JobReader) {
+  constructor(table: VersionTable, nodes: Nodes, jobs: JobReader) {
     this.#table = table;
     this.#nodes = nodes;
     this.#jobs = jobs;
   }
 
   /** Takes in the payload of an event. Returns what is wanted because of it, if it cannot be placed at once. */
-  streamed(json: unknown): Wanted | undefined {
+  streamed(json: unknown): WantedVersion | undefined {
     const head = headSchema.parse(json);
     if (head.ModifyIndex < (this.#table.wanted.get(head.ID)?.modifyIndex ?? 0) || !this.#isLiveNews(head, json)) return;
     const allocation = allocationSchema.safeParse(json).data;

@@ -3,9 +3,9 @@ import { type Call, statusOf } from "../../http/upstream.ts";
 import { hasOutcome, LINGERING_FILTER, LIVE_FILTER, type Stub, stubSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
 import type { Nodes } from "./nodes.ts";
-import type { Table } from "./table.ts";
+import type { VersionTable } from "./table.ts";
 
-export interface Listing {
+export interface ListOutcome {
   listIndex: number;
   /** Whether the dead were listed too. */
   whole: boolean;
@@ -27,9 +27,9 @@ export const LIST = {
   query: { namespace: "*", task_states: "false" },
 } satisfies Partial<Call>;
 
-interface Parts {
+interface ListParts {
   api: NomadApi;
-  table: Table;
+  table: VersionTable;
   nodes: Nodes;
 }
 
@@ -38,12 +38,12 @@ interface Parts {
  * the dead, which tells whether a node's allocations are worth reading in one answer.
  */
 export async function listAllocations(
-  { api, table, nodes }: Parts,
+  { api, table, nodes }: ListParts,
   whole: boolean,
   signal: AbortSignal,
-): Promise<Listing> {
+): Promise<ListOutcome> {
   const { highest } = table;
-  const listing: Listing = { listIndex: 0, whole, nodes: new Map(), newest: 0, restored: false, unreadable: [] };
+  const listing: ListOutcome = { listIndex: 0, whole, nodes: new Map(), newest: 0, restored: false, unreadable: [] };
   const live = new Set<string>();
   const namespaces = new Set<string | null>();
   const lingering: Stub[] = [];

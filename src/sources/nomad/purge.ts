@@ -2,7 +2,7 @@ import { type Call, statusOf } from "../../http/upstream.ts";
 import type { Unread } from "../../model/status.ts";
 import { stubSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
-import type { Table } from "./table.ts";
+import type { VersionTable } from "./table.ts";
 
 /**
  * A purge deletes a job's allocations without an event for them. This finds them without listing the cluster. False
@@ -10,7 +10,7 @@ import type { Table } from "./table.ts";
  */
 export async function checkJob(
   api: NomadApi,
-  table: Table,
+  table: VersionTable,
   { namespace, job, nomadIndex }: { namespace: string; job: string; nomadIndex: number },
   signal: AbortSignal,
 ): Promise<boolean> {
@@ -31,7 +31,7 @@ export async function checkJob(
  */
 export async function unlessPurged<T>(
   api: NomadApi,
-  table: Table,
+  table: VersionTable,
   { id, namespace, job, modifyIndex }: Pick<Unread, "id" | "namespace" | "job"> & { modifyIndex: number },
   signal: AbortSignal,
   read: Promise<T>,

@@ -11,9 +11,9 @@ import { type NomadApi, notBefore } from "./api.ts";
 import type { Backlog } from "./backlog.ts";
 import type { Intake } from "./intake.ts";
 import type { JobSpec } from "./job.ts";
-import type { Listing } from "./list.ts";
+import type { ListOutcome } from "./list.ts";
 import { unlessPurged } from "./purge.ts";
-import type { Table, Wanted } from "./table.ts";
+import type { VersionTable, WantedVersion } from "./table.ts";
 
 /** A node's allocations come in one answer. That is cheaper than single reads from about this many. */
 const BULK_FROM = 4;
@@ -22,9 +22,9 @@ const BULK_SHARE = 2 / 3;
 /** What the stream is waiting for goes before the backlog of a list. */
 const URGENT = 1;
 
-interface Parts {
+interface ReadsParts {
   api: NomadApi;
-  table: Table;
+  table: VersionTable;
   intake: Intake;
   backlog: Backlog;
   monitor: Monitor;
@@ -35,25 +35,25 @@ interface Parts {
  * only that allocation stale. A node's key and a plan's are shortcuts for many at once, and are tried only once.
  */
 export class Reads {
-  readonly #parts: Parts;
+  readonly #parts: ReadsParts;
   readonly #context: SourceContext;
   /** The allocations that wait for each shortcut, by its key. */
   readonly #waiting = new MultiMap<string>();
 
-  constructor(parts: Parts, context: SourceContext) {
+  constructor(parts: ReadsParts, context: SourceContext) {
     this.#parts = parts;
     this.#context = context;
   }
 
   /** Reads what an event could not tell. */
-  forEvent({ id, streamed }: Wanted): void {
+  forEvent({ id, streamed }: WantedVersion): void {
     const evalId = streamed?.EvalID;
     if (evalId) this.#shortcut(`plan/${evalId}`, [id], URGENT, (ids, signal) => this.#readPlan(evalId, ids, signal));
     else this.#single(id, URGENT);
   }
 
   /** Reads what a list showed to be new or changed. Only a `whole` one tells what a node's answer would weigh. */
-  forList(nodes: Listing["nodes"], whole: boolean): void {
+  forList(nodes: ListOutcome["nodes"], whole: boolean): void {
     const { api, backlog, intake } = this.#parts;
     intake.forgetJobs();
     const singles: string[] = [];
@@ -123,7 +123,7 @@ export class Reads {
     this.#parts.api.queue.add(key, { priority, run });
   }
 
-  async #read(wanted: Wanted, signal: AbortSignal): Promise<JobSpec | undefined> {
+  async #read(wanted: WantedVersion, signal: AbortSignal): Promise<JobSpec | undefined> {
     const { api, intake, table } = this.#parts;
     const { id, namespace, modifyIndex } = wanted;
     const call = { route: "/v1/allocation/:id", params: { id }, query: { namespace: namespace ?? undefined }, signal };

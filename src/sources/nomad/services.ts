@@ -11,7 +11,7 @@ import { type NomadApi, notBefore } from "./api.ts";
 import { Backlog } from "./backlog.ts";
 import { unlessPurged } from "./purge.ts";
 import type { EventStream } from "./stream.ts";
-import type { Held, Table } from "./table.ts";
+import type { HeldVersion, VersionTable } from "./table.ts";
 
 const rowSchema = z
   .object({ ...registrationFields, ServiceName: z.string() })
@@ -28,10 +28,10 @@ export interface ServiceSink {
   registered(id: string, registrations: readonly Registration[]): void;
 }
 
-interface Parts {
+interface ServicesParts {
   api: NomadApi;
   stream: EventStream;
-  table: Table;
+  table: VersionTable;
   monitor: Monitor;
 }
 
@@ -41,14 +41,14 @@ interface Parts {
  */
 export class NativeServices {
   readonly watch: ListWatch;
-  readonly #parts: Parts;
+  readonly #parts: ServicesParts;
   readonly #sink: ServiceSink;
   readonly #backlog: Backlog;
   /** The allocations read on their own since the running list began, which may have older news of them. */
   #readSinceList: Set<string> | null = null;
   #lastEventIndex = 0;
 
-  constructor(parts: Parts, sink: ServiceSink) {
+  constructor(parts: ServicesParts, sink: ServiceSink) {
     const { api, stream, monitor } = parts;
     this.#parts = parts;
     this.#sink = sink;
@@ -97,7 +97,7 @@ export class NativeServices {
     return Math.min(this.#lastEventIndex, this.#parts.stream.nomadIndex);
   }
 
-  async #read(held: Held, signal: AbortSignal): Promise<void> {
+  async #read(held: HeldVersion, signal: AbortSignal): Promise<void> {
     const { api, table } = this.#parts;
     const { id, namespace } = held;
     const call = { route: "/v1/allocation/:id/services", params: { id }, query: { namespace }, signal };

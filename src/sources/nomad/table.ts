@@ -14,14 +14,14 @@ export interface TableSink {
 }
 
 /** Which version of a live allocation we have reported. What that version said is the ledger's to keep. */
-export interface Held extends Pick<Placement, "id" | "namespace" | "job" | "nodeId" | "modifyIndex" | "evalId"> {
+export interface HeldVersion extends Pick<Placement, "id" | "namespace" | "job" | "nodeId" | "modifyIndex" | "evalId"> {
   stopping: boolean;
   /** For its later events, which come without their job. Null when the job must be read again. */
   spec: GroupSpec | null;
 }
 
 /** A version that we have heard of, and cannot report until it has been read. */
-export interface Wanted extends Unread {
+export interface WantedVersion extends Unread {
   modifyIndex: number;
   /** That version as the stream gave it, lacking only its job. */
   streamed: NomadAllocation | null;
@@ -31,11 +31,11 @@ export interface Wanted extends Unread {
  * The versions of the live allocations, and the rules by which the stream, lists and reads, which all race, may change
  * them: only a higher ModifyIndex counts, and nothing that has ended is revived by older news.
  */
-export class Table {
+export class VersionTable {
   readonly #sink: TableSink;
-  readonly #held = new Map<string, Held>();
+  readonly #held = new Map<string, HeldVersion>();
   readonly #heldByJob = new MultiMap<string>();
-  readonly #wanted = new Map<string, Wanted>();
+  readonly #wanted = new Map<string, WantedVersion>();
   /** When each allocation ended, kept until a full list has passed that index. */
   readonly #ended = new Map<string, number>();
   /** The index of the last full list. Whatever is older, and was not in it, is gone. */
@@ -51,11 +51,11 @@ export class Table {
     return this.#highest;
   }
 
-  get held(): ReadonlyMap<string, Readonly<Held>> {
+  get held(): ReadonlyMap<string, Readonly<HeldVersion>> {
     return this.#held;
   }
 
-  get wanted(): ReadonlyMap<string, Readonly<Wanted>> {
+  get wanted(): ReadonlyMap<string, Readonly<WantedVersion>> {
     return this.#wanted;
   }
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { Table } from "../../../src/sources/nomad/table.ts";
+import { VersionTable } from "../../../src/sources/nomad/table.ts";
 import { evidence } from "../../model/samples.ts";
 
 function table() {
@@ -9,7 +9,7 @@ function table() {
     ended: (id) => told.push(`${id} ended`),
     settled: () => {},
   };
-  const made = new Table(sink);
+  const made = new VersionTable(sink);
   return {
     told,
     table: made,
