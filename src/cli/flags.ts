@@ -51,7 +51,7 @@ export function readPem(path: string | undefined, origin: string): string | unde
   // OpenSSL skips, without a word, a block that a template has indented or that follows a byte order mark.
   const lines = readSetting(path, origin).split(/[\r\n]+/);
   const text = `${lines.flatMap((line) => line.trim() || []).join("\n")}\n`;
-  if (!text.includes("-----BEGIN ")) throw new ConfigError(`${origin} ${path} must be a PEM file`);
+  if (!text.includes("-----BEGIN ")) throw new ConfigError(`${origin} ${path} must be a PEM file (not DER or UTF-16)`);
   if (/ENCRYPTED PRIVATE KEY|^Proc-Type:.*ENCRYPTED/m.test(text)) {
     throw new ConfigError(`${origin} ${path} has a passphrase: remove it with \`openssl pkey\``);
   }

@@ -11,7 +11,7 @@ export function fixedToken(text: string, origin: string): Token {
   const token = text.trim(); // This also drops a byte order mark.
   if (token === "") throw new ConfigError(`${origin} is empty: put the token in it`);
   if (!/^[\x21-\x7e]+$/.test(token)) {
-    throw new ConfigError(`${origin} must hold the token alone: one word of printable ASCII`);
+    throw new ConfigError(`${origin} must hold the token alone: one word of printable ASCII (not UTF-16)`);
   }
   return () => token;
 }
@@ -37,9 +37,7 @@ export function fileToken(path: string, origin: string): Token {
 /** The text of a file that the setting `origin` names. */
 export function readSetting(path: string, origin: string): string {
   try {
-    const bytes = readFileSync(path);
-    // PowerShell's `>` writes UTF-16.
-    return bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? "utf16le" : "utf8");
+    return readFileSync(path, "utf8");
   } catch (error) {
     throw new ConfigError(`${origin} must name a readable file: ${describeError(error)}`);
   }

@@ -103,7 +103,6 @@ describe("who is let in", () => {
 
   test.each([
     ["CRLF and a byte order mark", (pem) => `\ufeff${pem.replaceAll("\n", "\r\n")}`],
-    ["UTF-16", (pem) => Buffer.from(`\ufeff${pem}`, "utf16le")],
     ["indentation and blank lines", (pem) => pem.replace(/^/gm, "  ").replaceAll("\n", " \n\n")],
     ["a comment and no final newline", (pem) => `subject=CN = allocwatch\n${pem.trim()}`],
     ["the key and the certificate in one file", () => readFileSync(own.key, "utf8") + text(own.cert)],
@@ -121,6 +120,7 @@ describe("who is let in", () => {
       [{ tlsKey: undefined }, "TLS needs both --tls-cert and --tls-key"],
       [{ tlsKey: ca.key }, "--tls-cert and --tls-key must be a certificate and its key"],
       [{ tlsKey: text(own.key) }, /^--tls-key must be the path of a PEM file, not its content$/],
+      [{ tlsCert: lab.host.write("wide.pem", Buffer.from(text(own.cert), "utf16le")) }, "not DER or UTF-16"],
       [{ tlsCert: lab.directory }, "--tls-cert must name a readable file"],
       [{ tlsClientCa: ca.key }, `--tls-client-ca ${ca.key} holds no certificate`],
       [{ tlsClientCa: damaged }, `--tls-client-ca ${damaged} holds a damaged certificate`],

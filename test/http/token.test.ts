@@ -21,10 +21,10 @@ afterEach(() => {
 
 test("a token file reads the same however an editor saved it", () => {
   const blank = fc.string({ unit: fc.constantFrom(" ", "\t", "\n", "\r\n") });
-  const saved = fc.constantFrom(["", "utf8"], ["\ufeff", "utf8"], ["\ufeff", "utf16le"]);
+  const marks = fc.constantFrom("", "\ufeff");
   fc.assert(
-    fc.property(fc.stringMatching(/^[!-~]+$/), blank, blank, saved, (token, before, after, [mark, encoding]) => {
-      writeFileSync(path, mark + before + token + after, encoding);
+    fc.property(fc.stringMatching(/^[!-~]+$/), blank, blank, marks, (token, before, after, mark) => {
+      writeFileSync(path, mark + before + token + after);
       expect(fileToken(path, "--token-file")()).toBe(token);
     }),
     FUZZ,
@@ -38,7 +38,9 @@ test("any text is a token that opens our own API, or is refused without being re
       try {
         token = fixedToken(text, "T");
       } catch (error) {
-        return void expect(error.message).toMatch(/^T (is empty: put the token in it|must hold .* printable ASCII)$/);
+        return void expect(error.message).toMatch(
+          /^T (is empty: put the token in it|must hold .* printable ASCII \(not UTF-16\))$/,
+        );
       }
       requireBearer({ authorization: `Bearer ${text.trim()}` }, token);
       expect(() => requireBearer({ authorization: `Bearer ${text.trim()}x` }, token)).toThrow("the token was refused");
@@ -54,6 +56,11 @@ test.each([
 ])("a file of %j is refused", (content, message) => {
   writeFileSync(path, content);
   expect(() => fileToken(path, "--token-file")).toThrow(`--token-file ${path} ${message}`);
+});
+
+test("a file in UTF-16 is refused, and the error says so", () => {
+  writeFileSync(path, "\ufeffword\r\n", "utf16le");
+  expect(() => fileToken(path, "--token-file")).toThrow(/^--token-file .* printable ASCII \(not UTF-16\)$/);
 });
 
 test("a file is followed as it is rewritten, emptied, removed and linked elsewhere", () => {
