@@ -1,8 +1,9 @@
 import { parseEndpoint } from "../http/endpoint.ts";
+import type { ErrorAnswer } from "../http/errors.ts";
 import { readJson, readLines } from "../http/json.ts";
 import type { OpenPool } from "../http/pool.ts";
 import { fixedToken } from "../http/token.ts";
-import { type Call, type Read, Upstream, UpstreamError } from "../http/upstream.ts";
+import { bodyOf, type Call, type Read, statusOf, Upstream } from "../http/upstream.ts";
 import type { Message, Snapshot } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
@@ -36,8 +37,7 @@ export class UnauthorizedError extends ServiceError {
     readonly sent: "token" | "nomadToken" | null,
     readonly acceptsNomadTokens: boolean,
   ) {
-    // The first release answers a wrong token as it does a missing one.
-    super(sent === null || acceptsNomadTokens ? message : "the token was refused", 401, code);
+    super(message, 401, code);
   }
 }
 
@@ -120,11 +120,12 @@ export class Service {
     try {
       return await this.#upstream.request({ ...call, headers: { ...call.headers, ...nomadHeaders } }, read);
     } catch (cause) {
-      const error = asServiceError(cause);
+      const said = errorIn(bodyOf(cause));
+      const error = new ServiceError(said?.message ?? describeError(cause), statusOf(cause), said?.code);
       if (!error.refused && !call.signal.aborted) await this.#upstream.moveOn();
       if (error.status !== 401) throw error;
 
-      const accepts = describeError(cause).includes('"acceptsNomadTokens":true');
+      const accepts = said?.acceptsNomadTokens === true;
       if (accepts) this.#accepting.add(address);
       else this.#accepting.delete(address);
       if (accepts && nomadHeaders === undefined && this.#nomadToken !== undefined) return this.#once(call, read);
@@ -139,10 +140,12 @@ export class Service {
   }
 }
 
-function asServiceError(error: unknown): ServiceError {
-  const text = describeError(error);
-  const status = error instanceof UpstreamError ? error.status : undefined;
-  // The error holds only the start of the body, which may therefore not parse.
-  const [, code, message] = /\{"error":\{"code":"(\w+)","message":"((?:[^"\\]|\\.)*)/.exec(text) ?? [];
-  return new ServiceError(message?.replace(/\\(["\\])/g, "$1") ?? text, status, code);
+/** Undefined if the body is not the service's own: a proxy's page, for one. */
+function errorIn(body: string): ErrorAnswer["error"] | undefined {
+  try {
+    const { error } = JSON.parse(body) as Partial<ErrorAnswer>;
+    return typeof error?.code === "string" && typeof error.message === "string" ? error : undefined;
+  } catch {
+    return undefined;
+  }
 }

@@ -11,6 +11,7 @@ export interface SettingNames {
 
 interface FailedCall {
   status?: number;
+  body?: string;
   tls?: boolean;
 }
 
@@ -23,10 +24,11 @@ export function explain(error: unknown, names: SettingNames | undefined, call: F
   return fix === undefined ? message : `${message} (${fix})`;
 }
 
-function advice(code: string, message: string, names: SettingNames, { status, tls }: FailedCall): string | undefined {
+function advice(code: string, message: string, names: SettingNames, call: FailedCall): string | undefined {
+  const { status, body = "", tls } = call;
   if (status === 401 || status === 403 || /\b(WRONGPASS|NOAUTH)\b/.test(message)) return `check ${names.token}`;
   if (/^MOVED \d/.test(message)) return `it is a cluster: begin ${names.address} with redis+cluster://`;
-  if (status === 400 && /HTTPS server/.test(message)) return `begin ${names.address} with https://`;
+  if (status === 400 && body.includes("HTTPS server")) return `begin ${names.address} with https://`;
   if (/WRONG_VERSION_NUMBER|PACKET_LENGTH_TOO_LONG/.test(code)) return `it does not speak TLS: check ${names.address}`;
   if (/UNABLE_TO_(VERIFY|GET_ISSUER)|SELF_SIGNED|CERT_SIGNATURE/.test(code)) return `set ${names.ca} to its CA`;
   if (/ALERT_.*(CERTIFICATE|UNKNOWN_CA)/.test(code)) return `set ${names.cert} to a certificate that it trusts`;

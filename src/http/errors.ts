@@ -22,3 +22,5 @@ export const errorSchema = z
     }),
   })
   .meta({ id: "Error" });
+
+export type ErrorAnswer = z.infer<typeof errorSchema>;

@@ -48,14 +48,22 @@ export interface Call {
 
 export type Read<T> = (body: AsyncIterable<Buffer>, headers: IncomingHttpHeaders) => Promise<T>;
 
-/** A failed call. `status` is the HTTP status, if that is what was wrong. */
+/** A failed call. `status` is the HTTP status, if that is what was wrong. The message is only for people. */
 export class UpstreamError extends Error {
+  readonly #body: string;
+
   constructor(
     message: string,
     readonly status: number | undefined,
-    options?: ErrorOptions,
+    options?: ErrorOptions & { body?: string },
   ) {
     super(message, options);
+    this.#body = options?.body ?? "";
+  }
+
+  /** What the server sent with `status`. It is a getter so that a logger, which copies fields, leaves it out. */
+  get body(): string {
+    return this.#body;
   }
 
   /** See `isBusy`. Past their limit of connections, Nomad and Consul answer 429 or just close. */
@@ -69,7 +77,16 @@ export function statusOf(error: unknown): number | undefined {
   return error instanceof UpstreamError ? error.status : undefined;
 }
 
+/** Empty unless a server answered with an error. */
+export function bodyOf(error: unknown): string {
+  return error instanceof UpstreamError ? error.body : "";
+}
+
 const TIMEOUT_MS = 10_000;
+/** Room for an error that repeats the longest URL that our service takes. */
+const MAX_ERROR_BYTES = 32 * 2 ** 10;
+/** How much of an error's body goes into its message. */
+const EXCERPT_LENGTH = 300;
 
 /** The client of one outside API. */
 export class Upstream {
@@ -121,8 +138,7 @@ export class Upstream {
         if (call.silenceMs !== undefined) clearTimeout(timer);
         try {
           const content = this.#decode(body, headers);
-          if (statusCode !== 200 && statusCode !== 204)
-            throw new UpstreamError(`${statusCode} ${await excerpt(content)}`, statusCode);
+          if (statusCode !== 200 && statusCode !== 204) throw await readError(statusCode, content);
           const result = await read(content, headers);
           this.#meter?.request(this.#name, call.route, true);
           // undici frees a connection one turn of the event loop after its answer, and would meanwhile open another.
@@ -134,11 +150,9 @@ export class Upstream {
       } catch (error) {
         const usual = call.usualStatus !== undefined && statusOf(error) === call.usualStatus;
         if (!call.signal.aborted) this.#meter?.request(this.#name, call.route, usual);
-        const why = explain(error, this.#options.settings, {
-          status: statusOf(error),
-          tls: address.startsWith("https:"),
-        });
-        throw new UpstreamError(`${address}${call.route}: ${why}`, statusOf(error), { cause: error });
+        const [status, body] = [statusOf(error), bodyOf(error)];
+        const why = explain(error, this.#options.settings, { status, body, tls: address.startsWith("https:") });
+        throw new UpstreamError(`${address}${call.route}: ${why}`, status, { cause: error, body });
       } finally {
         clearTimeout(timer);
       }
@@ -192,9 +206,18 @@ export class Upstream {
   }
 }
 
-async function excerpt(body: AsyncIterable<Buffer>): Promise<string> {
-  for await (const chunk of body) return chunk.toString("utf8", 0, 300).replace(/\p{Cc}+/gu, " ");
-  return "";
+async function readError(status: number, content: AsyncIterable<Buffer>): Promise<UpstreamError> {
+  let bytes = Buffer.alloc(0);
+  try {
+    for await (const chunk of content) {
+      bytes = Buffer.concat([bytes, chunk]);
+      if (bytes.length >= MAX_ERROR_BYTES) break;
+    }
+  } catch {
+    // The status is the answer, even if the connection is cut in the body.
+  }
+  const body = bytes.toString("utf8", 0, MAX_ERROR_BYTES);
+  return new UpstreamError(`${status} ${body.slice(0, EXCERPT_LENGTH).replace(/\p{Cc}+/gu, " ")}`, status, { body });
 }
 
 /** The index header of a blocking query's answer. Without one, the answer is not from the API that we asked. */

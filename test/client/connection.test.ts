@@ -49,7 +49,7 @@ test("a Nomad token goes only to a service that says that it accepts one", async
   });
   const address = await listening(other);
   await expect(watch({ address, nomadToken: "hush" }).next()).rejects.toThrow("send the token");
-  await expect(watch({ address, token: "wrong", nomadToken: "hush" }).next()).rejects.toThrow("the token was refused");
+  await expect(watch({ address, token: "wrong", nomadToken: "hush" }).next()).rejects.toThrow("send the token");
   expect(headers).toEqual(Array(2).fill(expect.not.stringContaining("hush")));
 
   const sent = [];
@@ -60,6 +60,16 @@ test("a Nomad token goes only to a service that says that it accepts one", async
   const { url } = await served([], { callers: { admit } });
   await expect(watch({ address: url, nomadToken: () => " hush\n" }).next()).rejects.toThrow("no");
   expect(sent).toEqual([undefined, "hush"]);
+});
+
+test("the service's error arrives whole, however long it is and however it is cut into pieces", async () => {
+  const message = `${"long ".repeat(200)}"quoted"\tend`;
+  const body = JSON.stringify({ error: { message, code: "bad_parameter" } }, null, 2);
+  const server = createHttpServer((_, response) => {
+    response.writeHead(400, { connection: "close" }).write(body.slice(0, 5), () => response.end(body.slice(5)));
+  });
+  const refusal = watch({ address: await listening(server) }).next();
+  await expect(refusal).rejects.toMatchObject({ status: 400, code: "bad_parameter", message });
 });
 
 test("list and watch warn, with the likely fix, when nothing matches", async () => {

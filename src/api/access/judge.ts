@@ -2,8 +2,7 @@ import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { readJson } from "../../http/json.ts";
 import type { Token } from "../../http/token.ts";
-import { type Call, statusOf, type Upstream } from "../../http/upstream.ts";
-import { describeError } from "../../util/errors.ts";
+import { bodyOf, type Call, statusOf, type Upstream } from "../../http/upstream.ts";
 import { type Owned, Rights } from "./rights.ts";
 
 const TIMEOUT_MS = 5_000;
@@ -66,7 +65,7 @@ export class Judge {
     try {
       await this.#get({ route: "/v1/acl/policies" }, this.#options.ownToken?.(), signal);
     } catch (error) {
-      if (/ACL support disabled/.test(describeError(error))) throw new AclsOffError();
+      if (bodyOf(error).includes("ACL support disabled")) throw new AclsOffError();
       if (statusOf(error) !== 403) throw error;
     }
   }
@@ -107,8 +106,8 @@ export class Judge {
     try {
       await this.#get(question, token, signal);
     } catch (error) {
-      if (/: 404 (job|node) not found/.test(describeError(error))) return true;
-      if (/: 403 .*Permission denied/.test(describeError(error))) return false;
+      if (statusOf(error) === 404 && /^(job|node) not found/.test(bodyOf(error))) return true;
+      if (statusOf(error) === 403 && bodyOf(error).includes("Permission denied")) return false;
       throw error;
     }
     throw new Error(`${question.route}: the answer is not Nomad's`);

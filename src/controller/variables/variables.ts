@@ -1,8 +1,7 @@
 import { z } from "zod";
 import { readJson, readJsonArray } from "../../http/json.ts";
-import { type Call, indexIn, statusOf, type Upstream } from "../../http/upstream.ts";
+import { bodyOf, type Call, indexIn, statusOf, type Upstream } from "../../http/upstream.ts";
 import { type PolicyName, VARIABLE_PREFIX } from "../../policy/policy.ts";
-import { describeError } from "../../util/errors.ts";
 
 const stubSchema = z.object({ Namespace: z.string(), Path: z.string(), ModifyIndex: z.number() });
 const variableSchema = z.object({
@@ -68,7 +67,7 @@ export class Variables {
     try {
       return await this.#variable(policy, { usualStatus: 404, signal });
     } catch (error) {
-      if (statusOf(error) === 404 && describeError(error).includes("variable not found")) return null;
+      if (statusOf(error) === 404 && bodyOf(error).includes("variable not found")) return null;
       throw error;
     }
   }
