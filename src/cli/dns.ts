@@ -1,6 +1,7 @@
 import { Command, InvalidArgumentError } from "commander";
 import type { WatchOptions } from "../client/index.ts";
-import { type Listen, serveDns } from "../dns/server.ts";
+import { serveDns } from "../dns/server.ts";
+import type { Listen } from "../dns/transport.ts";
 import { Zone } from "../dns/zone.ts";
 import { parseDurationMs } from "../input/duration.ts";
 import { together } from "../loop/together.ts";

@@ -6,17 +6,10 @@ import { scoped } from "../loop/together.ts";
 import { bracketed } from "../model/ip.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { answer } from "./answer.ts";
-import type { Transport } from "./response.ts";
 import { listenTcp, TCP_LIMITS } from "./tcp.ts";
+import type { Listen, Responder } from "./transport.ts";
 import { isWildcard, listenOnEachAddress, listenUdp } from "./udp.ts";
 import type { Zone } from "./zone.ts";
-
-export interface Listen {
-  host: string;
-  port: number;
-}
-
-export type Responder = (packet: Buffer, transport: Transport) => Buffer | null;
 
 /** Answers from the zone, over UDP and TCP, until the signal aborts. */
 export function serveDns(zone: Zone, listen: Listen, log: Logger, signal: AbortSignal): Promise<void> {

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 import { pipeline } from "node:stream/promises";
-import type { Listen, Responder } from "./server.ts";
+import type { Listen, Responder } from "./transport.ts";
 
 export interface TcpLimits {
   connections: number;

@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { networkInterfaces } from "node:os";
 import { pause } from "../loop/pause.ts";
 import { familyOf } from "../model/ip.ts";
-import type { Listen, Responder } from "./server.ts";
+import type { Listen, Responder } from "./transport.ts";
 
 /** Room for the queries that arrive while a large change is applied. The kernel may grant less. */
 const RECEIVE_BUFFER_BYTES = 4 * 2 ** 20;

@@ -18,7 +18,7 @@ export class Api {
   readonly #dispatcher: Agent;
 
   constructor(
-    lab: Lab,
+    lab: Pick<Lab, "onClose">,
     readonly url: string,
     tls?: TlsFiles,
   ) {

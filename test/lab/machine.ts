@@ -1,14 +1,22 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import type { Lab } from "./lab.ts";
-import { type Env, Process, type ProcessOptions, run } from "./process.ts";
+import { type Env, Process, type ProcessOptions, type ProcessOwner, run } from "./process.ts";
+
+/** What a machine, and whatever is started on one, needs of the lab. */
+export interface MachineOwner extends ProcessOwner {
+  readonly directory: string;
+  readonly processes: Process[];
+  freePort(): Promise<number>;
+  uniqueName(stem: string): string;
+  onClose(closer: () => unknown): void;
+}
 
 /** A place to run programs: a set of namespaces on the lab's network, or the host itself. */
 export class Machine {
   readonly directory: string;
 
   constructor(
-    readonly lab: Lab,
+    readonly lab: MachineOwner,
     readonly name: string,
     readonly address: string,
     /** The words that put a command on this machine; none for the host. */

@@ -1,6 +1,5 @@
 import { type ChildProcess, execFile, spawn, spawnSync } from "node:child_process";
 import { promisify } from "node:util";
-import type { Lab } from "./lab.ts";
 import { SEARCH_PATH } from "./programs.ts";
 import { Hopeless, until } from "./until.ts";
 
@@ -25,6 +24,12 @@ export interface ProcessOptions {
   ready?: (process: Process) => unknown;
 }
 
+/** What a process needs of its lab. */
+export interface ProcessOwner {
+  assertOpen(): void;
+  tellJanitor(line: string): void;
+}
+
 /** A long-running program. It can be stopped and started again, with the same arguments. */
 export class Process {
   /** Standard output and error of every run, interleaved. */
@@ -38,7 +43,7 @@ export class Process {
   constructor(
     readonly argv: string[],
     readonly options: ProcessOptions,
-    private readonly lab: Lab,
+    private readonly lab: ProcessOwner,
   ) {}
 
   /** The program's own id on the host: nsenter forks to enter a PID namespace, and passes on no signal. */
