@@ -5,6 +5,9 @@ import { blockingParameters, INDEX_HEADER, staleParameter } from "../http/parkin
 import { taskAddresses } from "../model/reach.ts";
 import { whyMissing } from "../model/reasons.ts";
 import { type Allocation, allocationSchema } from "../model/record.ts";
+import { ID_LENGTH } from "./request/sorted.ts";
+import type { View } from "./request/view.ts";
+import type { Work } from "./request/work.ts";
 
 const RECHECK_STALE_MS = 1_000;
 
@@ -47,8 +50,8 @@ export function allocationRoutes(app: FastifyInstance): void {
   app.get<{ Params: Params; Querystring: z.infer<typeof recordQuery> }>(
     "/v1/allocation/:id",
     { schema: recordSchema },
-    async ({ params, query, view }, reply) => {
-      const selected = view.selectOne(params.id);
+    async ({ params, query, view, work }, reply) => {
+      const selected = await select(params, view, work);
       if (query.index !== undefined) {
         const cursor = view.follow(selected, query.index, query.stale);
         await cursor.catchUp();
@@ -65,8 +68,8 @@ export function allocationRoutes(app: FastifyInstance): void {
   app.get<{ Params: Params; Querystring: IpQuery }>(
     "/v1/allocation/:id/ip",
     { schema: ipSchema },
-    async ({ params, query, view }, reply) => {
-      const selected = view.selectOne(params.id);
+    async ({ params, query, view, work, waiter }, reply) => {
+      const selected = await select(params, view, work);
       const deadline = performance.now() + query.wait;
       for (let seen = false; ; ) {
         const record = view.record(selected.id);
@@ -75,7 +78,7 @@ export function allocationRoutes(app: FastifyInstance): void {
         reply.header(INDEX_HEADER, view.index);
         if (typeof answer === "string") return reply.type("text/plain").send(`${answer}\n`);
         const hopeless = record === undefined ? seen : record.addressStatus === "host";
-        if (hopeless || performance.now() >= deadline || view.over) throw answer;
+        if (hopeless || performance.now() >= deadline || waiter.over) throw answer;
         seen ||= record !== undefined;
         // Nomad can recover while an agent keeps the selection stale, and that wakes nobody.
         const waitMs = answer.code === "stale" ? RECHECK_STALE_MS : Number.POSITIVE_INFINITY;
@@ -83,6 +86,12 @@ export function allocationRoutes(app: FastifyInstance): void {
       }
     },
   );
+}
+
+/** The start of an ID is looked for among all records, so it waits for the caller's turn. */
+async function select({ id }: Params, view: View, work: Work): Promise<ReturnType<View["selectOne"]>> {
+  if (id.length < ID_LENGTH) await work.turn({ first: true });
+  return view.selectOne(id);
 }
 
 /** The address, or the reason that there is none. */

@@ -4,7 +4,7 @@ import { errorSchema, HttpError } from "../http/errors.ts";
 import { blockingParameters, staleParameter } from "../http/parking.ts";
 import { allocationSchema } from "../model/record.ts";
 import { selectorWith } from "../model/selector.ts";
-import { envelope } from "./answers.ts";
+import { envelope } from "./request/sender.ts";
 
 /** A clock that is this far ahead of ours still means "now". */
 const CLOCK_SKEW_MS = 5_000;
@@ -35,7 +35,8 @@ const schema = {
 };
 
 export function allocationsRoute(app: FastifyInstance): void {
-  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/allocations", { schema }, async ({ query, view }) => {
+  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/allocations", { schema }, async (request) => {
+    const { query, view, sender } = request;
     const { index: after, wait, stale: sawStale, at, ...selector } = query;
     const selected = view.select(selector);
     if (after !== undefined && at !== undefined)
@@ -44,9 +45,6 @@ export function allocationsRoute(app: FastifyInstance): void {
 
     const { index, stale, allocations } =
       at === undefined ? await view.snapshot(selected) : await view.recordsAt(selected, at);
-    return view.sendList(
-      { key: selected.key, around: envelope(index, stale, "allocations"), items: allocations },
-      index,
-    );
+    return sender.list({ key: selected.key, index, around: envelope(index, stale, "allocations"), items: allocations });
   });
 }

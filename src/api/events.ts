@@ -1,14 +1,14 @@
 import type { ServerResponse } from "node:http";
-import type { FastifyInstance } from "fastify";
+import type { FastifyInstance, FastifyRequest } from "fastify";
 import { z } from "zod";
 import { errorSchema, HttpError } from "../http/errors.ts";
 import { blockingParameters, indexParameter, staleParameter } from "../http/parking.ts";
 import { type Batch, HEARTBEAT_MS, heartbeat, type Message, messageSchema, reset } from "../model/message.ts";
 import { selectorWith } from "../model/selector.ts";
-import { envelope } from "./answers.ts";
-import type { Cursor } from "./cursor.ts";
-import type { Selection } from "./selection.ts";
-import type { View } from "./view.ts";
+import type { Cursor } from "./request/cursor.ts";
+import type { Selection } from "./request/selection.ts";
+import { envelope } from "./request/sender.ts";
+import type { Waiter } from "./request/waiter.ts";
 
 /** A reader that takes nothing of what we have written for this long is cut off. It can resume where it was. */
 const SLOW_READER_MS = 30_000;
@@ -26,7 +26,7 @@ const schema = {
 
 export function eventsRoute(app: FastifyInstance): void {
   app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/events", { schema }, async (request, reply) => {
-    const { query, headers, view } = request;
+    const { query, headers, view, sender } = request;
     const { index, wait, stale: sawStale, ...selector } = query;
     const streamed = headers.accept?.includes("text/event-stream") ?? false;
     const lastEventId = streamed ? headers["last-event-id"] : undefined;
@@ -45,15 +45,15 @@ export function eventsRoute(app: FastifyInstance): void {
         `index ${from} is not in the retained log: take a new snapshot from /v1/allocations`,
       );
     }
-    if (streamed) return stream(view, selected, cursor, { from, batches }, reply.hijack().raw);
+    if (streamed) return stream(request, selected, cursor, { from, batches }, reply.hijack().raw);
     const around = envelope(cursor.index, view.isStale(selected), "batches");
-    return view.sendList({ key: `${from} ${selected.key}`, around, items: batches }, cursor.index);
+    return sender.list({ key: `${from} ${selected.key}`, index: cursor.index, around, items: batches });
   });
 }
 
 /** Nothing is queued for a reader: it is a cursor on the log, and moves only as fast as it takes what we write. */
 async function stream(
-  view: View,
+  { view, waiter, sender }: FastifyRequest,
   selected: Selection,
   cursor: Cursor,
   first: { from: number; batches: Batch[] },
@@ -72,7 +72,7 @@ async function stream(
   let batches: Batch[] | null = first.batches;
   let announced = { stale: false, at: Number.NEGATIVE_INFINITY };
   try {
-    while (!view.over) {
+    while (!waiter.over) {
       if (batches === null) {
         cursor.moveToEnd();
         delivered = cursor.index;
@@ -80,7 +80,7 @@ async function stream(
       }
       for (const batch of batches ?? []) {
         const chained = { ...batch, prevIndex: delivered };
-        response.write(view.shared(`sse ${delivered} ${batch.index} ${selected.key}`, () => frame(chained)));
+        response.write(sender.cached(`sse ${delivered} ${batch.index} ${selected.key}`, () => frame(chained)));
         delivered = batch.index;
       }
       const stale = view.isStale(selected);
@@ -93,7 +93,7 @@ async function stream(
         delivered = cursor.index;
         announced = { stale, at: performance.now() };
       }
-      if (response.writableNeedDrain && !(await drained(response, view))) break;
+      if (response.writableNeedDrain && !(await drained(response, waiter))) break;
       batches = await cursor.next(announced.at + HEARTBEAT_MS - performance.now());
     }
   } catch (error) {
@@ -106,8 +106,8 @@ async function stream(
   }
 }
 
-function drained(response: ServerResponse, view: View): Promise<true | undefined> {
-  return view.park<true>(SLOW_READER_MS, (wake) => {
+function drained(response: ServerResponse, waiter: Waiter): Promise<true | undefined> {
+  return waiter.park<true>(SLOW_READER_MS, (wake) => {
     const onDrain = (): void => wake(true);
     response.once("drain", onDrain);
     return () => response.off("drain", onDrain);

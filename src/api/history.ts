@@ -14,8 +14,6 @@ import { describeError } from "../util/errors.ts";
 import type { ApiContext } from "./context.ts";
 
 const MOST_LIMIT = 5_000;
-/** A search can keep Redis and this process busy for a second. Past this many at once, the next is turned away. */
-const MOST_SEARCHES = 32;
 
 const range = nameSchema.transform((text, context) => {
   const found = loggedRange(text);
@@ -60,11 +58,10 @@ const schema = {
 };
 
 export function historyRoute(app: FastifyInstance, { history }: ApiContext): void {
-  let searches = 0;
   app.get<{ Querystring: z.infer<typeof querystring> }>(
     "/v1/history",
-    { schema },
-    async ({ query, view }): Promise<HistoryPage> => {
+    { schema, config: { costly: true } },
+    async ({ query, view, work }): Promise<HistoryPage> => {
       if (!history) throw new HttpError(404, "history_off", "this service keeps no history: it runs with --history 0");
       const { allocation, from = 0, to = END_OF_TIME_MS, order, limit, after = null, ...selector } = query;
       if (from > to) throw new HttpError(400, "bad_parameter", "from is later than to");
@@ -79,12 +76,8 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
         matches: (entry) => view.sees(entry.allocation) && selected(entry),
         newestFirst: order === "newest",
         after,
-        turn: () => view.turn(),
+        turn: () => work.turn(),
       };
-      if (searches >= MOST_SEARCHES) {
-        throw new HttpError(429, "too_many_queries", `${MOST_SEARCHES} searches of the history are running already`);
-      }
-      searches++;
       try {
         return await readHistory(history, search, limit, view.freshness.stale);
       } catch (error) {
@@ -95,8 +88,6 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
           "unavailable",
           `the history cannot be read${view.seesAll ? `. ${error.message}` : ""}`,
         );
-      } finally {
-        searches--;
       }
     },
   );

@@ -1,13 +1,10 @@
-import { setImmediate } from "node:timers/promises";
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom-client";
 import type { Feed } from "../feed/feed.ts";
 import type { Parking } from "../http/parking.ts";
+import { Slices } from "../loop/slices.ts";
 import { type Allocation, allocationSchema } from "../model/record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
 import type { Meter } from "../util/meter.ts";
-
-/** About a millisecond of counting. */
-const SLICE_RECORDS = 2_000;
 
 /** The service's Prometheus metrics. docs/operating.md lists them. */
 export class Metrics implements Meter {
@@ -39,6 +36,7 @@ export class Metrics implements Meter {
       ready: feed.index !== null,
       freshness: feed.freshness,
       records: feed.records.values(),
+      slices: new Slices(),
     }));
     addGauge(this.registry, "writer", "1 on the replica that writes", [], (gauge) =>
       gauge.set(Number(replica.role === "writer")),
@@ -88,6 +86,7 @@ interface Gauged {
   ready: boolean;
   freshness: Freshness;
   records: Iterable<Allocation>;
+  slices: Slices;
 }
 
 export function addFeedGauges(registry: Registry, read: () => Gauged): void {
@@ -100,23 +99,16 @@ export function addFeedGauges(registry: Registry, read: () => Gauged): void {
   });
   addGauge(registry, "allocations", "Live allocations", ["address_status"], async (gauge) => {
     const counts = new Map(allocationSchema.shape.addressStatus.options.map((status) => [status, 0]));
-    await visit(read().records, ({ addressStatus }) => counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1));
+    const { records, slices } = read();
+    await slices.each(records, ({ addressStatus }) => counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1));
     for (const [status, count] of counts) gauge.set({ address_status: status }, count);
   });
   addGauge(registry, "conflicts", "Allocations with an address that another claims too", [], async (gauge) => {
     let count = 0;
-    await visit(read().records, ({ addresses }) => addresses.some(({ conflict }) => conflict) && count++);
+    const { records, slices } = read();
+    await slices.each(records, ({ addresses }) => addresses.some(({ conflict }) => conflict) && count++);
     gauge.set(count);
   });
-}
-
-/** Goes through the records in slices, so that a scrape does not hold up the feed. */
-async function visit(records: Iterable<Allocation>, each: (record: Allocation) => unknown): Promise<void> {
-  let visited = 0;
-  for (const record of records) {
-    each(record);
-    if (++visited % SLICE_RECORDS === 0) await setImmediate();
-  }
 }
 
 function addGauge(

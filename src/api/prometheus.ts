@@ -16,18 +16,18 @@ const schema = {
 };
 
 export function prometheusRoute(app: FastifyInstance): void {
-  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/sd/prometheus", { schema }, async ({ query, view }) => {
+  const options = { schema, config: { costly: true } };
+  app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/sd/prometheus", options, async (request) => {
+    const { query, view, sender } = request;
     const { port, ...selector } = query;
     const { index, allocations } = await view.snapshot(view.select(selector));
-    return view.sendList(
-      {
-        key: `prometheus ${index} ${JSON.stringify(query)}`,
-        around: ["[", "]"],
-        items: allocations,
-        expand: (record) => targetGroups(record, port),
-      },
+    return sender.list({
+      key: `prometheus ${index} ${JSON.stringify(query)}`,
       index,
-    );
+      around: ["[", "]"],
+      items: allocations,
+      expand: (record) => targetGroups(record, port),
+    });
   });
 }
 

@@ -1,5 +1,4 @@
 import type { FastifyInstance } from "fastify";
-import PQueue from "p-queue";
 import { z } from "zod";
 import { errorSchema, HttpError } from "../http/errors.ts";
 import { addressMistake } from "../input/logged-address.ts";
@@ -13,15 +12,12 @@ import {
   type SearchAnswer,
   searchAnswerSchema,
 } from "../input/search.ts";
+import type { Slices } from "../loop/slices.ts";
 import type { Allocation } from "../model/record.ts";
-import type { View } from "./view.ts";
+import type { View } from "./request/view.ts";
 
 const PAGE_RECORDS = 100;
 const MAX_WORDS = 20;
-/** A search visits every record. After this many, about a millisecond of work, it lets the feed run. */
-const SLICE_RECORDS = 1_000;
-/** Searches run one after another, so that many at once do not crowd out other readers. */
-const MAX_WAITING = 100;
 
 const position = z.string("must be given once").transform((text, context) => {
   try {
@@ -53,19 +49,12 @@ const schema = {
 };
 
 export function searchRoute(app: FastifyInstance): void {
-  const searches = new PQueue({ concurrency: 1 });
-  app.get<{ Querystring: Query }>("/v1/search", { schema }, async ({ query, view }): Promise<SearchAnswer> => {
+  const options = { schema, config: { costly: true } };
+  app.get<{ Querystring: Query }>("/v1/search", options, async ({ query, view, work }): Promise<SearchAnswer> => {
     const mistake = query.q.map(addressMistake).find((cause) => cause !== null);
     if (mistake !== undefined) throw new HttpError(400, "bad_parameter", mistake);
     if (query.after && query.before) throw new HttpError(400, "bad_parameter", "give after or before, not both");
-    if (searches.size >= MAX_WAITING) {
-      throw new HttpError(429, "too_many_queries", `${MAX_WAITING} searches are waiting already; try again`);
-    }
-    return searches.add(async () => ({
-      index: view.index,
-      stale: view.isStale(view.select({})),
-      ...(await search(view, query)),
-    }));
+    return { index: view.index, stale: view.isStale(view.select({})), ...(await search(view, work.slices(), query)) };
   });
 }
 
@@ -73,7 +62,11 @@ export function searchRoute(app: FastifyInstance): void {
  * Finds a page in one pass, and holds no more than two pages meanwhile. Records may change between slices, so the
  * answer is at least as new as its index.
  */
-async function search(view: View, { q, show, after, before }: Query): Promise<Omit<SearchAnswer, "index" | "stale">> {
+async function search(
+  view: View,
+  slices: Slices,
+  { q, show, after, before }: Query,
+): Promise<Omit<SearchAnswer, "index" | "stale">> {
   const { ranges, matches } = compileSearch(q);
   const start = after ?? before;
   const compare = before === undefined ? comparePositions : (a: Position, b: Position) => comparePositions(b, a);
@@ -81,14 +74,9 @@ async function search(view: View, { q, show, after, before }: Query): Promise<Om
   let nearest: Allocation[] = [];
   let furthest: Allocation | undefined;
   let passed = 0;
-  let visited = 0;
 
   for (const record of view.scan()) {
-    if (visited++ % SLICE_RECORDS === 0) {
-      await view.turn();
-      // The page gives up its search at each keystroke. Part of a search must not pass for the whole.
-      if (view.over) throw new HttpError(503, "unavailable", "the search was cut short; try again");
-    }
+    if (slices.due) await slices.rest();
     if (!matches(record)) continue;
     for (const filter of filterSchema.options) if (FILTERS[filter](record)) counts[filter]++;
     if (!FILTERS[show](record)) continue;

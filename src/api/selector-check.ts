@@ -4,8 +4,6 @@ import { errorSchema } from "../http/errors.ts";
 import { MistakeSearch } from "../input/no-match.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
 
-const STEP_RECORDS = 1_000;
-
 const answerSchema = z.object({
   matches: z.number().describe("How many records it selects"),
   hint: z.string().nullable().describe("With no match, the likely mistake. For people: its wording may change"),
@@ -20,15 +18,13 @@ const schema = {
 export function selectorCheckRoute(app: FastifyInstance): void {
   app.get<{ Querystring: SelectorQuery }>(
     "/v1/selector",
-    { schema },
-    async ({ query, view }): Promise<z.infer<typeof answerSchema>> => {
+    { schema, config: { costly: true } },
+    async ({ query, view, work }): Promise<z.infer<typeof answerSchema>> => {
       const matches = (await view.snapshot(view.select(query))).allocations.length;
       if (matches > 0) return { matches, hint: null };
       const search = new MistakeSearch(query);
-      for (const [position, record] of (await view.snapshot(view.select({}))).allocations.entries()) {
-        if (position % STEP_RECORDS === 0) await view.turn();
-        search.consider(record);
-      }
+      const { allocations } = await view.snapshot(view.select({}));
+      await work.slices().each(allocations, (record) => search.consider(record));
       return { matches, hint: search.hint };
     },
   );

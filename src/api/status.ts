@@ -6,7 +6,8 @@ import { feedIsStale, type Status, statusSchema } from "../model/status.ts";
 import type { ApiContext } from "./context.ts";
 import { addFeedGauges } from "./metrics.ts";
 import { summarise } from "./policies/summary.ts";
-import type { View } from "./view.ts";
+import type { View } from "./request/view.ts";
+import type { Work } from "./request/work.ts";
 
 /** The routes that tell how the service is doing. */
 export function statusRoutes(app: FastifyInstance, { metrics, replica, version, policies }: ApiContext): void {
@@ -22,9 +23,11 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
         : "ok\n",
   );
 
-  app.get("/metrics", { schema: { summary: "Prometheus metrics" } }, async ({ view }, reply) => {
-    const registry = view.seesAll ? metrics.registry : registryOf(view);
-    return reply.type(registry.contentType).send(await registry.metrics());
+  const metricsOptions = { schema: { summary: "Prometheus metrics" }, config: { costly: true } };
+  app.get("/metrics", metricsOptions, async ({ view, work }, reply) => {
+    const registry = view.seesAll ? metrics.registry : registryOf(view, work);
+    reply.type(registry.contentType);
+    return registry.metrics();
   });
 
   const schema = {
@@ -32,7 +35,7 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
     querystring: z.strictObject({}),
     response: { 200: statusSchema, default: errorSchema },
   };
-  app.get("/v1/status", { schema }, async ({ view }): Promise<Status> => {
+  app.get("/v1/status", { schema, config: { costly: true } }, async ({ view }): Promise<Status> => {
     const { freshness, writerSettings: writer } = view;
     const { problem, sources } = freshness;
     return {
@@ -56,9 +59,9 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
 }
 
 /** The other metrics count what all callers do, so one who does not see everything gets only these. */
-function registryOf(view: View): Registry {
+function registryOf(view: View, work: Work): Registry {
   const registry = new Registry();
-  const gauged = { ready: view.ready, freshness: view.freshness, records: [...view.scan()] };
+  const gauged = { ready: view.ready, freshness: view.freshness, records: [...view.scan()], slices: work.slices() };
   addFeedGauges(registry, () => gauged);
   return registry;
 }

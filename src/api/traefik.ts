@@ -3,15 +3,13 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
 import { INDEX_HEADER } from "../http/parking.ts";
+import type { Slices } from "../loop/slices.ts";
 import { serviceDestination } from "../model/destination.ts";
 import { bracketed } from "../model/ip.ts";
 import { type Allocation, isReady, type Service } from "../model/record.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
-import type { Selection } from "./selection.ts";
-import type { View } from "./view.ts";
+import type { Selection } from "./request/selection.ts";
 
-/** About a millisecond of work, after which other requests get their turn. */
-const RECORDS_AT_ONCE = 200;
 /** Traefik gives other characters a meaning, `@` for one, and would refuse the whole answer for some. */
 const USABLE_NAME = /^[\w.-]+$/;
 
@@ -27,13 +25,14 @@ const schema = {
 };
 
 export function traefikRoute(app: FastifyInstance): void {
-  app.get<{ Querystring: SelectorQuery }>("/v1/sd/traefik", { schema }, async ({ query, view }, reply) => {
+  const options = { schema, config: { costly: true } };
+  app.get<{ Querystring: SelectorQuery }>("/v1/sd/traefik", options, async ({ query, view, work }, reply) => {
     // A canary gets no traffic until it is promoted, unless canaries are what is asked for.
     const selected = view.select({ canary: ["false"], ...query });
     const { index, allocations } = await view.snapshot(selected);
-    const services = await urlsByService(allocations, selected, view);
+    const services = await urlsByService(allocations, selected, work.slices());
     reply.header(INDEX_HEADER, index).type("application/json; charset=utf-8");
-    return reply.send(Readable.from(configuration(services)));
+    return Readable.from(configuration(services));
   });
 }
 
@@ -41,11 +40,11 @@ export function traefikRoute(app: FastifyInstance): void {
 async function urlsByService(
   records: readonly Allocation[],
   selected: Selection,
-  view: View,
+  slices: Slices,
 ): Promise<Map<string, Set<string>>> {
   const services = new Map<string, Set<string>>();
-  for (const [position, record] of records.entries()) {
-    if (position % RECORDS_AT_ONCE === RECORDS_AT_ONCE - 1) await view.turn();
+  for (const record of records) {
+    if (slices.due) await slices.rest();
     for (const service of record.services) {
       // A namespace's name has no dot, so no two services get the same name.
       const name = `${service.name}.${record.namespace}`;

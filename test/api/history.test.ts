@@ -3,7 +3,6 @@ import { Grant } from "../../src/api/access/grant.ts";
 import { Rights } from "../../src/api/access/rights.ts";
 import { StoreError } from "../../src/feed/store.ts";
 import { MemoryHistory } from "../../src/history/memory.ts";
-import { until } from "../lab/until.ts";
 import { address, record } from "../model/samples.ts";
 import { served } from "./served.ts";
 
@@ -55,14 +54,9 @@ test("a long history in memory is paged whole, in either order", async () => {
   }
 });
 
-test("a history that is off, busy or unreadable says so, and never that nobody held the address", async () => {
+test("a history that is off or unreadable says so, and never that nobody held the address", async () => {
   expect(await (await served([])).get("/v1/history")).toMatchObject({ status: 404 });
 
-  const waiting = [];
-  const { get } = await served([], { history: { state: () => new Promise((_, reject) => waiting.push(reject)) } });
-  const answers = Array.from({ length: 32 }, () => get("/v1/history"));
-  await until(() => waiting.length === answers.length);
-  expect(await get("/v1/history")).toMatchObject({ status: 429 });
-  for (const reject of waiting) reject(new StoreError("Redis: refused"));
-  expect(new Set((await Promise.all(answers)).map(({ status }) => status))).toEqual(new Set([503]));
+  const { get } = await served([], { history: { state: () => Promise.reject(new StoreError("Redis: refused")) } });
+  expect(await get("/v1/history")).toMatchObject({ status: 503 });
 });

@@ -1,9 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { expect, test } from "vitest";
-import { Answers } from "../../src/api/answers.ts";
+import { Rights } from "../../src/api/access/rights.ts";
 import { compareText } from "../../src/model/record.ts";
 import { until } from "../lab/until.ts";
 import { address, record } from "../model/samples.ts";
+import { stopClock } from "./clock.ts";
 import { served } from "./served.ts";
 
 const ports = [{ label: "http", hostIp: "192.0.2.10", hostPort: 20_000, port: 80 }];
@@ -26,10 +27,12 @@ test("a large snapshot is sorted, and is the records of one index though the fee
 
 test("readers of different large selections together visit few records in one round of the event loop", async () => {
   let visits = 0;
+  const spend = stopClock();
   const counted = (n) => ({
     ...record(String(n)),
     get group() {
       visits++;
+      spend(0.001);
       return "web";
     },
   });
@@ -62,12 +65,8 @@ test("Prometheus's targets are valid JSON whichever pieces of the answer have no
 });
 
 test("one large answer too many is a 429 until another ends, and small ones go on", async () => {
-  const answers = new Answers(() => {});
-  const { get } = await served(
-    Array.from({ length: 10_001 }, (_, n) => record(String(n), { job: `j${n}` })),
-    { answers },
-  );
-  const releases = Array.from({ length: 100 }, () => answers.turns.occupy(10_001));
+  const { get, shares } = await served(Array.from({ length: 10_001 }, (_, n) => record(String(n), { job: `j${n}` })));
+  const releases = Array.from({ length: 100 }, () => shares.of(Rights.ALL.shareKey).largeAnswers.take());
   expect(await get("/v1/allocations")).toMatchObject({ status: 429, body: { error: { code: "too_many_queries" } } });
   expect((await get("/v1/allocations?job=j1")).body.allocations).toHaveLength(1);
   releases[0]();

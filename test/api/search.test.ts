@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { address, NODE } from "../model/samples.ts";
 import { allocation, numbered } from "../page/records.ts";
+import { stopClock } from "./clock.ts";
 import { served } from "./served.ts";
 
 const ports = [{ label: "http", hostIp: "192.0.2.11", hostPort: 24_000, port: 80 }];
@@ -63,14 +64,16 @@ test("pages give each record once and in order, both ways, though records before
   expect(body).toMatchObject({ offset: 98, allocations: pages[1].allocations });
 });
 
-test("a search of 100,000 records lets other work run after each thousand", async () => {
+test("a search of 100,000 records lets other work run after each 2 ms", async () => {
   const records = numbered(100_000);
+  const spend = stopClock();
   let [inThisTurn, most, counting] = [0, 0, false];
   for (const record of records) {
     const { addressStatus } = record;
     Object.defineProperty(record, "addressStatus", {
       get() {
         if (counting && inThisTurn++ === 0) setImmediate(() => (inThisTurn = 0));
+        spend(0.002);
         most = Math.max(most, inThisTurn);
         return addressStatus;
       },

@@ -1,8 +1,8 @@
 import { pino } from "pino";
 import { onTestFinished } from "vitest";
-import { Answers } from "../../src/api/answers.ts";
 import { addApi } from "../../src/api/api.ts";
 import { Metrics } from "../../src/api/metrics.ts";
+import { Shares } from "../../src/api/request/shares.ts";
 import { Feed } from "../../src/feed/feed.ts";
 import { diffTables } from "../../src/feed/tables.ts";
 import { WRITER_TABLE, writerTable } from "../../src/feed/writer-settings.ts";
@@ -22,6 +22,7 @@ export async function served(records = [], { events = 1_000, archive = null, ...
 
   const stop = new AbortController();
   const parking = new Parking(stop.signal);
+  const shares = new Shares();
   const metrics = new Metrics();
   const app = createServer({ host: "127.0.0.1", port: 0, auth: true }, pino({ level: "silent" }));
   const replica = { role: "writer", region: "global" };
@@ -29,7 +30,7 @@ export async function served(records = [], { events = 1_000, archive = null, ...
     feed,
     parking,
     metrics,
-    answers: new Answers(() => metrics.serialised()),
+    shares,
     replica,
     version: "0",
     ...context,
@@ -50,6 +51,8 @@ export async function served(records = [], { events = 1_000, archive = null, ...
   }
   return {
     url,
+    server: app.server,
+    shares,
     feed,
     parking,
     metrics,

@@ -1,7 +1,9 @@
 import { afterEach, expect, test, vi } from "vitest";
 import { Rights } from "../../src/api/access/rights.ts";
-import { recordsAt } from "../../src/api/records-at.ts";
-import { selection } from "../../src/api/selection.ts";
+import { recordsAt } from "../../src/api/request/records-at.ts";
+import { selection } from "../../src/api/request/selection.ts";
+import { Shares } from "../../src/api/request/shares.ts";
+import { Work } from "../../src/api/request/work.ts";
 import { Clock } from "../../src/watcher/clock.ts";
 import { describeWith, until } from "../lab/index.ts";
 import { replica, sharedRedis } from "./rig.ts";
@@ -50,7 +52,7 @@ describe("the service's clock", () => {
       reader.feed,
       selection({ ip: [IP] }, Rights.ALL),
       timeMs,
-      async () => {},
+      new Work(new Shares().of("all"), () => false),
     );
     const { holdings, gaps } = await reader.history({ fromMs: timeMs, toMs: timeMs, ips: [IP] });
     return [

@@ -10,8 +10,8 @@ import { together } from "../../loop/together.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
 import { describeError } from "../../util/errors.ts";
 import { Grant } from "./grant.ts";
-import { AclsOffError, type Judge } from "./judge.ts";
 import { Newcomers } from "./newcomers.ts";
+import { AclsOffError, type NomadAcl } from "./nomad-acl.ts";
 import { type Owned, Rights } from "./rights.ts";
 
 const TICK_MS = 1_000;
@@ -40,7 +40,7 @@ interface Caller {
 }
 
 export interface CallersOptions {
-  judge: Judge;
+  acl: NomadAcl;
   /** The service's own token, which sees everything. */
   serviceToken: Token | undefined;
   log: Logger;
@@ -61,7 +61,7 @@ export class Callers {
 
   constructor(options: CallersOptions) {
     this.#options = options;
-    this.#newcomers = new Newcomers(options.judge, this.#stop.signal);
+    this.#newcomers = new Newcomers(options.acl, this.#stop.signal);
   }
 
   /** The grant of a request's token, or the error to answer with. */
@@ -73,7 +73,7 @@ export class Callers {
 
     const key = createHash("sha256").update(token).digest("base64");
     const known = this.#known.get(key);
-    if (known !== undefined && this.#stands(known)) {
+    if (known !== undefined && this.#isTrusted(known)) {
       known.usedAt = performance.now();
       return known.grant;
     }
@@ -119,7 +119,7 @@ export class Callers {
     if (caller.grant.waiting > 0) caller.usedAt = now;
     // While Nomad is away, a caller that we forgot could not come back.
     const idle = now - caller.usedAt > IDLE_MS && !this.#nomadIsAway;
-    if (idle || !this.#stands(caller)) this.#forget(key, unconfirmed());
+    if (idle || !this.#isTrusted(caller)) this.#forget(key, unconfirmed());
     else if (now - caller.judgedAt >= RECHECK_MS && !caller.rechecking) {
       caller.rechecking = true;
       this.#rechecks.add(key, {
@@ -130,12 +130,12 @@ export class Callers {
   }
 
   async #recheck(key: string, caller: Caller, signal: AbortSignal): Promise<void> {
-    const judge = (): Promise<Rights | null> => this.#options.judge.rightsOf(caller.token, caller.own, signal);
+    const ask = (): Promise<Rights | null> => this.#options.acl.rightsOf(caller.token, caller.own, signal);
     const isChange = (rights: Rights | null): boolean => rights !== null && rights.key !== caller.grant.rights.key;
     const judgedAt = performance.now();
-    let rights = await judge();
+    let rights = await ask();
     // A server that restarts between our calls refuses the later ones, which would look like a narrower view.
-    if (isChange(rights)) rights = await judge();
+    if (isChange(rights)) rights = await ask();
     if (this.#known.get(key) !== caller) return;
     if (rights === null) return this.#forget(key, refused());
     if (isChange(rights)) {
@@ -146,7 +146,7 @@ export class Callers {
     caller.rechecking = false;
   }
 
-  #stands({ judgedAt }: Caller): boolean {
+  #isTrusted({ judgedAt }: Caller): boolean {
     return performance.now() - judgedAt < (this.#nomadIsAway ? OUTAGE_MS : TRUST_MS);
   }
 

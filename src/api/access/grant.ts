@@ -16,6 +16,11 @@ export class Grant {
     return this.#lapse;
   }
 
+  /** Throws a 401, 410 or 503 once it has lapsed. */
+  requireValid(): void {
+    if (this.#lapse !== null) throw this.#lapse;
+  }
+
   /** How many requests are blocked under it. */
   get waiting(): number {
     return this.#waiting.size;

@@ -1,6 +1,6 @@
 import { compactVerify, createRemoteJWKSet, customFetch, decodeJwt, errors } from "jose";
 import { z } from "zod";
-import type { Judge } from "./judge.ts";
+import type { NomadAcl } from "./nomad-acl.ts";
 import type { Owned } from "./rights.ts";
 
 /** A signature by a key that we do not know makes us fetch Nomad's keys again, but no more often than this. */
@@ -13,11 +13,11 @@ export class Identities {
   readonly #keys: ReturnType<typeof createRemoteJWKSet>;
   #failure: { error: unknown; at: number } | null = null;
 
-  constructor(judge: Judge, signal: AbortSignal) {
+  constructor(acl: NomadAcl, signal: AbortSignal) {
     const fetchKeys = async (): Promise<Response> => {
       if (this.#failure !== null && performance.now() - this.#failure.at < REFETCH_MS) throw this.#failure.error;
       try {
-        return Response.json(await judge.signingKeys(signal));
+        return Response.json(await acl.signingKeys(signal));
       } catch (error) {
         this.#failure = { error, at: performance.now() };
         throw error;

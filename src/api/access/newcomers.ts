@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import PQueue from "p-queue";
 import { HttpError } from "../../http/errors.ts";
 import { Identities } from "./identities.ts";
-import type { Judge } from "./judge.ts";
+import type { NomadAcl } from "./nomad-acl.ts";
 import type { Owned, Rights } from "./rights.ts";
 
 /** Known callers are checked on connections of their own, so no number of newcomers can hold them up. */
@@ -24,17 +24,17 @@ export interface Verdict {
   own: Owned | null;
 }
 
-/** Has Nomad judge the tokens that we have not seen before, and bounds what wrong ones can cost it. */
+/** Asks Nomad about the tokens that we have not seen before, and bounds what wrong ones can cost it. */
 export class Newcomers {
-  readonly #judge: Judge;
+  readonly #acl: NomadAcl;
   readonly #identities: Identities;
   readonly #signal: AbortSignal;
   readonly #queue = new PQueue({ concurrency: CONNECTIONS });
   readonly #failures = new LRUCache<string, number>({ max: 10_000, ttl: WINDOW_MS, noUpdateTTL: true });
 
-  constructor(judge: Judge, signal: AbortSignal) {
-    this.#judge = judge;
-    this.#identities = new Identities(judge, signal);
+  constructor(acl: NomadAcl, signal: AbortSignal) {
+    this.#acl = acl;
+    this.#identities = new Identities(acl, signal);
     this.#signal = signal;
   }
 
@@ -65,7 +65,7 @@ export class Newcomers {
       if (performance.now() - queuedAt > TURN_MS) throw new Error(`no turn to ask Nomad in ${TURN_MS / 1000} s`);
       let rights: Rights | null = null;
       try {
-        rights = await this.#judge.rightsOf(token, own, this.#signal);
+        rights = await this.#acl.rightsOf(token, own, this.#signal);
         return rights && { rights, own };
       } finally {
         if (rights === null) for (const [origin] of budgets) this.#charge(origin);

@@ -13,6 +13,8 @@ export class Rights {
 
   /** Equal for equal rights, on every replica. */
   readonly key: string;
+  /** Who counts as one caller for the limits. It is like `key`, but the tasks of one namespace are not told apart. */
+  readonly shareKey: string;
   /** Where it may read jobs; null for anywhere. */
   readonly namespaces: ReadonlySet<string> | null;
   /** The allocation that the caller is a task of. */
@@ -35,6 +37,7 @@ export class Rights {
       .update(JSON.stringify([namespaces?.toSorted(), this.own?.id, equalsService]))
       .digest();
     this.key = digest.toString("base64url");
+    this.shareKey = JSON.stringify([namespaces?.toSorted(), this.own?.namespace, equalsService]);
     // Six bytes make it all but impossible to land on another batch, and keep the sum below 2^53.
     this.indexOffset = namespaces === null ? 0 : digest.readUIntBE(0, 6);
   }

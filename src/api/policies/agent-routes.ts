@@ -38,20 +38,20 @@ export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): 
   app.get<{ Params: Params; Querystring: z.infer<typeof querystring> }>(
     "/v1/node/:id/rules",
     { schema: rules },
-    async ({ view, params: { id }, query }, reply) => {
-      const feed = view.whole();
+    async ({ view, work, waiter, params: { id }, query }, reply) => {
+      const feed = view.requireFullAccess();
       const state = enabled(policies);
       const { rulebook } = state;
       const deadline = performance.now() + query.wait;
       const sawStale = query.stale ?? feed.freshness.stale;
       // Working out a node's rules takes milliseconds, and many agents can ask at the same moment.
-      await view.turn({ first: true });
+      await work.turn({ first: true });
       for (let woken = true; ; ) {
         state.requireRules(id);
         if (!woken || rulebook.version(id) !== query.version || feed.freshness.stale !== sawStale) break;
         if (query.index !== undefined && query.index < rulebook.neededIndex(id)) break;
         const waitMs = deadline - performance.now();
-        woken = (await view.park<boolean>(waitMs, (wake) => rulebook.listen(id, () => wake(true)))) ?? false;
+        woken = (await waiter.park<boolean>(waitMs, (wake) => rulebook.listen(id, () => wake(true)))) ?? false;
       }
       reply.header(INDEX_HEADER, view.index).type("application/json; charset=utf-8");
       return rulebook.answer(id, query, feed.freshness.stale);
@@ -68,7 +68,7 @@ export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): 
     "/v1/node/:id/enforcement",
     { schema: report, bodyLimit: MAX_REPORT_BYTES },
     async ({ view, params: { id: nodeId }, body }) => {
-      view.whole();
+      view.requireFullAccess();
       const { reports, cluster } = enabled(policies);
       const { index, version, error, denials, observed } = body;
       // This goes first, so that a service that has just started has the node's addresses before it gives out rules.

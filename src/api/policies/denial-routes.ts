@@ -12,7 +12,8 @@ import {
 } from "../../policy/answers.ts";
 import { latestFirst } from "../../policy/denials.ts";
 import { suggest } from "../../policy/suggest.ts";
-import type { View } from "../view.ts";
+import type { View } from "../request/view.ts";
+import type { Work } from "../request/work.ts";
 import { nameParameter } from "./parameters.ts";
 import { readDenials } from "./reports.ts";
 import { enabled, known, type PolicyContext, type PolicyState } from "./state.ts";
@@ -49,18 +50,18 @@ const suggestion = {
 export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext): void {
   app.get<{ Querystring: z.infer<typeof denialsQuery> }>(
     "/v1/policies/denials",
-    { schema: denials },
-    async ({ view, query }): Promise<DenialList> => {
+    { schema: denials, config: { costly: true } },
+    async ({ view, work, query }): Promise<DenialList> => {
       if (query.namespace !== undefined) view.requireNamespace(query.namespace);
       const wanted = ({ from, to }: NamedDenial): boolean => isIn(from.allocation, query) || isIn(to.allocation, query);
-      return collect(enabled(policies), view, wanted, query.limit);
+      return collect(enabled(policies), view, work, wanted, query.limit);
     },
   );
 
   app.get<{ Querystring: z.infer<typeof suggestionQuery> }>(
     "/v1/policies/suggestion",
-    { schema: suggestion },
-    async ({ view, query: { namespace, job } }): Promise<Suggestion> => {
+    { schema: suggestion, config: { costly: true } },
+    async ({ view, work, query: { namespace, job } }): Promise<Suggestion> => {
       view.requireNamespace(namespace);
       const state = known(policies);
       const { records } = state.cluster.selected({ namespace: [namespace], job: [job] });
@@ -73,7 +74,7 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
         throw new HttpError(404, "not_recorded", `no policy selects ${job}, so its traffic is not recorded: ${fix}`);
       }
       const wanted = (denial: NamedDenial): boolean => isIn(subjectOf(denial).allocation, { namespace, job });
-      const { denials } = await collect(state, view, wanted, MAX_LIMIT);
+      const { denials } = await collect(state, view, work, wanted, MAX_LIMIT);
       return suggest({ namespace, job, policies: governing, denials });
     },
   );
@@ -83,6 +84,7 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
 async function collect(
   state: PolicyState,
   view: View,
+  work: Work,
   wanted: (denial: NamedDenial) => boolean,
   limit: number,
 ): Promise<DenialList> {
@@ -93,7 +95,7 @@ async function collect(
     const own = stored.flatMap(({ key, ...denial }) => asSeenIn(view, denial) ?? []).filter(wanted);
     found += own.length;
     if (own.length > 0) denials = denials.concat(own).sort(latestFirst).slice(0, limit);
-    await view.turn();
+    await work.turn();
   }
   return { denials, more: found - denials.length };
 }

@@ -8,7 +8,7 @@ import type { Connection, End } from "../../policy/explain.ts";
 import type { PolicyPort } from "../../policy/policy.ts";
 import { parsePort } from "../../policy/ports.ts";
 import { MistakeError } from "../../policy/yaml.ts";
-import type { View } from "../view.ts";
+import type { View } from "../request/view.ts";
 
 // Reads what a user types for the two ends of a connection and its port.
 

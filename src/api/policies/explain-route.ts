@@ -28,15 +28,15 @@ const schema = {
 export function explainRoute(app: FastifyInstance, { policies }: PolicyContext): void {
   app.get<{ Querystring: z.infer<typeof querystring> }>(
     "/v1/policies/explain",
-    { schema },
-    async ({ view, query }): Promise<Explanation> => {
+    { schema, config: { costly: true } },
+    async ({ view, work, query }): Promise<Explanation> => {
       if (query.namespace !== "default") view.requireNamespace(query.namespace);
       const state = known(policies);
       const connections = connectionsOf(query, view, state.cluster);
       const nodeIds = new Set(
         connections.flatMap(({ from, to }) => [from, to].flatMap(({ record }) => record?.node.id ?? [])),
       );
-      const nodes = await nodeStatuses(state, view, [...nodeIds]);
+      const nodes = await nodeStatuses(state, view, work, [...nodeIds]);
 
       const alike = new Map<string, Verdict>();
       for (const [position, connection] of connections.entries()) {
@@ -45,7 +45,7 @@ export function explainRoute(app: FastifyInstance, { policies }: PolicyContext):
         const first = alike.get(key);
         if (first === undefined) alike.set(key, verdict);
         else first.pairs++;
-        if (position % PAIRS_PER_SLICE === 0) await view.turn();
+        if (position % PAIRS_PER_SLICE === 0) await work.turn();
       }
       const verdicts = [...alike.values()];
       return {

@@ -38,8 +38,8 @@ const ofAllocation = {
 export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): void {
   app.get<{ Querystring: z.infer<typeof querystring> }>(
     "/v1/policies",
-    { schema: list },
-    async ({ view, query: { namespace, name } }): Promise<PolicyList> => {
+    { schema: list, config: { costly: true } },
+    async ({ view, work, query: { namespace, name } }): Promise<PolicyList> => {
       if (namespace !== undefined) view.requireNamespace(namespace);
       const state = known(policies);
       const wanted = (of: string | null): boolean =>
@@ -49,14 +49,14 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       const rows = [...state.rows.values()]
         .filter((row) => wanted(row.namespace) && row.name === (name ?? row.name))
         .sort((a, b) => compareText(policyKey(a), policyKey(b)));
-      const nodes = await nodeStatuses(state, view, state.nodesIn(view));
+      const nodes = await nodeStatuses(state, view, work, state.nodesIn(view));
 
       const survey = new Survey(state.cluster, (record) => view.sees(record));
       const statuses: PolicyStatus[] = [];
       for (const row of rows) {
         const reach = survey.reach(row.policy);
         statuses.push({ ...headOf(row), modifyIndex: row.modifyIndex, state: stateOf(row, reach, nodes), ...reach });
-        await view.turn();
+        await work.turn();
       }
       return {
         index,
@@ -70,15 +70,15 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
 
   app.get<{ Params: { id: string } }>(
     "/v1/allocation/:id/policies",
-    { schema: ofAllocation },
-    async ({ view, params }): Promise<AllocationPolicies> => {
+    { schema: ofAllocation, config: { costly: true } },
+    async ({ view, work, params }): Promise<AllocationPolicies> => {
       const state = known(policies);
       const { id } = view.selectOne(params.id);
       const record = view.record(id);
       if (record === undefined) throw view.absent(id);
       view.requireNamespace(record.namespace);
       const rows = state.cluster.governing(id).flatMap((policy) => state.rows.get(policyKey(policy)) ?? []);
-      const late = (await nodeStatuses(state, view, [record.node.id])).get(record.node.id)?.reason;
+      const late = (await nodeStatuses(state, view, work, [record.node.id])).get(record.node.id)?.reason;
       const reason = state.cluster.enforcers.obstacle(record) ?? (late ? `node ${record.node.name}: ${late}` : null);
       return { index: view.index, policies: rows.map(headOf), enforced: reason === null, reason };
     },

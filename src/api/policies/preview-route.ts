@@ -26,8 +26,8 @@ const schema = {
 export function previewRoute(app: FastifyInstance, { policies }: PolicyContext): void {
   app.post<{ Body: z.infer<typeof body> }>(
     "/v1/policies/preview",
-    { schema },
-    async ({ view, body: { namespace, name, text } }): Promise<Preview> => {
+    { schema, config: { costly: true } },
+    async ({ view, work, body: { namespace, name, text } }): Promise<Preview> => {
       view.requireNamespace(namespace);
       const state = known(policies);
       const survey = new Survey(state.cluster, (record) => view.sees(record));
@@ -35,7 +35,7 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
         text === null ? null : parsePolicy(text, { namespace, name, publishes: (key) => state.publishes(key) });
       const next = parsed?.policy ?? null;
       for (const selector of next === null ? [] : selectorsOf(next)) {
-        await view.turn();
+        await work.turn();
         survey.prepare(selector);
       }
       const mistakes = next === null ? (parsed?.mistakes ?? []) : survey.unknownLabels(next);
@@ -50,7 +50,7 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
           reach.warnings.push({ line: null, message: `only the first ${MAX_CHANGES} changes are listed` });
           break;
         }
-        await view.turn();
+        await work.turn();
       }
       return {
         ...reach,

@@ -6,7 +6,8 @@ import type { StoredDenial } from "../../policy/denials.ts";
 import { progressSchema, REPORTS } from "../../policy/rows.ts";
 import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
 import { describeError } from "../../util/errors.ts";
-import type { View } from "../view.ts";
+import type { View } from "../request/view.ts";
+import type { Work } from "../request/work.ts";
 import type { PolicyState } from "./state.ts";
 
 // Reads what the agents have reported, to whichever replica.
@@ -29,7 +30,12 @@ export async function readDenials(reports: Reports, nodeId: string): Promise<Sto
 }
 
 /** How far each of these nodes has come with its rules. */
-export async function nodeStatuses(state: PolicyState, view: View, ids: string[]): Promise<Map<string, NodeStatus>> {
+export async function nodeStatuses(
+  state: PolicyState,
+  view: View,
+  work: Work,
+  ids: string[],
+): Promise<Map<string, NodeStatus>> {
   const { reports } = state;
   const one = async (id: string): Promise<[string, Report | null]> => [id, await reports.get(REPORTS.progress, id)];
   const progress = new Map(
@@ -51,7 +57,7 @@ export async function nodeStatuses(state: PolicyState, view: View, ids: string[]
       reason,
     });
     // Each may have had its rules worked out, and the feed must not wait for a thousand of those.
-    await view.turn();
+    await work.turn();
   }
   return statuses;
 }

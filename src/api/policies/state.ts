@@ -11,7 +11,7 @@ import { Cluster } from "../../policy/cluster.ts";
 import { type Policy, policyKey, type StoredPolicy, selectorsOf, storedPolicySchema } from "../../policy/policy.ts";
 import { enforcerSchema, type Problem, problemSchema, readRows, TABLES } from "../../policy/rows.ts";
 import { selects } from "../../protocol/policy-selector.ts";
-import type { View } from "../view.ts";
+import type { View } from "../request/view.ts";
 import { Rulebook } from "./rulebook.ts";
 import { observePolicies } from "./summary.ts";
 

@@ -5,7 +5,7 @@ import type { Cluster } from "../../policy/cluster.ts";
 import { policyKey, type StoredPolicy } from "../../policy/policy.ts";
 import type { Selected } from "../../policy/selected.ts";
 import { MultiMap } from "../../util/multimap.ts";
-import type { View } from "../view.ts";
+import type { View } from "../request/view.ts";
 import type { PolicyState } from "./state.ts";
 
 type Sight = Pick<View, "seesAll" | "seesNamespace" | "scan">;

@@ -1,7 +1,7 @@
 import type { Command } from "commander";
 import type { Logger } from "pino";
 import { Callers } from "../../api/access/callers.ts";
-import { AclsOffError, Judge } from "../../api/access/judge.ts";
+import { AclsOffError, NomadAcl } from "../../api/access/nomad-acl.ts";
 import type { Token } from "../../http/token.ts";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { pause } from "../../loop/pause.ts";
@@ -36,17 +36,17 @@ export async function openAccess(
   if (!flags.acceptNomadTokens) return undefined;
   const { serviceToken, meter, log } = context;
   const nomad = new Upstream("nomad-tokens", { ...context.nomad, token: undefined }, meter);
-  const judge = new Judge({ nomad, ownToken: context.nomad.token, region: variable("NOMAD_REGION") });
-  const callers = new Callers({ judge, serviceToken, log });
+  const acl = new NomadAcl({ nomad, ownToken: context.nomad.token, region: variable("NOMAD_REGION") });
+  const callers = new Callers({ acl, serviceToken, log });
 
   // The service starts while Nomad is away, as it does without the flag. The check is then made once Nomad is back.
-  let checked = await aclsAreOn(judge, new AbortController().signal);
+  let checked = await aclsAreOn(acl, new AbortController().signal);
   const check = async (signal: AbortSignal): Promise<void> => {
     const retries = new Retries();
     while (!checked && !signal.aborted) {
       retries.failed();
       await pause(retries.waitMs, signal);
-      checked = await aclsAreOn(judge, signal);
+      checked = await aclsAreOn(acl, signal);
     }
     await pause(Number.POSITIVE_INFINITY, signal);
   };
@@ -57,9 +57,9 @@ export async function openAccess(
 }
 
 /** False if Nomad cannot be asked, which the source that watches it reports. */
-async function aclsAreOn(judge: Judge, signal: AbortSignal): Promise<boolean> {
+async function aclsAreOn(acl: NomadAcl, signal: AbortSignal): Promise<boolean> {
   try {
-    await judge.requireAcls(signal);
+    await acl.requireAcls(signal);
     return true;
   } catch (error) {
     if (!(error instanceof AclsOffError)) return false;

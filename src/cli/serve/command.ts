@@ -1,9 +1,9 @@
 import { setFlagsFromString } from "node:v8";
 import { Command } from "commander";
-import { Answers } from "../../api/answers.ts";
 import { addApi } from "../../api/api.ts";
 import { Metrics } from "../../api/metrics.ts";
 import { PolicyState } from "../../api/policies/state.ts";
+import { Shares } from "../../api/request/shares.ts";
 import { Parking } from "../../http/parking.ts";
 import { createServer, listen } from "../../http/server.ts";
 import { Upstream } from "../../http/upstream.ts";
@@ -69,10 +69,10 @@ async function serve(flags: ServeFlags): Promise<void> {
     await scoped(shutdownSignal(), async (stop) => {
       const parking = new Parking(stop.signal);
       metrics.observe(feed, parking, replica);
-      const answers = new Answers(() => metrics.serialised());
+      const shares = new Shares();
       const policies = flags.policies && new PolicyState(feed, reports, metrics.registry);
       const callers = access?.callers;
-      await addApi(app, { feed, history, parking, answers, metrics, replica, version, policies, callers });
+      await addApi(app, { feed, history, parking, shares, metrics, replica, version, policies, callers });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
       const listening = new Promise<void>((resolve) => {
         app.addHook("onListen", async () => resolve());

@@ -27,12 +27,12 @@ beforeEach(() => {
     await nomad.before();
     return answer();
   };
-  const judge = {
+  const acl = {
     rightsOf: (token) => ask(() => nomad.verdicts.get(token) ?? null),
     signingKeys: () => ask(() => jwks),
   };
   log = [];
-  callers = new Callers({ judge, serviceToken: () => "s3cret", log: pino({}, { write: (line) => log.push(line) }) });
+  callers = new Callers({ acl, serviceToken: () => "s3cret", log: pino({}, { write: (line) => log.push(line) }) });
   stop = new AbortController();
   running = callers.run(stop.signal);
 });

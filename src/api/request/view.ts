@@ -1,53 +1,31 @@
-import type { FastifyReply } from "fastify";
-import type { Feed } from "../feed/feed.ts";
-import { HttpError } from "../http/errors.ts";
-import { INDEX_HEADER, type Parking, type Subscribe, stopAll } from "../http/parking.ts";
-import { nearestName } from "../input/spelling.ts";
-import type { Snapshot } from "../model/message.ts";
-import type { Allocation } from "../model/record.ts";
-import type { SelectorQuery } from "../model/selector.ts";
-import type { Freshness, Unread } from "../model/status.ts";
-import type { Grant } from "./access/grant.ts";
-import { redact } from "./access/redact.ts";
-import type { Owned, Rights } from "./access/rights.ts";
-import type { Answers, ListAnswer } from "./answers.ts";
-import { Cursor, currentIndex, notReady } from "./cursor.ts";
+import type { Feed } from "../../feed/feed.ts";
+import { HttpError } from "../../http/errors.ts";
+import { nearestName } from "../../input/spelling.ts";
+import type { Snapshot } from "../../model/message.ts";
+import type { Allocation } from "../../model/record.ts";
+import type { SelectorQuery } from "../../model/selector.ts";
+import type { Freshness, Unread } from "../../model/status.ts";
+import { redact } from "../access/redact.ts";
+import type { Owned, Rights } from "../access/rights.ts";
+import { Cursor, type Reader } from "./cursor.ts";
+import { currentIndex, notReady } from "./not-ready.ts";
 import { recordsAt } from "./records-at.ts";
 import { isStale, requirePublished, type Selection, selection } from "./selection.ts";
-
-declare module "fastify" {
-  interface FastifyRequest {
-    view: View;
-  }
-}
-
-/** What all views share. */
-export interface Viewed {
-  feed: Feed;
-  parking: Parking;
-  answers: Answers;
-}
-
-const ID_LENGTH = 36;
-/** A tenth of what the server can hold, so that one token cannot take every place. */
-const MAX_PARKED_BY_TOKEN = 5_000;
+import type { Snapshots } from "./snapshots.ts";
+import { ID_LENGTH } from "./sorted.ts";
 
 /** The feed as one request's caller may see it. Routes have no other way to it, so none of them has to filter. */
 export class View {
   readonly #feed: Feed;
-  readonly #parking: Parking;
-  readonly #answers: Answers;
-  readonly #grant: Grant;
+  readonly #snapshots: Snapshots;
+  readonly #reader: Reader;
   readonly #rights: Rights;
-  readonly #reply: FastifyReply;
 
-  constructor({ feed, parking, answers }: Viewed, grant: Grant, reply: FastifyReply) {
+  constructor(feed: Feed, snapshots: Snapshots, reader: Reader) {
     this.#feed = feed;
-    this.#parking = parking;
-    this.#answers = answers;
-    this.#grant = grant;
-    this.#rights = grant.rights;
-    this.#reply = reply;
+    this.#snapshots = snapshots;
+    this.#reader = reader;
+    this.#rights = reader.grant.rights;
   }
 
   /** Whether the caller has the service's own token, or rights that are equal to its. */
@@ -71,10 +49,15 @@ export class View {
     throw new HttpError(403, "forbidden", meant === null ? message : `${message}. Did you mean ${meant}?`);
   }
 
-  /** The feed itself, for an answer that only a caller who sees everything may have. */
-  whole(): Feed {
+  /** Refuses a caller that does not see everything, and gives any other the feed itself. */
+  requireFullAccess(): Feed {
     if (this.seesAll) return this.#feed;
     throw new HttpError(403, "forbidden", "this needs a token that can read every namespace and the nodes");
+  }
+
+  /** Throws a 401, 410 or 503 once the caller's rights are no longer what they were when the request began. */
+  requireSameRights(): void {
+    this.#reader.grant.requireValid();
   }
 
   get store(): "memory" | "redis" {
@@ -153,13 +136,9 @@ export class View {
   async snapshot(selected: Selection): Promise<Snapshot> {
     this.#requireSnapshot();
     const wasStale = this.isStale(selected);
-    const { index, allocations } = await this.#answers.snapshots.of(this.#feed, selected);
+    const { index, allocations } = await this.#snapshots.of(this.#feed, selected, this.#reader.work);
+    this.requireSameRights();
     return { index: index + this.#rights.indexOffset, stale: wasStale || this.isStale(selected), allocations };
-  }
-
-  /** Long work awaits this after each millisecond or two. With `first`, it goes ahead of work that is under way. */
-  turn(options?: { first: boolean }): Promise<void> {
-    return this.#answers.turns.take(options);
   }
 
   /** Every record that the caller may see, in no order. */
@@ -173,7 +152,9 @@ export class View {
 
   async recordsAt(selected: Selection, timeMs: number): Promise<Snapshot> {
     this.#requireSnapshot();
-    const then = await recordsAt(this.#feed, selected, timeMs, () => this.turn());
+    const { work } = this.#reader;
+    const then = await work.costly("past records", () => recordsAt(this.#feed, selected, timeMs, work));
+    this.requireSameRights();
     return { ...then, index: then.index + this.#rights.indexOffset };
   }
 
@@ -193,47 +174,6 @@ export class View {
   /** A place in the log to wait at. `stale` is what the caller last saw, if it has said. */
   follow(selected: Selection, index: number, stale?: boolean): Cursor {
     this.#requireSnapshot();
-    return new Cursor(this.#feed, this, selected, { index, stale, indexOffset: this.#rights.indexOffset });
-  }
-
-  /** Whether to stop waiting for good. */
-  get over(): boolean {
-    return this.#parking.over(this.#reply.raw);
-  }
-
-  /** Throws a 401, 410 or 503 once the caller's rights are no longer what they were when the request began. */
-  requireRights(): void {
-    if (this.#grant.lapse !== null) throw this.#grant.lapse;
-  }
-
-  /** Resolves with the news, or with undefined when the time is up or the wait is `over`. See also `requireRights`. */
-  async park<T>(waitMs: number, subscribe: Subscribe<T>): Promise<T | undefined> {
-    this.requireRights();
-    if (waitMs > 0 && !this.seesAll && this.#grant.waiting >= MAX_PARKED_BY_TOKEN) {
-      throw new HttpError(
-        429,
-        "too_many_queries",
-        `${MAX_PARKED_BY_TOKEN} queries are blocked with this token already`,
-      );
-    }
-    const news = await this.#parking.park<T | undefined>(this.#reply.raw, waitMs, (wake) => {
-      return stopAll(
-        subscribe(wake),
-        this.#grant.onLapse(() => wake(undefined)),
-      );
-    });
-    this.requireRights();
-    return news;
-  }
-
-  /** Sends a list, with the index header. Its `key` need only tell it from other answers in the same view. */
-  sendList<T>(answer: ListAnswer<T>, index = this.index): FastifyReply {
-    this.#reply.header(INDEX_HEADER, index);
-    return this.#answers.send(this.#reply, { ...answer, key: `${this.#rights.key} ${answer.key}` });
-  }
-
-  /** Bytes that other callers with the same view may just have asked for. */
-  shared(key: string, make: () => string): Buffer {
-    return this.#answers.shared(`${this.#rights.key} ${key}`, make);
+    return new Cursor(this.#feed, this.#reader, selected, { index, stale });
   }
 }

@@ -1,10 +1,10 @@
 import { LRUCache } from "lru-cache";
-import { byId, type Feed } from "../feed/feed.ts";
-import { HttpError } from "../http/errors.ts";
-import { type CompiledSelector, compileSelector, type Matcher, type SelectorQuery } from "../model/selector.ts";
-import { type OptionalSource, unpublishedMeta } from "../model/selector-keys.ts";
-import { DependentCount, type Dependents, dependents, selectionIsStale } from "../model/staleness.ts";
-import type { Rights } from "./access/rights.ts";
+import { byId, type Feed } from "../../feed/feed.ts";
+import { HttpError } from "../../http/errors.ts";
+import { type CompiledSelector, compileSelector, type Matcher, type SelectorQuery } from "../../model/selector.ts";
+import { type OptionalSource, unpublishedMeta } from "../../model/selector-keys.ts";
+import { DependentCount, type Dependents, dependents, selectionIsStale } from "../../model/staleness.ts";
+import type { Rights } from "../access/rights.ts";
 
 /** What a query selects of what its caller may see. */
 export interface Selection extends CompiledSelector {

@@ -20,7 +20,7 @@ export class AclsOffError extends Error {
   }
 }
 
-export interface JudgeOptions {
+export interface NomadAclOptions {
   /** It must send no token by itself. */
   nomad: Upstream;
   /** The Nomad token that the service reads with. */
@@ -32,12 +32,12 @@ export interface JudgeOptions {
  * Asks Nomad what a token may read, by using the token. We never interpret a policy ourselves, so globs, `deny`, roles
  * and expiry come out as they do in Nomad. Every method throws if Nomad cannot be asked.
  */
-export class Judge {
-  readonly #options: JudgeOptions;
+export class NomadAcl {
+  readonly #options: NomadAclOptions;
   /** Rises when we turn to the next server, so that calls which fail together move us on only once. */
   #moves = 0;
 
-  constructor(options: JudgeOptions) {
+  constructor(options: NomadAclOptions) {
     this.#options = options;
   }
 

@@ -1,28 +1,23 @@
-import type { Feed } from "../feed/feed.ts";
-import { HttpError } from "../http/errors.ts";
-import { castsDoubt } from "../model/holding.ts";
-import type { Snapshot } from "../model/message.ts";
-import { compareText } from "../model/record.ts";
-import { currentIndex, readLog } from "./cursor.ts";
+import type { Feed } from "../../feed/feed.ts";
+import { HttpError } from "../../http/errors.ts";
+import { castsDoubt } from "../../model/holding.ts";
+import type { Snapshot } from "../../model/message.ts";
+import type { Allocation } from "../../model/record.ts";
+import { readLog } from "./cursor.ts";
+import { currentIndex } from "./not-ready.ts";
 import { isStale, type Selection } from "./selection.ts";
+import { sortedById } from "./sorted.ts";
+import type { Work } from "./work.ts";
 
 /**
  * The selected records as we knew them at a time: today's, with every later event undone. This reaches only as far
- * back as the log. history.ts serves what is kept for longer.
+ * back as the log. /v1/history serves what is kept for longer.
  */
-export async function recordsAt(
-  feed: Feed,
-  selected: Selection,
-  timeMs: number,
-  turn: () => Promise<void>,
-): Promise<Snapshot> {
+export async function recordsAt(feed: Feed, selected: Selection, timeMs: number, work: Work): Promise<Snapshot> {
   const latest = currentIndex(feed);
-  const records = new Map(
-    feed
-      .candidates(selected)
-      .filter((record) => selected.matches(record))
-      .map((record) => [record.id, record]),
-  );
+  const slices = work.slices();
+  const records = new Map<string, Allocation>();
+  await slices.each(feed.candidates(selected), (record) => selected.matches(record) && records.set(record.id, record));
   const undone = new Set<string>();
   let then: { index: number; stale: boolean } | undefined;
 
@@ -50,9 +45,9 @@ export async function recordsAt(
         else records.delete(id);
       }
     }
-    await turn();
+    await slices.rest();
   }
   const { index, stale } = then ?? { index: latest, stale: isStale(feed, selected) };
-  const allocations = [...records.values()].sort((a, b) => compareText(a.id, b.id));
+  const allocations = await sortedById([...records.values()], slices);
   return { index, stale: stale || feed.gapsAt(timeMs).some((gap) => castsDoubt(gap, allocations)), allocations };
 }

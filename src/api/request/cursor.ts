@@ -1,26 +1,18 @@
-import type { Feed, News } from "../feed/feed.ts";
-import { HttpError } from "../http/errors.ts";
-import { stopAll } from "../http/parking.ts";
-import type { Batch } from "../model/message.ts";
-import { compileSelector, type Matcher, selectEvents } from "../model/selector.ts";
-import { unwellSources } from "../model/staleness.ts";
-import type { Freshness } from "../model/status.ts";
-import { describeError } from "../util/errors.ts";
+import type { Feed, News } from "../../feed/feed.ts";
+import { HttpError } from "../../http/errors.ts";
+import { stopAll } from "../../http/parking.ts";
+import type { Batch } from "../../model/message.ts";
+import { compileSelector, type Matcher, selectEvents } from "../../model/selector.ts";
+import { unwellSources } from "../../model/staleness.ts";
+import { describeError } from "../../util/errors.ts";
+import type { Grant } from "../access/grant.ts";
+import { currentIndex } from "./not-ready.ts";
 import { isStale, requirePublished, type Selection } from "./selection.ts";
-import type { View } from "./view.ts";
+import type { Waiter } from "./waiter.ts";
+import type { Work } from "./work.ts";
 
 /** How long a replica may take to reach an index that is in Redis. */
 const CATCH_UP_MS = 2_500;
-
-export function currentIndex(feed: Feed): number {
-  if (feed.index === null) throw notReady(feed.freshness);
-  return feed.index;
-}
-
-export function notReady({ problem, sources }: Freshness): HttpError {
-  const reason = problem ?? sources.find(({ state }) => state === "failing")?.message ?? "it is being read";
-  return new HttpError(503, "not_ready", `there is no whole snapshot yet: ${reason}`);
-}
 
 /** A page of the log above `index`. If Redis has it and cannot be asked, that is a 503 and never a gap. */
 export async function readLog(feed: Feed, index: number, keys: Matcher["keys"] = null): Promise<Batch[]> {
@@ -31,29 +23,31 @@ function unavailable(error: unknown): never {
   throw new HttpError(503, "unavailable", `this replica cannot tell what follows that index. ${describeError(error)}`);
 }
 
+/** The request that reads. */
+export interface Reader {
+  grant: Grant;
+  work: Work;
+  waiter: Waiter;
+}
+
 /** One reader's place in the feed, as seen through its selection. Every blocking route waits by means of this. */
 export class Cursor {
   /** In the feed's own terms. Every index that comes in or goes out is in the view's. */
   #index: number;
   readonly #indexOffset: number;
   readonly #feed: Feed;
-  readonly #view: View;
+  readonly #reader: Reader;
   readonly #selected: Selection;
   /** The `stale` that the caller says it last saw. It counts for the first wait. */
   #sawStale: boolean | undefined;
 
-  constructor(
-    feed: Feed,
-    view: View,
-    selected: Selection,
-    from: { index: number; indexOffset: number; stale: boolean | undefined },
-  ) {
+  constructor(feed: Feed, reader: Reader, selected: Selection, from: { index: number; stale: boolean | undefined }) {
     this.#feed = feed;
-    this.#view = view;
+    this.#reader = reader;
     this.#selected = selected;
     this.#sawStale = from.stale;
-    this.#indexOffset = from.indexOffset;
-    this.#index = Math.max(0, from.index - from.indexOffset);
+    this.#indexOffset = reader.grant.rights.indexOffset;
+    this.#index = Math.max(0, from.index - this.#indexOffset);
   }
 
   /** Everything up to here has been delivered or skipped. */
@@ -72,23 +66,26 @@ export class Cursor {
    */
   async next(waitMs: number): Promise<Batch[] | null> {
     const feed = this.#feed;
+    const { grant, work, waiter } = this.#reader;
     const from = this.index;
     const deadline = performance.now() + waitMs;
     const stale = this.#sawStale ?? isStale(feed, this.#selected);
     this.#sawStale = undefined;
     await this.catchUp();
+    // A caller may ask for old pages of the log many times at once.
+    if (this.#index !== feed.index) await work.turn({ first: true });
 
     for (;;) {
       // A reader that is always behind never parks.
-      this.#view.requireRights();
+      grant.requireValid();
       // A new writer that lacks a `--meta` takes the key out of every record. That must not pass for removals.
       requirePublished(this.#selected.query, feed);
       if (this.#index !== feed.index) {
         const batches = await this.#readPage(from);
         if (batches === null || batches.length > 0) return batches;
         // Skipping through a long log must not keep others waiting.
-        if (this.#index !== feed.index) await this.#view.turn();
-        if (this.#view.over) return [];
+        if (this.#index !== feed.index) await work.turn();
+        if (waiter.over) return [];
         continue;
       }
       if (isStale(feed, this.#selected) !== stale || !(await this.#park(deadline, stale))) return [];
@@ -115,7 +112,7 @@ export class Cursor {
     const selected = this.#selected;
     const unwell = unwellSources(feed.freshness);
     let heard: News | undefined;
-    await this.#view.park<News>(deadline - performance.now(), (wake) => {
+    await this.#reader.waiter.park<News>(deadline - performance.now(), (wake) => {
       const hear = (news: News): void => {
         if (heard !== undefined) return;
         const same = (): boolean =>
@@ -148,9 +145,9 @@ export class Cursor {
     const latest = (await feed.archive?.latest().catch(unavailable)) ?? 0;
     const deadline = performance.now() + CATCH_UP_MS;
     while (currentIndex(feed) < Math.min(latest, this.#index)) {
-      if (performance.now() >= deadline || this.#view.over) unavailable("It is behind Redis.");
+      if (performance.now() >= deadline || this.#reader.waiter.over) unavailable("It is behind Redis.");
       // A batch that only changes a table has no event to hear of.
-      await this.#view.park<unknown>(deadline - performance.now(), (wake) => {
+      await this.#reader.waiter.park<unknown>(deadline - performance.now(), (wake) => {
         return stopAll(
           feed.listen(compileSelector({}), wake),
           feed.listenToTables(() => wake(null)),

@@ -1,0 +1,13 @@
+import type { Feed } from "../../feed/feed.ts";
+import { HttpError } from "../../http/errors.ts";
+import type { Freshness } from "../../model/status.ts";
+
+export function currentIndex(feed: Feed): number {
+  if (feed.index === null) throw notReady(feed.freshness);
+  return feed.index;
+}
+
+export function notReady({ problem, sources }: Freshness): HttpError {
+  const reason = problem ?? sources.find(({ state }) => state === "failing")?.message ?? "it is being read";
+  return new HttpError(503, "not_ready", `there is no whole snapshot yet: ${reason}`);
+}

@@ -1,0 +1,81 @@
+import { Readable } from "node:stream";
+import type { FastifyReply } from "fastify";
+import { INDEX_HEADER } from "../../http/parking.ts";
+import type { AnswerCache } from "./answer-cache.ts";
+import { LARGE_RECORDS } from "./shares.ts";
+import type { Work } from "./work.ts";
+
+/** How many list items go into one piece of an answer: about 300 kB of records. */
+const PIECE_ITEMS = 500;
+
+export interface ListAnswer<T> {
+  /** Among one caller's answers, equal keys must mean equal answers. */
+  key: string;
+  /** For the index header. */
+  index: number;
+  /** The JSON text before and after the list's elements. */
+  around: [string, string];
+  items: readonly T[];
+  /** The elements that stand for one item, if not the item itself. They are made only as they are sent. */
+  expand?(item: T): unknown[];
+}
+
+/** Makes the bytes of one request's answer. Requests with the same rights and the same answer share them. */
+export class Sender {
+  readonly #cache: AnswerCache;
+  readonly #rightsKey: string;
+  readonly #reply: FastifyReply;
+  readonly #work: Work;
+
+  constructor(cache: AnswerCache, rightsKey: string, reply: FastifyReply, work: Work) {
+    this.#cache = cache;
+    this.#rightsKey = rightsKey;
+    this.#reply = reply;
+    this.#work = work;
+  }
+
+  /**
+   * Sets the headers of a list, and gives the body for the route to return. A long one goes out piece by piece, as fast
+   * as its reader takes it, so that it neither blocks the others nor waits whole in memory for a slow reader.
+   */
+  list<T>(answer: ListAnswer<T>): Buffer | Readable {
+    const { raw } = this.#reply.header(INDEX_HEADER, answer.index).type("application/json; charset=utf-8");
+    const { length } = answer.items;
+    if (length <= PIECE_ITEMS) return Buffer.concat([...this.#pieces(answer)]);
+    if (length > LARGE_RECORDS && !raw.closed) raw.once("close", this.#work.share.largeAnswers.take());
+    return Readable.from(this.#paced(this.#pieces(answer)), { objectMode: false });
+  }
+
+  /** The bytes under `key`, made only if no request with the same rights has just asked for them. */
+  cached(key: string, make: () => string): Buffer {
+    return this.#cache.bytes(`${this.#rightsKey} ${key}`, make);
+  }
+
+  async *#paced(pieces: Iterable<Buffer>): AsyncGenerator<Buffer> {
+    for (const piece of pieces) {
+      yield piece;
+      await this.#work.turn();
+    }
+  }
+
+  *#pieces<T>({ key, around: [head, tail], items, expand }: ListAnswer<T>): Generator<Buffer> {
+    yield Buffer.from(head);
+    let empty = true;
+    for (let start = 0; start < items.length; start += PIECE_ITEMS) {
+      const piece = this.cached(`${start} ${head} ${key}`, () => {
+        if (start === 0) this.#cache.countSerialised();
+        const slice = items.slice(start, start + PIECE_ITEMS);
+        const elements = JSON.stringify(expand === undefined ? slice : slice.flatMap(expand)).slice(1, -1);
+        return elements === "" ? "" : `,${elements}`;
+      });
+      yield empty ? piece.subarray(1) : piece;
+      empty &&= piece.length === 0;
+    }
+    yield Buffer.from(`${tail}\n`);
+  }
+}
+
+/** The text around the list of an answer `{index, stale, <name>: […]}`. */
+export function envelope(index: number, stale: boolean, name: string): [string, string] {
+  return [`{"index":${index},"stale":${stale},"${name}":[`, "]}"];
+}
