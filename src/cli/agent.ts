@@ -4,6 +4,7 @@ import { Observer } from "../agent/observer.ts";
 import { addAgentRoutes } from "../agent/routes.ts";
 import { createServer, listen } from "../http/server.ts";
 import { together } from "../loop/together.ts";
+import { type AgentTokenFlags, agentToken, agentTokenFlag } from "./agent-token.ts";
 import { addEnforceFlags, type EnforceFlags, enforcerOptions } from "./enforce-flags.ts";
 import { EXIT, Exit } from "./exit.ts";
 import { addListenerFlags, type ListenerFlags, serverOptions } from "./listener.ts";
@@ -11,13 +12,13 @@ import { addLogFlags, createLogger, type LogFlags } from "./logging.ts";
 import { addProbeFlags, type ProbeFlags, probeOptions } from "./probe-flags.ts";
 import { shutdownSignal } from "./shutdown.ts";
 
-type AgentFlags = ProbeFlags & EnforceFlags & ListenerFlags & LogFlags;
+type AgentFlags = ProbeFlags & AgentTokenFlags & EnforceFlags & ListenerFlags & LogFlags;
 
 export function agentCommand(): Command {
   const command = new Command("agent").description(
     "serve the addresses that only this Nomad node can see, and enforce network policy on it",
   );
-  addListenerFlags(addProbeFlags(command), 4657);
+  addListenerFlags(addProbeFlags(command), 4657).addOption(agentTokenFlag());
   return addLogFlags(addEnforceFlags(command)).action((flags: AgentFlags) =>
     flags.removeRules ? removeRules(flags) : runAgent(flags),
   );
@@ -27,7 +28,8 @@ async function runAgent(flags: AgentFlags): Promise<void> {
   // It runs on every node and is mostly idle. Left alone, V8 keeps 30 MB more after each burst of work.
   setFlagsFromString("--optimize-for-size");
   const log = createLogger(flags);
-  const options = serverOptions(flags);
+  const listener = serverOptions(flags);
+  const options = { ...listener, token: agentToken(flags) ?? listener.token };
   const app = createServer(options, log);
   const observer = new Observer(probeOptions(flags, log));
   // Loaded only when asked for: an HTTP client would cost every other agent its memory.

@@ -7,13 +7,14 @@ import { GUARD_TABLE } from "../agent/enforce/tables/guards.ts";
 import { parseEndpoint } from "../http/endpoint.ts";
 import { listTable } from "../nftables/listing.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
+import { type AgentTokenFlags, agentToken } from "./agent-token.ts";
 import type { ConnectionFlags } from "./consume/connection.ts";
 import { timerMs } from "./consume/time.ts";
 import { EXIT, Exit } from "./exit.ts";
 import { flag } from "./flags.ts";
 import type { ProbeFlags } from "./probe-flags.ts";
 
-export interface EnforceFlags extends Omit<ConnectionFlags, "addr"> {
+export interface EnforceFlags extends Omit<ConnectionFlags, "addr">, AgentTokenFlags {
   enforce?: true;
   removeRules?: true;
   addr?: string;
@@ -57,5 +58,5 @@ export async function enforcerOptions(flags: EnforceFlags & ProbeFlags, log: Log
   } catch (error) {
     throw new ConfigError(`the rules are kept in ${directories.own}, which must be writable: ${describeError(error)}`);
   }
-  return { service: { endpoints, token, tls }, directories, recheckMs: flags.recheck, log };
+  return { service: { endpoints, token: agentToken(flags) ?? token, tls }, directories, recheckMs: flags.recheck, log };
 }

@@ -2,13 +2,13 @@ import type { Command } from "commander";
 import type { Token } from "../http/token.ts";
 import { type AgentOptions, agentEndpoint } from "../sources/agents/source.ts";
 import { ConfigError } from "../util/errors.ts";
-import { flag, tokenFrom } from "./flags.ts";
+import { type AgentTokenFlags, agentToken, agentTokenFlag } from "./agent-token.ts";
+import { flag } from "./flags.ts";
 import { clientTls } from "./upstreams.ts";
 
-export interface SourceFlags {
+export interface SourceFlags extends AgentTokenFlags {
   nomadTokenFile?: string;
   agentUrl?: string;
-  agentTokenFile?: string;
   agentCaCert?: string;
   agentClientCert?: string;
   agentClientKey?: string;
@@ -19,9 +19,7 @@ export function addSourceFlags(command: Command): Command {
   return command
     .addOption(flag("--nomad-token-file <path>", "file with Nomad's token, in place of NOMAD_TOKEN"))
     .addOption(flag("--agent-url <template>", "where each node's agent is, with {address}, {name} or {id} of the node"))
-    .addOption(
-      flag("--agent-token-file <path>", "file with the agents' token; else ALLOCWATCH_AGENT_TOKEN, else our own"),
-    )
+    .addOption(agentTokenFlag())
     .addOption(flag("--agent-ca-cert <path>", "CA of the agents' certificates"))
     .addOption(flag("--agent-client-cert <path>", "certificate to show to the agents"))
     .addOption(flag("--agent-client-key <path>", "the key of --agent-client-cert"));
@@ -36,7 +34,7 @@ export function agentOptions(flags: SourceFlags, ownToken: Token | undefined): A
   }
   return {
     urlTemplate,
-    token: tokenFrom(flags.agentTokenFile, "--agent-token-file", "ALLOCWATCH_AGENT_TOKEN") ?? ownToken,
+    token: agentToken(flags) ?? ownToken,
     tls: clientTls(
       [[flags.agentCaCert, "--agent-ca-cert"]],
       [flags.agentClientCert, "--agent-client-cert"],

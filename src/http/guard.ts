@@ -21,6 +21,20 @@ export function requireBearer(headers: IncomingHttpHeaders, token: Token): void 
   if (!isToken(given, token)) throw new HttpError(401, "unauthorized", "the token was refused");
 }
 
+/** Whether the request shows the agents' token. That counts for nothing while it is also the readers' token. */
+export function isFromAgent(headers: IncomingHttpHeaders, agentToken: Token, readersToken: Token | undefined): boolean {
+  const given = bearerToken(headers);
+  return given !== undefined && isToken(given, agentToken) && !(readersToken && isToken(given, readersToken));
+}
+
+/** The answer to anyone else on a route for agents. Nobody is asked whose token it is. */
+export function onlyForAgents(headers: IncomingHttpHeaders): HttpError {
+  const message = "only agents may use this route, with the service's ALLOCWATCH_AGENT_TOKEN as their bearer token";
+  return (headers.authorization ?? headers["x-nomad-token"]) === undefined
+    ? new HttpError(401, "unauthorized", message)
+    : new HttpError(403, "forbidden", message);
+}
+
 /** A web page can point its own domain at 127.0.0.1, but it cannot make the browser send another Host. */
 export function requireLoopbackHost(headers: IncomingHttpHeaders): void {
   if (!isLoopback((headers.host ?? "localhost").replace(/:\d*$/, ""))) {

@@ -7,13 +7,15 @@ import { pause } from "../loop/pause.ts";
 import { bracketed, isLoopback } from "../model/ip.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { HttpError } from "./errors.ts";
-import { requireBearer, requireLoopbackHost } from "./guard.ts";
+import { isFromAgent, onlyForAgents, requireBearer, requireLoopbackHost } from "./guard.ts";
 import type { Token } from "./token.ts";
 
 export interface ServerOptions {
   host: string;
   port: number;
   token: Token | undefined;
+  /** The service's secret with its agents. It opens the routes for agents, which nothing else then does, and no other. */
+  agentToken?: Token | undefined;
   /** PEM text. With `clientCa`, every client must show a certificate that it signed. */
   tls: { cert: string; key: string; clientCa: string | undefined } | undefined;
   /** False is `--no-auth`: the operator accepts an open listener. */
@@ -26,6 +28,12 @@ declare module "fastify" {
   interface FastifyContextConfig {
     /** The route tells nothing about the cluster, so it needs no token. */
     open?: boolean;
+    /** The route is for agents. See `ServerOptions.agentToken`. */
+    agents?: boolean;
+  }
+  interface FastifyRequest {
+    /** It shows the agents' token. */
+    fromAgent: boolean;
   }
 }
 
@@ -36,7 +44,7 @@ const STALLED_MS = 30_000;
 
 /** A server with our auth, TLS and error format. Routes give zod schemas; a response schema only documents. */
 export function createServer(options: ServerOptions, log: Logger): FastifyInstance {
-  const { host, token, tls, checksCallers } = options;
+  const { host, token, agentToken, tls, checksCallers } = options;
   const unguarded = options.auth && !checksCallers && token === undefined && tls?.clientCa === undefined;
   if (unguarded && !isLoopback(host)) {
     throw new ConfigError(
@@ -71,10 +79,18 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
     return result.success ? { value: result.data } : { error: badParameter(result.error) };
   });
   app.setSerializerCompiler(() => JSON.stringify);
+  app.decorateRequest("fromAgent", false);
   app.addHook("onRequest", async (request) => {
-    if (unguarded) requireLoopbackHost(request.headers);
-    if (token !== undefined && !checksCallers && !request.routeOptions.config.open)
-      requireBearer(request.headers, token);
+    const { headers } = request;
+    const { open, agents } = request.routeOptions.config;
+    if (unguarded) requireLoopbackHost(headers);
+    if (open) return;
+    request.fromAgent = agentToken !== undefined && isFromAgent(headers, agentToken, token);
+    if (agents && agentToken !== undefined) {
+      if (!request.fromAgent) throw onlyForAgents(headers);
+    } else if (request.fromAgent && (token !== undefined || checksCallers)) {
+      throw new HttpError(403, "agent_token", "this is the agents' token, which opens only the agents' routes");
+    } else if (token !== undefined && !checksCallers) requireBearer(headers, token);
   });
   app.addHook("onSend", (_request, reply, _payload, done) => {
     reply.raw.setTimeout(STALLED_MS);

@@ -7,7 +7,9 @@ import { nodeId } from "./stand-in/shape.js";
 const REPORT_EVERY_MS = 10_000;
 
 const [url, count] = process.argv.slice(2);
-const authorization = process.env.ALLOCWATCH_TOKEN && { authorization: `Bearer ${process.env.ALLOCWATCH_TOKEN}` };
+const authorization = process.env.ALLOCWATCH_AGENT_TOKEN && {
+  authorization: `Bearer ${process.env.ALLOCWATCH_AGENT_TOKEN}`,
+};
 let without = Number(count);
 
 async function enforce(number) {

@@ -85,7 +85,8 @@ export async function startUntidy(lab: Lab, nodes: number, jobs: number) {
   async function shared() {
     if (running !== undefined) return running;
     const args = [...agents.args, "--policies", "--accept-nomad-tokens"];
-    const serve = await rig.serve({ ...rig.redis.env, ALLOCWATCH_TOKEN }, args, { confined: true });
+    const env = { ...rig.redis.env, ALLOCWATCH_TOKEN, ALLOCWATCH_AGENT_TOKEN: randomUUID() };
+    const serve = await rig.serve(env, args, { confined: true });
     await setAgentFailing(serve, true);
     await read(serve, usualReaders);
     running = serve;

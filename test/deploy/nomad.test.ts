@@ -20,11 +20,12 @@ import {
 
 const describe = await describeWith("nomad", "cni", "containers", "redis-server", "ps", "dig");
 const TOKEN = 'a-token-with-#-and-"-in-it';
+const AGENT_TOKEN = "the-agents-token";
 
 describe("the Nomad jobs, on a cluster with ACLs", () => {
   let lab, nomad, node, cli, runJob, runAgents, replicas: Api[];
-  const authorised = (url: string) =>
-    Object.assign(new Api(lab, url), { headers: { Authorization: `Bearer ${TOKEN}` } });
+  const authorised = (url: string, token = TOKEN) =>
+    Object.assign(new Api(lab, url), { headers: { Authorization: `Bearer ${token}` } });
 
   beforeAll(async () => {
     lab = await openLab();
@@ -51,7 +52,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     cli = async (...args: string[]) =>
       lab.host.run([await program("nomad"), ...args], { ...nomad.env, NOMAD_TOKEN: nomad.token });
     const deploy = (path: string) => join(REPO, "deploy", path);
-    const token = `ALLOCWATCH_TOKEN=${TOKEN}`;
+    const [token, agentToken] = [`ALLOCWATCH_TOKEN=${TOKEN}`, `ALLOCWATCH_AGENT_TOKEN=${AGENT_TOKEN}`];
     const sockets = ["ALLOCWATCH_DOCKER_SOCKET=/run/docker.sock", "ALLOCWATCH_PODMAN_SOCKET=/run/no-podman"];
     await cli(
       "acl",
@@ -62,8 +63,16 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       "allocwatch",
       deploy("policies/nomad.hcl"),
     );
-    await cli("var", "put", "nomad/jobs/allocwatch", token, `REDIS_URL=${redis.url}`, "ALLOCWATCH_POLICIES=true");
-    await cli("var", "put", "nomad/jobs/allocwatch-agent", token, ...sockets);
+    await cli(
+      "var",
+      "put",
+      "nomad/jobs/allocwatch",
+      token,
+      agentToken,
+      `REDIS_URL=${redis.url}`,
+      "ALLOCWATCH_POLICIES=true",
+    );
+    await cli("var", "put", "nomad/jobs/allocwatch-agent", agentToken, ...sockets);
     const artifact = [`-var=url=${url}`, `-var=sha256=${executable.sha256}`];
     runJob = (name, ...more) => cli("job", "run", "-detach", ...artifact, ...more, deploy(`nomad/${name}.nomad.hcl`));
     runAgents = (...more) => runJob("allocwatch-agent", `-var=nomad_data_dir=${node.dataDir}`, ...more);
@@ -120,7 +129,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
 
   test("run the agent with five capabilities, which are enough for its probes", async () => {
     const { probes } = await eventually(() =>
-      authorised(`http://${node.address}:4657`).get("/v1/client/allocations/net"),
+      authorised(`http://${node.address}:4657`, AGENT_TOKEN).get("/v1/client/allocations/net"),
     );
     expect(probes.map(({ name, state }) => `${name} ${state}`)).toEqual([
       "kernel ok",

@@ -35,8 +35,9 @@ async function start(machine: Machine, command: string[], port: number, options:
   const { argv = ALLOCWATCH, args = [], env = {}, ready, tls } = options;
   const listen = `${machine.address}:${port}`;
   const api = new Api(machine.lab, `${tls ? "https" : "http"}://${listen}`, tls);
-  if (env.ALLOCWATCH_TOKEN) api.headers.Authorization = `Bearer ${env.ALLOCWATCH_TOKEN}`;
-  const open = machine.isolated && !env.ALLOCWATCH_TOKEN && !tls ? ["--no-auth"] : [];
+  const token = (command[0] === "agent" && env.ALLOCWATCH_AGENT_TOKEN) || env.ALLOCWATCH_TOKEN;
+  if (token) api.headers.Authorization = `Bearer ${token}`;
+  const open = machine.isolated && !token && !tls ? ["--no-auth"] : [];
   const process = await machine.start([...argv, ...command, "--listen", listen, ...open, ...args], {
     env,
     ready: ready ? () => api.text(ready).then(() => true) : undefined,
@@ -63,7 +64,12 @@ export async function startServe(lab: Lab, options: AllocwatchOptions & { machin
   // The default address would be the user's own Nomad.
   if (!options.env?.NOMAD_ADDR) throw new Error("startServe needs env.NOMAD_ADDR");
   const port = options.port ?? (await lab.freePort());
-  return start(options.machine ?? lab.host, ["serve"], port, { ready: "/readyz", ...options });
+  const serve = await start(options.machine ?? lab.host, ["serve"], port, { ready: "/readyz", ...options });
+  /** The same service, as an agent asks it. */
+  const asAgent = new Api(lab, serve.url, options.tls);
+  const token = options.env.ALLOCWATCH_AGENT_TOKEN;
+  if (token) asAgent.headers.Authorization = `Bearer ${token}`;
+  return { ...serve, asAgent };
 }
 
 /** Starts `allocwatch agent` on a node. */

@@ -55,7 +55,8 @@ export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
     }),
     ...[1, 2].map((number) => startEnforcingNode(number)),
   ]);
-  const agentOptions = { argv, args: ["--enforce", "--recheck", "500ms"], env: serve.env };
+  const agentEnv = { ...serve.env, ALLOCWATCH_AGENT_TOKEN: options.serve?.env?.ALLOCWATCH_AGENT_TOKEN };
+  const agentOptions = { argv, args: ["--enforce", "--recheck", "500ms"], env: agentEnv };
   const agents: Allocwatch[] = await Promise.all(nodes.map((node) => startAgent(node, agentOptions)));
 
   async function startEnforcingNode(number: number) {

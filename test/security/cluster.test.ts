@@ -82,7 +82,7 @@ describe("a cluster with ACLs, mutual TLS and the shipped policies", () => {
       ALLOCWATCH_AGENT_CLIENT_KEY: tls.key,
     };
     [agent, serve] = await Promise.all([
-      startAgent(node, { args, tls, port, env: { ALLOCWATCH_TOKEN: secret.agent } }),
+      startAgent(node, { args, tls, port, env: { ALLOCWATCH_AGENT_TOKEN: secret.agent } }),
       startServe(lab, { args, tls, env: serveEnv }),
     ]);
     firstIndex = (await serve.api.get("/v1/allocations")).index;

@@ -27,7 +27,7 @@ const querystring = z.strictObject({
 
 type Params = z.infer<typeof params>;
 
-/** The two routes of an enforcing agent. Rules name every namespace's addresses, so only who sees all may use them. */
+/** The two routes of an enforcing agent. Rules name every namespace's addresses, so nobody else may use them. */
 export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): void {
   const rules = {
     summary: "A node's rules; with `version`, once they have changed",
@@ -37,7 +37,7 @@ export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): 
   };
   app.get<{ Params: Params; Querystring: z.infer<typeof querystring> }>(
     "/v1/node/:id/rules",
-    { schema: rules },
+    { schema: rules, config: { agents: true } },
     async ({ view, work, waiter, params: { id }, query }, reply) => {
       const feed = view.requireFullAccess();
       const state = enabled(policies);
@@ -66,9 +66,8 @@ export function agentRoutes(app: FastifyInstance, { policies }: PolicyContext): 
   };
   app.put<{ Params: Params; Body: EnforcementReport }>(
     "/v1/node/:id/enforcement",
-    { schema: report, bodyLimit: MAX_REPORT_BYTES },
+    { schema: report, bodyLimit: MAX_REPORT_BYTES, config: { agents: true } },
     async ({ view, params: { id: nodeId }, body }) => {
-      view.requireFullAccess();
       const { reports, cluster } = enabled(policies);
       const { index, version, error, denials, observed } = body;
       // This goes first, so that a service that has just started has the node's addresses before it gives out rules.

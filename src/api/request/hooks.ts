@@ -1,4 +1,4 @@
-import type { FastifyInstance } from "fastify";
+import type { FastifyInstance, FastifyRequest } from "fastify";
 import type { Feed } from "../../feed/feed.ts";
 import type { Parking } from "../../http/parking.ts";
 import type { Callers } from "../access/callers.ts";
@@ -45,13 +45,15 @@ export function addRequestHooks(app: FastifyInstance, { feed, parking, shares, m
   const nothing = new Grant(Rights.NONE);
   const snapshots = new Snapshots();
   const cache = new AnswerCache(() => metrics.serialised());
+  const admit = ({ fromAgent, headers, ip }: FastifyRequest): Grant | Promise<Grant> =>
+    fromAgent || callers === undefined ? everything : callers.admit(headers, ip);
 
   for (const name of ["view", "work", "waiter", "sender"]) app.decorateRequest(name);
   app.addHook("onRequest", async (request, reply) => {
-    const { open } = request.routeOptions.config;
-    const grant = open ? nothing : ((await callers?.admit(request.headers, request.ip)) ?? everything);
+    const { open, agents } = request.routeOptions.config;
+    const grant = open ? nothing : await admit(request);
     const { rights } = grant;
-    const share = shares.of(rights.shareKey);
+    const share = shares.of(agents && rights.equalsService ? "agents" : rights.shareKey);
     const quotas = rights.equalsService ? [] : [share.parked, shares.parkedByTenants];
     const work = new Work(share, () => reply.raw.closed);
     const waiter = new Waiter(parking, grant, reply.raw, quotas);
@@ -59,6 +61,7 @@ export function addRequestHooks(app: FastifyInstance, { feed, parking, shares, m
     request.waiter = waiter;
     request.view = new View(feed, snapshots, { grant, work, waiter });
     request.sender = new Sender(cache, rights.key, reply, work);
+    if (agents) request.view.requireFullAccess();
   });
 
   app.addHook("onRoute", (route) => {

@@ -11,7 +11,7 @@ import type { ReachedNomad } from "./nomad.ts";
 /** Each agent is another machine, and one that is down takes seconds to show it. */
 const PARALLEL_AGENTS = 32;
 const START_FIX =
-  "run allocwatch agent there, and check its --listen and token against --agent-url and --agent-token-file";
+  "run allocwatch agent there, and check its --listen against --agent-url, and that it has the same ALLOCWATCH_AGENT_TOKEN";
 const ADDRESS_FIX =
   "give each node an address of its own in Nomad's `advertise { http }`, or use {name} or {id} in --agent-url";
 const PROBE_FIX = "check the agent's --nomad-data-dir, sockets and privileges (docs/agent.md)";

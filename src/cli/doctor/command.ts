@@ -1,5 +1,6 @@
 import { Command } from "commander";
 import { Upstream } from "../../http/upstream.ts";
+import { agentToken } from "../agent-token.ts";
 import { addConnectionFlags, type ConnectionFlags, serviceOptions } from "../consume/connection.ts";
 import { columns, jsonFlag, print, printJson } from "../consume/output.ts";
 import { EXIT } from "../exit.ts";
@@ -7,6 +8,7 @@ import { addProbeFlags, type ProbeFlags } from "../probe-flags.ts";
 import { addRedisFlags, type RedisFlags, redisTarget } from "../redis-flags.ts";
 import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
 import { consulOptions, nomadOptions } from "../upstreams.ts";
+import { checkAgentToken } from "./agent-token.ts";
 import { checkAgents } from "./agents.ts";
 import { checkEnforcement } from "./enforcement.ts";
 import { checkNomad } from "./nomad.ts";
@@ -37,6 +39,8 @@ async function doctor(
   const consul = consulOptions();
   const redis = redisTarget(flags);
   const agents = agentOptions(flags, service.token);
+  const tokenOfAgents = agentToken(flags);
+  const expected = command.getOptionValueSource("addr") !== "default";
   const nomad = new Upstream("nomad", nomadOptions(flags.nomadTokenFile));
   const { signal } = new AbortController();
 
@@ -45,7 +49,8 @@ async function doctor(
     checkConsul(consul, cluster, signal),
     checkRedis(redis, flags.redisPrefix, cluster?.api.region, signal),
     checkAgents(agents, cluster, signal),
-    checkService(service, command.getOptionValueSource("addr") !== "default", signal),
+    checkAgentToken(service, tokenOfAgents, signal),
+    checkService(service, { expected, hasAgentToken: tokenOfAgents !== undefined }, signal),
     checkEnforcement(flags, signal),
   ]);
   await nomad.close();

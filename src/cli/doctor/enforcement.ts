@@ -30,7 +30,8 @@ export async function checkEnforcement(flags: ProbeFlags, signal: AbortSignal): 
 async function checkRules(flags: ProbeFlags, own: string, signal: AbortSignal): Promise<string | Finding> {
   const rules = loadRules(own);
   if (rules === null) {
-    const fix = "point the agent's ALLOCWATCH_ADDR at a service that runs with --policies, and give it that token";
+    const fix =
+      "point the agent's ALLOCWATCH_ADDR at a service that runs with --policies, and give both one ALLOCWATCH_AGENT_TOKEN";
     return finding("node rules", "fail", `the agent has never had any: there is no ${rulesPath(own)}`, fix);
   }
   if (rules.version === "") return finding("node rules", "skip", "enforcement has been switched off");

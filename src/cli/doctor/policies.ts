@@ -21,7 +21,7 @@ export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
     nodesNotEnforcing.length > 0,
     "warn",
     `allocations get no right as peers on ${some(nodesNotEnforcing)}`,
-    "run allocwatch agent --enforce there, with ALLOCWATCH_ADDR and ALLOCWATCH_TOKEN",
+    "run allocwatch agent --enforce there, with ALLOCWATCH_ADDR and ALLOCWATCH_AGENT_TOKEN",
   );
   note(
     nodesWithoutGate.length > 0,

@@ -1,4 +1,4 @@
-import { Service, type ServiceOptions } from "../../client/service.ts";
+import { Service, type ServiceOptions, UnauthorizedError } from "../../client/service.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Status } from "../../model/status.ts";
 import { MultiMap } from "../../util/multimap.ts";
@@ -11,7 +11,7 @@ const CHECKS_FIX =
 /** `expected` is false when nobody has said where the service is: it may be still to start. */
 export async function checkService(
   options: ServiceOptions,
-  expected: boolean,
+  { expected, hasAgentToken }: { expected: boolean; hasAgentToken: boolean },
   signal: AbortSignal,
 ): Promise<Finding[]> {
   const service = new Service(options);
@@ -20,7 +20,13 @@ export async function checkService(
     "service",
     "start allocwatch serve, or check ALLOCWATCH_ADDR and ALLOCWATCH_TOKEN",
     async () => {
-      const { version, role, problem, sources, policies } = await service.json<Status>({ route: "/v1/status", signal });
+      const status = await service.json<Status>({ route: "/v1/status", signal }).catch((error: unknown) => {
+        // A node has only the agents' token, and that is as it should be.
+        if (hasAgentToken && error instanceof UnauthorizedError && error.sent === null) return null;
+        throw error;
+      });
+      if (status === null) return finding("service", "skip", "it answers, but tells more only with ALLOCWATCH_TOKEN");
+      const { version, role, problem, sources, policies } = status;
       const fix = "run allocwatch doctor where the service runs, with its environment";
       if (problem !== null) more.push(finding("service", "fail", problem, fix));
       for (const { name, state, message } of sources) {

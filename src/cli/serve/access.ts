@@ -2,6 +2,7 @@ import type { Command } from "commander";
 import type { Logger } from "pino";
 import { Callers } from "../../api/access/callers.ts";
 import { AclsOffError, NomadAcl } from "../../api/access/nomad-acl.ts";
+import type { ServerOptions } from "../../http/server.ts";
 import type { Token } from "../../http/token.ts";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { pause } from "../../loop/pause.ts";
@@ -21,6 +22,23 @@ export function addAccessFlags(command: Command): Command {
   return command.addOption(
     flag("--accept-nomad-tokens", "let callers in with a Nomad token, and show each only what Nomad would"),
   );
+}
+
+/**
+ * For `--policies`. Whoever reports for a node decides which addresses its peers admit, so no credential that a reader
+ * has may be enough for that. A client certificate is such a one: it does not tell an agent from a reader.
+ */
+export function requireAgentToken({ token, agentToken, tls }: ServerOptions, flags: AccessFlags): void {
+  const checksReaders = token !== undefined || flags.acceptNomadTokens || tls?.clientCa !== undefined;
+  const fix = "set ALLOCWATCH_AGENT_TOKEN or --agent-token-file to a new secret, here and on each agent";
+  if (checksReaders && agentToken === undefined) {
+    throw new ConfigError(`--policies needs a token for the agents, so that no reader can report for a node: ${fix}`);
+  }
+  if (token !== undefined && agentToken?.() === token()) {
+    throw new ConfigError(
+      `the agents' token is the same as ALLOCWATCH_TOKEN, so any reader could report for a node: ${fix}`,
+    );
+  }
 }
 
 export interface AccessControl {

@@ -9,13 +9,14 @@ import { createServer, listen } from "../../http/server.ts";
 import { Upstream } from "../../http/upstream.ts";
 import { scoped, together } from "../../loop/together.ts";
 import { Catalog } from "../../sources/consul/catalog.ts";
+import { agentToken } from "../agent-token.ts";
 import { addListenerFlags, type ListenerFlags, serverOptions } from "../listener.ts";
 import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
 import { shutdownSignal } from "../shutdown.ts";
 import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
 import { consulOptions, nomadOptions } from "../upstreams.ts";
 import { version } from "../version.ts";
-import { type AccessFlags, addAccessFlags, openAccess } from "./access.ts";
+import { type AccessFlags, addAccessFlags, openAccess, requireAgentToken } from "./access.ts";
 import { addFeedFlags, type FeedFlags, openFeed } from "./feed.ts";
 import { addPolicyFlags, policyOptions, type ServePolicyFlags } from "./policies.ts";
 import { addRecordFlags, type RecordFlags, recordOptions } from "./records.ts";
@@ -47,7 +48,8 @@ async function serve(flags: ServeFlags): Promise<void> {
   // All that is parsed at start-up is kept. V8 would learn from that to put every later answer in the old generation.
   setFlagsFromString("--no-allocation-site-pretenuring");
   const log = createLogger(flags);
-  const server = serverOptions(flags);
+  const server = { ...serverOptions(flags), agentToken: agentToken(flags) };
+  if (flags.policies) requireAgentToken(server, flags);
   const metrics = new Metrics();
   const nomadSettings = nomadOptions(flags.nomadTokenFile);
   const nomad = new Upstream("nomad", nomadSettings, metrics);

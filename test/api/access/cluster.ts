@@ -5,6 +5,7 @@ import { REPORT } from "../../policy/samples.ts";
 import { nomadToken } from "../../security/cluster.ts";
 
 export const SERVICE_TOKEN = "the-service-s-own-token";
+export const AGENT_TOKEN = "the-agents-token";
 export const SHARED_IP = "10.50.0.9";
 export const reading = (...namespaces) =>
   namespaces.map((name) => `namespace "${name}" { policy = "read" }`).join("\n");
@@ -52,7 +53,13 @@ export async function startShared(lab) {
     startNode(nomad),
     startServe(lab, {
       machine,
-      env: { ...nomad.env, ...redis.env, NOMAD_TOKEN: own.secret, ALLOCWATCH_TOKEN: SERVICE_TOKEN },
+      env: {
+        ...nomad.env,
+        ...redis.env,
+        NOMAD_TOKEN: own.secret,
+        ALLOCWATCH_TOKEN: SERVICE_TOKEN,
+        ALLOCWATCH_AGENT_TOKEN: AGENT_TOKEN,
+      },
       args: ["--accept-nomad-tokens", "--policies", "--meta", "role", "--log-level", "debug"],
     }),
   ]);
@@ -101,8 +108,8 @@ export async function plantPolicies(
   await until(async () => {
     const body = JSON.stringify({ ...REPORT, denials: [denial(own, secret), denial(secret, own)] });
     const headers = { "content-type": "application/json" };
-    await (await serve.api.fetch(`/v1/node/${node.id}/enforcement`, { method: "PUT", headers, body })).text();
-    await serve.api.get(`/v1/node/${node.id}/rules`);
+    await (await serve.asAgent.fetch(`/v1/node/${node.id}/enforcement`, { method: "PUT", headers, body })).text();
+    await serve.asAgent.get(`/v1/node/${node.id}/rules`);
     const [listed, { denials }] = [await serve.api.get("/v1/policies"), await serve.api.get("/v1/policies/denials")];
     return listed.policies.length === policies.length && denials.length === 2;
   });

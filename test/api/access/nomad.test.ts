@@ -18,7 +18,7 @@ import {
 } from "../../lab/index.ts";
 import { REPO } from "../../lab/programs.ts";
 import { nomadToken } from "../../security/cluster.ts";
-import { plantPolicies, reading, SERVICE_TOKEN, SHARED_IP, startShared } from "./cluster.ts";
+import { AGENT_TOKEN, plantPolicies, reading, SERVICE_TOKEN, SHARED_IP, startShared } from "./cluster.ts";
 import { routesOf, send, walk } from "./walk.ts";
 
 const describe = await describeWith("mock_driver", "redis-server", "curl");
@@ -105,10 +105,18 @@ describe("serve --accept-nomad-tokens", () => {
     }
     expect(counts).toEqual([7, 7, 2, 3, 2, 4, 7, 0, 1, 0, 1, 3]);
 
-    const seesAll = async (token) => (await ask(token, `/v1/node/${node.id}/rules`)).status === 200;
+    const seesAll = async (token) => {
+      const response = await fetch(`${serve.url}/metrics`, { headers: { "x-nomad-token": token } });
+      return (await response.text()).includes("allocwatch_events_total");
+    };
     const privileged = [];
     for (const [kind, token] of Object.entries(tokens)) if (await seesAll(token)) privileged.push(kind);
     expect(privileged).toEqual(["management", "the service's"]);
+
+    for (const [kind, token] of Object.entries({ ...tokens, readers: SERVICE_TOKEN })) {
+      const headers = { authorization: `Bearer ${token}` };
+      expect((await fetch(`${serve.url}/v1/node/${node.id}/rules`, { headers })).status, kind).toBe(403);
+    }
   });
 
   test("a token that Nomad does not know, a forged identity and an ended one are refused", async () => {
@@ -137,12 +145,13 @@ describe("serve --accept-nomad-tokens", () => {
         ["10.77.77.77", "10.88.88.88"],
         ["10.77.77.78", "10.88.88.88"],
         [secret.id, decoyId],
-        // Past the hyphen, since eight digits would be a valid number where the decoy is not.
-        [secret.id.slice(0, 10), decoyId.slice(0, 10)],
+        // Past the second hyphen, since a shorter one may happen to read as a number or a range of ports.
+        [secret.id.slice(0, 15), decoyId.slice(0, 15)],
       ],
       async own(token, { path }) {
         // The index from before anything was planted, as this view counts it.
-        const [its, ours] = [await ask(token, "/v1/allocations"), await ask(SERVICE_TOKEN, "/v1/allocations")];
+        const reader = token === AGENT_TOKEN ? SERVICE_TOKEN : token;
+        const [its, ours] = [await ask(reader, "/v1/allocations"), await ask(SERVICE_TOKEN, "/v1/allocations")];
         const index = began.index + its.body.index - ours.body.index;
         const policy = 'select: {}\ningress: [{ from: [{ namespace: "*" }] }]';
         return {
@@ -171,7 +180,13 @@ describe("serve --accept-nomad-tokens", () => {
       expect(nobody.text).not.toMatch(planted.marks);
       if (nobody.status !== 401) open.push(route.path);
       // The same walk, by one who may see everything, shows that it reaches the route and would notice a leak.
-      const { leaks, answered } = await walk(serve.url, route, SERVICE_TOKEN, planted);
+      const [entitled, other] = route.path.startsWith("/v1/node/")
+        ? [AGENT_TOKEN, SERVICE_TOKEN]
+        : [SERVICE_TOKEN, AGENT_TOKEN];
+      if (nobody.status === 401) {
+        expect((await send(serve.url, route, { id: secret.id }, other)).status, `${name} with ${other}`).toBe(403);
+      }
+      const { leaks, answered } = await walk(serve.url, route, entitled, planted);
       if (leaks.length > 0) showMarks.push(route.path);
       if (route.method === "GET") expect(answered, `${name} needs a value in \`own\``).toBeGreaterThan(0);
     }

@@ -50,7 +50,7 @@ export async function send(url: string, { method, path, inputs }: Route, values:
   const response = await fetch(`${url}${filled}?${new URLSearchParams(at("query"))}`, {
     method,
     headers: {
-      ...(token && { "x-nomad-token": token }),
+      ...(token && { "x-nomad-token": token, authorization: `Bearer ${token}` }),
       ...(method !== "GET" && { "content-type": "application/json" }),
     },
     body: method === "GET" ? undefined : JSON.stringify(Object.fromEntries(at("body"))),
