@@ -8,10 +8,6 @@ import { selectorWith } from "../model/selector.ts";
 import type { Cursor } from "./request/cursor.ts";
 import type { Selection } from "./request/selection.ts";
 import { envelope } from "./request/sender.ts";
-import type { Waiter } from "./request/waiter.ts";
-
-/** A reader that takes nothing of what we have written for this long is cut off. It can resume where it was. */
-const SLOW_READER_MS = 30_000;
 
 const querystring = selectorWith({ ...blockingParameters, stale: staleParameter });
 
@@ -93,7 +89,7 @@ async function stream(
         delivered = cursor.index;
         announced = { stale, at: performance.now() };
       }
-      if (response.writableNeedDrain && !(await drained(response, waiter))) break;
+      if (response.writableNeedDrain && !(await waiter.drained())) break;
       batches = await cursor.next(announced.at + HEARTBEAT_MS - performance.now());
     }
   } catch (error) {
@@ -104,12 +100,4 @@ async function stream(
     if (response.writableNeedDrain) response.destroy();
     else response.end();
   }
-}
-
-function drained(response: ServerResponse, waiter: Waiter): Promise<true | undefined> {
-  return waiter.park<true>(SLOW_READER_MS, (wake) => {
-    const onDrain = (): void => wake(true);
-    response.once("drain", onDrain);
-    return () => response.off("drain", onDrain);
-  });
 }

@@ -3,6 +3,9 @@ import { type Parking, type Subscribe, stopAll } from "../../http/parking.ts";
 import type { Grant } from "../access/grant.ts";
 import type { Quota } from "./quota.ts";
 
+/** A reader that takes nothing of what we have written for this long is cut off. It can resume where it was. */
+const SLOW_READER_MS = 30_000;
+
 /** Parks one request until there is news, and knows when it should wait no more. */
 export class Waiter {
   readonly #parking: Parking;
@@ -40,5 +43,15 @@ export class Waiter {
     } finally {
       for (const release of releases) release();
     }
+  }
+
+  /** For a route that streams: waits until the client has taken what was written. False if the stream should end. */
+  async drained(): Promise<boolean> {
+    const drained = await this.park<true>(SLOW_READER_MS, (wake) => {
+      const onDrain = (): void => wake(true);
+      this.#response.once("drain", onDrain);
+      return () => this.#response.off("drain", onDrain);
+    });
+    return drained ?? false;
   }
 }
