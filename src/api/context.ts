@@ -1,6 +1,6 @@
 import type { HistoryStore } from "../history/store.ts";
 import type { Metrics } from "./metrics.ts";
-import type { PolicyContext } from "./policies/state.ts";
+import type { PolicyContext } from "./policies/context.ts";
 
 /** What the routes are given. The feed is not among it: a route reads that through `request.view`. */
 export interface ApiContext extends PolicyContext {

@@ -36,6 +36,7 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
     response: { 200: statusSchema, default: errorSchema },
   };
   app.get("/v1/status", { schema, config: { costly: true } }, async ({ view }): Promise<Status> => {
+    const summary = policies && (await summarise(policies, view));
     const { freshness, writerSettings: writer } = view;
     const { problem, sources } = freshness;
     return {
@@ -53,7 +54,7 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
           writer && { metaKeys: [...writer.metaKeys], policies: writer.policies || undefined }),
         ageSeconds: source.answeredAt === null ? null : Math.max(0, Date.now() - Date.parse(source.answeredAt)) / 1000,
       })),
-      ...(policies && { policies: summarise(policies, view) }),
+      ...(summary && { policies: summary }),
     };
   });
 }

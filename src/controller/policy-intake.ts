@@ -1,33 +1,35 @@
 import type { Logger } from "pino";
 import type { Reports } from "../feed/reports.ts";
 import type { Upstream } from "../http/upstream.ts";
+import { Slices } from "../loop/slices.ts";
 import { together } from "../loop/together.ts";
 import { publishesMeta } from "../model/meta.ts";
 import { parseJson } from "../model/stored.ts";
+import { NamespaceUsage } from "../policy/limits.ts";
 import { parsePolicy } from "../policy/parse.ts";
 import {
   describeMistake,
+  isNamespaceName,
   type Policy,
+  type PolicyName,
   policyKey,
   type StoredPolicy,
-  storedPolicySchema,
   VARIABLE_ITEM,
 } from "../policy/policy.ts";
-import { type Remembered, readRows, rememberedSchema, TABLES } from "../policy/rows.ts";
-import type { ClusterNode } from "../sources/contract.ts";
-import type { Ledger } from "../watcher/ledger.ts";
-import { EnforcerIntake } from "./enforcer-intake.ts";
+import { Enforcers, type EnforcersContext } from "./enforcers.ts";
+import { POLICIES, PROBLEMS, type Remembered, readTable, rememberedSchema, type TableWriter } from "./tables.ts";
 import { type Findings, PolicySource } from "./variables/source.ts";
 import { type Variable, Variables } from "./variables/variables.ts";
 
-export interface PolicyOptions {
-  /** Asked for when a term as the writer begins. */
-  reports(): Reports;
-  /** How long a node's agent may be silent before its allocations lose their rights as peers. */
-  enforcerTimeoutMs: number;
+export interface PolicyOptions extends Pick<EnforcersContext, "agents" | "timeoutMs" | "canHear"> {
+  /** They also hold what the agents observe, for a service without --agent-url. */
+  reports: Reports;
 }
 
-interface Context {
+/** A Variable, and what its text says. */
+type Parsed = Omit<Variable, "items"> & Pick<StoredPolicy, "policy" | "mistakes">;
+
+interface Context extends Pick<EnforcersContext, "silenceChanged"> {
   nomad: Upstream;
   region: string;
   metaKeys: readonly string[];
@@ -36,89 +38,125 @@ interface Context {
 
 /** Keeps the feed's tables of policies, enforcers and problems. A policy's last valid version stands until a valid one comes. */
 export class PolicyIntake {
-  readonly #ledger: Ledger;
+  readonly enforcers: Enforcers;
+  readonly #writer: TableWriter;
   readonly #context: Context;
   readonly #source: PolicySource;
-  readonly #enforcers: EnforcerIntake;
-  #rows = new Map<string, StoredPolicy>();
+  readonly #rows = new Map<string, StoredPolicy>();
+  readonly #usage = new Map<string, NamespaceUsage>();
+  /** The policies whose latest version is valid, and does not fit in their namespace's limits. */
+  readonly #excess = new Map<string, PolicyName>();
   /** Whether `#rows` is all of them: inherited from the last writer, or read in full. */
   #known = false;
   /** What agents remember and we lack, until Nomad has been asked about it. */
   readonly #recalled = new Map<string, Remembered>();
   #problems = new Set<string>();
 
-  constructor(options: PolicyOptions, ledger: Ledger, context: Context) {
-    this.#ledger = ledger;
+  constructor(options: PolicyOptions, writer: TableWriter, context: Context) {
+    this.#writer = writer;
     this.#context = context;
     this.#source = new PolicySource(new Variables(context.nomad, context.region), {
       found: (findings) => this.#found(findings),
       statusChanged: () => this.#publish(),
     });
-    this.#enforcers = new EnforcerIntake(ledger, {
-      reports: options.reports(),
-      timeoutMs: options.enforcerTimeoutMs,
+    this.enforcers = new Enforcers(writer, {
+      ...options,
       log: context.log,
+      silenceChanged: context.silenceChanged,
       recall: (remembered) => this.#recall(remembered),
       mayAdmit: () => this.#known && this.#recalled.size === 0,
     });
   }
 
-  setNodes(nodes: ClusterNode[]): void {
-    this.#enforcers.setNodes(nodes);
-  }
-
   async run(signal: AbortSignal): Promise<void> {
-    const inherited = readRows(this.#ledger.table(TABLES.policies), storedPolicySchema);
+    const inherited = readTable(this.#writer, POLICIES);
     this.#known = inherited !== null;
-    this.#rows = inherited ?? new Map();
-    // All are read again, since this writer may publish other meta keys than the last.
-    for (const row of this.#rows.values()) this.#source.expect(row);
-    await together(signal, [
-      (signal) => this.#source.run(signal),
-      (signal) => this.#enforcers.run(this.#known, signal),
-    ]);
+    for (const row of inherited?.values() ?? []) {
+      if (!isNamespaceName(row.namespace)) continue;
+      this.#set(row, row);
+      // All are read again, since this writer may publish other meta keys than the last.
+      this.#source.expect(row);
+    }
+    await together(signal, [(scope) => this.#source.run(scope), (scope) => this.enforcers.run(this.#known, scope)]);
   }
 
-  #found({ read, deleted, unread }: Findings): void {
-    for (const variable of read) this.#rows.set(policyKey(variable), this.#judge(variable));
-    for (const key of deleted.map(policyKey)) {
-      if (this.#rows.delete(key)) this.#context.log.info({ policy: key }, "a policy was deleted");
+  async #found({ read, deleted, unread }: Findings): Promise<void> {
+    const parsed: Parsed[] = [];
+    await new Slices().each(read, (variable) => parsed.push(this.#parse(variable)));
+
+    // From here on nothing waits, so that a policy and its successor are never both missing.
+    for (const name of deleted) {
+      if (this.#rows.has(policyKey(name))) this.#context.log.info({ policy: policyKey(name) }, "a policy was deleted");
+      this.#set(name, null);
+    }
+    let madeRoom = deleted.length > 0;
+    for (const variable of parsed) {
+      const row = this.#rowOf(variable);
+      madeRoom ||= row.mistakes.length === 0;
+      this.#set(row, row);
     }
     for (const { namespace, name } of unread) {
-      const key = policyKey({ namespace, name });
-      const recalled = this.#recalled.get(key);
-      if (recalled !== undefined) this.#rows.set(key, { namespace, name, modifyIndex: 0, mistakes: [], ...recalled });
+      const recalled = this.#recalled.get(policyKey({ namespace, name }));
+      if (recalled) this.#set({ namespace, name }, { namespace, name, modifyIndex: 0, mistakes: [], ...recalled });
     }
     for (const name of [...read, ...deleted, ...unread]) this.#recalled.delete(policyKey(name));
+    const namespace = (read[0] ?? deleted[0])?.namespace;
+    for (const name of madeRoom ? this.#excess.values() : [])
+      if (name.namespace === namespace) this.#source.expect(name);
     this.#publish();
   }
 
-  #judge({ namespace, name, createIndex, modifyIndex, items }: Variable): StoredPolicy {
-    const { log, metaKeys } = this.#context;
-    const key = policyKey({ namespace, name });
+  #parse({ items, ...variable }: Variable): Parsed {
     const text = items[VARIABLE_ITEM];
-    const { policy, mistakes } =
-      text === undefined
-        ? { policy: null, mistakes: [{ line: null, message: `the Variable has no item named \`${VARIABLE_ITEM}\`` }] }
-        : parsePolicy(text, { namespace, name, publishes: (metaKey) => publishesMeta(metaKeys, metaKey) });
+    const publishes = (metaKey: string): boolean => publishesMeta(this.#context.metaKeys, metaKey);
+    if (text !== undefined) return { ...variable, ...parsePolicy(text, { ...variable, publishes }) };
+    const message = `the Variable has no item named \`${VARIABLE_ITEM}\``;
+    return { ...variable, policy: null, mistakes: [{ line: null, message }] };
+  }
+
+  #rowOf(parsed: Parsed): StoredPolicy {
+    const { namespace, name, createIndex, modifyIndex } = parsed;
+    const { log } = this.#context;
+    const key = policyKey(parsed);
     const old = this.#rows.get(key);
+    const excess = parsed.policy && this.#usageIn(namespace).excess(parsed.policy);
+    if (excess === null) this.#excess.delete(key);
+    else this.#excess.set(key, { namespace, name });
+    if (parsed.policy !== null && excess === null) {
+      if (this.#known && old?.modifyIndex !== modifyIndex) log.info({ policy: key }, "a policy has changed");
+      return parsed;
+    }
     // A Variable that was deleted and written again unseen does not get to drop what we hold for an invalid text.
     const recalled = this.#recalled.get(key);
-    const standing: Policy | null = old?.policy ?? (recalled?.createIndex === createIndex ? recalled.policy : null);
-    if (policy === null) {
-      const outcome = standing === null ? "it governs nothing" : "its last valid version stands";
-      log.error({ policy: key, mistakes: mistakes.map(describeMistake) }, `a policy is invalid: ${outcome}`);
-    } else if (this.#known && old?.modifyIndex !== modifyIndex) log.info({ policy: key }, "a policy has changed");
-    return { namespace, name, createIndex, modifyIndex, policy: policy ?? standing, mistakes };
+    const lastValid: Policy | null = old?.policy ?? (recalled?.createIndex === createIndex ? recalled.policy : null);
+    const mistakes = excess === null ? parsed.mistakes : [excess];
+    const outcome = lastValid === null ? "it governs nothing" : "its last valid version stands";
+    log.error({ policy: key, mistakes: mistakes.map(describeMistake) }, `a policy is invalid: ${outcome}`);
+    return { ...parsed, policy: lastValid, mistakes };
+  }
+
+  #set(name: PolicyName, row: StoredPolicy | null): void {
+    const key = policyKey(name);
+    if (row === null) for (const kept of [this.#rows, this.#excess]) kept.delete(key);
+    else this.#rows.set(key, row);
+    this.#usageIn(name.namespace).set(key, row?.policy ?? null);
+  }
+
+  #usageIn(namespace: string): NamespaceUsage {
+    const usage = this.#usage.get(namespace) ?? new NamespaceUsage();
+    this.#usage.set(namespace, usage);
+    return usage;
   }
 
   /** A service that starts with no store has lost the last valid version of an invalid policy. Agents still have it. */
   #recall(texts: string[]): void {
     for (const text of texts) {
-      const remembered = rememberedSchema.safeParse(parseJson(text)).data;
-      if (remembered === undefined) continue;
-      const key = policyKey(remembered.policy);
-      if (this.#rows.get(key)?.policy || this.#recalled.has(key)) continue;
+      const value = parseJson(text) as { policy?: PolicyName } | null | undefined;
+      const key = value?.policy && policyKey(value.policy);
+      // Most are policies that we have, from a thousand agents, so the whole text is checked only after this.
+      if (!key || this.#rows.get(key)?.policy || this.#recalled.has(key)) continue;
+      const remembered = rememberedSchema.safeParse(value).data;
+      if (remembered === undefined || !isNamespaceName(remembered.policy.namespace)) continue;
       this.#recalled.set(key, remembered);
       this.#source.expect(remembered.policy);
     }
@@ -130,9 +168,9 @@ export class PolicyIntake {
       if (!this.#problems.has(namespace ?? "*")) this.#context.log.error(`policies stand as last read: ${message}`);
     }
     this.#problems = new Set(problems.map(({ namespace }) => namespace ?? "*"));
-    this.#ledger.setTable(TABLES.problems, new Map(problems.map((problem) => [problem.namespace ?? "*", problem])));
+    this.#writer.setTable(PROBLEMS.name, new Map(problems.map((problem) => [problem.namespace ?? "*", problem])));
     this.#known ||= listed;
-    if (this.#known) this.#ledger.setTable(TABLES.policies, this.#rows);
-    this.#enforcers.publish();
+    if (this.#known) this.#writer.setTable(POLICIES.name, this.#rows);
+    this.enforcers.publish();
   }
 }

@@ -24,6 +24,15 @@ export class Slices {
     this.#endsAt = performance.now() + SLICE_MS;
   }
 
+  /** Runs long work that yields wherever it may be interrupted. */
+  async finish<T>(steps: Iterator<unknown, T>): Promise<T> {
+    for (;;) {
+      const step = steps.next();
+      if (step.done) return step.value;
+      if (this.due) await this.rest();
+    }
+  }
+
   async each<T>(items: Iterable<T>, visit: (item: T) => unknown): Promise<void> {
     for (const item of items) {
       visit(item);

@@ -60,7 +60,8 @@ export async function denialsPanel(id: string, signal: AbortSignal): Promise<Chi
   ];
 }
 
-function denialRow({ from, to, protocol, port, label, packets, lastSeen, mode, direction }: NamedDenial): TableRow {
+function denialRow(denial: NamedDenial): TableRow {
+  const { from, to, protocol, port, ports, label, packets, lastSeen, mode, direction } = denial;
   const portText = port === null ? protocol : `${port}/${protocol}`;
   const [sender, receiver] = [from, to].map((end) => end.allocation?.id ?? end.ip);
   const explainable = port !== null || protocol === "icmp";
@@ -71,7 +72,7 @@ function denialRow({ from, to, protocol, port, label, packets, lastSeen, mode, d
     cells: [
       party(from),
       party(to),
-      label === null ? portText : `${portText} (${label})`,
+      ports === undefined ? `${portText}${label === null ? "" : ` (${label})`}` : `${count(ports)} ${protocol} ports`,
       count(packets),
       moment(lastSeen),
       span("", outcome, ` by the ${direction === "ingress" ? "receiver" : "sender"}'s policy. `, explainable && why),
@@ -92,8 +93,10 @@ export async function explanationPanel(id: string, namespace: string | null, sig
   return (await get<Explanation>("v1/policies/explain", question, signal)).verdicts.map(verdict);
 }
 
-function verdict({ from, to, port, pairs, allowed, enforced, egress, ingress, notes }: Verdict): HTMLElement {
-  const outcome = element("b", { class: allowed ? "good" : "bad" }, allowed ? "Allowed" : "Denied");
+function verdict(answer: Verdict, _: number, all: Verdict[]): HTMLElement {
+  const { from, to, port, at, pairs, allowed, enforced, egress, ingress, notes } = answer;
+  const [tone, word] = allowed === null ? ["warn", "Cannot tell"] : allowed ? ["good", "Allowed"] : ["bad", "Denied"];
+  const outcome = element("b", { class: tone }, word);
   const others = pairs > 1 && `, and ${count(pairs - 1)} more like it`;
   const side = (name: string, { verdict, reason }: Side): HTMLElement =>
     note("", `${name} is `, span(verdict === "denied" ? "bad" : "", verdict), `: ${reason}.`);
@@ -103,12 +106,13 @@ function verdict({ from, to, port, pairs, allowed, enforced, egress, ingress, no
     note(
       "",
       outcome,
-      !enforced && span("warn", ", but not enforced"),
+      allowed !== null && !enforced && span("warn", ", but not enforced"),
       ": ",
       party(from),
       " to ",
       party(to),
       ` on ${port}`,
+      all.length > 1 && at.length > 0 && `, at ${at.join(" and ")}`,
       others,
     ),
     side("The sender's egress", egress),

@@ -1,10 +1,14 @@
 import { z } from "zod";
-import { mistakeSchema, modeSchema } from "./policy.ts";
-import { problemSchema } from "./rows.ts";
+import { directionSchema, modeSchema } from "../protocol/chain.ts";
+import { mistakeSchema } from "./policy.ts";
 
 // What the routes under /v1/policies answer. The commands and the page read these.
 
-const directionSchema = z.enum(["ingress", "egress"]);
+/** Something that keeps us from reading some of the Variables. */
+export const problemSchema = z.object({
+  namespace: z.string().nullable().describe("null: it concerns them all"),
+  message: z.string(),
+});
 
 export const namedSchema = z.object({
   id: z.string(),
@@ -89,7 +93,9 @@ export const previewSchema = reachSchema.extend({
 });
 
 const sideSchema = z.object({
-  verdict: z.enum(["open", "allowed", "denied"]).describe("`open`: no policy governs this end in this direction"),
+  verdict: z
+    .enum(["open", "allowed", "denied", "unknown"])
+    .describe("`open`: no policy governs this end in this direction. `unknown`: it depends on another team's jobs"),
   mode: modeSchema.nullable().describe("Under `audit`, what is denied is recorded and still passes"),
   policies: z.array(z.string()).describe("Those that decide, as namespace/name"),
   rule: z.object({ policy: z.string(), line: z.number() }).nullable().describe("The rule that allows it"),
@@ -102,7 +108,8 @@ export const verdictSchema = z.object({
   to: partySchema,
   pairs: z.number().describe("How many pairs of allocations have this same verdict; `from` and `to` are one of them"),
   port: z.string().describe("As the receiver listens on it"),
-  allowed: z.boolean(),
+  at: z.array(z.string()).describe("What the sender dials. The other ways to the receiver have verdicts of their own"),
+  allowed: z.boolean().nullable().describe("null: this token cannot tell"),
   enforced: z.boolean().describe("Whether packets get this verdict"),
   egress: sideSchema,
   ingress: sideSchema,
@@ -112,7 +119,7 @@ export const verdictSchema = z.object({
 export const explanationSchema = z.object({
   index: z.number(),
   stale: z.boolean(),
-  allowed: z.boolean().describe("Whether every pair is"),
+  allowed: z.boolean().nullable().describe("Whether every pair is, in every way. null: this token cannot tell"),
   enforced: z.boolean().describe("Whether every verdict is"),
   verdicts: z.array(verdictSchema),
 });
@@ -124,6 +131,7 @@ export const namedDenialSchema = z.object({
   to: partySchema,
   protocol: z.string(),
   port: z.number().nullable().describe("As the receiver listens on it, where the receiver is known"),
+  ports: z.number().optional().describe("Of a scan, which has no `port`: how many ports it tried"),
   label: z.string().nullable().describe("The receiver's label for that port"),
   packets: z.number(),
   lastSeen: z.string(),
@@ -139,6 +147,7 @@ export const suggestionSchema = z.object({
   flows: z.number().describe("How many kinds of traffic it was drafted from"),
 });
 
+export type Problem = z.infer<typeof problemSchema>;
 export type Named = z.infer<typeof namedSchema>;
 export type Party = z.infer<typeof partySchema>;
 export type NodeStatus = z.infer<typeof nodeStatusSchema>;
@@ -160,11 +169,16 @@ export function named({ id, name, namespace, job, parentJob, group }: Named): Na
 }
 
 /** A dispatched or periodic job goes by its parent, as it does in a policy. */
-export function groupName({ namespace, job, parentJob, group }: Named): string {
+export function groupName({ namespace, job, parentJob, group }: Omit<Named, "id" | "name">): string {
   return `${namespace}/${parentJob ?? job}.${group}`;
 }
 
 export function describeParty({ ip, allocation, node }: Party): string {
   const who = allocation === null ? node && `node ${node}` : `${allocation.namespace}/${allocation.name}`;
   return who === null ? (ip ?? "?") : ip === null ? who : `${who} (${ip})`;
+}
+
+export function describeDeniedPort({ protocol, port, ports }: NamedDenial): string {
+  if (ports !== undefined) return `${ports} ${protocol} ports`;
+  return port === null ? protocol : `${port}/${protocol}`;
 }

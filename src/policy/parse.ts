@@ -1,7 +1,8 @@
 import { parseDurationMs } from "../input/duration.ts";
 import { nearestName } from "../input/spelling.ts";
 import { compareText } from "../model/record.ts";
-import type { AddressRange, Mistake, Policy, PolicyName, PolicyRule, Selector } from "./policy.ts";
+import type { AddressRange } from "../protocol/chain.ts";
+import type { Mistake, Policy, PolicyName, PolicyRule, Selector } from "./policy.ts";
 import { parsePort } from "./ports.ts";
 import { isInside, parseRange } from "./ranges.ts";
 import { type Entry, MistakeError, readYaml, type Value } from "./yaml.ts";

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import type { Direction } from "../protocol/node-rules.ts";
+import { modeSchema } from "../protocol/chain.ts";
+import { policyPortSchema } from "../protocol/ports.ts";
 
 // A policy once it has been read. This is also how the feed stores it, so the shape may only gain optional fields.
 
@@ -7,11 +8,7 @@ import type { Direction } from "../protocol/node-rules.ts";
 export const VARIABLE_PREFIX = "allocwatch/policies/";
 export const VARIABLE_ITEM = "policy";
 
-export const DIRECTIONS: readonly Direction[] = ["ingress", "egress"];
-
 const names = z.array(z.string());
-const transport = z.enum(["tcp", "udp"]);
-export const modeSchema = z.enum(["enforce", "audit"]);
 
 const selectorSchema = z.object({
   namespace: names,
@@ -22,17 +19,11 @@ const selectorSchema = z.object({
 
 const rangeSchema = z.object({ cidr: z.string(), except: names });
 
-const portSchema = z.union([
-  z.object({ protocol: transport, from: z.number(), to: z.number() }),
-  z.object({ protocol: transport, label: z.string(), line: z.number() }),
-  z.object({ protocol: z.literal("icmp") }),
-]);
-
 const ruleSchema = z.object({
   line: z.number(),
   selectors: z.array(selectorSchema),
   ranges: z.array(rangeSchema),
-  ports: z.array(portSchema).nullable().describe("null: every protocol and port"),
+  ports: z.array(policyPortSchema).nullable().describe("null: every protocol and port"),
 });
 
 export const policySchema = z.object({
@@ -62,9 +53,7 @@ export const storedPolicySchema = z.object({
 
 export type Policy = z.infer<typeof policySchema>;
 export type PolicyRule = z.infer<typeof ruleSchema>;
-export type PolicyPort = z.infer<typeof portSchema>;
 export type Selector = z.infer<typeof selectorSchema>;
-export type AddressRange = z.infer<typeof rangeSchema>;
 export type Mistake = z.infer<typeof mistakeSchema>;
 export type StoredPolicy = z.infer<typeof storedPolicySchema>;
 export type PolicyName = Pick<Policy, "namespace" | "name">;
@@ -72,6 +61,14 @@ export type PolicyName = Pick<Policy, "namespace" | "name">;
 /** A namespace's name holds no slash, so this is unique. */
 export function policyKey({ namespace, name }: PolicyName): string {
   return `${namespace}/${name}`;
+}
+
+/**
+ * Nomad stores a Variable under any namespace's name, even one that no namespace could have. Read as a selector, a name
+ * such as `defaul*` would govern other teams' jobs.
+ */
+export function isNamespaceName(text: string): boolean {
+  return /^[\w-]{1,128}$/.test(text);
 }
 
 export function describeMistake({ line, message }: Mistake): string {

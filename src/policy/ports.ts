@@ -1,13 +1,8 @@
-import type { Port } from "../model/record.ts";
-import type { Ports } from "../protocol/node-rules.ts";
-import type { PolicyPort } from "./policy.ts";
+import type { PolicyPort } from "../protocol/ports.ts";
 import { MistakeError } from "./yaml.ts";
 
 const MAX_PORT = 65_535;
 const EXAMPLES = "write 5432, 8000-8100, 53/udp, a port's label or icmp";
-
-/** What a connection is addressed to. `port` is the one that the receiver listens on. */
-export type Destination = { protocol: "tcp" | "udp"; port: number } | { protocol: "icmp"; port: null };
 
 /** Reads one entry of `ports`. */
 export function parsePort(text: string, line: number): PolicyPort {
@@ -39,36 +34,6 @@ export function parsePort(text: string, line: number): PolicyPort {
 /** Whether a policy can name a port by this label. A few words mean something else there. */
 export function isLabel(text: string): boolean {
   return /^\w[\w.-]*$/.test(text) && /[a-z]/i.test(text) && !/^(tcp|udp|icmp(v?[46])?|all|any)$/i.test(text);
-}
-
-/** The ports in numbers, sorted and without overlaps. A label that `declared` lacks stands for nothing. */
-export function resolvePorts(ports: PolicyPort[] | null, declared: readonly Port[]): Ports {
-  if (ports === null) return null;
-  const resolved: NonNullable<Ports> = [];
-  for (const protocol of ["tcp", "udp"] as const) {
-    const ranges = ports.flatMap((entry) => {
-      if (entry.protocol !== protocol) return [];
-      if ("from" in entry) return { from: entry.from, to: entry.to };
-      return declared.filter(({ label }) => label === entry.label).map(({ port }) => ({ from: port, to: port }));
-    });
-    for (const { from, to } of ranges.sort((a, b) => a.from - b.from)) {
-      const last = resolved.at(-1);
-      if (last?.protocol === protocol && from <= last.to + 1) last.to = Math.max(last.to, to);
-      else resolved.push({ protocol, from, to });
-    }
-  }
-  if (ports.some(({ protocol }) => protocol === "icmp")) resolved.push({ protocol: "icmp" });
-  return resolved;
-}
-
-export function covers(ports: Ports, { protocol, port }: Destination): boolean {
-  return (
-    ports?.some(
-      (entry) =>
-        entry.protocol === protocol &&
-        (entry.protocol === "icmp" || (entry.from <= (port ?? 0) && (port ?? 0) <= entry.to)),
-    ) ?? true
-  );
 }
 
 /** As a policy would write it. */

@@ -1,7 +1,6 @@
 import ipaddr from "ipaddr.js";
 import { addressMistake } from "../input/logged-address.ts";
-import { type Cidr, canonicalIp, inAnyCidr, parseCidr } from "../model/ip.ts";
-import type { AddressRange } from "./policy.ts";
+import { canonicalIp, inAnyCidr, parseCidr } from "../model/ip.ts";
 import { MistakeError } from "./yaml.ts";
 
 /** Reads a `cidr`, or an entry of its `except`, and gives its one spelling. */
@@ -22,17 +21,8 @@ export function parseRange(text: string, line: number): string {
   return `${ip}/${bits}`;
 }
 
-/** Whether one range is a part of another, and not all of it. */
+/** Whether one range is a part of another, and not all of it. Both are as `parseRange` gave them. */
 export function isInside(inner: string, outer: string): boolean {
-  const [[address, bits], range] = [cidrOf(inner), cidrOf(outer)];
+  const [[address, bits], range] = [ipaddr.parseCIDR(inner), ipaddr.parseCIDR(outer)];
   return bits > range[1] && inAnyCidr(address.toString(), [range]);
-}
-
-export function inRange(ip: string, { cidr, except }: AddressRange): boolean {
-  return inAnyCidr(ip, [cidrOf(cidr)]) && !inAnyCidr(ip, except.map(cidrOf));
-}
-
-/** For text that `parseRange` gave. */
-function cidrOf(text: string): Cidr {
-  return ipaddr.parseCIDR(text);
 }

@@ -1,8 +1,8 @@
 import { familyOf } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
-import type { Direction } from "../protocol/node-rules.ts";
+import { DIRECTIONS, type Direction } from "../protocol/chain.ts";
 import { describeParty, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
-import { DIRECTIONS, type Policy, policyKey } from "./policy.ts";
+import { type Policy, policyKey } from "./policy.ts";
 import { describePort, isLabel } from "./ports.ts";
 import { describeRange, describeSelector, yamlList } from "./write.ts";
 
@@ -49,7 +49,8 @@ function seenRules({ namespace, denials }: Draft, direction: Direction): { rules
   for (const denial of flows) {
     const party = direction === "ingress" ? denial.from : denial.to;
     const port = portOf(denial, party);
-    if (direction === "ingress" && party.allocation === null && party.node !== null) {
+    if (denial.ports !== undefined) skipped.add(`a scan of ${denial.ports} ports with ${describeParty(party)}`);
+    else if (direction === "ingress" && party.allocation === null && party.node !== null) {
       // The receiver sees only the node of a masqueraded sender. That node's own report names it.
       const isNamed = flows.some(
         ({ from, port }) => from.allocation && from.node === party.node && port === denial.port,

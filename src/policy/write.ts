@@ -1,4 +1,5 @@
-import type { AddressRange, Selector } from "./policy.ts";
+import type { AddressRange } from "../protocol/chain.ts";
+import type { Selector } from "./policy.ts";
 
 // Parts of a policy, as its author would write them.
 

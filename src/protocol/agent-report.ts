@@ -59,3 +59,6 @@ export type AllocationNet = z.infer<typeof allocationNetSchema>;
 export type Check = z.infer<typeof checkSchema>;
 export type ProbeStatus = z.infer<typeof probeSchema>;
 export type AgentReport = z.infer<typeof agentReportSchema>;
+
+/** The kind of report under which the replicas share what an enforcing agent has sent. Null is a withdrawal. */
+export const OBSERVED = "observed";

@@ -1,21 +1,24 @@
 import { z } from "zod";
-import { agentReportSchema } from "./agent-report.ts";
+import { directionSchema, modeSchema } from "./chain.ts";
+import { enforcingNodeSchema } from "./set-schemas.ts";
 
-/** An agent reports after each change, and at least this often. */
+/** An agent reports after each update, and at least this often. */
 export const REPORT_EVERY_MS = 10_000;
-/** What a report leaves out as unchanged is still sent this often, for a replica that has started since. */
-export const WHOLE_REPORT_EVERY_MS = 60_000;
-/** A report with more than this holds the latest. */
+/** A report with more than this gives each allocation an equal share. */
 export const MAX_DENIALS = 2_000;
+/** A report names at most this many of the nodes that it waits for. */
+export const MAX_AWAITED = 30;
 
 /** Packets of one kind that no rule allowed. The count is cumulative, and starts again when a table is made anew. */
 export const denialSchema = z.object({
-  allocation: z.string().describe("Whose rules denied it. For a guard that is the receiver, on another node"),
-  direction: z.enum(["ingress", "egress"]),
-  mode: z.enum(["enforce", "audit"]),
+  subject: z
+    .union([z.object({ allocation: z.string() }), z.object({ ip: z.string() })])
+    .describe("Whose rules denied it. A guard knows its receiver only by the address that was dialled"),
+  direction: directionSchema,
+  mode: modeSchema,
   peer: z.string().describe("The other end's IP, as the reporting node knows it"),
   protocol: z.string().describe("tcp, udp, icmp, or another protocol's name or number"),
-  port: z.number().nullable().describe("The destination's. In ingress, the one that the receiver listens on"),
+  port: z.number().nullable().describe("The destination's, as it is in the packets"),
   packets: z.number(),
   lastSeen: z.iso.datetime(),
 });
@@ -24,23 +27,26 @@ export const denialSchema = z.object({
 export const enforcementReportSchema = z.object({
   enforcing: z.boolean().describe("False when enforcement is being switched off, before any rule is removed"),
   index: z.number().nullable().describe("Of the rules in the kernel; null before the first"),
-  version: z.string().nullable().describe("Of the same rules"),
+  settled: z
+    .number()
+    .nullable()
+    .describe("The same, once the kernel also has what had to wait for other nodes, except for those in `awaited`"),
+  awaited: z.array(z.string()).max(MAX_AWAITED).describe("The tags of nodes whose confirmation is still missing"),
+  staleMs: z.number().nullable().describe("How long ago the service last said that the rules are current"),
   gate: z.boolean().describe("Whether the CNI gate is installed"),
   addresses: z.array(z.string()).describe("The node's own, behind which its node-scoped senders can appear"),
-  guards: z.array(z.string()).describe("The keys of the guards in the kernel"),
   unenforced: z
     .array(z.object({ id: z.string(), reason: z.string() }))
-    .describe("Local allocations that the agent cannot govern. As peers they get no right"),
+    .describe("Local allocations that the agent cannot govern. As peers they are allowed nothing"),
   error: z.string().nullable().describe("What keeps the node as a whole from enforcing its latest rules"),
-  policies: z
-    .array(z.string())
-    .optional()
-    .describe("From the agent's rules, while it cannot get new ones: a service that starts afresh may have lost them"),
-  observed: agentReportSchema
-    .optional()
-    .describe("What the agent's probes see, for a service without --agent-url. Left out while it is as last reported"),
+  policies: z.array(z.string()).optional().describe("Those in the agent's rules, when the service has asked for them"),
+  nodes: z.array(enforcingNodeSchema).optional().describe("Likewise"),
   denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Left out while they are as last reported"),
 });
 
+/** The answer to a report. A service that has started with no store asks for what only the agents still know. */
+export const receiptSchema = z.object({ wanted: z.array(z.enum(["policies", "nodes"])) });
+
 export type Denial = z.infer<typeof denialSchema>;
 export type EnforcementReport = z.infer<typeof enforcementReportSchema>;
+export type Receipt = z.infer<typeof receiptSchema>;

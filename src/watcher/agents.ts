@@ -24,7 +24,6 @@ export class AgentIntake {
   readonly #ledger: Ledger;
   /** Each agent's last report, as far as it concerns allocations that Nomad has yet to show us. */
   readonly #ahead = new Map<string, Seen>();
-  #knowsNodes = false;
 
   /** The agents are asked at their URLs, or else leave their reports in an inbox. */
   constructor(from: AgentOptions | Inbox, ledger: Ledger, context: SourceContext) {
@@ -49,12 +48,12 @@ export class AgentIntake {
     if (this.source instanceof AgentSource) this.source.look(nodeId);
   }
 
+  /** An agent that is asked at its URL shows for itself whether it answers. */
+  setSilent(nodeId: string, silent: boolean): void {
+    if (this.source instanceof PushedAgentSource) this.source.setSilent(nodeId, silent);
+  }
+
   setNodes(nodes: ClusterNode[]): void {
-    if (!this.#knowsNodes && this.source instanceof PushedAgentSource) {
-      for (const { placement, sighting } of this.#ledger.all())
-        if (sighting !== null) this.source.expect(placement.nodeId);
-    }
-    this.#knowsNodes = true;
     this.source.setNodes(nodes);
     const up = new Set(nodes.filter(({ down }) => !down).map(({ node }) => node.id));
     for (const nodeId of this.#ahead.keys()) if (!up.has(nodeId)) this.#ahead.delete(nodeId);

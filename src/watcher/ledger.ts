@@ -36,6 +36,10 @@ export class Ledger {
     return [...this.#byNode.get(nodeId)].flatMap((id) => this.#evidence.get(id) ?? []);
   }
 
+  idsOnNode(nodeId: string): string[] {
+    return [...this.#byNode.get(nodeId)];
+  }
+
   set(evidence: Evidence): void {
     const { id, nodeId } = evidence.placement;
     const old = this.#evidence.get(id);

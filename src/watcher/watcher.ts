@@ -53,11 +53,12 @@ export class Watcher {
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
     const api = new NomadApi(options.nomad, region);
 
-    const agents = options.agents ?? options.policies?.reports();
+    const agents = options.agents ?? options.policies?.reports;
     this.#agents = agents && new AgentIntake(agents, ledger, context);
     this.#consul = options.consul && new ConsulIntake(options.consul, api, ledger, context);
     const { policies, nomad, log } = options;
-    this.#policies = policies && new PolicyIntake(policies, ledger, { nomad, region, metaKeys, log });
+    const silenceChanged = (nodeId: string, silent: boolean): void => this.#agents?.setSilent(nodeId, silent);
+    this.#policies = policies && new PolicyIntake(policies, ledger, { nomad, region, metaKeys, log, silenceChanged });
     for (const evidence of stored) {
       this.#adopt(evidence);
       if (!options.jobs.isCurrent(evidence.placement.spec)) this.#outdated.add(evidence.placement.id);
@@ -116,6 +117,7 @@ export class Watcher {
       sighting: this.#agents === undefined ? null : stored.sighting,
     });
     this.#consul?.placed(stored, true);
+    if (stored.sighting !== null) this.#policies?.enforcers.expect(stored.placement.nodeId);
   }
 
   #placed(placement: Placement, modifiedAtMs: number): void {
@@ -153,7 +155,7 @@ export class Watcher {
     this.ledger.setNodes(nodes.map(({ node }) => node));
     this.#consul?.setNodes(nodes);
     this.#agents?.setNodes(nodes);
-    this.#policies?.setNodes(nodes);
+    this.#policies?.enforcers.setNodes(new Map(nodes.map(({ node, down }) => [node.id, down])));
   }
 }
 

@@ -46,7 +46,7 @@ export async function served(records = [], { events = 1_000, archive = null, ...
   async function get(path, headers = {}) {
     const response = await fetch(url + path, { headers });
     const text = await response.text();
-    const body = response.headers.get("content-type").includes("json") ? JSON.parse(text) : text;
+    const body = response.headers.get("content-type").startsWith("application/json") ? JSON.parse(text) : text;
     return { status: response.status, body, index: Number(response.headers.get("x-allocwatch-index")) };
   }
   return {

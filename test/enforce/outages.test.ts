@@ -110,7 +110,7 @@ describe("policy while something is away", () => {
     await reaches(api, { open: [closed.at(5432)] });
   });
 
-  test("holds back the next holder of an address that had rights, until the feed says who it is", async () => {
+  test("keeps the next holder of an allowed address from the database, and from nothing else", async () => {
     const first = await cluster.run("api-first", node2, "cni/single");
     await reaches(first, { open: [db.at(5432)] });
     await cluster.serve.process.kill();
@@ -120,7 +120,7 @@ describe("policy while something is away", () => {
     const heir = await cluster.run("heir", node2, "cni/single", eager(db.at(5432), "H"));
     expect(heir.ips).toEqual(first.ips);
     await isConnecting(heir);
-    await reaches(heir, { dropped: [db.at(5432), web.at(80)] });
+    await reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] });
     await cluster.serve.process.start();
     await reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] });
     expect(db.listener.stdout).not.toContain("H");

@@ -1,15 +1,22 @@
-import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
+import { Memo } from "../../src/agent/enforce/memo.ts";
 import { plan } from "../../src/agent/enforce/plan.ts";
-import { Reservations, reservedIn } from "../../src/agent/enforce/reuse.ts";
+import { loadRules, rulesPath, saveRules } from "../../src/agent/enforce/saved-rules.ts";
+import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
 import { Ungovernable } from "../../src/agent/enforce/ungovernable.ts";
-import { nodeRulesSchema } from "../../src/protocol/node-rules.ts";
+import { updated } from "../../src/agent/enforce/updates.ts";
 
 const CLOSED = { mode: "enforce", rules: [] };
-const listed = (id, addresses, more = {}) => ({
+const listed = (id, nodeScoped, more = {}) => ({
   id,
-  addresses,
-  mapped: [],
-  peer: false,
+  clusterScoped: [],
+  nodeScoped,
+  ports: [],
+  nodeAddress: "192.0.2.1",
+  peerOf: [],
   ingress: null,
   egress: null,
   ...more,
@@ -21,36 +28,36 @@ const namespace = (allocationId, addresses, more = {}) => ({
   interfaces: [{ name: "eth0", addresses }],
   ...more,
 });
-const RULES = {
-  index: 1,
-  version: "v",
-  stale: false,
-  allocations: [],
-  guards: [],
-  sets: {},
-  endpointSets: {},
-  selectorsVersion: "s",
-  selectors: [],
-};
+const RULE = { policy: "default/db", line: 1, peers: "api", ranges: [], ports: null, maxStaleMs: null };
 
-function planned(given, namespaces, newcomers = {}) {
-  const rules = { ...RULES, ...given };
-  const identify = (id) => newcomers[id] ?? null;
-  return plan({ rules, namespaces, reservations: reservedIn(rules.allocations), node: ["192.0.2.1"], identify });
+/** These sets, and the class `db`, which admits the list `api`. */
+function rulesOf(sets) {
+  const all = { "chain:db": [{ direction: "ingress", mode: "enforce", rules: [RULE] }], "sources:api": [], ...sets };
+  const text = (each) => (typeof each === "string" ? each : JSON.stringify(each));
+  const changes = Object.entries(all).map(([set, add]) => ({ set, whole: true, add: add.map(text), version: "v" }));
+  return updated(null, changes, 1);
 }
+
+function planned(sets, namespaces, newcomers = {}) {
+  const identify = (id) => newcomers[id] ?? null;
+  const [rules, unconfirmed] = [rulesOf(sets), NOTHING_UNCONFIRMED];
+  return plan({ rules, unconfirmed, ownTag: "@own", namespaces, node: ["192.0.2.1"], identify, memo: new Memo() });
+}
+
+const keysOf = (map) => [...map[4]].map((element) => element.split(" :")[0]);
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
 test("a newcomer is closed only in the directions that govern it, and one that cannot be identified in all", () => {
-  const selectors = [
+  const governed = [
     { namespace: "shop", job: ["db"], ingress: true, egress: false },
     { namespace: "bank", ingress: false, egress: true },
   ];
-  const of = (job) => ({ namespace: "shop", job, parentJob: null, group: "g", meta: {}, mapped: [] });
+  const of = (job) => ({ namespace: "shop", job, parentJob: null, group: "g", meta: {}, ports: [] });
   const namespaces = ["db", "web", "unknown"].map((id) => namespace(id, []));
   expect(
-    planned({ selectors }, namespaces, { db: of("db"), web: of("web") }).workloads.map(({ rules }) => rules),
+    planned({ governed }, namespaces, { db: of("db"), web: of("web") }).workloads.map(({ rules }) => rules),
   ).toMatchObject([
     { ingress: CLOSED, egress: null },
     { ingress: null, egress: null },
@@ -58,56 +65,34 @@ test("a newcomer is closed only in the directions that govern it, and one that c
   ]);
 });
 
-test("an address whose owner has let go of it has no right on this node, and holds its next holder back", () => {
-  const rules = {
-    allocations: [
-      listed("gone", ["172.17.0.2"], { peer: true }),
-      listed("api", ["172.17.0.3"], { peer: true }),
-      listed("heir", []),
-    ],
-    sets: { api: ["172.17.0.2", "172.17.0.3", "10.0.0.1"] },
-  };
-  const { peers, senders, workloads } = planned(rules, [
-    namespace("api", ["172.17.0.3"]),
-    namespace("heir", ["172.17.0.2"]),
-  ]);
-  expect([...peers.addresses("api")[4]]).toEqual(["172.17.0.3", "10.0.0.1"]);
-  expect([...senders.addresses("api")[4]]).toEqual(["172.17.0.3"]);
-  expect(workloads.map(({ rules }) => rules.heldBack)).toEqual([[], ["172.17.0.2"]]);
+test("an address whose owner has let go of it is in no set on this node, and is held back from the next one", () => {
+  const allocations = [
+    listed("gone", ["172.17.0.2"], { peerOf: ["api"] }),
+    listed("api", ["172.17.0.3"], { peerOf: ["api"] }),
+    listed("db", ["172.17.0.4"], { ingress: "db" }),
+  ];
+  const namespaces = [namespace("db", ["172.17.0.4"]), namespace("api", ["172.17.0.3"]), namespace("heir", [])];
+  const { workloads, guards } = planned({ allocations, "sources:api": ["10.0.0.1"], "members:db": [] }, namespaces);
+  expect([...workloads[0].rules.ingress.rules[0].addresses.members[4]]).toEqual(["10.0.0.1", "172.17.0.3"]);
+  expect([...guards.chains.values()].map(({ rules }) => [...rules[0].addresses.members[4]])).toEqual([["172.17.0.3"]]);
+  expect(workloads.map(({ rules }) => rules.heldBack)).toEqual([[], [], ["172.17.0.2", "172.17.0.3"]]);
 });
 
 test("a workload's rules govern neither the node's address nor a port that it merely names", () => {
-  const allocations = [
-    listed("db", ["10.0.0.1"], { ingress: CLOSED, mapped: [{ ip: "192.0.2.1", hostPort: 22, port: 22 }] }),
-  ];
-  const { receivers } = planned({ allocations }, [namespace("db", ["10.0.0.1", "192.0.2.1"])]);
-  expect(receivers).toMatchObject([{ addresses: ["10.0.0.1"], mapped: [] }]);
+  const ports = [{ label: "ssh", hostIps: ["192.0.2.1"], hostPort: 22, port: 22 }];
+  const allocations = [listed("db", ["10.0.0.1"], { ingress: "db", ports })];
+  const { guards } = planned({ allocations }, [namespace("db", ["10.0.0.1", "192.0.2.1"])]);
+  expect([keysOf(guards.addresses), keysOf(guards.ports)]).toEqual([["10.0.0.1"], []]);
 });
 
 test("the guard of a container stands while its runtime cannot be asked", () => {
-  const { receivers } = planned({ allocations: [listed("db", ["172.17.0.2"], { ingress: CLOSED })] }, []);
-  expect(receivers).toMatchObject([{ allocation: "db", addresses: ["172.17.0.2"] }]);
-});
-
-test.each([
-  ["a second", 60_000, 1_000],
-  ["five seconds after an outage", 0, 5_000],
-])("an address stays reserved for %s once the feed has dropped it", (_, currentForMs, reservedForMs) => {
-  const reservations = new Reservations();
-  const before = [listed("api", ["10.0.0.1"], { peer: true })];
-  reservations.update(before, false);
-  reservations.update(before, true);
-  vi.advanceTimersByTime(currentForMs);
-  reservations.update([], true);
-  vi.advanceTimersByTime(reservedForMs - 1);
-  expect(reservations.update([], true)).toMatchObject([{ ip: "10.0.0.1", owner: "api" }]);
-  vi.advanceTimersByTime(1);
-  expect(reservations.update([], true)).toEqual([]);
+  const { guards } = planned({ allocations: [listed("db", ["172.17.0.2"], { ingress: "db" })] }, []);
+  expect(keysOf(guards.addresses)).toEqual(["172.17.0.2"]);
 });
 
 test("gVisor cannot be governed, nor can what has an address and still no namespace; what is yet to start may be", () => {
   const ungovernable = new Ungovernable();
-  const allocations = [listed("vm", ["10.0.0.1"]), listed("pulling", [], { ingress: CLOSED })];
+  const allocations = [listed("vm", ["10.0.0.1"]), listed("pulling", [], { ingress: "db" })];
   const namespaces = [namespace("sandboxed", [], { runtime: "runsc" }), namespace("gpu", [], { runtime: "nvidia" })];
   const found = () => ungovernable.find(allocations, namespaces, { allocations: [] }).map(({ id }) => id);
   expect(found()).toEqual(["sandboxed"]);
@@ -118,7 +103,26 @@ test("gVisor cannot be governed, nor can what has an address and still no namesp
 test.each(["10.0.0.1 }; flush ruleset", "db.example.com", "fe80::1%eth0"])(
   "rules with the address %j are refused",
   (ip) => {
-    expect(nodeRulesSchema.safeParse({ ...RULES, sets: { s: ["10.0.0.1"] } }).success).toBe(true);
-    expect(nodeRulesSchema.safeParse({ ...RULES, sets: { s: [ip] } }).success).toBe(false);
+    expect(rulesOf({ "sources:api": ["10.0.0.1"], "members:db": ["@a 10.0.0.1"] }).index).toBe(1);
+    for (const sets of [
+      { "sources:api": [ip] },
+      { "members:db": [`@a ${ip}`] },
+      { allocations: [listed("a", [ip])] },
+    ]) {
+      expect(() => rulesOf(sets)).toThrow(/cannot be read|not an IP/);
+    }
   },
 );
+
+test("saved rules come back as they were, and of an older release's file the selectors and the policies do", () => {
+  const directory = mkdtempSync(join(tmpdir(), "rules-"));
+  onTestFinished(() => rmSync(directory, { recursive: true }));
+  const knowledge = { rules: rulesOf({ allocations: [listed("a", [])] }), unconfirmed: NOTHING_UNCONFIRMED };
+  saveRules(directory, knowledge);
+  expect(loadRules(directory)).toMatchObject(knowledge);
+
+  const selectors = [{ namespace: "shop", ingress: true, egress: false }];
+  writeFileSync(rulesPath(directory), JSON.stringify({ selectors, policies: ["{}"], sets: {} }));
+  const { rules } = loadRules(directory);
+  expect([rules.index, rules.governed, rules.policies]).toEqual([null, selectors, ["{}"]]);
+});

@@ -71,6 +71,12 @@ describe("the table in an allocation's namespace", () => {
     await expectProbe(other, [{ ip: db.v4, port: 80 }], ["open"]);
   });
 
+  test("keeps a newcomer from the addresses and the mapped ports of some receivers, and from nothing else", async () => {
+    await db.write({ keptFrom: { addresses: [api.v6], ports: [`${other.v4} . 80`] } });
+    const targets = [api.v6, api.v4, other.v4].map((ip) => ({ ip, port: 80 }));
+    await expectProbe(db, [...targets, { ip: other.v4, port: 81 }], ["dropped", "open", "dropped", "open"]);
+  });
+
   test("at switching on, keeps an outbound connection that only receives, and cuts an inbound one that only receives", async () => {
     const [outbound, inbound] = await Promise.all([db.start("stream", other.v4, 80), other.start("stream", db.v6, 80)]);
     await Promise.all([outbound, inbound].map((each) => flows(each, count(each, "."))));

@@ -23,9 +23,16 @@ export async function bareNamespace(lab, v6) {
     v4: machine.address,
     v6,
     write(rules, sets = {}, currentAt = performance.now()) {
-      const members = (key) => membersOf(sets[key]);
-      const whole = { ingress: null, egress: null, heldBack: [], node: [], ...rules };
-      return table.write(workloadTable(whole, { addresses: members, endpoints: members }), currentAt);
+      const named = (name) => ({ name, members: membersOf(sets[name]) });
+      const resolved = ({ set, endpointSet, ...rule }) => ({
+        ...rule,
+        ...(set && { addresses: named(set) }),
+        ...(endpointSet && { endpoints: named(endpointSet) }),
+      });
+      const filter = (given) => (given ? { ...given, rules: given.rules.map(resolved) } : null);
+      const open = { heldBack: [], keptFrom: { addresses: [], ports: [] }, node: [] };
+      const whole = { ...open, ...rules, ingress: filter(rules.ingress), egress: filter(rules.egress) };
+      return table.write(workloadTable(whole), currentAt);
     },
     probe: async (targets) => JSON.parse(await machine.run([...PACKETS, "probe", "500", JSON.stringify(targets)])),
   };

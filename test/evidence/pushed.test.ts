@@ -1,14 +1,14 @@
 import { pino } from "pino";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { MemoryReports } from "../../src/feed/reports.ts";
-import { REPORTS } from "../../src/policy/rows.ts";
+import { OBSERVED } from "../../src/protocol/agent-report.ts";
 import { AgentIntake } from "../../src/watcher/agents.ts";
 import { Ledger } from "../../src/watcher/ledger.ts";
 import { evidence, NODE } from "../model/samples.ts";
 import { driver, ipsOf, RULES, sighted } from "./steps.ts";
 
 const task = { name: "main", startedAt: "2026-01-01T00:00:00Z", interfaces: null, ...driver("10.0.0.5") };
-const OBSERVED = { index: 1, probes: [], allocations: [{ id: "a", interfaces: null, tasks: [task] }] };
+const SEEN = { index: 1, probes: [], allocations: [{ id: "a", interfaces: null, tasks: [task] }] };
 
 /** A writer that holds this evidence, with no `--agent-url`. */
 function start(known = evidence(), reports = new MemoryReports()) {
@@ -25,7 +25,7 @@ function start(known = evidence(), reports = new MemoryReports()) {
   });
   const setNode = (down = false) => intake.setNodes([{ node: NODE, down, version: 1 }]);
   const seen = () => [ipsOf(ledger.get("a")), intake.source.monitor.status().state];
-  return { reports, setNode, seen };
+  return { reports, setNode, seen, setSilent: (silent) => intake.setSilent(NODE.id, silent) };
 }
 
 test("a node that never reports is not waited for", async () => {
@@ -36,28 +36,24 @@ test("a node that never reports is not waited for", async () => {
 });
 
 test("what an agent sent counts once its node is known, stands while it is silent, and goes when it signs off", async () => {
-  const { reports, setNode, seen } = start();
-  await reports.put(REPORTS.observed, NODE.id, OBSERVED);
+  const { reports, setNode, seen, setSilent } = start();
+  await reports.put(OBSERVED, NODE.id, SEEN);
   setNode();
-  for (let n = 0; n < 10; n++) {
-    await vi.advanceTimersByTimeAsync(10_000);
-    await reports.put(REPORTS.progress, NODE.id, {});
-  }
   expect(seen()).toEqual([["10.0.0.5"], "ok"]);
-  await vi.advanceTimersByTimeAsync(45_000);
+  setSilent(true);
   expect(seen()).toEqual([["10.0.0.5"], "failing"]);
-  await reports.put(REPORTS.progress, NODE.id, {});
+  setSilent(false);
   expect(seen()).toEqual([["10.0.0.5"], "ok"]);
-  await reports.put(REPORTS.observed, NODE.id, { probes: 7 });
+  await reports.put(OBSERVED, NODE.id, { probes: 7 });
   expect(seen()).toEqual([["10.0.0.5"], "failing"]);
-  await reports.put(REPORTS.observed, NODE.id, null);
+  await reports.put(OBSERVED, NODE.id, null);
   expect(seen()).toEqual([[], "ok"]);
 });
 
-test("what the last writer heard is stale unless the agent goes on, or its node is down", async () => {
-  const { setNode, seen } = start(sighted(evidence(), null, driver("10.0.0.5")));
+test("what the last writer heard is stale once the agent is silent, unless its node is down", () => {
+  const { setNode, seen, setSilent } = start(sighted(evidence(), null, driver("10.0.0.5")));
   setNode();
-  await vi.advanceTimersByTimeAsync(45_000);
+  setSilent(true);
   expect(seen()).toEqual([["10.0.0.5"], "failing"]);
   setNode(true);
   expect(seen()).toEqual([["10.0.0.5"], "ok"]);

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { describeParty } from "../../src/policy/answers.ts";
+import { until } from "../lab/until.ts";
 import { servedPolicies } from "./rig.ts";
 import { DB_POLICY, policy, workload } from "./samples.ts";
 
@@ -14,7 +15,7 @@ const RECORDS = [
 function denial(peer, fields = {}) {
   const lastSeen = new Date().toISOString();
   return {
-    allocation: "db-1",
+    subject: { allocation: "db-1" },
     direction: "ingress",
     mode: "audit",
     peer,
@@ -48,8 +49,8 @@ test("both ends are named, a node-scoped address by the node that saw it", async
 test("a node whose address is denied gets a guard, so that its sender is named next time", async () => {
   const rig = await servedPolicies(RECORDS, [AUDIT]);
   await rig.enforce(1, { denials: [denial("192.0.2.2")] });
-  expect((await rig.get("/v1/node/n2/rules")).body.guards).toMatchObject([{ allocation: "db-1" }]);
-  await rig.enforce(2, { denials: [denial("172.26.64.2")] });
+  await until(async () => (await rig.rulesOf(2)).knownClasses.length === 1, "the guard");
+  await rig.enforce(2, { denials: [denial("172.26.64.2", { subject: { ip: "192.0.2.1" }, port: 25432 })] });
   expect(await lines(rig)).toEqual([
     "default/shop.web[0] (172.26.64.2) > default/db.web[0] 5432",
     "node worker-2 (192.0.2.2) > default/db.web[0] 5432",
@@ -66,6 +67,16 @@ test("a denial keeps its name when the address passes on, and outlives both ends
   rig.publish("db-1");
   await rig.enforce(1, { denials: [] });
   expect(await lines(rig)).toEqual([expect.stringContaining("default/next"), expect.stringContaining("ops/secret")]);
+});
+
+test("a port scan is one line, and pushes no other denial out", async () => {
+  const rig = await servedPolicies(RECORDS, [AUDIT]);
+  await rig.enforce(1, { denials: [denial("10.0.0.6")] });
+  await rig.enforce(1, { denials: Array.from({ length: 2_000 }, (_, n) => denial("203.0.113.9", { port: n + 1 })) });
+  expect((await rig.get("/v1/policies/denials")).body.denials).toMatchObject([
+    { from: { ip: "203.0.113.9" }, port: null, ports: 2_000, packets: 2_000 },
+    { from: { ip: "10.0.0.6" }, port: 5432 },
+  ]);
 });
 
 test("a team sees its own policies' denials, and of another's allocation only the address", async () => {

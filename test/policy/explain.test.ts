@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
 import { explanationSchema } from "../../src/policy/answers.ts";
+import { until } from "../lab/until.ts";
+import { address } from "../model/samples.ts";
 import { servedPolicies } from "./rig.ts";
-import { policy, workload } from "./samples.ts";
+import { DB_POLICY, policy, workload } from "./samples.ts";
 
 const RECORDS = [
   workload("db-1", 1, ["10.0.0.1"], { ports: { sql: [5432, 25432] } }),
@@ -40,7 +42,7 @@ test.each([
   ["192.0.2.1", "db", "22", true, "ingress", /its own node/],
   ["192.0.2.2", "db", "5432", true, "ingress", /counts as the node/],
   ["192.0.2.3", "db", "5432", false, "ingress", /no rule/],
-  ["report", "db", "5432", false, "ingress", /gets no right, since node worker-4 has no agent that enforces/],
+  ["report", "db", "5432", false, "ingress", /allows it nothing, since node worker-4 has no agent that enforces/],
   ["shop", "db", "5432", false, "egress", /no rule of default\/shop/],
   ["shop", "203.0.113.9", "443", true, "egress", /a CIDR/],
   ["shop", "192.0.2.3", "443", false, "egress", /no rule/],
@@ -70,12 +72,51 @@ test("a verdict is not called enforced until both nodes have their part", async 
   const enforced = async () => (await ask(rig, "api", "db", "5432")).body.enforced;
   rig.setPolicies(...POLICIES);
   const steps = [await enforced()];
-  // The sender's node reports its guard. Both then take the rules that follow from that report.
-  for (const number of [1, 2, 1, 2]) {
+  for (const number of [1, 2]) {
     await rig.enforce(number);
     steps.push(await enforced());
   }
-  expect(steps).toEqual([false, false, false, false, true]);
+  expect(steps).toEqual([false, false, true]);
+});
+
+test("each way to reach a receiver has a verdict of its own", async () => {
+  const records = [
+    workload("api-1", 1, ["172.26.64.2"]),
+    workload("db-1", 1, ["172.26.64.3"], { ports: { sql: [5432, 25432] } }),
+  ];
+  const text = "select: { job: api }\negress: [{ to: [{ cidr: 0.0.0.0/0, except: [172.26.64.3] }] }]";
+  const { body } = await ask(await servedPolicies(records, [policy("out", text)]), "api", "db", "5432");
+  expect(body.verdicts.map(({ at, allowed }) => [at, allowed])).toEqual([
+    [["172.26.64.3:5432"], false],
+    [["192.0.2.1:25432"], true],
+  ]);
+});
+
+test("the rules of a silent agent are still enforced, and those with maxStale have closed", async () => {
+  const brief = policy("brief", `${DB_POLICY.replace("5432", "80")}maxStale: 5s`);
+  const records = [RECORDS[0], workload("api-1", 2, ["10.0.0.2"]), RECORDS[3]];
+  const rig = await servedPolicies(records, [policy("db", DB_POLICY), brief], { timeoutMs: 1 });
+  await rig.enforce(1, { staleMs: 40_000 });
+  await until(async () => (await rig.get("/v1/policies")).body.nodes.every(({ state }) => state === "silent"));
+  expect((await ask(rig, "shop", "db", "5432")).body).toMatchObject({ allowed: false, enforced: true });
+  expect((await ask(rig, "api", "db", "5432")).body).toMatchObject({ allowed: true, enforced: true });
+  const { body } = await ask(rig, "api", "db", "80");
+  expect(body).toMatchObject({ allowed: false, enforced: true });
+  expect(body.verdicts[0].ingress.reason).toContain("`maxStale` has closed");
+});
+
+test("a sender is denied, as by the rules, if its node's address is another's too, or its own is in conflict", async () => {
+  const disputed = { ...workload("api-3", 3, []), addresses: [address("10.0.0.7", { conflict: true })] };
+  const rig = await servedPolicies([...RECORDS, disputed], POLICIES);
+  await rig.report(3, { addresses: ["192.0.2.2", "192.0.2.3"] });
+  await until(async () => (await rig.rulesOf(1)).nodes.some(({ addresses }) => addresses.length === 0));
+  for (const [from, why] of [
+    ["api-1", "not that node's alone"],
+    ["10.0.0.7", "in conflict"],
+  ]) {
+    const { body } = await ask(rig, from, "db", "5432");
+    expect([body.allowed, body.verdicts[0].ingress.reason]).toEqual([false, expect.stringContaining(why)]);
+  }
 });
 
 test.each([
@@ -104,6 +145,10 @@ test("for a team, another's jobs and policies do not exist", async () => {
     ["192.0.2.1", "25432"],
   ]) {
     const { body } = await ask(rig, "ops/prom", ip, port, team);
-    expect(body.verdicts).toMatchObject([{ to: { ip, allocation: null }, ingress: { verdict: "open", policies: [] } }]);
+    expect(body).toMatchObject({
+      allowed: null,
+      enforced: false,
+      verdicts: [{ to: { ip, allocation: null }, ingress: { verdict: "unknown", policies: [] } }],
+    });
   }
 });

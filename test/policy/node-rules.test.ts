@@ -1,48 +1,42 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { governedBy, planFor } from "../../src/policy/node-rules.ts";
-import { policyKey } from "../../src/policy/policy.ts";
 import { address, SEEDED } from "../model/samples.ts";
-import { clusterOf, DB_POLICY, enforcer, policy, workload } from "./samples.ts";
+import { DB_POLICY, enforcer, policy, workload } from "./samples.ts";
+import { NODES, Simulation } from "./simulation.ts";
 
 const DB = policy("db", DB_POLICY);
 const db = workload("db-1", 1, ["10.0.0.1"], { ports: { sql: [5432, 25432] } });
 
-/** A filter's rules, each address with its ports on a line of its own; null if the filter is open. */
-function allowed(plan, filter) {
+/** What an allocation's table allows, each address with its ports on a line of its own; null if it is open. */
+function allowed(cluster, record, direction = "ingress") {
   const ports = (list) => list?.map(({ protocol, from }) => `${from ?? ""}/${protocol}`).join() ?? "all";
+  const all = ({ members }) => [...members[4], ...members[6]];
   return (
-    filter?.rules.flatMap((rule) => {
-      if (rule.endpointSet)
-        return plan.endpointSets.get(rule.endpointSet).map(([ip, as, port]) => `${ip} ${port}/${as}`);
-      return (rule.set ? plan.sets.get(rule.set) : [rule.cidr]).map((ip) => `${ip} ${ports(rule.ports)}`);
-    }) ?? null
+    cluster.nodes
+      .get(record.node.id)
+      .tableOf(record)
+      [direction]?.rules.flatMap((rule) => {
+        if (rule.endpoints) return all(rule.endpoints);
+        return (rule.addresses ? all(rule.addresses) : [rule.cidr]).map((ip) => `${ip} ${ports(rule.ports)}`);
+      })
+      .sort() ?? null
   );
 }
 
-function filterOf(cluster, id, direction = "ingress") {
-  const plan = planFor(cluster, cluster.member(id).record.node.id);
-  return allowed(plan, plan.allocations.find((each) => each.id === id)[direction]);
-}
-
-function guardsOn(cluster, nodeId) {
-  const plan = planFor(cluster, nodeId);
-  return Object.fromEntries(plan.guards.map(({ allocation, ingress }) => [allocation, allowed(plan, ingress)]));
-}
-
-/** Has a node report the guards that it has been given. */
-function acknowledge(cluster, number) {
-  const guards = planFor(cluster, `n${number}`).guards.map(({ key }) => key);
-  cluster.setEnforcer(`n${number}`, enforcer(number, { guards }));
+function change(cluster, update) {
+  for (const record of update.records ?? []) if (record.id) cluster.start(record);
+  const concerned = cluster.publish(update);
+  cluster.settle();
+  return concerned;
 }
 
 describe("the meaning", () => {
   const api = workload("api-1", 2, ["10.0.0.2", "fd00::2"]);
 
   test("only what is selected is closed, and only in the policy's directions", () => {
-    const cluster = clusterOf([db, api], [DB]);
-    expect(filterOf(cluster, "db-1")).toEqual(["10.0.0.2 5432/tcp", "fd00::2 5432/tcp"]);
-    expect([filterOf(cluster, "db-1", "egress"), filterOf(cluster, "api-1")]).toEqual([null, null]);
+    const cluster = new Simulation([db, api], [DB]);
+    expect(allowed(cluster, db)).toEqual(["10.0.0.2 5432/tcp", "fd00::2 5432/tcp"]);
+    expect([allowed(cluster, db, "egress"), allowed(cluster, api)]).toEqual([null, null]);
   });
 
   test("a job of the same name in another namespace is neither governed nor a peer", () => {
@@ -50,8 +44,16 @@ describe("the meaning", () => {
       workload("api-2", 2, ["10.0.0.3"], { namespace: "x" }),
       workload("db-2", 1, [], { namespace: "x" }),
     ];
-    const cluster = clusterOf([db, ...others], [DB]);
-    expect([filterOf(cluster, "db-1"), filterOf(cluster, "db-2")]).toEqual([[], null]);
+    const cluster = new Simulation([db, ...others], [DB]);
+    expect([allowed(cluster, db), allowed(cluster, others[1])]).toEqual([[], null]);
+  });
+
+  test("a stored policy whose namespace is a pattern governs nothing", () => {
+    const cluster = new Simulation(
+      [db, api],
+      [DB, policy("open", "select: {}\ningress: [{from: [{cidr: 0.0.0.0/0}]}]", "defaul*")],
+    );
+    expect(allowed(cluster, db)).toEqual(["10.0.0.2 5432/tcp", "fd00::2 5432/tcp"]);
   });
 
   test("peers are named by namespace, pattern, parent job, group and meta", () => {
@@ -62,44 +64,41 @@ describe("the meaning", () => {
       workload("etl/dispatch-1", 2, ["10.0.0.4"], { parentJob: "etl" }),
       workload("etl-2", 2, ["10.0.0.5"], { group: "other" }),
     ];
-    const cluster = clusterOf(
-      [db, ...records],
-      [policy("db", `select: {job: db}\ningress: [{from: ${peers}, ports: [sql]}]`)],
-    );
-    expect(filterOf(cluster, "db-1")).toEqual(["10.0.0.2 5432/tcp", "10.0.0.4 5432/tcp"]);
+    const text = `select: {job: db}\ningress: [{from: ${peers}, ports: [sql]}]`;
+    const cluster = new Simulation([db, ...records], [policy("db", text)]);
+    expect(allowed(cluster, db)).toEqual(["10.0.0.2 5432/tcp", "10.0.0.4 5432/tcp"]);
   });
 
   test("a label that the receiver lacks allows nothing, not everything", () => {
-    expect(filterOf(clusterOf([db, api], [policy("db", DB_POLICY.replace("5432", "gone"))]), "db-1")).toEqual([]);
+    expect(allowed(new Simulation([db, api], [policy("db", DB_POLICY.replace("5432", "gone"))]), db)).toEqual([]);
   });
 
   test("policies add up, and one in audit adds nothing to an enforced one", () => {
-    const audit = policy("trial", `${DB_POLICY}mode: audit`);
-    const cluster = clusterOf([db, api], [audit]);
-    expect(planFor(cluster, "n1").allocations[0].ingress.mode).toBe("audit");
-    expect([governedBy(cluster.policies), planFor(cluster, "n2").allocations[0].peer]).toEqual([[], false]);
-    cluster.setPolicy("default/all", policy("all", "select: {}\ningress: []"));
-    expect(filterOf(cluster, "db-1")).toEqual([]);
-    cluster.setPolicy("default/db", DB);
-    expect(filterOf(cluster, "db-1")).toHaveLength(2);
+    const cluster = new Simulation([db, api], [policy("trial", `${DB_POLICY}mode: audit`)]);
+    const agent = cluster.nodes.get("n1");
+    expect([agent.tableOf(db).ingress.mode, agent.rules.governed]).toEqual(["audit", []]);
+    change(cluster, { policies: [policy("all", "select: {}\ningress: []")] });
+    expect(allowed(cluster, db)).toEqual([]);
+    change(cluster, { policies: [DB] });
+    expect(allowed(cluster, db)).toHaveLength(2);
   });
 
   test("maxStale goes with its own policy's rules for allocations", () => {
     const text = "select: {job: db}\ningress: [{from: [{job: api}, {cidr: 10.9.0.0/16}]}]\nmaxStale: 1m";
-    const { rules } = planFor(clusterOf([db, api], [policy("brief", text), DB]), "n1").allocations[0].ingress;
+    const { rules } = new Simulation([db, api], [policy("brief", text), DB]).nodes.get("n1").tableOf(db).ingress;
     expect(rules.map(({ maxStaleMs }) => maxStaleMs)).toEqual([60_000, undefined, null]);
   });
 
   test.each([
     ["its node has no agent", api, null],
-    ["its node's agent is silent", api, enforcer(2, { state: "silent" })],
+    ["it started after its agent fell silent", api, enforcer(2, { state: "silent", allocations: [] })],
     ["its agent cannot govern it", api, enforcer(2, { unenforced: [{ id: "api-1", reason: "gVisor" }] })],
     ["it uses the host's network", { ...api, addresses: [], addressStatus: "host" }, enforcer(2)],
     ["its address is in conflict", { ...api, addresses: [address("10.0.0.2", { conflict: true })] }, enforcer(2)],
-  ])("a peer gets no right when %s", (_, peer, row) => {
-    const cluster = clusterOf([db, peer], [DB]);
-    cluster.setEnforcer("n2", row);
-    expect(filterOf(cluster, "db-1")).toEqual([]);
+  ])("a peer is allowed nothing when %s", (_, peer, row) => {
+    const cluster = new Simulation([db, peer], [DB]);
+    change(cluster, { enforcers: [["n2", row]] });
+    expect(allowed(cluster, db)).toEqual([]);
   });
 
   test("egress allows a receiver's port however the sender reaches it", () => {
@@ -109,18 +108,16 @@ describe("the meaning", () => {
       workload("db-2", 2, ["172.26.64.2"], { ports: { sql: [5433, 25433], admin: [80, 20080] } }),
       workload("db-3", 3, ["172.26.64.3"], { ports: { sql: [5434, 25434], dns: [53, 20053] } }),
     ];
-    const cluster = clusterOf(records, [
-      policy("out", "select: {job: api}\negress: [{to: [{job: db}], ports: [sql, 53/udp]}]"),
-    ]);
-    expect(filterOf(cluster, "api-1", "egress").sort()).toEqual([
+    const text = "select: {job: api}\negress: [{to: [{job: db}], ports: [sql, 53/udp]}]";
+    expect(allowed(new Simulation(records, [policy("out", text)]), api, "egress")).toEqual([
+      "10.0.0.1 . 6 . 5432",
       "10.0.0.1 53/udp",
-      "10.0.0.1 5432/tcp",
+      "172.26.64.2 . 6 . 5433",
       "172.26.64.2 53/udp",
-      "172.26.64.2 5433/tcp",
-      "192.0.2.1 25432/tcp",
-      "192.0.2.2 25433/tcp",
-      "192.0.2.3 20053/udp",
-      "192.0.2.3 25434/tcp",
+      "192.0.2.1 . 6 . 25432",
+      "192.0.2.2 . 6 . 25433",
+      "192.0.2.3 . 17 . 20053",
+      "192.0.2.3 . 6 . 25434",
     ]);
   });
 });
@@ -129,78 +126,62 @@ describe("a sender behind its node's address", () => {
   const api = workload("api-1", 2, ["172.26.64.2"]);
   const neighbour = workload("shop-1", 2, ["172.26.64.3"]);
 
-  test("is admitted only once its node has reported the guard", () => {
-    const cluster = clusterOf([db, api, neighbour], [DB]);
-    expect(guardsOn(cluster, "n2")).toEqual({ "db-1": ["172.26.64.2 5432/tcp"] });
-    expect([filterOf(cluster, "db-1"), planFor(cluster, "n1").awaited]).toEqual([[], new Set(["n2"])]);
-    acknowledge(cluster, 2);
-    expect([filterOf(cluster, "db-1"), planFor(cluster, "n1").awaited]).toEqual([["192.0.2.2 5432/tcp"], new Set()]);
-  });
-
-  test.each([
-    ["before the receiver had its address", { ...db, addresses: [] }, DB],
-    ["under audit", db, policy("db", `${DB_POLICY}mode: audit`)],
-  ])("is not admitted on a guard that was made %s", (_, earlier, earlierPolicy) => {
-    const cluster = clusterOf([earlier, api], [earlierPolicy]);
-    acknowledge(cluster, 2);
-    cluster.setRecord("db-1", db);
-    cluster.setPolicy("default/db", DB);
-    expect(filterOf(cluster, "db-1")).toEqual([]);
-  });
-
-  test("leaves the guard behind, closed, for as long as the receiver may still admit the node", () => {
-    const cluster = clusterOf([db, api, neighbour], [DB]);
-    acknowledge(cluster, 2);
-    cluster.setRecord("api-1", null);
-    expect([filterOf(cluster, "db-1"), guardsOn(cluster, "n2")]).toEqual([[], { "db-1": [] }]);
-    cluster.setEnforcer("n1", enforcer(1, { state: "silent" }));
-    expect(guardsOn(cluster, "n2")).toEqual({ "db-1": [] });
-    cluster.setEnforcer("n1", enforcer(1, { state: "off" }));
-    expect(guardsOn(cluster, "n2")).toEqual({});
-  });
-
   test("is admitted by its own address on its own node, and that address means nothing on another", () => {
-    const cluster = clusterOf([db, workload("db-2", 2, ["172.26.64.9"]), api], [DB]);
-    expect([filterOf(cluster, "db-2"), filterOf(cluster, "db-1")]).toEqual([["172.26.64.2 5432/tcp"], []]);
+    const near = workload("db-2", 2, ["172.26.64.9"]);
+    const cluster = new Simulation([db, near, api], [DB]);
+    expect([allowed(cluster, near), allowed(cluster, db)]).toEqual([["172.26.64.2 5432/tcp"], ["192.0.2.2 5432/tcp"]]);
   });
 
   test("is not admitted by an address that two nodes have", () => {
-    const cluster = clusterOf([db, api], [DB]);
-    acknowledge(cluster, 2);
-    cluster.setEnforcer("n3", enforcer(2));
-    expect(filterOf(cluster, "db-1")).toEqual([]);
+    const cluster = new Simulation([db, api], [DB]);
+    change(cluster, { enforcers: [["n3", enforcer(2)]] });
+    expect(allowed(cluster, db)).toEqual([]);
   });
 
   test("does not cut its neighbours off from what a CIDR allows the whole node", () => {
     const open = policy("lan", "select: {job: db}\ningress: [{from: [{cidr: 192.0.2.0/24}], ports: [80]}]");
     const other = policy("vpn", "select: {job: db}\ningress: [{from: [{cidr: 10.8.0.0/16}], ports: [81]}]");
-    const cluster = clusterOf([db, api, neighbour], [DB, open, other]);
-    expect(guardsOn(cluster, "n2")).toEqual({ "db-1": ["172.26.64.2 5432/tcp", "0.0.0.0/0 80/tcp"] });
+    const cluster = new Simulation([db, api, neighbour], [DB, open, other]);
+    expect([5432, 80, 81].map((port) => cluster.passes(neighbour, db, port))).toEqual([false, true, false]);
   });
 
   test("is guarded at each of the receiver's node's addresses, except where the port is another's", () => {
-    const cluster = clusterOf([db, api], [DB]);
-    cluster.setEnforcer("n1", enforcer(1, { addresses: ["192.0.2.1", "198.51.100.1", "203.0.113.1"] }));
+    const cluster = new Simulation([db, api], [DB]);
     const ports = [{ label: "x", hostIp: "203.0.113.1", hostPort: 25432, port: 1 }];
-    cluster.setRecord("web-1", { ...workload("web-1", 1, []), ports });
-    expect(planFor(cluster, "n2").guards[0].mapped.map(({ ip }) => ip)).toEqual(["192.0.2.1", "198.51.100.1"]);
+    change(cluster, { enforcers: [["n1", enforcer(1, { addresses: ["192.0.2.1", "198.51.100.1", "203.0.113.1"] })]] });
+    change(cluster, { records: [{ ...workload("web-1", 1, []), ports }] });
+    const guarded = [...cluster.nodes.get("n2").kernel.guards.ports[4]].map((element) => element.split(" ")[0]);
+    expect(guarded).toEqual(["192.0.2.1", "198.51.100.1"]);
   });
 });
 
 describe("a change", () => {
   test("concerns only the nodes whose rules it can alter", () => {
-    const cluster = clusterOf([db, workload("api-1", 2, ["10.0.0.2"]), workload("shop-1", 3, ["10.0.0.3"])], [DB]);
-    const concerned = (record) => {
-      cluster.setRecord(record.id, record);
-      return [...cluster.takeConcerned()].sort();
-    };
+    const records = [db, workload("api-1", 2, ["10.0.0.2"]), workload("shop-1", 3, ["10.0.0.3"])];
+    const cluster = new Simulation(records, [DB]);
+    const concerned = (record) => change(cluster, { records: [record] });
     expect(concerned(workload("api-2", 2, ["10.0.0.4"]))).toEqual(["n1", "n2"]);
     expect(concerned(workload("api-2", 2, ["10.0.0.4"], { health: "failing" }))).toEqual([]);
     expect(concerned(workload("shop-2", 3, ["10.0.0.5"]))).toEqual(["n3"]);
-    expect(concerned(workload("db-2", 1, ["10.0.0.6"]))).toEqual(["n1"]);
   });
 
-  const number = fc.constantFrom(1, 2, 3, 4);
+  test("of one allocation among 3,000 that all talk to each other sends each node under 1 kB", () => {
+    const at = (n) =>
+      workload(`web-${n}`, 1 + (n % 3), [`10.0.${n >> 8}.${n & 255}`], { ports: { http: [80, 20_000 + n] } });
+    const all = policy("all", "select: {}\ningress: [{from: [{}]}]\negress: [{to: [{}]}]");
+    const cluster = new Simulation(
+      Array.from({ length: 3_000 }, (_, n) => at(n)),
+      [all],
+    );
+    cluster.publish({ records: [at(3_000)] });
+    for (const id of cluster.nodes.keys()) {
+      const text = cluster.send(id);
+      expect(text).toContain("10.0.11.184");
+      expect(text.length).toBeLessThan(1_000);
+    }
+  });
+
+  const number = fc.constantFrom(...NODES);
   const id = fc.constantFrom("db-1", "db-2", "api-1", "api-2", "api-3", "shop-1");
   const selector = fc.constantFrom({}, { job: "db" }, { job: "api" }, { job: "*p*" }, { "meta.role": "a" });
   const rules = (key) =>
@@ -250,19 +231,18 @@ describe("a change", () => {
         state: fc.constantFrom("enforcing", "enforcing", "enforcing", "silent", "off", null),
         extra: fc.constantFrom("198.51.100.1", "198.51.100.2"),
         unenforced: fc.subarray(["db-1", "api-1"]),
-        knockedAt: fc.subarray(["db-1"]),
       }),
     },
   );
 
-  test("leaves every other node's rules as they were, and all as a new replica would work them out", () => {
-    const nodeIds = ["n1", "n2", "n3", "n4"];
+  test("sent as differences, leaves every node with the sets that a new replica would send it whole", () => {
+    const setsOf = ({ rules }) =>
+      Object.fromEntries([...rules.sets].map(([key, { version, texts }]) => [key, [version, ...texts.toSorted()]]));
     fc.assert(
       fc.property(fc.array(step, { minLength: 15, maxLength: 40 }), (steps) => {
-        const enforcers = new Map([1, 2, 3, 4].map((n) => [`n${n}`, enforcer(n)]));
-        const [records, policies, cluster] = [new Map(), new Map(), clusterOf([], [], [...enforcers])];
+        const enforcers = new Map(NODES.map((n) => [`n${n}`, enforcer(n)]));
+        const [records, policies, cluster] = [new Map(), new Map(), new Simulation()];
         const set = (map, key, value) => (value === null ? map.delete(key) : map.set(key, value));
-        const held = new Map(nodeIds.map((nodeId) => [nodeId, planFor(cluster, nodeId)]));
         for (const [position, each] of steps.entries()) {
           if ("id" in each) {
             const ips = each.ips?.map((prefix) => prefix + position);
@@ -271,28 +251,25 @@ describe("a change", () => {
               : null;
             if (record && each.second) record.ports[0].hostIp = "198.51.100.1";
             set(records, each.id, record);
-            cluster.setRecord(each.id, record);
+            cluster.publish({ records: [record ?? each.id] });
           } else if ("name" in each) {
             const next = each.text && policy(each.name, JSON.stringify(each.text));
-            const key = policyKey({ namespace: "default", name: each.name });
-            set(policies, key, next);
-            cluster.setPolicy(key, next);
+            set(policies, each.name, next);
+            cluster.publish({ policies: [next ?? `default/${each.name}`] });
           } else {
-            const { node, state, extra, knockedAt } = each;
-            const guards = held.get(`n${node}`).guards.map(({ key }) => key);
+            const { node, state, extra } = each;
             const unenforced = each.unenforced.map((id) => ({ id, reason: "a VM" }));
-            const row =
-              state && enforcer(node, { state, guards, knockedAt, unenforced, addresses: [`192.0.2.${node}`, extra] });
-            set(enforcers, `n${node}`, row);
-            cluster.setEnforcer(`n${node}`, row);
+            const row = state && enforcer(node, { state, unenforced, addresses: [`192.0.2.${node}`, extra] });
+            enforcers.set(`n${node}`, row);
+            cluster.publish({ enforcers: [[`n${node}`, row]] });
           }
-          for (const nodeId of cluster.takeConcerned()) held.set(nodeId, planFor(cluster, nodeId));
-          const fresh = clusterOf([...records.values()].reverse(), [...policies.values()].reverse(), [...enforcers]);
-          const asText = (plan) =>
-            JSON.stringify({ ...plan, policies: null, awaited: plan.awaited.size }, (_, value) =>
-              value instanceof Map ? [...value] : value,
-            );
-          for (const nodeId of nodeIds) expect(asText(held.get(nodeId))).toBe(asText(planFor(fresh, nodeId)));
+          cluster.settle();
+          const fresh = new Simulation([...records.values()].reverse(), [...policies.values()].reverse());
+          fresh.publish({ enforcers: [...enforcers] });
+          fresh.settle();
+          for (const [id, row] of enforcers) {
+            if (row !== null) expect(setsOf(cluster.nodes.get(id))).toEqual(setsOf(fresh.nodes.get(id)));
+          }
         }
       }),
       SEEDED,

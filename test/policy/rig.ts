@@ -3,8 +3,8 @@ import { Registry } from "prom-client";
 import { onTestFinished } from "vitest";
 import { Grant } from "../../src/api/access/grant.ts";
 import { Rights } from "../../src/api/access/rights.ts";
-import { PolicyState } from "../../src/api/policies/state.ts";
-import { EnforcerIntake } from "../../src/controller/enforcer-intake.ts";
+import { Controller } from "../../src/controller/controller.ts";
+import { Enforcers } from "../../src/controller/enforcers.ts";
 import { Feed } from "../../src/feed/feed.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
 import { diffTables } from "../../src/feed/tables.ts";
@@ -12,8 +12,9 @@ import { WRITER_TABLE, writerTable } from "../../src/feed/writer-settings.ts";
 import { nextIndex } from "../../src/model/message.ts";
 import { policyKey } from "../../src/policy/policy.ts";
 import { served } from "../api/served.ts";
+import { until } from "../lab/until.ts";
 import { batch } from "../model/samples.ts";
-import { node, REPORT } from "./samples.ts";
+import { node, REPORT, readUpdate, stored } from "./samples.ts";
 
 const NOMAD = {
   name: "nomad",
@@ -29,53 +30,69 @@ const callers = {
     new Grant(team ? new Rights({ namespaces: [team], own: null, equalsService: false }) : Rights.ALL),
 };
 
+/** What `Enforcers` needs of a writer that has read its policies. */
+export const WRITER = {
+  log: pino({ level: "silent" }),
+  canHear: () => true,
+  recall() {},
+  mayAdmit: () => true,
+  silenceChanged() {},
+};
+
 /** The real routes and the writer's intake of reports, over a feed that the test writes. Nodes 1 to 3 enforce. */
-export async function servedPolicies(records, policies = []) {
+export async function servedPolicies(records, policies = [], { timeoutMs = 600_000 } = {}) {
   const feed = new Feed({ ms: 3_600_000, events: 1_000 }, null);
   let stale = false;
   const refresh = () => feed.setFreshness({ stale, problem: null, sources: [NOMAD] });
   refresh();
   feed.replace(nextIndex(0), new Map(records.map((record) => [record.id, record])));
   const setTable = (name, rows) => feed.apply(batch(feed.index), diffTables(feed.tables, new Map([[name, rows]])));
-  const setPolicies = (...all) => {
-    const row = (policy) => ({ ...policy, createIndex: 1, modifyIndex: 1, mistakes: [], policy });
-    setTable("policies", new Map(all.map((policy) => [policyKey(policy), row(policy)])));
-  };
+  const setPolicies = (...all) => setTable("policies", new Map(all.map((each) => [policyKey(each), stored(each)])));
   setTable(WRITER_TABLE, writerTable({ metaKeys: ["role"], policies: true }));
   setPolicies(...policies);
 
-  const [reports, registry, stop] = [new MemoryReports(), new Registry(), new AbortController()];
-  const context = { reports, timeoutMs: 60_000, log: pino({ level: "silent" }), recall() {}, mayAdmit: () => true };
-  const intake = new EnforcerIntake({ table: (name) => feed.table(name), setTable }, context);
-  const running = intake.run(true, stop.signal);
-  intake.setNodes([]);
+  const [registry, stop] = [new Registry(), new AbortController()];
+  const controller = new Controller(feed, new MemoryReports(), registry);
+  const idsOnNode = (nodeId) => [...feed.records.values()].flatMap(({ id, node }) => (node.id === nodeId ? id : []));
+  const enforcers = new Enforcers(
+    { table: (name) => feed.table(name), setTable, idsOnNode },
+    { ...WRITER, agents: controller.agents, timeoutMs },
+  );
+  const running = Promise.all([controller.run(stop.signal), enforcers.run(true, stop.signal)]);
+  enforcers.setNodes(new Map());
   const refreshing = setInterval(refresh, 500);
   onTestFinished(async () => {
     clearInterval(refreshing);
     stop.abort();
     await running;
   });
-  const api = await served(null, { feed, callers, policies: new PolicyState(feed, reports, registry) });
+  const api = await served(null, { feed, callers, policies: controller });
 
   async function send(method, path, body, headers = {}) {
     const init = { method, body: JSON.stringify(body), headers: { "content-type": "application/json", ...headers } };
     const response = await fetch(api.url + path, init);
     return { status: response.status, body: await response.json() };
   }
+  const report = (number, fields) =>
+    send("PUT", `/v1/node/n${number}/enforcement`, { ...REPORT, addresses: [node(number).address], ...fields });
+  /** Resolves once the node has a row, and so is given rules. */
+  const rulesOf = (number) =>
+    until(async () => {
+      const response = await fetch(`${api.url}/v1/node/n${number}/rules`);
+      return readUpdate(await response.text()).rules;
+    });
   /** Does what a node's agent does: takes its rules, and reports them as applied. */
   async function enforce(number, fields = {}) {
-    const { index = null, version = null, guards = [] } = (await api.get(`/v1/node/n${number}/rules`)).body;
-    const applied = { index, version, guards: guards.map(({ key }) => key), addresses: [node(number).address] };
-    return send("PUT", `/v1/node/n${number}/enforcement`, { ...REPORT, ...applied, ...fields });
+    const { index } = await rulesOf(number);
+    return report(number, { index, settled: index, ...fields });
   }
-  /** Enough rounds for a first report, a guard and the admission that follows it. */
-  async function settle() {
-    for (let round = 0; round < 3; round++) for (const number of [1, 2, 3]) await enforce(number);
-  }
+  const settle = () => Promise.all([1, 2, 3].map((number) => enforce(number)));
+  for (const number of [1, 2, 3]) await report(number);
+  for (const number of [1, 2, 3]) await rulesOf(number);
   await settle();
 
   return {
-    ...{ feed, get: api.get, park: api.park, send, enforce, settle, setPolicies },
+    ...{ feed, url: api.url, get: api.get, park: api.park, send, report, rulesOf, enforce, settle, setPolicies },
     metric: async (name) => (await registry.getSingleMetric(`allocwatch_${name}`).get()).values[0].value,
     /** Sets records, or removes those given by ID. */
     publish: (...changes) =>

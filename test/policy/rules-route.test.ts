@@ -1,11 +1,12 @@
-import { pino } from "pino";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
-import { EnforcerIntake } from "../../src/controller/enforcer-intake.ts";
+import { Agents } from "../../src/controller/agents.ts";
+import { Enforcers } from "../../src/controller/enforcers.ts";
+import { REPORTS } from "../../src/controller/reports.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
-import { nodeRulesSchema } from "../../src/protocol/node-rules.ts";
 import { served } from "../api/served.ts";
-import { servedPolicies } from "./rig.ts";
-import { DB_POLICY, enforcer, node, policy, REPORT, workload } from "./samples.ts";
+import { until } from "../lab/until.ts";
+import { servedPolicies, WRITER } from "./rig.ts";
+import { DB_POLICY, enforcer, policy, REPORT, readUpdate, workload } from "./samples.ts";
 
 const DB = policy("db", DB_POLICY.replace("{ job: api }", "{ job: api }, { job: report }"));
 const RECORDS = [
@@ -15,71 +16,112 @@ const RECORDS = [
   workload("shop-1", 3, ["10.0.0.4"]),
 ];
 
-async function parked(rig, number) {
-  const { version, selectorsVersion } = (await rig.get(`/v1/node/n${number}/rules`)).body;
-  return rig.park(`/v1/node/n${number}/rules?${new URLSearchParams({ version, selectorsVersion })}`);
+/** Subscribes as a node's agent does. `next` gives the next update that is not a mere heartbeat; null at the end. */
+async function subscribe(rig, number, held = null) {
+  const versions = Object.fromEntries([...(held?.sets ?? [])].map(([key, { version }]) => [key, version]));
+  const body = JSON.stringify({ index: held?.index ?? null, versions });
+  const init = { method: "POST", body, headers: { "content-type": "application/json" } };
+  const reader = (await fetch(`${rig.url}/v1/node/n${number}/rules`, init)).body
+    .pipeThrough(new TextDecoderStream())
+    .getReader();
+  let [text, last] = ["", { rules: held }];
+  async function next() {
+    const [lines] = /^(\{"set".*\n)*\{"index".*\n/.exec(text) ?? [];
+    if (lines === undefined) {
+      const { done, value } = await reader.read();
+      text += value;
+      return done ? null : next();
+    }
+    text = text.slice(lines.length);
+    const before = last;
+    last = readUpdate(lines, before.rules);
+    return last.changes.length === 0 && last.stale === before.stale ? next() : last;
+  }
+  return { first: await next(), next };
 }
 
-test("a change wakes the nodes that it concerns with what has changed, and works out no other's rules", async () => {
+const kinds = ({ changes }) => changes.map(({ set }) => set.split(":")[0]);
+
+test("a change reaches the nodes that it concerns as a difference, and no other node", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
-  const [receiver, sender, bystander] = [await parked(rig, 1), await parked(rig, 2), await parked(rig, 3)];
-  const before = await rig.metric("policy_rules_planned_total");
+  const [receiver, sender, bystander] = await Promise.all([1, 2, 3].map((number) => subscribe(rig, number)));
+  const before = await rig.metric("policy_rules_sent_total");
   rig.publish(workload("api-2", 2, ["10.0.0.5"]));
 
-  const rules = nodeRulesSchema.parse((await receiver.answer).body);
-  expect(Object.values(rules.sets)).toEqual([["10.0.0.2", "10.0.0.5"], null]);
-  expect([rules.selectors, rules.policies]).toEqual([undefined, undefined]);
-  expect((await sender.answer).body.allocations.map(({ id, peer }) => [id, peer])).toContainEqual(["api-2", true]);
-  expect(await rig.metric("policy_rules_planned_total")).toBe(before + 2);
+  expect((await receiver.next()).changes).toMatchObject([{ add: ["10.0.0.5"], remove: [] }]);
+  expect(kinds(await sender.next())).toEqual(["allocations"]);
+  expect(await rig.metric("policy_rules_sent_total")).toBe(before + 2);
   rig.publish("shop-1");
-  expect((await bystander.answer).body.allocations).toEqual([]);
+  expect((await bystander.next()).rules.allocations).toEqual([]);
 });
 
-test("an agent that names a version which this replica did not give it gets everything", async () => {
+test("an agent that comes back gets what it has missed, or the whole set if its version is unknown", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
-  const { body } = await rig.get("/v1/node/n1/rules?version=other");
-  expect([Object.values(body.sets), body.policies.length]).toEqual([[["10.0.0.2"], ["10.0.0.3"]], 1]);
+  const held = await rig.rulesOf(1);
+  rig.publish("api-1");
+  expect((await subscribe(rig, 1, held)).first.changes).toMatchObject([{ add: [], remove: ["10.0.0.2"] }]);
+  for (const [key, set] of held.sets) if (key.startsWith("sources:")) set.version = "other";
+  expect((await subscribe(rig, 1, held)).first.changes).toMatchObject([{ whole: true, add: ["10.0.0.3"] }]);
 });
 
-test("editing a rule leaves other nodes asleep, but a new selector reaches all", async () => {
+test("editing a rule leaves other nodes asleep, but a new `select` reaches all", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
-  const [receiver, bystander] = [await parked(rig, 1), await parked(rig, 3)];
+  const [receiver, bystander] = [await subscribe(rig, 1), await subscribe(rig, 3)];
   const edited = policy("db", DB_POLICY.replace("5432", "6432"));
   rig.setPolicies(edited);
-  await receiver.answer;
+  expect(kinds(await receiver.next())).toContain("chain");
   rig.setPolicies(edited, policy("cache", "select: { job: cache }\ningress: []"));
-  expect((await bystander.answer).body.selectors.map(({ job }) => job)).toEqual([["cache"], ["db"]]);
+  expect((await bystander.next()).changes).toMatchObject([
+    { set: "governed", add: [expect.stringContaining("cache")] },
+  ]);
 });
 
 test("a node whose rules have changed and changed back is current only once it has said so", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
   const isCurrent = async () => (await rig.get("/v1/policies")).body.nodes.find(({ id }) => id === "n1").current;
-  const { index, version } = (await rig.get("/v1/node/n1/rules")).body;
   expect(await isCurrent()).toBe(true);
   rig.setPolicies(policy("db", DB_POLICY));
   rig.setPolicies(DB);
   expect(await isCurrent()).toBe(false);
-
-  const { body } = await rig.get(`/v1/node/n1/rules?${new URLSearchParams({ index, version, wait: "10m" })}`);
-  expect([body.version, body.index]).toEqual([version, rig.feed.index]);
   await rig.enforce(1);
   expect(await isCurrent()).toBe(true);
 });
 
-test("a node hears at once that the feed is stale, so that maxStale starts to count", async () => {
+test("a question about confirmations waits for the node that is behind, and names one that stays so", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
-  const { answer } = await parked(rig, 1);
-  rig.setStale(true);
-  const { stale, version } = (await answer).body;
-  expect(stale).toBe(true);
-  expect((await rig.get(`/v1/node/n1/rules?version=${version}&stale=false`)).body.stale).toBe(true);
+  rig.publish(workload("api-2", 3, ["172.26.64.2"]));
+  const { index, nodes } = await rig.rulesOf(1);
+  await Promise.all([rig.enforce(1), rig.enforce(2)]);
+  const path = `/v1/node/n1/confirmations?index=${index}`;
+  expect((await rig.get(path)).body).toEqual({ behind: [nodes.find(({ id }) => id === "n3").tag] });
+  await rig.enforce(3);
+  expect((await rig.get(path)).body).toEqual({ behind: [] });
 });
 
-test("a snapshot without its tables releases a parked node with a 503, never with open rules", async () => {
+test("a node hears at once that the feed is stale, so that maxStale starts to count", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
-  const { answer } = await parked(rig, 1);
+  const { next } = await subscribe(rig, 1);
+  rig.setStale(true);
+  expect((await next()).stale).toBe(true);
+});
+
+test("a snapshot without its tables ends the streams, and never gives open rules", async () => {
+  const rig = await servedPolicies(RECORDS, [DB]);
+  const { next } = await subscribe(rig, 1);
   rig.feed.replace(rig.feed.index + 1, new Map(rig.feed.records));
-  expect(await answer).toMatchObject({ status: 503, body: { error: { code: "policies_unknown" } } });
+  expect(await next()).toBeNull();
+  expect(await rig.get("/v1/node/n1/rules")).toMatchObject({
+    status: 503,
+    body: { error: { code: "policies_unknown" } },
+  });
+});
+
+test("a silent agent's allocations keep their access, and only its later ones have none", async () => {
+  const rig = await servedPolicies(RECORDS, [DB], { timeoutMs: 1 });
+  await until(async () => (await rig.get("/v1/policies")).body.nodes[1].state === "silent");
+  rig.publish(workload("api-2", 2, ["10.0.0.5"]));
+  const [, { texts }] = [...(await rig.rulesOf(1)).sets].find(([key]) => key.startsWith("sources:"));
+  expect(texts.toSorted()).toEqual(["10.0.0.2", "10.0.0.3"]);
 });
 
 test("a stored policy that cannot be read makes the policies unknown", async () => {
@@ -105,33 +147,35 @@ test("without --policies, the routes say so", async () => {
 
 describe("the table of enforcers", () => {
   function intake(inherited = null) {
-    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "performance"] });
+    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "setImmediate", "performance"] });
     const [reports, stop] = [new MemoryReports(), new AbortController()];
     onTestFinished(() => {
       stop.abort();
       vi.useRealTimers();
     });
     let table = inherited;
-    const ledger = { table: () => table, setTable: (_, rows) => (table = rows) };
-    const context = { reports, timeoutMs: 60_000, log: pino({ level: "silent" }), recall() {}, mayAdmit: () => true };
-    const enforcers = new EnforcerIntake(ledger, context);
-    void enforcers.run(true, stop.signal);
-    enforcers.setNodes([1, 2].map((number) => ({ node: node(number), down: false })));
+    let canHear = true;
+    const ledger = { table: () => table, setTable: (_, rows) => (table = rows), idsOnNode: () => [] };
+    const agents = new Agents(reports);
+    const enforcers = new Enforcers(ledger, { ...WRITER, agents, timeoutMs: 60_000, canHear: () => canHear });
+    void Promise.all([agents.run(stop.signal), enforcers.run(true, stop.signal)]);
+    enforcers.setNodes(new Map([1, 2].map((number) => [`n${number}`, false])));
     return {
       states: () => table && [...table.values()].map(({ state }) => state),
       /** These nodes report, and so many rounds of ten seconds pass. */
       async rounds(count, ...numbers) {
+        canHear = numbers.length > 0;
         await vi.advanceTimersByTimeAsync(0);
         for (let round = 0; round < count; round++) {
           if (round > 0) await vi.advanceTimersByTimeAsync(10_000);
-          for (const n of numbers)
-            await reports.put("enforcer", `n${n}`, { ...enforcer(n), knocks: [], remembered: [] });
+          for (const n of numbers) await reports.put(REPORTS.agent, `n${n}`, REPORT);
+          await vi.advanceTimersByTimeAsync(0);
         }
       },
     };
   }
 
-  test("is first published when all nodes have reported, so that a restart takes no peer's right", async () => {
+  test("is first published when all nodes have reported, so that a restart cuts no peer off", async () => {
     const { states, rounds } = intake();
     await rounds(1, 1);
     expect(states()).toBeNull();
@@ -148,9 +192,9 @@ describe("the table of enforcers", () => {
   test("marks a node that stays silent while others get through, until it reports again", async () => {
     const { states, rounds } = intake();
     await rounds(1, 1, 2);
-    await rounds(7, 1);
+    await rounds(6, 1);
     expect(states()).toEqual(["enforcing", "enforcing"]);
-    await rounds(2, 1);
+    await rounds(3, 1);
     expect(states()).toEqual(["enforcing", "silent"]);
     await rounds(1, 2);
     expect(states()).toEqual(["enforcing", "enforcing"]);

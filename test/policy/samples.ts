@@ -1,19 +1,19 @@
-import { createHash } from "node:crypto";
-import { Cluster } from "../../src/policy/cluster.ts";
+import { updated } from "../../src/agent/enforce/updates.ts";
 import { parsePolicy } from "../../src/policy/parse.ts";
-import { policyKey } from "../../src/policy/policy.ts";
 import { address, record } from "../model/samples.ts";
 
 /** The report of an agent that enforces, and has no rules yet. */
 export const REPORT = {
   enforcing: true,
   index: null,
-  version: null,
+  settled: null,
+  awaited: [],
+  staleMs: 0,
   gate: true,
   addresses: [],
-  guards: [],
   unenforced: [],
   error: null,
+  policies: [],
 };
 
 export const DB_POLICY = "select: { job: db }\ningress:\n  - from: [{ job: api }]\n    ports: [5432]\n";
@@ -39,7 +39,7 @@ export function workload(id: string, nodeNumber: number, ips: string[], { ports 
 
 export function enforcer(number: number, fields = {}) {
   const addresses = [node(number).address];
-  return { state: "enforcing", gate: true, addresses, guards: [], knockedAt: [], unenforced: [], ...fields };
+  return { state: "enforcing", gate: true, addresses, unenforced: [], ...fields };
 }
 
 export function policy(name: string, text: string, namespace = "default") {
@@ -48,12 +48,17 @@ export function policy(name: string, text: string, namespace = "default") {
   return policy;
 }
 
-/** A cluster whose nodes 1 to 3 enforce, with no change pending. */
-export function clusterOf(records = [], policies = [], enforcers = [1, 2, 3].map((n) => [`n${n}`, enforcer(n)])) {
-  const cluster = new Cluster((text) => createHash("sha256").update(text).digest("hex").slice(0, 12));
-  for (const [id, row] of enforcers) cluster.setEnforcer(id, row);
-  for (const each of records) cluster.setRecord(each.id, each);
-  for (const each of policies) cluster.setPolicy(policyKey(each), each);
-  cluster.takeConcerned();
-  return cluster;
+/** A policy as the feed stores it. */
+export function stored(policy) {
+  return { namespace: policy.namespace, name: policy.name, createIndex: 1, modifyIndex: 1, mistakes: [], policy };
+}
+
+/** Reads the lines of one update as an agent does. */
+export function readUpdate(text: string, before = null) {
+  const changes = text
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  const end = changes.pop();
+  return { ...end, changes, rules: updated(before, changes, end.index) };
 }

@@ -39,7 +39,7 @@ async function following() {
 
   const held = new Map();
   const source = new PolicySource(new Variables(upstream, "global"), {
-    found({ read, deleted }) {
+    async found({ read, deleted }) {
       for (const { namespace, name, modifyIndex } of read) held.set(`${namespace}/${name}`, modifyIndex);
       for (const { namespace, name } of deleted) held.delete(`${namespace}/${name}`);
     },
@@ -90,6 +90,24 @@ test("a Variable that cannot be read holds back no other, but does hold back a d
   nomad.faults.clear();
   await until(() => source.problems.length === 0);
   expect([...held.keys()].sort()).toEqual(["other/web", "shop/cache", "shop/renamed"]);
+});
+
+test("a Variable in a namespace that cannot exist is ignored, and reported", async () => {
+  const { nomad, held, problem } = await following();
+  nomad.variables.set("sho*/db", 2);
+  nomad.index = 2;
+  expect((await problem()).message).toContain('"sho*" are ignored');
+  expect([...held.keys()].sort()).toEqual(["other/web", "shop/db"]);
+});
+
+test("of a namespace with too many policies, those in force stay, and other namespaces go on", async () => {
+  const { nomad, held, problem } = await following();
+  for (let n = 0; n < 5_000; n++) nomad.variables.set(`shop/a${n}`, 2);
+  nomad.variables.set("other/web", 2);
+  nomad.index = 2;
+  expect((await problem()).message).toContain("has 5001 policies, and only 2000 are read");
+  await until(() => held.size === 2_001 && held.get("other/web") === 2);
+  expect(held.has("shop/db")).toBe(true);
 });
 
 test("a restored snapshot brings its older policies back", async () => {

@@ -60,11 +60,20 @@ describe("a preview", () => {
     ]);
   });
 
-  test("warns of names that match nothing, and of peers that get no right", async () => {
+  test("refuses a policy that would take its namespace past a limit, unless it uses no more than before", async () => {
+    const wide = (n) => `select: { job: db }\ningress: [{ from: [{ namespace: "*", job: ["*", x${n}] }] }]`;
+    const full = Array.from({ length: 32 }, (_, n) => policy(`p${n}`, wide(n)));
+    expect((await preview(full, wide(99))).mistakes).toEqual([
+      { line: null, message: expect.stringContaining("a namespace may have 32 different lists of peers") },
+    ]);
+    expect((await preview(full, wide(1))).mistakes).toEqual([]);
+  });
+
+  test("warns of names that match nothing, and of peers that are allowed nothing", async () => {
     const { warnings } = await preview([], DB_POLICY.replace("{ job: api }", "{ job: shpo }, { job: legacy }"));
     expect(warnings.map(({ message }) => message)).toEqual([
       "the peer { job: shpo } matches no live allocation: did you mean the job shop in the namespace default?",
-      "the peer { job: legacy } gets no right for 1 of its allocations: it uses its node's own network",
+      "the peer { job: legacy } is allowed nothing for 1 of its allocations: it uses its node's own network",
     ]);
   });
 

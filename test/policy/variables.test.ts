@@ -12,7 +12,7 @@ import {
   startServe,
   until,
 } from "../lab/index.ts";
-import { DB_POLICY, REPORT } from "./samples.ts";
+import { DB_POLICY, REPORT, readUpdate } from "./samples.ts";
 
 // Real Nomad with ACLs, and real replicas. The test speaks for the node's agent, so that it sees the rules themselves.
 
@@ -44,12 +44,16 @@ describe("policies in Nomad's Variables", () => {
       headers: { "content-type": "application/json" },
       body: JSON.stringify({ ...REPORT, ...fields }),
     });
-  const rulesOf = (replica) => until(() => replica.api.get(`/v1/node/${node.id}/rules`), "the node's rules");
+  const rulesOf = (replica) =>
+    until(async () => readUpdate(await replica.api.text(`/v1/node/${node.id}/rules`)).rules, "the node's rules");
   /** Whom the database admits, as `address:port`; null if it is open. */
-  const admitted = ({ allocations, sets }) =>
-    allocations
-      .find(({ id }) => id === ids.db)
-      .ingress?.rules.flatMap(({ set, ports }) => sets[set].map((ip) => `${ip}:${ports[0].from}`)) ?? null;
+  const admitted = (rules) =>
+    rules
+      .chain(rules.allocations.find(({ id }) => id === ids.db).ingress)
+      ?.rules.flatMap(({ peers, ports }) => rules.texts(`sources:${peers}`).map((ip) => `${ip}:${ports[0].from}`)) ??
+    null;
+  const versionsOf = async (replica) =>
+    new Map([...(await rulesOf(replica)).sets].map(([key, set]) => [key, set.version]));
   const admits = (replica, wanted) => eventually(async () => expect(admitted(await rulesOf(replica))).toEqual(wanted));
   const summary = async (replica) => (await replica.api.get("/v1/status")).policies;
 
@@ -77,17 +81,12 @@ describe("policies in Nomad's Variables", () => {
     await admits(serve, null);
   });
 
-  test("a Variable that Nomad's own CLI writes wakes the node with its rules", async () => {
-    const { version } = await rulesOf(serve);
-    const woken = serve.api.get(`/v1/node/${node.id}/rules?version=${version}`);
+  test("a Variable that Nomad's own CLI writes gives the node its rules", async () => {
     const file = lab.host.write("db.yaml", `\uFEFF${DB_POLICY.replaceAll("\n", "\r\n")}`);
     const argv = [await program("nomad"), "var", "put", "-namespace=shop", "allocwatch/policies/db", `policy=@${file}`];
     await lab.host.run(argv, { ...nomad.env, NOMAD_TOKEN: nomad.token });
-    expect((await woken).version).not.toBe(version);
     await admits(serve, [`${api}:5432`]);
-    expect((await rulesOf(serve)).selectors).toEqual([
-      { namespace: "shop", job: ["db"], ingress: true, egress: false },
-    ]);
+    expect((await rulesOf(serve)).governed).toEqual([{ namespace: "shop", job: ["db"], ingress: true, egress: false }]);
   });
 
   test("a Variable whose path has further parts is a policy too", async () => {
@@ -95,6 +94,14 @@ describe("policies in Nomad's Variables", () => {
     await admits(serve, [`${api}:5432`, `${api}:9187`]);
     await remove("team/extra");
     await admits(serve, [`${api}:5432`]);
+  });
+
+  test("a Variable that Nomad accepts in the namespace `sho*` governs nothing, and is reported", async () => {
+    await put("open", "select: {}\ningress: [{ from: [{ job: api }], ports: [1] }]", "sho*");
+    await eventually(async () => expect((await summary(serve)).problems).toEqual([expect.stringContaining("sho*")]));
+    await admits(serve, [`${api}:5432`]);
+    await remove("open", "sho*");
+    await eventually(async () => expect((await summary(serve)).problems).toEqual([]));
   });
 
   test("an invalid policy keeps its last valid version, also across a takeover, and others go on", async () => {
@@ -106,7 +113,7 @@ describe("policies in Nomad's Variables", () => {
     expect(serve.process.log).toMatch(/a policy is invalid: it governs nothing/);
 
     const standby = await start();
-    expect((await rulesOf(standby)).version).toBe((await rulesOf(serve)).version);
+    expect(await versionsOf(standby)).toEqual(await versionsOf(serve));
     await serve.process.stop();
     serve = standby;
     await serve.process.until(() => /its last valid version stands/.test(serve.process.log));

@@ -1,20 +1,24 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
-import { backoffMs } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { type AgentReport, KERNEL_PROBE } from "../../protocol/agent-report.ts";
+import { MAX_AWAITED } from "../../protocol/enforcement-report.ts";
+import { describeError } from "../../util/errors.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { Observer } from "../observer.ts";
 import { GateCheck } from "./gate-check.ts";
 import { KernelTables } from "./kernel-tables.ts";
+import { Memo } from "./memo.ts";
 import { type Newcomer, readNewcomer } from "./newcomer.ts";
 import { nodeAddresses } from "./node-addresses.ts";
 import { plan } from "./plan.ts";
 import { Reporter } from "./reporter.ts";
-import { Reservations } from "./reuse.ts";
 import { RulesFollower } from "./rules-follower.ts";
-import type { Directories, Rules } from "./saved-rules.ts";
+import { type Directories, type Knowledge, saveRules } from "./saved-rules.ts";
+import { awaitedNodes, NOTHING_UNCONFIRMED, settledIndex } from "./unconfirmed.ts";
 import { Ungovernable } from "./ungovernable.ts";
 
 export interface EnforcerOptions {
@@ -33,18 +37,20 @@ const SETTLE_STEP_MS = 200;
 export class Enforcer {
   readonly #observer: Observer;
   readonly #options: EnforcerOptions;
-  /** One for the long poll and one for reports, so that a failure of either does not cut off the other. */
+  /** One for the rules and one for reports, so that a failure of either does not cut off the other. */
   readonly #services: [Upstream, Upstream];
   readonly #follower: RulesFollower;
   readonly #reporter: Reporter;
   readonly #tables: KernelTables;
   readonly #gate: GateCheck;
-  readonly #reservations = new Reservations();
+  readonly #memo = new Memo();
   readonly #ungovernable = new Ungovernable();
   readonly #wakeup = new Wakeup();
   #newcomers = new Map<string, Newcomer | null>();
   /** The latest rules whose guards reached the kernel. */
-  #enforced: Rules | null = null;
+  #enforced: Knowledge | null = null;
+  #saved: Knowledge | null = null;
+  #saveError: string | null = null;
 
   constructor(observer: Observer, options: EnforcerOptions) {
     const { service, directories, log } = options;
@@ -52,7 +58,7 @@ export class Enforcer {
     this.#options = options;
     this.#services = [new Upstream("allocwatch", service), new Upstream("allocwatch", service)];
     this.#follower = new RulesFollower(this.#services[0], directories.own, log);
-    this.#reporter = new Reporter(this.#services[1], () => this.#follower.policiesToHandBack, log);
+    this.#reporter = new Reporter(this.#services[1], () => this.#follower.knowledge?.rules, log);
     this.#tables = new KernelTables(log);
     this.#gate = new GateCheck(directories.own);
   }
@@ -79,7 +85,7 @@ export class Enforcer {
     const { namespaces, report } = this.#observer;
     let settledAt = 0;
     let recheckAt = 0;
-    let failures = 0;
+    const retries = new Retries();
     const subscriptions = [
       report.subscribe(() => this.#wakeup.notify()),
       namespaces.subscribe(() => {
@@ -93,25 +99,22 @@ export class Enforcer {
         this.#tables.recheck();
       }
       if (namespaces.value !== null && report.value !== null) await this.#pass(namespaces.value, report.value);
-      failures = this.#tables.error !== null || this.#tables.failures.length > 0 ? failures + 1 : 0;
+      if (this.#tables.error !== null || this.#tables.failures.length > 0) retries.failed();
+      else retries.succeeded();
       const now = performance.now();
-      const waits = [
-        recheckAt - now,
-        this.#reservations.dueAt - now,
-        this.#tables.dueAt(this.#follower.currentAt) - now,
-      ];
+      const waits = [recheckAt - now, this.#tables.dueAt(this.#follower.currentAt) - now];
       if (now < settledAt) waits.push(SETTLE_STEP_MS);
-      if (failures > 0) waits.push(backoffMs(failures));
+      if (retries.failing) waits.push(retries.waitMs);
       await this.#wakeup.wait(signal, Math.min(...waits));
     }
     for (const unsubscribe of subscriptions) unsubscribe();
   }
 
-  async #pass(namespaces: WorkloadNamespace[], report: AgentReport): Promise<void> {
-    const { rules, currentAt, isCurrent } = this.#follower;
+  async #pass(namespaces: WorkloadNamespace[], observed: AgentReport): Promise<void> {
+    const { knowledge, currentAt } = this.#follower;
     const node = nodeAddresses();
     // With no rules at all, whatever an earlier run left in the kernel is the best that there is.
-    if (rules !== null) {
+    if (knowledge !== null && knowledge.rules.index !== null) {
       const known = this.#newcomers;
       this.#newcomers = new Map();
       const identify = (id: string): Newcomer | null => {
@@ -119,28 +122,53 @@ export class Enforcer {
         this.#newcomers.set(id, newcomer);
         return newcomer;
       };
-      const reservations = this.#reservations.update(rules.allocations, isCurrent);
-      await this.#tables.write(
-        plan({ rules, namespaces, reservations, node: node.all, identify }),
-        node.all,
-        currentAt,
-      );
-      if (this.#tables.error === null) this.#enforced = rules;
+      const ownTag = knowledge.rules.tagOf(observed.nodeId);
+      const wanted = plan({ ...knowledge, ownTag, namespaces, node: node.all, identify, memo: this.#memo });
+      await this.#tables.write(wanted, node.all, currentAt);
+      // An index is confirmed only once it is on disk too, so that a restart never goes back behind it.
+      this.#save(knowledge);
+      if (this.#tables.error === null) this.#enforced = knowledge;
     }
 
-    const kernel = report.probes.find(({ name, state }) => name === KERNEL_PROBE && state !== "ok");
-    this.#reporter.set({
+    const { rules, unconfirmed = NOTHING_UNCONFIRMED } = this.#enforced ?? {};
+    const allocations = knowledge?.rules.allocations ?? [];
+    const { error } = this.#tables;
+    // Without its guards, a node that other nodes admit would let all of its allocations in.
+    const unguarded = allocations.flatMap(({ id, nodeScoped }) =>
+      error && nodeScoped.length > 0 ? { id, reason: error } : [],
+    );
+    const kernel = observed.probes.find(({ name, state }) => name === KERNEL_PROBE && state !== "ok");
+    const report = {
       enforcing: true,
-      index: this.#enforced?.index ?? null,
-      version: this.#enforced?.version ?? null,
+      index: rules?.index ?? null,
+      settled: settledIndex(unconfirmed, rules?.index ?? null),
+      awaited: awaitedNodes(unconfirmed).slice(0, MAX_AWAITED),
       gate: this.#gate.works(namespaces),
       addresses: node.outward,
-      guards: this.#tables.error === null ? (this.#enforced?.guards.map(({ key }) => key) ?? []) : [],
-      unenforced: [...this.#ungovernable.find(rules?.allocations ?? [], namespaces, report), ...this.#tables.failures],
-      error: this.#tables.error ?? kernel?.message ?? this.#follower.saveError,
-      observed: report,
-      denials: this.#tables.denials,
-    });
+      unenforced: [
+        ...this.#ungovernable.find(allocations, namespaces, observed),
+        ...this.#tables.failures,
+        ...unguarded,
+      ],
+      error: error ?? kernel?.message ?? this.#saveError,
+    };
+    this.#reporter.set({ report, currentAt, denials: this.#tables.denials, observed });
+  }
+
+  #save(knowledge: Knowledge): void {
+    const saved = this.#saved;
+    if (saved?.rules.sets === knowledge.rules.sets && isDeepStrictEqual(saved.unconfirmed, knowledge.unconfirmed))
+      return;
+    try {
+      saveRules(this.#options.directories.own, knowledge);
+      this.#saved = knowledge;
+      this.#saveError = null;
+    } catch (error) {
+      const reason = `cannot save the rules for a restart: ${describeError(error)}`;
+      if (reason !== this.#saveError) this.#options.log.error(reason);
+      this.#saved = null;
+      this.#saveError = reason;
+    }
   }
 }
 

@@ -5,10 +5,10 @@ import { NftError, transact } from "../../nftables/nft.ts";
 import { changes } from "../../nftables/table.ts";
 import { ALLOCATION_ID } from "../probes/names.ts";
 import { gateFiles } from "./gate-check.ts";
-import { readNewcomer, rulesForNewcomer } from "./newcomer.ts";
-import { NO_PEERS } from "./peer-sets.ts";
-import { heldBack, reservedIn } from "./reuse.ts";
-import { type Directories, loadRules, type Rules, rulesPath } from "./saved-rules.ts";
+import { closedDirections, readNewcomer } from "./newcomer.ts";
+import { grantsIn, reservedAgainst } from "./reuse.ts";
+import { type Directories, type Knowledge, loadRules, rulesPath } from "./saved-rules.ts";
+import { CLOSED } from "./tables/builder.ts";
 import { WORKLOAD_TABLE, workloadTable } from "./tables/workload.ts";
 
 // The gate is a CNI plugin, so it runs before a namespace has an address or a task. It needs neither the agent nor the
@@ -21,11 +21,16 @@ const FIRST_RULES_WITHIN_MS = 20_000;
 export async function gate(directories: Directories, id: string, path: string): Promise<void> {
   // Something other than Nomad may use the same plugins.
   if (!ALLOCATION_ID.test(id)) return;
-  const rules = await savedRules(directories.own);
-  const { ingress, egress } = rulesForNewcomer(readNewcomer(directories.nomadState, id), rules.selectors);
-  const held = heldBack(reservedIn(rules.allocations), id, null);
-  // The node is not admitted either, until the agent has set up the guard that tells it from its allocations.
-  const table = workloadTable({ ingress, egress, heldBack: held, node: [] }, NO_PEERS);
+  const { rules, unconfirmed } = await savedRules(directories.own);
+  const closed = closedDirections(readNewcomer(directories.nomadState, id), rules.governed);
+  const table = workloadTable({
+    ingress: closed.includes("ingress") ? CLOSED : null,
+    egress: closed.includes("egress") ? CLOSED : null,
+    heldBack: reservedAgainst(id, grantsIn(rules, unconfirmed)),
+    keptFrom: { addresses: [], ports: [] },
+    // The node is not admitted either, until the agent has set up the guard that tells it from its allocations.
+    node: [],
+  });
   if (table !== null) {
     const commands = [`create table inet ${WORKLOAD_TABLE}`, ...changes(WORKLOAD_TABLE, null, table).commands];
     await transact(commands, { path, inode: statSync(path).ino }).catch((error: unknown) => {
@@ -35,7 +40,7 @@ export async function gate(directories: Directories, id: string, path: string): 
   }
 }
 
-async function savedRules(directory: string): Promise<Rules> {
+async function savedRules(directory: string): Promise<Knowledge> {
   for (const giveUpAt = performance.now() + FIRST_RULES_WITHIN_MS; performance.now() < giveUpAt; await sleep(100)) {
     const rules = loadRules(directory);
     if (rules !== null) return rules;

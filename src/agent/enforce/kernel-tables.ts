@@ -8,8 +8,7 @@ import { describeError } from "../../util/errors.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import { KeptTable } from "./kept-table.ts";
 import { addressesOf, type Plan } from "./plan.ts";
-import type { Members, PeerSets } from "./tables/builder.ts";
-import { GUARD_TABLE, type Guarded, guardTable, receiverAt } from "./tables/guards.ts";
+import { GUARD_TABLE, guardTable } from "./tables/guards.ts";
 import { WORKLOAD_TABLE, type WorkloadRules, workloadTable } from "./tables/workload.ts";
 
 /** nft spends most of a deletion waiting for the kernel, so a few at once are quicker even on one core. */
@@ -20,7 +19,7 @@ const RECHECKED_AT_ONCE = 3;
 interface Slot {
   table: KeptTable;
   /** What its table was last built from; null if it must be built again whatever that was. */
-  built: { rules: unknown; members: Members[] } | null;
+  built: unknown;
   error: string | null;
 }
 
@@ -31,8 +30,8 @@ export class KernelTables {
   /** Least recently rechecked first. */
   readonly #workloads = new Map<string, Slot & { namespace: WorkloadNamespace }>();
   readonly #queue = new PQueue({ concurrency: CONCURRENCY });
-  /** Whom the guards in the kernel are for. */
-  #guarded: Guarded[] = [];
+  /** The addresses on this node that the guards in the kernel are for. */
+  #guarded: ReadonlySet<string> = new Set();
 
   constructor(log: Logger) {
     this.#log = log;
@@ -57,14 +56,15 @@ export class KernelTables {
 
   /** As of each table's last recheck. */
   get denials(): Denial[] {
-    const guarded = this.#guards.table.denials.flatMap(({ source, destination, ...rest }) => {
-      const receiver = receiverAt(this.#guarded, destination, rest.port);
-      return receiver === null ? [] : { ...rest, ...receiver, peer: source };
-    });
+    const guarded = this.#guards.table.denials.map(({ source, destination, ...rest }) => ({
+      ...rest,
+      subject: { ip: destination },
+      peer: source,
+    }));
     const own = [...this.#workloads.values()].flatMap(({ namespace, table }) =>
       table.denials.map(({ source, destination, ...rest }) => ({
         ...rest,
-        allocation: namespace.allocationId,
+        subject: { allocation: namespace.allocationId },
         peer: rest.direction === "ingress" ? source : destination,
       })),
     );
@@ -83,30 +83,29 @@ export class KernelTables {
   }
 
   /** One table's failure does not stop the others. `currentAt` is when the rules were last known to be current. */
-  async write({ workloads, peers, receivers, senders }: Plan, node: string[], currentAt: number): Promise<void> {
-    const guards = (): Table | null => guardTable(receivers, node, senders);
-    const senderSets = membersUsed(
-      receivers.map(({ ingress }) => ingress),
-      senders,
-    );
-    await this.#write(this.#guards, { rules: [receivers, node, senderSets], members: [] }, guards, currentAt);
-    if (this.#guards.error === null) this.#guarded = receivers;
-    const guarded = new Set(this.#guarded.flatMap(({ addresses }) => addresses));
+  async write({ workloads, guards, guarded }: Plan, node: string[], currentAt: number): Promise<void> {
+    await this.#write(this.#guards, [guards, node], () => guards && guardTable(guards, node), currentAt);
+    if (this.#guards.error === null) this.#guarded = guarded;
 
     const keys = new Set(workloads.map(({ namespace }) => keyOf(namespace)));
     for (const key of this.#workloads.keys()) if (!keys.has(key)) this.#workloads.delete(key);
-    await this.#queue.addAll(
-      workloads.map(({ namespace, rules: planned }) => {
-        // Until the guard is there, any neighbour can pass for the node by way of a mapped port.
-        const addresses = addressesOf(namespace).filter((ip) => !node.includes(ip));
-        const admitsNode =
-          planned.ingress === null || (addresses.length > 0 && addresses.every((ip) => guarded.has(ip)));
-        const rules: WorkloadRules = { ...planned, node: admitsNode ? node : [] };
-        const built = { rules, members: membersUsed([rules.ingress, rules.egress], peers) };
-        const slot = this.#slotOf(namespace);
-        return () => this.#write(slot, built, () => workloadTable(rules, peers), currentAt, namespace.allocationId);
-      }),
-    );
+    const write = ({ namespace, rules: planned }: Plan["workloads"][number]): Promise<void> => {
+      // Until the guard is there, any neighbour can pass for the node by way of a mapped port.
+      const addresses = addressesOf(namespace).filter((ip) => !node.includes(ip));
+      const admitsNode =
+        planned.ingress === null || (addresses.length > 0 && addresses.every((ip) => this.#guarded.has(ip)));
+      const rules: WorkloadRules = { ...planned, node: admitsNode ? node : [] };
+      const slot = this.#slotOf(namespace);
+      return this.#queue.add(() =>
+        this.#write(slot, rules, () => workloadTable(rules), currentAt, namespace.allocationId),
+      );
+    };
+    // The gate may be holding a newcomer back. It is let go only once its address has left the other tables.
+    const isNewcomer = ({ namespace, reusesAddress }: Plan["workloads"][number]): boolean =>
+      reusesAddress || !this.#workloads.has(keyOf(namespace));
+    const [newcomers, others] = [workloads.filter(isNewcomer), workloads.filter((each) => !isNewcomer(each))];
+    await Promise.all(others.map(write));
+    await Promise.all(newcomers.map(write));
   }
 
   #slotOf(namespace: WorkloadNamespace): Slot {
@@ -125,14 +124,12 @@ export class KernelTables {
 
   async #write(
     slot: Slot,
-    built: NonNullable<Slot["built"]>,
+    built: object,
     build: () => Table | null,
     currentAt: number,
     allocation?: string,
   ): Promise<void> {
-    const unchanged =
-      isDeepStrictEqual(slot.built?.rules, built.rules) &&
-      built.members.every((members, i) => members === slot.built?.members[i]);
+    const unchanged = isDeepStrictEqual(slot.built, built);
     if (unchanged && !slot.table.needsWrite(currentAt)) return;
     try {
       const table = build();
@@ -151,12 +148,4 @@ export class KernelTables {
 
 function keyOf({ path, inode }: WorkloadNamespace): string {
   return `${path} ${inode}`;
-}
-
-function membersUsed(filters: WorkloadRules["ingress"][], peers: PeerSets): Members[] {
-  return filters
-    .flatMap((filter) => filter?.rules ?? [])
-    .flatMap((rule) =>
-      "set" in rule ? peers.addresses(rule.set) : "endpointSet" in rule ? peers.endpoints(rule.endpointSet) : [],
-    );
 }

@@ -1,14 +1,16 @@
 import { join } from "node:path";
 import { canonicalIp } from "../../model/ip.ts";
-import type { Direction, Filter, Governed, LocalAllocation, MappedPort } from "../../protocol/node-rules.ts";
+import type { Direction } from "../../protocol/chain.ts";
 import { selects, type Workload } from "../../protocol/policy-selector.ts";
+import type { Governed } from "../../protocol/set-schemas.ts";
+import type { DeclaredPort } from "../../protocol/sets.ts";
 import { TornReadError, viewBolt, withFile } from "../probes/bolt.ts";
 import { unpack } from "../probes/unpack.ts";
 
 // An allocation that the service has not told us of yet. The Nomad client stores it before it makes its network.
 
 export interface Newcomer extends Workload {
-  mapped: MappedPort[];
+  ports: DeclaredPort[];
 }
 
 type Meta = Record<string, Buffer> | null;
@@ -37,15 +39,10 @@ export function readNewcomer(stateDir: string, id: string): Newcomer | null {
   return null;
 }
 
-/** Closed in each direction in which a policy governs it. One that cannot be identified could be anyone. */
-export function rulesForNewcomer(
-  newcomer: Newcomer | null,
-  selectors: Governed[],
-): Pick<LocalAllocation, Direction | "mapped"> {
-  const governing = selectors.filter((selector) => newcomer === null || selects(selector, newcomer));
-  const filter = (direction: Direction): Filter | null =>
-    governing.some((selector) => selector[direction]) ? { mode: "enforce", rules: [] } : null;
-  return { ingress: filter("ingress"), egress: filter("egress"), mapped: newcomer?.mapped ?? [] };
+/** The directions in which a policy governs it. One that cannot be identified could be anyone. */
+export function closedDirections(newcomer: Newcomer | null, governed: Governed[]): Direction[] {
+  const governing = governed.filter((selector) => newcomer === null || selects(selector, newcomer));
+  return (["ingress", "egress"] as const).filter((direction) => governing.some((selector) => selector[direction]));
 }
 
 function readStored(path: string, id: string): Buffer | undefined {
@@ -62,9 +59,11 @@ function toNewcomer({ Namespace, JobID, TaskGroup, Job, AllocatedResources }: St
     parentJob: Job.ParentID.toString() || null,
     group: TaskGroup.toString(),
     meta: Object.fromEntries(Object.entries(meta).map(([key, value]) => [key, value.toString()])),
-    mapped: (AllocatedResources?.Shared.Ports ?? []).flatMap(({ HostIP, Value, To }) => {
+    ports: (AllocatedResources?.Shared.Ports ?? []).flatMap(({ HostIP, Value, To }) => {
       const ip = canonicalIp(HostIP.toString());
-      return ip === null ? [] : { ip, hostPort: Number(Value), port: Number(To > 0 ? To : Value) };
+      return ip === null
+        ? []
+        : { label: "", port: Number(To > 0 ? To : Value), hostPort: Number(Value), hostIps: [ip] };
     }),
   };
 }

@@ -1,96 +1,133 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
+import { readJson } from "../../http/json.ts";
 import type { Upstream } from "../../http/upstream.ts";
-import { backoffMs, pause } from "../../loop/pause.ts";
+import { pause } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { compareText } from "../../model/record.ts";
+import type { AgentReport } from "../../protocol/agent-report.ts";
 import {
   type Denial,
   type EnforcementReport,
   MAX_DENIALS,
   REPORT_EVERY_MS,
-  WHOLE_REPORT_EVERY_MS,
+  type Receipt,
+  receiptSchema,
 } from "../../protocol/enforcement-report.ts";
 import { describeError } from "../../util/errors.ts";
+import { fairShare } from "../../util/fair-share.ts";
+import type { Rules } from "./rules.ts";
 
 /** On a node whose rules change all the time, one report tells of all that came during this rest. */
-const REST_MS = 50;
+const REST_MS = 20;
+/** What is left out as unchanged is still sent this often, for a store that has lost it. */
+const REPEAT_EVERY_MS = 60_000;
 
-export async function sendReport(
+/** What the agent has to tell. */
+export interface News {
+  report: Omit<EnforcementReport, "staleMs" | "policies" | "nodes" | "denials">;
+  /** When the service last said that the rules are current, on the clock of `performance.now`. */
+  currentAt: number;
+  denials: Denial[];
+  /** What the probes see, for a service without --agent-url. */
+  observed: AgentReport;
+}
+
+export function sendReport(
   service: Upstream,
   id: string,
-  report: EnforcementReport,
+  body: EnforcementReport,
   signal: AbortSignal,
-): Promise<void> {
-  const call = { method: "PUT", route: "/v1/node/:id/enforcement", params: { id }, body: report, signal } as const;
-  await service.request(call, async (body) => {
-    for await (const _ of body);
-  });
+): Promise<Receipt> {
+  const call = { method: "PUT", route: "/v1/node/:id/enforcement", params: { id }, body, signal } as const;
+  return service.request(call, async (answer) => receiptSchema.parse(await readJson(answer)));
 }
 
 /** Tells the service what is enforced: after each change, and regularly to show that the agent lives. */
 export class Reporter {
   readonly #service: Upstream;
-  readonly #policies: () => string[] | undefined;
+  readonly #rules: () => Rules | undefined;
   readonly #log: Logger;
   readonly #wakeup = new Wakeup();
-  #report: EnforcementReport | null = null;
-  /** What the service has, until `#wholeDueAt`. */
-  #sent: EnforcementReport | null = null;
-  #wholeDueAt = 0;
+  #news: News | null = null;
+  /** What the service has, until `#repeatAt`. */
+  #sent: News | null = null;
+  #repeatAt = 0;
+  #wanted: Receipt["wanted"] = [];
 
-  constructor(service: Upstream, policies: () => string[] | undefined, log: Logger) {
+  constructor(service: Upstream, rules: () => Rules | undefined, log: Logger) {
     this.#service = service;
-    this.#policies = policies;
+    this.#rules = rules;
     this.#log = log;
   }
 
-  set(report: EnforcementReport & { denials: Denial[] }): void {
-    const next = { ...report, denials: report.denials.toSorted(latestFirst).slice(0, MAX_DENIALS) };
-    if (isDeepStrictEqual(next, this.#report)) return;
-    this.#report = next;
+  set(news: News): void {
+    const denials = fairShare(news.denials.toSorted(latestFirst), MAX_DENIALS, ({ subject }) =>
+      JSON.stringify(subject),
+    );
+    const next = { ...news, denials };
+    if (isDeepStrictEqual(next, this.#news)) return;
+    this.#news = next;
     this.#wakeup.notify();
   }
 
-  /** Sends the whole report again now. */
+  /** Sends the report again now. */
   repeat(): void {
-    this.#wholeDueAt = 0;
     this.#wakeup.notify();
   }
 
   async run(nodeId: string, signal: AbortSignal): Promise<void> {
-    let failures = 0;
+    const retries = new Retries();
     while (!signal.aborted) {
       try {
         await this.#send(nodeId, signal);
-        failures = 0;
+        retries.succeeded();
       } catch (error) {
         if (signal.aborted) return;
-        if (++failures === 1) this.#log.warn({ reason: describeError(error) }, "cannot report to the service");
-        this.#wholeDueAt = 0;
+        if (!retries.failing) this.#log.warn({ reason: describeError(error) }, "cannot report to the service");
+        retries.failed(error);
+        this.#repeatAt = 0;
         await this.#service.moveOn();
       }
       await pause(REST_MS, signal);
-      await this.#wakeup.wait(signal, failures > 0 ? backoffMs(failures) : REPORT_EVERY_MS - REST_MS);
+      await this.#wakeup.wait(signal, retries.failing ? retries.waitMs : REPORT_EVERY_MS - REST_MS);
     }
   }
 
-  async #send(nodeId: string, signal: AbortSignal): Promise<void> {
-    const report = this.#report;
-    if (report === null) return;
-    const sent = performance.now() < this.#wholeDueAt ? this.#sent : null;
-    if (sent === null) this.#wholeDueAt = performance.now() + WHOLE_REPORT_EVERY_MS;
-    this.#sent = report;
-    const news = {
-      ...report,
-      observed: report.observed === sent?.observed ? undefined : report.observed,
-      denials: isDeepStrictEqual(report.denials, sent?.denials) ? undefined : report.denials,
-      policies: this.#policies(),
+  async #send(id: string, signal: AbortSignal): Promise<void> {
+    const news = this.#news;
+    if (news === null) return;
+    const sent = performance.now() < this.#repeatAt ? this.#sent : null;
+    if (sent === null) this.#repeatAt = performance.now() + REPEAT_EVERY_MS;
+    this.#sent = news;
+    // This goes first, so that a service that has just started has the node's addresses before it gives out rules.
+    if (news.observed !== sent?.observed) {
+      const call = {
+        method: "PUT",
+        route: "/v1/node/:id/observed",
+        params: { id },
+        body: news.observed,
+        signal,
+      } as const;
+      await this.#service.request(call, (answer) => readJson(answer));
+    }
+    const [asked, rules] = [this.#wanted, this.#rules()];
+    const report: EnforcementReport = {
+      ...news.report,
+      staleMs: Number.isFinite(news.currentAt) ? Math.round(performance.now() - news.currentAt) : null,
+      denials: isDeepStrictEqual(news.denials, sent?.denials) ? undefined : news.denials,
+      policies: asked.includes("policies") ? (rules?.policies ?? []) : undefined,
+      nodes: asked.includes("nodes") ? rules?.nodes : undefined,
     };
-    await sendReport(this.#service, nodeId, news, signal);
+    this.#wanted = (await sendReport(this.#service, id, report, signal)).wanted;
+    if (this.#wanted.every((each) => asked.includes(each))) return;
+    // The service has started afresh, perhaps between two of our reports.
+    if (sent !== null && asked.length === 0) this.#repeatAt = 0;
+    this.#wakeup.notify();
   }
 }
 
 function latestFirst(a: Denial, b: Denial): number {
-  return compareText(b.lastSeen, a.lastSeen) || compareText(a.allocation, b.allocation);
+  return compareText(b.lastSeen, a.lastSeen) || compareText(a.peer, b.peer);
 }

@@ -1,49 +1,59 @@
-import type { LocalAllocation } from "../../protocol/node-rules.ts";
+import type { Chain } from "../../protocol/chain.ts";
+import type { LocalAllocation } from "../../protocol/set-schemas.ts";
+import { readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
+import type { Rules } from "./rules.ts";
+import type { Unconfirmed } from "./unconfirmed.ts";
 
-// An address that has rights is often given out again before every node has heard that its allocation is gone.
+// A peer's address is often given out again before every node has heard that the peer is gone.
 
-/** How long other nodes may take to hear what this one just has. */
-const SPREAD_MS = 1_000;
-/** After an outage they must first connect again, with a backoff of up to 2 s. */
-const SPREAD_AFTER_OUTAGE_MS = 5_000;
-
-export interface Reservation {
-  ip: string;
-  /** The only allocation that may use it. */
-  owner: string;
+/** The members of one class, and the peers on this node whose addresses their kernels allow. */
+export interface Grant {
+  chain: Chain;
+  members: readonly string[];
+  peers: LocalAllocation[];
 }
 
-export function reservedIn(allocations: LocalAllocation[]): Reservation[] {
-  return allocations.flatMap(({ id, peer, addresses }) => (peer ? addresses.map((ip) => ({ ip, owner: id })) : []));
+/** Those that are in force, and those that other nodes have yet to take back. */
+export function grantsIn(rules: Rules, { leftovers }: Unconfirmed): Grant[] {
+  const inForce = rules.knownClasses.flatMap((classId) => {
+    const chain = rules.chain(classId);
+    const members = rules.texts(SET_KEYS.members(classId));
+    return chain?.mode === "enforce" ? { chain, members, peers: rules.peersIn(chain) } : [];
+  });
+  // On this node, a node-scoped address has left every set by the time that its allocation has.
+  return [
+    ...inForce,
+    ...leftovers.map((each) => ({ ...each, peers: each.peers.map((peer) => ({ ...peer, nodeScoped: [] })) })),
+  ];
 }
 
-/** The addresses that an allocation must not use. `own` is null while it is not sure which ones it will get. */
-export function heldBack(reservations: Reservation[], id: string, own: string[] | null): string[] {
-  return reservations.flatMap(({ ip, owner }) => (owner !== id && (own?.includes(ip) ?? true) ? ip : []));
+/** The addresses that are granted to others than this allocation. */
+export function reservedAgainst(id: string, grants: Grant[]): string[] {
+  const peers = new Set(grants.flatMap(({ peers }) => peers));
+  return [
+    ...new Set([...peers].flatMap((peer) => (peer.id === id ? [] : [...peer.clusterScoped, ...peer.nodeScoped]))),
+  ];
 }
 
-/** The local addresses that have rights, or may still have them on another node. */
-export class Reservations {
-  #all: (Reservation & { until: number })[] = [];
-  #outageEndedAt = Number.NEGATIVE_INFINITY;
-  #wasCurrent = false;
-
-  /** When the next one runs out. */
-  get dueAt(): number {
-    return Math.min(...this.#all.map(({ until }) => until));
+/** Whom an allocation must not talk to, because their kernels still take one of its addresses for its last holder's. */
+export function keptFrom(
+  newcomer: { id: string; addresses: string[] },
+  grants: Grant[],
+  rules: Rules,
+  ownTag: string | undefined,
+): { addresses: string[]; ports: string[] } {
+  const kept = { addresses: [] as string[], ports: [] as string[] };
+  const hadAddress = ({ id, clusterScoped }: LocalAllocation): boolean =>
+    id !== newcomer.id && clusterScoped.some((ip) => newcomer.addresses.includes(ip));
+  for (const { chain, members } of grants.filter(({ peers }) => peers.some(hadAddress))) {
+    const nodes = new Map(rules.nodes.map(({ tag, addresses }) => [tag, addresses]));
+    // The sets in this node's own tables lose an address as soon as its owner lets go of it.
+    for (const { node, addresses, ports } of members.map(readEndpoints).filter(({ node }) => node !== ownTag)) {
+      kept.addresses.push(...addresses);
+      if (chain.direction === "ingress") {
+        for (const { hostIps, hostPort } of ports) kept.ports.push(...hostIps.map((ip) => `${ip} . ${hostPort}`));
+      } else if (addresses.length === 0) kept.addresses.push(...(nodes.get(node) ?? []));
+    }
   }
-
-  update(allocations: LocalAllocation[], isCurrent: boolean): Reservation[] {
-    const now = performance.now();
-    if (isCurrent && !this.#wasCurrent) this.#outageEndedAt = now;
-    this.#wasCurrent = isCurrent;
-    const spreadAt = Math.max(now + SPREAD_MS, (isCurrent ? this.#outageEndedAt : now) + SPREAD_AFTER_OUTAGE_MS);
-    const listed = reservedIn(allocations);
-    const keys = new Set(listed.map(({ ip, owner }) => `${ip} ${owner}`));
-    const ending = this.#all
-      .filter(({ ip, owner, until }) => until > now && !keys.has(`${ip} ${owner}`))
-      .map((each) => (Number.isFinite(each.until) ? each : { ...each, until: spreadAt }));
-    this.#all = [...listed.map((each) => ({ ...each, until: Number.POSITIVE_INFINITY })), ...ending];
-    return this.#all;
-  }
+  return kept;
 }

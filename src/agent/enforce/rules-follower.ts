@@ -1,149 +1,154 @@
 import type { Logger } from "pino";
-import { readJson } from "../../http/json.ts";
+import { readJson, readJsonLines } from "../../http/json.ts";
 import { statusOf, type Upstream } from "../../http/upstream.ts";
-import { follow, MAX_WAIT_MS } from "../../loop/follow.ts";
-import { type NodeRules, nodeRulesSchema } from "../../protocol/node-rules.ts";
+import { backoffMs, pause } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
+import { together } from "../../loop/together.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
+import {
+  confirmationsSchema,
+  HEARTBEAT_MS,
+  type SetChange,
+  type Subscription,
+  streamLineSchema,
+  type UpdateEnd,
+} from "../../protocol/stream.ts";
 import { describeError } from "../../util/errors.ts";
-import { loadRules, type Rules, rulesPath, saveRules } from "./saved-rules.ts";
+import { type Knowledge, loadRules, rulesPath } from "./saved-rules.ts";
+import { afterAnswer, afterUpdate, NOTHING_UNCONFIRMED } from "./unconfirmed.ts";
+import { checkText, updated } from "./updates.ts";
 
-/** An answer is what shows that we are current, so several must come within each `maxStale`. */
-const ANSWERS_PER_MAX_STALE = 6;
-const FLOOR_MS = 10;
+/** Two heartbeats may be late before the service counts as gone. */
+const SILENCE_MS = 2.5 * HEARTBEAT_MS;
+/** While some node stays behind, this is how often we ask about it, and so how late we may learn that it is back. */
+const ASK_AGAIN_MS = 3_000;
 
 export interface FollowerEvents {
-  /** There has been an answer, or a failure. */
+  /** There has been an update, an answer or a failure. */
   changed(): void;
-  /** The service answers only once it has our report. */
+  /** The service gives rules only once it has our report. */
   wantsReport(): void;
 }
 
-/** Follows this node's rules. Whatever goes wrong, the last ones stand. */
+/** Follows this node's rules, and the confirmations of other nodes. Whatever goes wrong, the last rules stand. */
 export class RulesFollower {
   /** Null until there are some, from the service or from disk. */
-  rules: Rules | null;
+  knowledge: Knowledge | null;
   /** When the service last said that they are current, on the clock of `performance.now`. */
   currentAt = Number.NEGATIVE_INFINITY;
-  /** Why the latest rules are not on disk. */
-  saveError: string | null = null;
   readonly #service: Upstream;
-  readonly #directory: string;
   readonly #log: Logger;
-  /** Whether the latest call was answered. */
-  #connected = false;
-  #complaint: string | null = null;
+  readonly #newlyUnconfirmed = new Wakeup();
+  #state: "current" | "stale" | "away" = "away";
+  /** An update could not be applied, so the next subscription asks for everything. */
+  #startAfresh = false;
 
   constructor(service: Upstream, directory: string, log: Logger) {
     this.#service = service;
-    this.#directory = directory;
     this.#log = log;
     try {
-      const saved = loadRules(directory);
-      this.rules = saved && complete(nodeRulesSchema.parse(saved), null);
+      this.knowledge = loadRules(directory);
+      for (const [key, { texts }] of this.knowledge?.rules.sets ?? []) for (const text of texts) checkText(key, text);
     } catch (error) {
       log.error({ reason: describeError(error) }, `cannot read ${rulesPath(directory)}: the kernel's rules stand`);
-      this.rules = null;
+      this.knowledge = null;
     }
   }
 
-  get isCurrent(): boolean {
-    return this.#connected && this.rules?.stale === false;
+  run(nodeId: string, events: FollowerEvents, signal: AbortSignal): Promise<void> {
+    return together(signal, [
+      (scope) => this.#follow(nodeId, events, scope),
+      (scope) => this.#askForConfirmations(nodeId, events, scope),
+    ]);
   }
 
-  /** A service that cannot answer may have started afresh, and lost the last valid version of a policy. */
-  get policiesToHandBack(): string[] | undefined {
-    return this.#connected ? undefined : this.rules?.policies;
-  }
-
-  async run(nodeId: string, events: FollowerEvents, signal: AbortSignal): Promise<void> {
-    await follow(signal, {
-      floorMs: () => FLOOR_MS,
-      ask: async (previous) => {
-        const index = await this.#ask(nodeId, previous === undefined ? null : this.rules, signal);
+  async #follow(id: string, events: FollowerEvents, signal: AbortSignal): Promise<void> {
+    const retries = new Retries();
+    let complaint: string | null = null;
+    while (!signal.aborted) {
+      let changes: SetChange[] = [];
+      const onLine = (value: unknown): void => {
+        const line = streamLineSchema.parse(value);
+        if ("set" in line) return void changes.push(line);
+        this.#apply(id, changes, line);
+        changes = [];
+        complaint = null;
+        retries.succeeded();
         events.changed();
-        return index;
-      },
-      failed: async (error) => {
-        const reason = describeError(error);
-        if (reason !== this.#complaint) this.#log.warn({ reason }, "cannot get this node's rules: the last ones stand");
-        this.#complaint = reason;
-        this.#connected = false;
+      };
+      const call = {
+        method: "POST",
+        route: "/v1/node/:id/rules",
+        params: { id },
+        silenceMs: SILENCE_MS,
+        signal,
+      } as const;
+      const error: unknown = await this.#service
+        .request({ ...call, body: this.#subscription() }, (body) => readJsonLines(body, onLine))
+        .then(
+          () => new Error(`${this.#service.address} has ended the stream of rules`),
+          (cause: unknown) => cause,
+        );
+      if (signal.aborted) return;
+      const reason = describeError(error);
+      if (reason !== complaint) this.#log.warn({ reason }, "cannot get this node's rules: the last ones stand");
+      complaint = reason;
+      this.#state = "away";
+      if (statusOf(error) === 503) events.wantsReport();
+      retries.failed(error);
+      await this.#service.moveOn();
+      await pause(retries.waitMs, signal);
+    }
+  }
+
+  #subscription(): Subscription {
+    const { index = null, sets = [] } = this.knowledge?.rules ?? {};
+    return {
+      index,
+      versions: Object.fromEntries(Array.from(sets, ([key, { version }]) => [key, this.#startAfresh ? "" : version])),
+    };
+  }
+
+  #apply(nodeId: string, changes: SetChange[], { index, stale, reclassified }: UpdateEnd): void {
+    const { rules: before = null, unconfirmed: waiting = NOTHING_UNCONFIRMED, admitted = {} } = this.knowledge ?? {};
+    if (stale && index < (before?.index ?? 0)) throw new Error("it is stale, and behind the rules that are in force");
+    this.#startAfresh = true;
+    const after = updated(before, changes, index);
+    this.#startAfresh = false;
+    const ownTag = after.tagOf(nodeId);
+    const unconfirmed = afterUpdate(waiting, { before, after, reclassified: reclassified ?? false, ownTag, admitted });
+    this.knowledge = { rules: after, unconfirmed, admitted: {} };
+
+    if (!stale && this.#state !== "current") this.#log.info({ index }, "this node's rules are current");
+    if (stale && this.#state === "current") this.#log.warn("the feed is stale: the last rules stand");
+    if (!stale) this.currentAt = performance.now();
+    const isNew = [...unconfirmed.admissions, ...unconfirmed.leftovers].some(({ answered }) => !answered);
+    if (isNew || this.#state === "away") this.#newlyUnconfirmed.notify();
+    this.#state = stale ? "stale" : "current";
+  }
+
+  async #askForConfirmations(id: string, events: FollowerEvents, signal: AbortSignal): Promise<void> {
+    let tries = 0;
+    while (!signal.aborted) {
+      const { rules, unconfirmed: asked = NOTHING_UNCONFIRMED } = this.knowledge ?? {};
+      if (this.#state === "away" || asked.admissions.length + asked.leftovers.length === 0) {
+        await this.#newlyUnconfirmed.wait(signal);
+        tries = 0;
+        continue;
+      }
+      const call = { route: "/v1/node/:id/confirmations", params: { id }, query: { index: rules?.index ?? 0 }, signal };
+      // A failure here is one of the stream too, which reports it.
+      const behind = await this.#service
+        .request(call, async (body) => confirmationsSchema.parse(await readJson(body)).behind)
+        .catch(() => null);
+      if (behind !== null && this.knowledge !== null) {
+        this.knowledge = {
+          ...this.knowledge,
+          unconfirmed: afterAnswer(this.knowledge.unconfirmed, asked, new Set(behind)),
+        };
         events.changed();
-        if (statusOf(error) === 503) events.wantsReport();
-        await this.#service.moveOn();
-      },
-    });
-  }
-
-  /** Waits for a change to `known`, or asks for everything at once. */
-  async #ask(id: string, known: Rules | null, signal: AbortSignal): Promise<number> {
-    const waitMs = known === null ? 0 : waitFor(known);
-    const query = known && {
-      index: known.index,
-      version: known.version,
-      selectorsVersion: known.selectorsVersion,
-      stale: String(known.stale),
-      wait: `${waitMs}ms`,
-    };
-    const call = {
-      route: "/v1/node/:id/rules",
-      params: { id },
-      query: query ?? {},
-      timeoutMs: waitMs + 10_000,
-      signal,
-    };
-    const answer = await this.#service.request(call, async (body) =>
-      complete(nodeRulesSchema.parse(await readJson(body)), known),
-    );
-    if (answer.stale && this.rules !== null && answer.index < this.rules.index) {
-      throw new Error(`${this.#service.address} is stale, and behind the rules that are in force`);
-    }
-    if (answer.version !== this.rules?.version || this.saveError !== null) this.#save(answer);
-    if (!answer.stale && !this.isCurrent) this.#log.info({ index: answer.index }, "this node's rules are current");
-    if (answer.stale && this.isCurrent) this.#log.warn("the feed is stale: the last rules stand");
-    if (!answer.stale) this.currentAt = performance.now();
-    this.rules = answer;
-    this.#connected = true;
-    this.#complaint = null;
-    return answer.index;
-  }
-
-  #save(rules: Rules): void {
-    try {
-      saveRules(this.#directory, rules);
-      this.saveError = null;
-    } catch (error) {
-      const reason = `cannot save the rules for a restart: ${describeError(error)}`;
-      if (reason !== this.saveError) this.#log.error(reason);
-      this.saveError = reason;
+      }
+      if (await this.#newlyUnconfirmed.wait(signal, backoffMs(++tries, ASK_AGAIN_MS))) tries = 0;
     }
   }
-}
-
-function waitFor({ allocations, guards }: Rules): number {
-  const filters = [
-    ...allocations.flatMap(({ ingress, egress }) => [ingress, egress]),
-    ...guards.map(({ ingress }) => ingress),
-  ];
-  let waitMs = MAX_WAIT_MS;
-  for (const rule of filters.flatMap((filter) => filter?.rules ?? [])) {
-    if ("maxStaleMs" in rule && rule.maxStaleMs !== null)
-      waitMs = Math.min(waitMs, rule.maxStaleMs / ANSWERS_PER_MAX_STALE);
-  }
-  return Math.ceil(waitMs);
-}
-
-/** Fills in what an answer leaves out because it is as in `known`. */
-function complete(answer: NodeRules, known: Rules | null): Rules {
-  const missing = (what: string): never => {
-    throw new Error(`the rules leave out ${what}, which we do not have`);
-  };
-  const fill = <T>(given: Record<string, T | null>, before: Record<string, T> = {}): Record<string, T> =>
-    Object.fromEntries(Object.entries(given).map(([key, list]) => [key, list ?? before[key] ?? missing("a set")]));
-  return {
-    ...answer,
-    sets: fill(answer.sets, known?.sets),
-    endpointSets: fill(answer.endpointSets, known?.endpointSets),
-    selectors: answer.selectors ?? known?.selectors ?? missing("the selectors"),
-    policies: answer.policies ?? known?.policies ?? [],
-  };
 }

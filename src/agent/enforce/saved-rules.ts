@@ -1,15 +1,33 @@
 import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
-import type { Governed, NodeRules } from "../../protocol/node-rules.ts";
+import { SET_KEYS } from "../../protocol/sets.ts";
+import { type HeldSet, Rules } from "./rules.ts";
+import { NOTHING_UNCONFIRMED, type Unconfirmed } from "./unconfirmed.ts";
 
-// The latest rules are kept on disk, for the gate and for an agent that starts while the service is away.
+// The rules in the kernel are kept on disk too, for the gate and for an agent that starts while the service is away.
 
-/** A node's rules with nothing left out as unchanged. */
-export interface Rules extends NodeRules {
-  sets: Record<string, NonNullable<NodeRules["sets"][string]>>;
-  endpointSets: Record<string, NonNullable<NodeRules["endpointSets"][string]>>;
-  selectors: Governed[];
+/** All that the agent knows from the service. */
+export interface Knowledge {
+  rules: Rules;
+  unconfirmed: Unconfirmed;
+  /** See `Update`. Only rules that were migrated have any. */
+  admitted: Record<string, string[]>;
+}
+
+interface SavedFile {
+  format: 2;
+  index: number | null;
+  sets: [key: string, set: HeldSet][];
+  unconfirmed: Unconfirmed;
+}
+
+/** The part that we read of the file as release d5a8354 wrote it. */
+interface FirstFormat {
+  format?: undefined;
+  selectors: unknown[];
   policies: string[];
+  /** The key of the nodes that a receiver admits is `<peers> for <its ID>`. */
+  sets: Record<string, string[]>;
 }
 
 /** Where the Nomad client keeps what we read, and where we keep our own files. */
@@ -37,23 +55,48 @@ export function rulesPath(directory: string): string {
 }
 
 /** Null if none have been saved. */
-export function loadRules(directory: string): Rules | null {
+export function loadRules(directory: string): Knowledge | null {
+  let saved: SavedFile | FirstFormat;
   try {
-    return JSON.parse(readFileSync(rulesPath(directory), "utf8")) as Rules;
+    saved = JSON.parse(readFileSync(rulesPath(directory), "utf8")) as SavedFile | FirstFormat;
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ENOENT") return null;
     throw error;
   }
+  if (saved.format === undefined) return migrated(saved);
+  return { rules: new Rules(saved.index, new Map(saved.sets)), unconfirmed: saved.unconfirmed, admitted: {} };
 }
 
-export function saveRules(directory: string, rules: Rules): void {
+export function saveRules(directory: string, { rules, unconfirmed }: Omit<Knowledge, "admitted">): void {
   const path = rulesPath(directory);
+  const saved: SavedFile = { format: 2, index: rules.index, sets: [...rules.sets], unconfirmed };
   try {
-    writeFileSync(`${path}.new`, JSON.stringify(rules), { mode: 0o600 });
+    writeFileSync(`${path}.new`, JSON.stringify(saved), { mode: 0o600 });
     renameSync(`${path}.new`, path);
   } catch (error) {
-    // The older rules would bring back, at the next start, a right that has ended.
+    // The older rules would bring back, at the next start, access that has ended.
     rmSync(path, { force: true });
     throw error;
   }
+}
+
+/**
+ * These rules have no index, so the kernel's tables stay as they are until the service has sent new ones. Meanwhile the
+ * gate knows whom to close, and the last valid policies can be handed back.
+ */
+function migrated({ selectors, policies, sets }: FirstFormat): Knowledge {
+  const held = (texts: string[]): HeldSet => ({ version: "", texts });
+  const rules = new Rules(
+    null,
+    new Map([
+      [SET_KEYS.governed, held(selectors.map((each) => JSON.stringify(each)))],
+      [SET_KEYS.policy("all"), held(policies)],
+    ]),
+  );
+  const admitted: Knowledge["admitted"] = {};
+  for (const [key, addresses] of Object.entries(sets)) {
+    const [, receiver] = key.split(" for ");
+    if (receiver !== undefined) admitted[receiver] = [...(admitted[receiver] ?? []), ...addresses];
+  }
+  return { rules, unconfirmed: NOTHING_UNCONFIRMED, admitted };
 }

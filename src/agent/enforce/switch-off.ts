@@ -8,26 +8,17 @@ import { Observer, type ObserverOptions } from "../observer.ts";
 import type { EnforcerOptions } from "./enforcer.ts";
 import { observeOnce } from "./observe-once.ts";
 import { sendReport } from "./reporter.ts";
-import { type Rules, saveRules } from "./saved-rules.ts";
+import { Rules } from "./rules.ts";
+import { saveRules } from "./saved-rules.ts";
 import { GUARD_TABLE } from "./tables/guards.ts";
 import { WORKLOAD_TABLE } from "./tables/workload.ts";
+import { NOTHING_UNCONFIRMED } from "./unconfirmed.ts";
 
 /** Other nodes must have stopped admitting this one before its guards go. */
 const SPREAD_MS = 2_000;
 
 /** With these saved, the gate lets everything pass. With none it would let nothing start. */
-const NO_RULES: Rules = {
-  index: 0,
-  version: "",
-  stale: true,
-  allocations: [],
-  guards: [],
-  sets: {},
-  endpointSets: {},
-  selectorsVersion: "",
-  selectors: [],
-  policies: [],
-};
+const NO_RULES = { rules: new Rules(0, new Map()), unconfirmed: NOTHING_UNCONFIRMED };
 
 /** Removes every rule of ours from the node. Gives what went wrong, a line for each. */
 export async function switchOff(
@@ -60,10 +51,11 @@ async function tellService(nodeId: string, { service, log }: EnforcerOptions, si
   const report = {
     enforcing: false,
     index: null,
-    version: null,
+    settled: null,
+    awaited: [],
+    staleMs: null,
     gate: false,
     addresses: [],
-    guards: [],
     unenforced: [],
     error: null,
   };

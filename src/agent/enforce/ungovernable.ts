@@ -1,6 +1,6 @@
 import type { AgentReport } from "../../protocol/agent-report.ts";
 import type { EnforcementReport } from "../../protocol/enforcement-report.ts";
-import type { LocalAllocation } from "../../protocol/node-rules.ts";
+import type { LocalAllocation } from "../../protocol/set-schemas.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 
 /** Container runtimes that bring a network stack of their own, whose packets pass no hook of the namespace. */
@@ -22,8 +22,9 @@ export class Ungovernable {
     const seen = new Set(namespaces.map(({ allocationId }) => allocationId));
     const running = new Set(report.allocations.flatMap(({ id, tasks }) => (tasks.length > 0 ? id : [])));
     const missing = allocations.filter(
-      ({ id, addresses, ingress, egress }) =>
-        !seen.has(id) && (addresses.length > 0 || (running.has(id) && (ingress ?? egress) !== null)),
+      ({ id, clusterScoped, nodeScoped, ingress, egress }) =>
+        !seen.has(id) &&
+        (clusterScoped.length + nodeScoped.length > 0 || (running.has(id) && (ingress ?? egress) !== null)),
     );
     this.#missingSince = new Map(missing.map(({ id }) => [id, this.#missingSince.get(id) ?? now]));
     return [

@@ -1,6 +1,9 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
+import type { Controller } from "../../controller/controller.ts";
+import { latestFirst, readDenials } from "../../controller/denials.ts";
 import { errorSchema, HttpError } from "../../http/errors.ts";
+import { compareText } from "../../model/record.ts";
 import {
   type DenialList,
   denialListSchema,
@@ -10,13 +13,11 @@ import {
   type Suggestion,
   suggestionSchema,
 } from "../../policy/answers.ts";
-import { latestFirst } from "../../policy/denials.ts";
 import { suggest } from "../../policy/suggest.ts";
 import type { View } from "../request/view.ts";
 import type { Work } from "../request/work.ts";
+import { enabled, known, or503, type PolicyContext } from "./context.ts";
 import { nameParameter } from "./parameters.ts";
-import { readDenials } from "./reports.ts";
-import { enabled, known, type PolicyContext, type PolicyState } from "./state.ts";
 
 const MAX_LIMIT = 10_000;
 
@@ -63,18 +64,22 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
     { schema: suggestion, config: { costly: true } },
     async ({ view, work, query: { namespace, job } }): Promise<Suggestion> => {
       view.requireNamespace(namespace);
-      const state = known(policies);
-      const { records } = state.cluster.selected({ namespace: [namespace], job: [job] });
-      if (records.length === 0)
+      const controller = await known(policies);
+      const identities = controller.index.classifier
+        .selected({ namespace: [namespace], job: [job] })
+        .filter((identity) => identity.namespace === namespace);
+      if (identities.length === 0) {
         throw new HttpError(404, "not_found", `no job ${job} runs in the namespace ${namespace}`);
-      const governing = [...new Set(records.flatMap(({ id }) => state.cluster.governing(id)))];
+      }
+      const governing = [...new Set(identities.flatMap((identity) => identity.policies))];
+      governing.sort((a, b) => compareText(a.name, b.name));
       if (governing.length === 0) {
         const fix =
           "apply one with `ingress: []` and `mode: audit`, which drops nothing, and let the job work for a while";
         throw new HttpError(404, "not_recorded", `no policy selects ${job}, so its traffic is not recorded: ${fix}`);
       }
       const wanted = (denial: NamedDenial): boolean => isIn(subjectOf(denial).allocation, { namespace, job });
-      const { denials } = await collect(state, view, work, wanted, MAX_LIMIT);
+      const { denials } = await collect(controller, view, work, wanted, MAX_LIMIT);
       return suggest({ namespace, job, policies: governing, denials });
     },
   );
@@ -82,7 +87,7 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
 
 /** One node at a time, since all of their denials together may not fit in memory. */
 async function collect(
-  state: PolicyState,
+  controller: Controller,
   view: View,
   work: Work,
   wanted: (denial: NamedDenial) => boolean,
@@ -90,8 +95,9 @@ async function collect(
 ): Promise<DenialList> {
   let denials: NamedDenial[] = [];
   let found = 0;
-  for (const nodeId of [...state.cluster.enforcers.ids]) {
-    const stored = await readDenials(state.reports, nodeId);
+  await controller.caughtUp();
+  for (const { id } of [...controller.index.hosts.all].filter(({ enforcer }) => enforcer !== null)) {
+    const stored = await or503(readDenials(controller.reports, id));
     const own = stored.flatMap(({ key, ...denial }) => asSeenIn(view, denial) ?? []).filter(wanted);
     found += own.length;
     if (own.length > 0) denials = denials.concat(own).sort(latestFirst).slice(0, limit);

@@ -1,15 +1,12 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
+import { explain } from "../../controller/explain.ts";
+import { Progress } from "../../controller/progress.ts";
 import { errorSchema } from "../../http/errors.ts";
 import { type Explanation, explanationSchema, groupName, type Party, type Verdict } from "../../policy/answers.ts";
-import { explain } from "../../policy/explain.ts";
+import { known, type PolicyContext, slicesOn } from "./context.ts";
 import { connectionsOf } from "./ends.ts";
 import { nameParameter } from "./parameters.ts";
-import { nodeStatuses } from "./reports.ts";
-import { known, type PolicyContext } from "./state.ts";
-
-/** Some milliseconds of work. */
-const PAIRS_PER_SLICE = 200;
 
 const END = "A job, namespace/job, an allocation's name or ID, or an IP";
 const querystring = z.strictObject({
@@ -31,27 +28,29 @@ export function explainRoute(app: FastifyInstance, { policies }: PolicyContext):
     { schema, config: { costly: true } },
     async ({ view, work, query }): Promise<Explanation> => {
       if (query.namespace !== "default") view.requireNamespace(query.namespace);
-      const state = known(policies);
-      const connections = connectionsOf(query, view, state.cluster);
-      const nodeIds = new Set(
-        connections.flatMap(({ from, to }) => [from, to].flatMap(({ record }) => record?.node.id ?? [])),
-      );
-      const nodes = await nodeStatuses(state, view, work, [...nodeIds]);
+      const controller = await known(policies);
+      const { index } = controller;
+      const asker = {
+        index,
+        progress: new Progress(controller, view),
+        seesNamespace: view.seesAll ? null : (namespace: string) => view.seesNamespace(namespace),
+      };
 
       const alike = new Map<string, Verdict>();
-      for (const [position, connection] of connections.entries()) {
-        const verdict = explain(state.cluster, connection, (nodeId) => nodes.get(nodeId)?.reason ?? null);
-        const key = JSON.stringify({ ...verdict, from: kindOf(verdict.from), to: kindOf(verdict.to) });
-        const first = alike.get(key);
-        if (first === undefined) alike.set(key, verdict);
-        else first.pairs++;
-        if (position % PAIRS_PER_SLICE === 0) await work.turn();
-      }
+      await slicesOn(controller, work).each(connectionsOf(query, view, index), (connection) => {
+        for (const verdict of explain(connection, asker)) {
+          const key = JSON.stringify({ ...verdict, from: kindOf(verdict.from), to: kindOf(verdict.to), at: null });
+          const first = alike.get(key);
+          if (first === undefined) alike.set(key, verdict);
+          else first.pairs++;
+        }
+      });
       const verdicts = [...alike.values()];
+      const outcomes = new Set(verdicts.map(({ allowed }) => allowed));
       return {
         index: view.index,
         stale: view.freshness.stale,
-        allowed: verdicts.every(({ allowed }) => allowed),
+        allowed: outcomes.has(false) ? false : outcomes.has(null) ? null : true,
         enforced: verdicts.every(({ enforced }) => enforced),
         verdicts,
       };

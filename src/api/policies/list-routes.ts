@@ -1,5 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
+import { Progress } from "../../controller/progress.ts";
+import { Survey } from "../../controller/survey.ts";
 import { errorSchema } from "../../http/errors.ts";
 import { compareText } from "../../model/record.ts";
 import {
@@ -11,11 +13,10 @@ import {
   policyListSchema,
   type Reach,
 } from "../../policy/answers.ts";
-import { DIRECTIONS, policyKey, type StoredPolicy } from "../../policy/policy.ts";
-import { Survey } from "../../policy/survey.ts";
+import { policyKey, type StoredPolicy } from "../../policy/policy.ts";
+import { DIRECTIONS } from "../../protocol/chain.ts";
+import { hostsSeenBy, known, type PolicyContext, slicesOn } from "./context.ts";
 import { nameParameter } from "./parameters.ts";
-import { nodeStatuses } from "./reports.ts";
-import { known, type PolicyContext } from "./state.ts";
 
 const querystring = z.strictObject({
   namespace: nameParameter.describe("Only this namespace's policies").optional(),
@@ -41,27 +42,30 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
     { schema: list, config: { costly: true } },
     async ({ view, work, query: { namespace, name } }): Promise<PolicyList> => {
       if (namespace !== undefined) view.requireNamespace(namespace);
-      const state = known(policies);
+      const controller = await known(policies);
       const wanted = (of: string | null): boolean =>
         of === null || (view.seesNamespace(of) && of === (namespace ?? of));
       // The rows are taken before the nodes' states, so no node is called current for a version that it has not had.
       const { index } = view;
-      const rows = [...state.rows.values()]
+      const rows = [...controller.rows.values()]
         .filter((row) => wanted(row.namespace) && row.name === (name ?? row.name))
         .sort((a, b) => compareText(policyKey(a), policyKey(b)));
-      const nodes = await nodeStatuses(state, view, work, state.nodesIn(view));
+      const slices = slicesOn(controller, work);
+      const progress = new Progress(controller, view);
+      const nodes = new Map<string, NodeStatus>();
+      await slices.each(hostsSeenBy(controller, view), (host) => nodes.set(host.id, progress.status(host)));
 
-      const survey = new Survey(state.cluster, (record) => view.sees(record));
+      const survey = new Survey(controller.index, (each) => view.seesNamespace(each));
       const statuses: PolicyStatus[] = [];
       for (const row of rows) {
+        await slices.finish(survey.prepare(row.policy));
         const reach = survey.reach(row.policy);
         statuses.push({ ...headOf(row), modifyIndex: row.modifyIndex, state: stateOf(row, reach, nodes), ...reach });
-        await work.turn();
       }
       return {
         index,
         stale: view.freshness.stale,
-        problems: state.problems.filter((problem) => wanted(problem.namespace)),
+        problems: controller.problems.filter((problem) => wanted(problem.namespace)),
         policies: statuses,
         nodes: [...nodes.values()].sort((a, b) => compareText(a.name, b.name)),
       };
@@ -71,15 +75,18 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
   app.get<{ Params: { id: string } }>(
     "/v1/allocation/:id/policies",
     { schema: ofAllocation, config: { costly: true } },
-    async ({ view, work, params }): Promise<AllocationPolicies> => {
-      const state = known(policies);
+    async ({ view, params }): Promise<AllocationPolicies> => {
+      const controller = await known(policies);
       const { id } = view.selectOne(params.id);
-      const record = view.record(id);
-      if (record === undefined) throw view.absent(id);
+      const member = view.record(id) && controller.index.member(id);
+      if (member === undefined) throw view.absent(id);
+      const { record, identity, host, obstacle, changedAt } = member;
       view.requireNamespace(record.namespace);
-      const rows = state.cluster.governing(id).flatMap((policy) => state.rows.get(policyKey(policy)) ?? []);
-      const late = (await nodeStatuses(state, view, work, [record.node.id])).get(record.node.id)?.reason;
-      const reason = state.cluster.enforcers.obstacle(record) ?? (late ? `node ${record.node.name}: ${late}` : null);
+      const rows = identity.policies
+        .flatMap((policy) => controller.rows.get(policyKey(policy)) ?? [])
+        .sort((a, b) => compareText(a.name, b.name));
+      const late = new Progress(controller, view).whyLacks(host, Math.max(changedAt, identity.changedAt));
+      const reason = obstacle ?? (late && `node ${record.node.name}: ${late}`);
       return { index: view.index, policies: rows.map(headOf), enforced: reason === null, reason };
     },
   );
@@ -93,7 +100,7 @@ function headOf({ namespace, name, policy, mistakes }: StoredPolicy): Allocation
 function stateOf(row: StoredPolicy, reach: Reach, nodes: Map<string, NodeStatus>): PolicyStatus["state"] {
   if (row.policy === null) return "invalid";
   if (reach.ungovernedCount > 0) return "partial";
-  // A peer's node that enforces nothing has no part to play: its allocations get no right.
+  // A peer's node that enforces nothing has no part to play: its allocations are allowed nothing.
   const late = reach.nodes.some((id) => nodes.get(id)?.state !== "off" && !nodes.get(id)?.current);
   return late ? "pending" : reach.selected === 0 ? "idle" : "enforced";
 }

@@ -1,18 +1,20 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
+import { changesFrom } from "../../controller/preview.ts";
+import { Survey } from "../../controller/survey.ts";
 import { errorSchema } from "../../http/errors.ts";
 import { type Change, type Preview, previewSchema } from "../../policy/answers.ts";
+import { NamespaceUsage } from "../../policy/limits.ts";
 import { parsePolicy } from "../../policy/parse.ts";
-import { policyKey, selectorsOf } from "../../policy/policy.ts";
-import { Survey } from "../../policy/survey.ts";
+import { isNamespaceName, type Mistake, policyKey } from "../../policy/policy.ts";
+import { known, type PolicyContext, slicesOn } from "./context.ts";
 import { nameParameter } from "./parameters.ts";
-import { known, type PolicyContext } from "./state.ts";
 
 /** More than anyone reads. */
 const MAX_CHANGES = 2_000;
 
 const body = z.strictObject({
-  namespace: nameParameter,
+  namespace: nameParameter.refine(isNamespaceName, "may have only letters, digits, - and _"),
   name: nameParameter,
   text: z.string("must be the policy's text, or null").nullable().describe("The policy; null to try deleting it"),
 });
@@ -29,28 +31,32 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
     { schema, config: { costly: true } },
     async ({ view, work, body: { namespace, name, text } }): Promise<Preview> => {
       view.requireNamespace(namespace);
-      const state = known(policies);
-      const survey = new Survey(state.cluster, (record) => view.sees(record));
-      const parsed =
-        text === null ? null : parsePolicy(text, { namespace, name, publishes: (key) => state.publishes(key) });
-      const next = parsed?.policy ?? null;
-      for (const selector of next === null ? [] : selectorsOf(next)) {
-        await work.turn();
-        survey.prepare(selector);
-      }
-      const mistakes = next === null ? (parsed?.mistakes ?? []) : survey.unknownLabels(next);
-      if (mistakes.length > 0) return { ...survey.reach(null), mode: null, mistakes, changes: [] };
+      const controller = await known(policies);
+      const slices = slicesOn(controller, work);
+      const survey = new Survey(controller.index, (each) => view.seesNamespace(each));
+      const refuse = (mistakes: Mistake[]): Preview => ({ ...survey.reach(null), mode: null, mistakes, changes: [] });
+      const { policy: next = null, mistakes = [] } =
+        text === null ? {} : parsePolicy(text, { namespace, name, publishes: (key) => controller.publishes(key) });
+      if (mistakes.length > 0) return refuse(mistakes);
 
-      const old = state.rows.get(policyKey({ namespace, name }))?.policy ?? null;
+      const usage = new NamespaceUsage();
+      await slices.each(controller.rows, ([key, row]) => row.namespace === namespace && usage.set(key, row.policy));
+      const excess = next && usage.excess(next);
+      if (excess !== null) return refuse([excess]);
+
+      const old = controller.rows.get(policyKey({ namespace, name }))?.policy ?? null;
+      for (const version of [old, next]) await slices.finish(survey.prepare(version));
+      const unknownLabels = next === null ? [] : survey.unknownLabels(next);
+      if (unknownLabels.length > 0) return refuse(unknownLabels);
+
       const reach = survey.reach(next);
       const changes = new Map<string, Change>();
-      for (const subject of survey.subjects([old, next])) {
-        for (const change of survey.changes(subject, name, next)) changes.set(JSON.stringify(change), change);
-        if (changes.size > MAX_CHANGES) {
+      for (const change of changesFrom(old, next, survey)) {
+        if (change !== null && changes.set(JSON.stringify(change), change).size > MAX_CHANGES) {
           reach.warnings.push({ line: null, message: `only the first ${MAX_CHANGES} changes are listed` });
           break;
         }
-        await work.turn();
+        if (slices.due) await slices.rest();
       }
       return {
         ...reach,

@@ -2,7 +2,8 @@ import { existsSync } from "node:fs";
 import { pino } from "pino";
 import { gateInUseSince } from "../../agent/enforce/gate-check.ts";
 import { observeOnce } from "../../agent/enforce/observe-once.ts";
-import { directoriesOf, loadRules, type Rules, rulesPath } from "../../agent/enforce/saved-rules.ts";
+import type { Rules } from "../../agent/enforce/rules.ts";
+import { directoriesOf, loadRules, rulesPath } from "../../agent/enforce/saved-rules.ts";
 import { GUARD_TABLE } from "../../agent/enforce/tables/guards.ts";
 import { WORKLOAD_TABLE } from "../../agent/enforce/tables/workload.ts";
 import { Observer } from "../../agent/observer.ts";
@@ -28,13 +29,16 @@ export async function checkEnforcement(flags: ProbeFlags, signal: AbortSignal): 
 }
 
 async function checkRules(flags: ProbeFlags, own: string, signal: AbortSignal): Promise<string | Finding> {
-  const rules = loadRules(own);
-  if (rules === null) {
+  const rules = loadRules(own)?.rules;
+  if (rules === undefined) {
     const fix =
       "point the agent's ALLOCWATCH_ADDR at a service that runs with --policies, and give both one ALLOCWATCH_AGENT_TOKEN";
     return finding("node rules", "fail", `the agent has never had any: there is no ${rulesPath(own)}`, fix);
   }
-  if (rules.version === "") return finding("node rules", "skip", "enforcement has been switched off");
+  if (rules.index === 0) return finding("node rules", "skip", "enforcement has been switched off");
+  if (rules.index === null) {
+    return finding("node rules", "warn", "they are still those of an earlier release", "upgrade the service too");
+  }
   const { namespaces } = await observeOnce(new Observer(probeOptions(flags, pino({ level: "silent" }))), signal);
   const governed = namespaces.filter(({ allocationId }) => filtersOf(rules, allocationId).length > 0);
   const open: string[] = [];
@@ -46,8 +50,7 @@ async function checkRules(flags: ProbeFlags, own: string, signal: AbortSignal): 
     }
   }
   if (open.length > 0) throw new Error(`the kernel lacks the rules of the allocations ${open.join(", ")}`);
-  const guards =
-    rules.guards.length > 0 || governed.some(({ allocationId }) => filtersOf(rules, allocationId).includes("ingress"));
+  const guards = governed.some(({ allocationId }) => filtersOf(rules, allocationId).includes("ingress"));
   if (guards && !isIntact(await listTable(GUARD_TABLE))) throw new Error("the kernel lacks the node's guards");
   return `${governed.length} governed namespaces have their table, as of index ${rules.index}`;
 }

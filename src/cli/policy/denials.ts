@@ -1,5 +1,11 @@
 import { Command } from "commander";
-import { type DenialList, describeParty, type NamedDenial, type Suggestion } from "../../policy/answers.ts";
+import {
+  type DenialList,
+  describeDeniedPort,
+  describeParty,
+  type NamedDenial,
+  type Suggestion,
+} from "../../policy/answers.ts";
 import { withService } from "../consume/connection.ts";
 import { columns, print, printJson, remarks } from "../consume/output.ts";
 import { positiveInteger } from "../flags.ts";
@@ -58,12 +64,13 @@ async function denials(
   if (answer.more > 0) remarks.info(`and ${answer.more} earlier ones; raise --limit to see them`);
 }
 
-function row({ lastSeen, from, to, protocol, port, packets, direction, mode }: NamedDenial): string[] {
+function row(denial: NamedDenial): string[] {
+  const { lastSeen, from, to, packets, direction, mode } = denial;
   return [
     lastSeen.replace(/\.\d+/, ""),
     describeParty(from),
     describeParty(to),
-    port === null ? protocol : `${port}/${protocol}`,
+    describeDeniedPort(denial),
     String(packets),
     direction,
     mode === "audit" ? "would drop" : "dropped",

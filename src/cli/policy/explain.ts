@@ -35,11 +35,14 @@ async function explain(
   noteIfStale(answer.stale);
 }
 
-function describe({ from, to, pairs, port, allowed, enforced, egress, ingress, notes }: Verdict): string[] {
-  const verdict = `${allowed ? "allowed" : "denied"}${enforced ? "" : ", but NOT ENFORCED"}`;
+function describe(answer: Verdict, _: number, all: Verdict[]): string[] {
+  const { from, to, pairs, port, at, allowed, enforced, egress, ingress, notes } = answer;
+  const verdict =
+    allowed === null ? "cannot tell" : `${allowed ? "allowed" : "denied"}${enforced ? "" : ", but NOT ENFORCED"}`;
+  const way = all.length > 1 && at.length > 0 ? `, at ${at.join(" and ")}` : "";
   const alike = pairs === 1 ? "" : `, and ${pairs - 1} more like it`;
   return [
-    `${verdict}: ${describeParty(from)} to ${describeParty(to)} on ${port}${alike}`,
+    `${verdict}: ${describeParty(from)} to ${describeParty(to)} on ${port}${way}${alike}`,
     ...columns([
       ["  sender's egress", egress.verdict, egress.reason],
       ["  receiver's ingress", ingress.verdict, ingress.reason],

@@ -37,7 +37,10 @@ async function list(flags: PolicyFlags & { namespace?: string }): Promise<void> 
     warnAbout({ ...policy, warnings: [...warnings, ...policy.warnings] }, policyKey(policy));
   }
   const nodes = answer.nodes.filter(({ id }) => concerned.has(id));
-  for (const { name, reason } of nodes) if (reason !== null) remarks.warn(`node ${name}: ${reason}`);
+  for (const { name, state, reason } of nodes) {
+    if (reason !== null) remarks.warn(`node ${name}: ${reason}`);
+    else if (state === "silent") remarks.warn(`node ${name}: its agent has stopped reporting, and its rules stay`);
+  }
   const ungated = nodes.flatMap(({ name, state, gate }) => (state === "enforcing" && !gate ? name : []));
   if (ungated.length > 0) remarks.info(`without the CNI gate: ${ungated.join(", ")}`);
   for (const { message } of answer.problems) remarks.warn(`policies stand as last read: ${message}`);

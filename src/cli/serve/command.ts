@@ -2,14 +2,17 @@ import { setFlagsFromString } from "node:v8";
 import { Command } from "commander";
 import { addApi } from "../../api/api.ts";
 import { Metrics } from "../../api/metrics.ts";
-import { PolicyState } from "../../api/policies/state.ts";
+import { observePolicies } from "../../api/policies/summary.ts";
 import { Shares } from "../../api/request/shares.ts";
+import { Controller } from "../../controller/controller.ts";
 import { Parking } from "../../http/parking.ts";
 import { createServer, listen } from "../../http/server.ts";
 import { Upstream } from "../../http/upstream.ts";
 import { scoped, together } from "../../loop/together.ts";
 import { Catalog } from "../../sources/consul/catalog.ts";
+import { Replica } from "../../watcher/replica.ts";
 import { agentToken } from "../agent-token.ts";
+import { variable } from "../flags.ts";
 import { addListenerFlags, type ListenerFlags, serverOptions } from "../listener.ts";
 import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
 import { shutdownSignal } from "../shutdown.ts";
@@ -57,12 +60,20 @@ async function serve(flags: ServeFlags): Promise<void> {
   const app = createServer({ ...server, checksCallers: access !== undefined }, log);
   const consulSettings = consulOptions();
   const consul = consulSettings && new Upstream("consul", consulSettings, metrics);
-  const { feed, history, reports, replica, close } = openFeed(flags, {
-    ...recordOptions(flags),
+  const records = recordOptions(flags);
+  const agents = agentOptions(flags, server.token);
+  const region = variable("NOMAD_REGION");
+  const { feed, store, reports } = openFeed(flags, region, log);
+  const policies = flags.policies && new Controller(feed, reports, metrics.registry);
+  const replica = new Replica({
+    ...records,
+    feed,
+    store,
+    region,
     nomad,
     consul: consul && new Catalog(consul, consulSettings.tenancy),
-    agents: agentOptions(flags, server.token),
-    policies: policyOptions(flags, () => reports),
+    agents,
+    policies: policies && policyOptions(flags, policies, feed),
     meter: metrics,
     log,
   });
@@ -71,8 +82,9 @@ async function serve(flags: ServeFlags): Promise<void> {
     await scoped(shutdownSignal(), async (stop) => {
       const parking = new Parking(stop.signal);
       metrics.observe(feed, parking, replica);
+      if (policies) observePolicies(policies, metrics.registry);
       const shares = new Shares();
-      const policies = flags.policies && new PolicyState(feed, reports, metrics.registry);
+      const { history } = store;
       const callers = access?.callers;
       await addApi(app, { feed, history, parking, shares, metrics, replica, version, policies, callers });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
@@ -83,12 +95,12 @@ async function serve(flags: ServeFlags): Promise<void> {
       await together(stop.signal, [
         () => listen(app, server, log, stop.signal).finally(() => stop.abort()),
         () => listening.then(() => replica.run(stop.signal)).finally(() => stop.abort()),
-        ...(access ? [() => access.run(stop.signal).finally(() => stop.abort())] : []),
+        ...[access, policies].flatMap((part) => (part ? () => part.run(stop.signal).finally(() => stop.abort()) : [])),
       ]);
     });
     log.info("stopped");
   } finally {
-    close();
+    store.close();
     await Promise.all([nomad.close(), consul?.close()]);
   }
 }

@@ -8,11 +8,8 @@ import { RedisStore } from "../../feed/redis/store.ts";
 import { StoredFeed } from "../../feed/redis/stored.ts";
 import { MemoryReports, type Reports } from "../../feed/reports.ts";
 import type { Store } from "../../feed/store.ts";
-import type { HistoryStore } from "../../history/store.ts";
 import { ConfigError } from "../../util/errors.ts";
-import { Replica } from "../../watcher/replica.ts";
-import type { WatcherOptions } from "../../watcher/watcher.ts";
-import { durationMs, flag, positiveInteger, variable } from "../flags.ts";
+import { durationMs, flag, positiveInteger } from "../flags.ts";
 import { addRedisFlags, type RedisFlags, redisTarget } from "../redis-flags.ts";
 
 // Where `serve` keeps the feed and its history, and for how long.
@@ -48,24 +45,7 @@ export function addFeedFlags(command: Command): Command {
     .addOption(flag("--history-holdings <count>", holdings).argParser(positiveInteger));
 }
 
-export interface OpenFeed {
-  feed: Feed;
-  /** Null when it is switched off. */
-  history: HistoryStore | null;
-  reports: Reports;
-  /** Keeps the feed current while it runs. */
-  replica: Replica;
-  close(): void;
-}
-
-export function openFeed(flags: FeedFlags, watching: WatcherOptions): OpenFeed {
-  const region = variable("NOMAD_REGION");
-  const { feed, store, reports } = openStore(flags, region, watching.log);
-  const replica = new Replica({ ...watching, feed, store, region });
-  return { feed, history: store.history, reports, replica, close: () => store.close() };
-}
-
-function openStore(
+export function openFeed(
   flags: FeedFlags,
   region: string | undefined,
   log: Logger,

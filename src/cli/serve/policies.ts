@@ -1,5 +1,7 @@
 import { type Command, InvalidArgumentError } from "commander";
+import type { Controller } from "../../controller/controller.ts";
 import type { PolicyOptions } from "../../controller/policy-intake.ts";
+import type { Feed } from "../../feed/feed.ts";
 import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
 import { durationMs, flag } from "../flags.ts";
 
@@ -10,23 +12,21 @@ export interface ServePolicyFlags {
   enforcerTimeout: number;
 }
 
+/** Two reports may be lost. */
 const MIN_TIMEOUT_MS = 3 * REPORT_EVERY_MS;
 
 export function addPolicyFlags(command: Command): Command {
   return command
     .addOption(flag("--policies", "follow the network policies in Nomad's Variables, and give each node its rules"))
     .addOption(
-      flag("--enforcer-timeout <duration>", "how long an agent may be silent before its allocations lose their rights")
+      flag("--enforcer-timeout <duration>", "how long an agent may go without a report before it counts as silent")
         .argParser(timeoutMs)
-        .default(60_000, "1m"),
+        .default(MIN_TIMEOUT_MS, "30s"),
     );
 }
 
-export function policyOptions(
-  { policies, enforcerTimeout }: ServePolicyFlags,
-  reports: PolicyOptions["reports"],
-): PolicyOptions | undefined {
-  return policies && { reports, enforcerTimeoutMs: enforcerTimeout };
+export function policyOptions(flags: ServePolicyFlags, { agents, reports }: Controller, feed: Feed): PolicyOptions {
+  return { agents, reports, timeoutMs: flags.enforcerTimeout, canHear: () => feed.freshness.problem === null };
 }
 
 function timeoutMs(text: string): number {

@@ -4,8 +4,9 @@ import { blockOn } from "../../loop/follow.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
 import { together } from "../../loop/together.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
-import type { PolicyName } from "../../policy/policy.ts";
-import type { Problem } from "../../policy/rows.ts";
+import type { Problem } from "../../policy/answers.ts";
+import { MAX_POLICIES } from "../../policy/limits.ts";
+import { isNamespaceName, type PolicyName } from "../../policy/policy.ts";
 import { describeError } from "../../util/errors.ts";
 import { aclRule, type Listing, type Variable, type Variables } from "./variables.ts";
 
@@ -16,6 +17,8 @@ const RIGHT_STANDS_MS = 30_000;
 const CONCURRENT_READS = 2;
 /** The ModifyIndex of a policy that we hold but have not read. */
 const UNREAD = -1;
+/** One reading of a namespace holds at most this much text. The next reading goes on from there. */
+const MAX_READ_BYTES = 8 * 2 ** 20;
 
 /** What has changed in one namespace. It is told in one go, so that a policy and its successor never both are missing. */
 export interface Findings {
@@ -26,7 +29,7 @@ export interface Findings {
 }
 
 export interface PolicyListener {
-  found(findings: Findings): void;
+  found(findings: Findings): Promise<void>;
   /** `problems` or `listed` may have changed. */
   statusChanged(): void;
 }
@@ -48,6 +51,8 @@ export class PolicySource {
   /** The namespaces whose first reading has neither ended nor failed. */
   readonly #awaited = new Set<string>();
   readonly #problems = new Map<string | null, string>();
+  /** The Variables that are not read at all, as of the last list. */
+  #ignored: Problem[] = [];
 
   constructor(variables: Variables, listener: PolicyListener) {
     this.#variables = variables;
@@ -71,7 +76,7 @@ export class PolicySource {
   }
 
   get problems(): Problem[] {
-    return Array.from(this.#problems, ([namespace, message]) => ({ namespace, message }));
+    return [...this.#ignored, ...Array.from(this.#problems, ([namespace, message]) => ({ namespace, message }))];
   }
 
   /** Has a policy read that is known from elsewhere, whether or not the list shows it. */
@@ -89,11 +94,12 @@ export class PolicySource {
     const { nomadIndex, listing } = await this.#variables.list({ signal });
     const names = await this.#variables.namespaces(signal);
     const holding = [...this.#held].flatMap(([namespace, held]) => (held.size > 0 ? namespace : []));
-    const namespaces = new Set([...names, ...listing.keys(), ...holding]);
+    const namespaces = new Set([...names, ...listing.keys(), ...holding].filter(isNamespaceName));
     if (namespaces.size === 0) throw new Error("the token has no right in any namespace");
     if (this.#listing === null) for (const namespace of namespaces) this.#awaited.add(namespace);
     this.#listing = listing;
     this.#listBeganAt = beganAt;
+    this.#ignored = ignoredIn(listing);
     for (const namespace of namespaces) {
       const checked = performance.now() - (this.#checkedAt.get(namespace) ?? -Infinity) < RIGHT_STANDS_MS;
       if (!checked || this.#awaited.has(namespace) || this.#differing(namespace).length > 0) this.#look(namespace);
@@ -110,9 +116,11 @@ export class PolicySource {
   /** The policies of a namespace on which the list and we disagree. */
   #differing(namespace: string): string[] {
     const [listed, held] = [this.#listing?.get(namespace), this.#heldIn(namespace)];
-    return [...new Set([...(listed?.keys() ?? []), ...held.keys()])].filter(
-      (name) => listed?.get(name) !== held.get(name),
-    );
+    const names = [...(listed?.keys() ?? [])];
+    // Past the limit, those that we hold keep their places.
+    const room = MAX_POLICIES - names.filter((name) => held.has(name)).length;
+    const added = names.filter((name) => !held.has(name)).slice(0, Math.max(0, room));
+    return [...added, ...held.keys()].filter((name) => listed?.get(name) !== held.get(name));
   }
 
   #look(namespace: string): void {
@@ -134,10 +142,12 @@ export class PolicySource {
     const read: Variable[] = [];
     const absent: string[] = [];
     const errors: unknown[] = [];
+    let bytes = 0;
     try {
       if (listBeganAt < (await this.#requireRight(namespace, signal))) return this.#listAgain(namespace);
       this.#checkedAt.set(namespace, performance.now());
       for (const name of [...unread]) {
+        if (bytes > MAX_READ_BYTES) break;
         const variable = await this.#variables.read({ namespace, name }, signal).catch((error: unknown) => {
           // Without a status it is Nomad that is away, and the other reads would only wait as long.
           if (statusOf(error) === undefined) throw error;
@@ -147,21 +157,23 @@ export class PolicySource {
         unread.delete(name);
         if (variable === null) absent.push(name);
         else read.push(variable);
+        bytes += JSON.stringify(variable).length;
       }
     } catch (error) {
       errors.push(error);
     }
     if (signal.aborted) return;
 
-    // What has taken a deleted policy's place may be newer than the list, or be one that we have never been able to read.
+    // A policy may have been renamed. Until the new name can be read, keep the old one, or its job would be open.
     const held = this.#heldIn(namespace);
     const gone = absent.filter((name) => !listed?.has(name));
     const [deleted, kept] = [...unread].every((name) => held.has(name)) ? [gone, []] : [[], gone];
     for (const { name, modifyIndex } of read) held.set(name, modifyIndex);
     for (const name of deleted) held.delete(name);
     const named = (names: Iterable<string>): PolicyName[] => Array.from(names, (name) => ({ namespace, name }));
-    this.#listener.found({ read, deleted: named(deleted), unread: named([...unread, ...kept]) });
+    await this.#listener.found({ read, deleted: named(deleted), unread: named([...unread, ...kept]) });
     if (errors.length > 0) throw errors[0];
+    if (unread.size > 0) return this.#look(namespace);
     this.#awaited.delete(namespace);
     this.#setProblem(namespace, null);
   }
@@ -196,4 +208,17 @@ export class PolicySource {
     else this.#problems.set(namespace, message);
     this.#listener.statusChanged();
   }
+}
+
+/** Anyone can make up any number of impossible namespaces, so those are told of as one. */
+function ignoredIn(listing: Listing): Problem[] {
+  const [impossible, ...more] = [...listing.keys()].filter((namespace) => !isNamespaceName(namespace));
+  const problems = [...listing].flatMap(([namespace, { size }]) => {
+    const message = `the namespace ${namespace} has ${size} policies, and only ${MAX_POLICIES} are read: delete some`;
+    return size > MAX_POLICIES && isNamespaceName(namespace) ? { namespace, message } : [];
+  });
+  if (impossible === undefined) return problems;
+  const names = JSON.stringify(impossible.slice(0, 128)) + (more.length > 0 ? ` and ${more.length} more` : "");
+  const message = `the Variables in ${names} are ignored, since no namespace can have such a name: delete them`;
+  return [...problems, { namespace: impossible, message }];
 }

@@ -1,21 +1,26 @@
 -- Writes or reads the nodes' reports of one kind. Each is stored as "<Redis's time in ms> <JSON>".
 -- KEYS: the reports, the stream of the nodes that have just reported
--- ARGV: how long a report lives in ms, then "put", node, JSON; or "get", node; or "scan", cursor
+-- ARGV: how long a report lives in ms, then "put", node, JSON, ...; or "get", node, ...; or "scan", cursor
 -- Reply: {next cursor, {node, age in ms, JSON}, ...}
-local key, lifeMs, action, argument, json = KEYS[1], unpack(ARGV)
+local key, lifeMs, action = KEYS[1], ARGV[1], ARGV[2]
 local seconds, microseconds = unpack(redis.call("TIME"))
 local nowMs = seconds * 1000 + math.floor(microseconds / 1000)
 
 local cursor, fields = "0", {}
 if action == "put" then
-  redis.call("HSET", key, argument, string.format("%.0f ", nowMs) .. json)
-  -- A follower that falls further behind than this has lost its connection, and reads all reports again.
-  redis.call("XADD", KEYS[2], "MAXLEN", "~", 10000, "*", "node", argument)
+  for i = 3, #ARGV, 2 do
+    redis.call("HSET", key, ARGV[i], string.format("%.0f ", nowMs) .. ARGV[i + 1])
+    -- A follower that falls further behind than this has lost its connection, and reads all reports again.
+    redis.call("XADD", KEYS[2], "MAXLEN", "~", 10000, "*", "node", ARGV[i])
+  end
   for _, each in ipairs(KEYS) do redis.call("PEXPIRE", each, lifeMs) end
 elseif action == "get" then
-  fields = { argument, redis.call("HGET", key, argument) or nil }
+  for i = 3, #ARGV do
+    table.insert(fields, ARGV[i])
+    table.insert(fields, redis.call("HGET", key, ARGV[i]) or "")
+  end
 else
-  cursor, fields = unpack(redis.call("HSCAN", key, argument, "COUNT", 100))
+  cursor, fields = unpack(redis.call("HSCAN", key, ARGV[3], "COUNT", 100))
 end
 
 local reply = { cursor }

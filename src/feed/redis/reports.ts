@@ -1,4 +1,6 @@
-import { backoffMs, pause } from "../../loop/pause.ts";
+import { setImmediate } from "node:timers/promises";
+import { pause } from "../../loop/pause.ts";
+import { Retries } from "../../loop/retries.ts";
 import { parseJson } from "../../model/stored.ts";
 import { type Hear, REPORT_LIFE_MS, type Report, type Reports } from "../reports.ts";
 import { StoreError } from "../store.ts";
@@ -8,6 +10,13 @@ import type { RedisTarget } from "./url.ts";
 
 /** Well within the time after which a command counts as lost. */
 const BLOCK_MS = 1_000;
+/** How many reports a follower reads in one call. */
+const PAGE = 200;
+
+interface Batch {
+  args: string[];
+  sent: Promise<unknown>;
+}
 
 type Reply = [cursor: string, ...reports: [nodeId: string, ageMs: number, json: string][]];
 
@@ -16,6 +25,8 @@ export class RedisReports implements Reports {
   readonly #stored: StoredFeed;
   readonly #target: RedisTarget;
   readonly #script: Script;
+  /** By kind. */
+  readonly #unsent = new Map<string, Batch>();
 
   constructor(stored: StoredFeed, target: RedisTarget) {
     this.#target = target;
@@ -24,7 +35,20 @@ export class RedisReports implements Reports {
   }
 
   async put(kind: string, nodeId: string, value: unknown): Promise<void> {
-    await this.#run(kind, ["put", nodeId, JSON.stringify(value)]);
+    const batch = this.#unsent.get(kind) ?? this.#startBatch(kind);
+    batch.args.push(nodeId, JSON.stringify(value));
+    await batch.sent;
+  }
+
+  /** A thousand agents confirm a change at about the same time. The reports of one turn go in one call. */
+  #startBatch(kind: string): Batch {
+    const args = ["put"];
+    const sent = setImmediate().then(() => {
+      this.#unsent.delete(kind);
+      return this.#run(kind, args);
+    });
+    this.#unsent.set(kind, { args, sent });
+    return { args, sent };
   }
 
   async get(kind: string, nodeId: string): Promise<Report | null> {
@@ -50,11 +74,13 @@ export class RedisReports implements Reports {
     signal.addEventListener("abort", close);
     try {
       await connection.settled(signal);
-      for (let failures = 1; !signal.aborted; failures++) {
+      const retries = new Retries(1_000);
+      while (!signal.aborted) {
         await this.#followUntilFailure(connection, kind, hear).catch((error: unknown) => {
           if (!(error instanceof StoreError)) throw error;
         });
-        await pause(backoffMs(failures, 1_000), signal);
+        retries.failed();
+        await pause(retries.waitMs, signal);
       }
     } finally {
       signal.removeEventListener("abort", close);
@@ -68,12 +94,14 @@ export class RedisReports implements Reports {
     let reached = newest?.[0] ?? "0";
     for (const [nodeId, report] of await this.all(kind)) hear(nodeId, report);
     for (;;) {
-      const reply = await connection.use((redis) => redis.xread("BLOCK", BLOCK_MS, "STREAMS", arrivals, reached));
+      const reply = await connection.use((redis) =>
+        redis.xread("COUNT", PAGE, "BLOCK", BLOCK_MS, "STREAMS", arrivals, reached),
+      );
       const entries = reply?.[0]?.[1] ?? [];
       reached = entries.at(-1)?.[0] ?? reached;
       const nodeIds = new Set(entries.flatMap(([, [, nodeId]]) => nodeId ?? []));
-      const pages = await Promise.all(Array.from(nodeIds, (nodeId) => this.#run(kind, ["get", nodeId])));
-      for (const [nodeId, report] of pages.flatMap(({ reports }) => reports)) hear(nodeId, report);
+      if (nodeIds.size === 0) continue;
+      for (const [nodeId, report] of (await this.#run(kind, ["get", ...nodeIds])).reports) hear(nodeId, report);
     }
   }
 

@@ -1,8 +1,4 @@
-import { pause } from "../../loop/pause.ts";
-import { together } from "../../loop/together.ts";
-import { REPORTS } from "../../policy/rows.ts";
-import { agentReportSchema } from "../../protocol/agent-report.ts";
-import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
+import { agentReportSchema, OBSERVED } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
@@ -10,11 +6,7 @@ import { type AgentSink, deliver } from "./report.ts";
 
 /** Where the replicas leave what the agents have sent them. */
 export interface Inbox {
-  follow(
-    kind: string,
-    hear: (nodeId: string, report: { value: unknown; ageMs: number }) => void,
-    signal: AbortSignal,
-  ): Promise<void>;
+  follow(kind: string, hear: (nodeId: string, report: { value: unknown }) => void, signal: AbortSignal): Promise<void>;
 }
 
 export interface PushedSink extends AgentSink {
@@ -22,13 +14,9 @@ export interface PushedSink extends AgentSink {
   withdrawn(nodeId: string): void;
 }
 
-/** Two reports may be lost before an agent counts as silent. */
-const SILENT_MS = 3 * REPORT_EVERY_MS;
-
 interface Sender {
-  /** Its latest report, as it was sent. */
-  value: unknown;
-  heardAt: number;
+  /** Its latest report, as it was sent; undefined if we have had none. */
+  value?: unknown;
   silent: boolean;
 }
 
@@ -50,68 +38,47 @@ export class PushedAgentSource implements Source {
     this.monitor = new Monitor("agents", context.log, context.statusChanged);
   }
 
-  /** The last writer heard from this node's agent, so the node is stale unless we do too. */
-  expect(nodeId: string): void {
-    this.#sender(nodeId, performance.now());
+  /** An agent sends what it observes only when that changes, so the controller tells us whether it lives. */
+  setSilent(nodeId: string, silent: boolean): void {
+    const sender = { ...this.#senders.get(nodeId), silent };
+    this.#senders.set(nodeId, sender);
+    this.#judge(nodeId, sender);
   }
 
   setNodes(nodes: ClusterNode[]): void {
     const before = this.#names;
     this.#names = new Map(nodes.filter(({ down }) => !down).map(({ node }) => [node.id, node.name]));
+    const listed = new Set(nodes.map(({ node }) => node.id));
     for (const [id, sender] of this.#senders) {
       if (this.#names.has(id) && !before.has(id)) this.#judge(id, sender);
       else if (!this.#names.has(id)) this.monitor.forget(id);
+      if (sender.silent && !listed.has(id)) this.#senders.delete(id);
     }
   }
 
   run(signal: AbortSignal): Promise<void> {
-    return together(signal, [
-      (scope) =>
-        this.#inbox.follow(REPORTS.observed, (id, { value, ageMs }) => this.#observed(id, value, ageMs), scope),
-      // An agent sends what it observes only when that changes. Its progress comes regularly, and shows that it lives.
-      (scope) => this.#inbox.follow(REPORTS.progress, (id, { ageMs }) => this.#heard(id, ageMs), scope),
-      (scope) => this.#noticeSilence(scope),
-    ]);
+    return this.#inbox.follow(OBSERVED, (nodeId, { value }) => this.#observed(nodeId, value), signal);
   }
 
-  #observed(nodeId: string, value: unknown, ageMs: number): void {
+  #observed(nodeId: string, value: unknown): void {
     if (value === null) {
       this.#senders.delete(nodeId);
       this.monitor.forget(nodeId);
       this.#sink.withdrawn(nodeId);
       return;
     }
-    const heardAt = performance.now() - ageMs;
-    const sender = this.#sender(nodeId, heardAt);
-    Object.assign(sender, { value, heardAt: Math.max(sender.heardAt, heardAt) });
-    sender.silent &&= ageMs > SILENT_MS;
+    const sender = { silent: false, ...this.#senders.get(nodeId), value };
+    this.#senders.set(nodeId, sender);
     this.#judge(nodeId, sender);
-  }
-
-  #heard(nodeId: string, ageMs: number): void {
-    const sender = this.#senders.get(nodeId);
-    if (sender?.value === undefined || ageMs > SILENT_MS) return;
-    sender.heardAt = Math.max(sender.heardAt, performance.now() - ageMs);
-    if (!sender.silent) return;
-    sender.silent = false;
-    this.#judge(nodeId, sender);
-  }
-
-  async #noticeSilence(signal: AbortSignal): Promise<void> {
-    while (!signal.aborted) {
-      // This also gives a new writer time to hear each agent's progress, which is newer than what it last observed.
-      await pause(REPORT_EVERY_MS, signal);
-      for (const [id, sender] of this.#senders) {
-        if (signal.aborted || performance.now() - sender.heardAt <= SILENT_MS) continue;
-        if (!this.#names.has(id)) this.#senders.delete(id);
-        else if (!sender.silent) this.#judge(id, Object.assign(sender, { silent: true }));
-      }
-    }
   }
 
   #judge(id: string, { value, silent }: Sender): void {
     const name = this.#names.get(id);
-    if (name === undefined || (value === undefined && !silent)) return;
+    if (name === undefined) return;
+    if (value === undefined && !silent) {
+      this.monitor.forget(id);
+      return;
+    }
     const { data: report, error } = agentReportSchema.safeParse(value);
     if (report !== undefined && !silent) {
       deliver(report, { id, name }, this.#sink, this.monitor);
@@ -120,11 +87,5 @@ export class PushedAgentSource implements Source {
     const trouble = silent ? "has stopped reporting" : `sends what cannot be read: ${describeError(error)}`;
     this.monitor.fail(id, `the agent on ${name} ${trouble}`, true);
     this.#sink.failed(id);
-  }
-
-  #sender(nodeId: string, heardAt: number): Sender {
-    const sender = this.#senders.get(nodeId) ?? { value: undefined, heardAt, silent: false };
-    this.#senders.set(nodeId, sender);
-    return sender;
   }
 }

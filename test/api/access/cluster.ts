@@ -96,7 +96,7 @@ export async function plantPolicies(
     await nomad.api.put(`/v1/var/${Path}?namespace=${Namespace}`, { Namespace, Path, Items: { policy } });
   }
   const denial = (receiver, sender) => ({
-    allocation: receiver.id,
+    subject: { allocation: receiver.id },
     direction: "ingress",
     mode: "enforce",
     peer: sender.ip,
@@ -109,7 +109,7 @@ export async function plantPolicies(
     const body = JSON.stringify({ ...REPORT, denials: [denial(own, secret), denial(secret, own)] });
     const headers = { "content-type": "application/json" };
     await (await serve.asAgent.fetch(`/v1/node/${node.id}/enforcement`, { method: "PUT", headers, body })).text();
-    await serve.asAgent.get(`/v1/node/${node.id}/rules`);
+    await serve.asAgent.text(`/v1/node/${node.id}/rules`);
     const [listed, { denials }] = [await serve.api.get("/v1/policies"), await serve.api.get("/v1/policies/denials")];
     return listed.policies.length === policies.length && denials.length === 2;
   });

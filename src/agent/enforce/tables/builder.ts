@@ -1,6 +1,7 @@
 import { parseCidr } from "../../../model/ip.ts";
 import { type Chain, digest, type NftSet, type Table } from "../../../nftables/table.ts";
-import type { Direction, Filter, Ports, Rule } from "../../../protocol/node-rules.ts";
+import type { AddressRange, Direction, Mode } from "../../../protocol/chain.ts";
+import type { Ports } from "../../../protocol/ports.ts";
 import { denialSet } from "./denials.ts";
 import { leaseSet } from "./leases.ts";
 
@@ -27,11 +28,26 @@ export function membersOf(elements: Iterable<string>): Members {
   return members;
 }
 
-/** The members of the sets that rules name. */
-export interface PeerSets {
-  addresses(key: string): Members;
-  endpoints(key: string): Members;
+/** A set that rules name. Within one table, a name always stands for the same members. */
+export interface NamedSet {
+  name: string;
+  members: Members;
 }
+
+/** One match that allows. With `maxStaleMs`, it stops once the agent has not been current for that long. */
+export type FilterRule =
+  | { addresses: NamedSet; ports: Ports; maxStaleMs: number | null }
+  /** Its elements are `address . protocol . port`. */
+  | { endpoints: NamedSet; maxStaleMs: number | null }
+  | (AddressRange & { ports: Ports });
+
+/** A chain, with its peers and labels resolved for one table. */
+export interface Filter {
+  mode: Mode;
+  rules: FilterRule[];
+}
+
+export const CLOSED: Filter = { mode: "enforce", rules: [] };
 
 /** Where a chain finds, in its packets, the address of the peer and the port of the receiver. */
 export interface Fields {
@@ -42,11 +58,6 @@ export interface Fields {
 export class TableBuilder implements Table {
   readonly sets = new Map<string, NftSet>();
   readonly chains = new Map<string, Chain>();
-  readonly #peers: PeerSets;
-
-  constructor(peers: PeerSets) {
-    this.#peers = peers;
-  }
 
   /** Declares one of a pair of sets, whose type is an address and then `rest`. Gives the word for it in a rule. */
   set(name: string, { version, address }: Family, members: Members | null, rest = ""): string {
@@ -58,14 +69,14 @@ export class TableBuilder implements Table {
   }
 
   /** The rules that accept what a filter's rules allow. */
-  allow(rules: Rule[], fields: Fields): string[] {
+  allow(rules: FilterRule[], fields: Fields): string[] {
     return FAMILIES.flatMap((family) =>
       rules.flatMap((rule) => this.#matches(rule, family, fields)).map((match) => `${match} accept`),
     );
   }
 
   /** The rules that record a packet which nothing allowed. `when` leaves out those that are not worth it. */
-  record(direction: Direction, mode: Filter["mode"], source: Fields["peer"], when: string): string[] {
+  record(direction: Direction, mode: Mode, source: Fields["peer"], when: string): string[] {
     return FAMILIES.flatMap((family) => {
       const { name, rest } = denialSet(direction, mode, family.address);
       const update = `update ${this.set(name, family, null, rest)} { ${source(family)} . ${family.ip} daddr . meta l4proto`;
@@ -76,7 +87,7 @@ export class TableBuilder implements Table {
     });
   }
 
-  #matches(rule: Rule, family: Family, { peer, port }: Fields): string[] {
+  #matches(rule: FilterRule, family: Family, { peer, port }: Fields): string[] {
     if ("cidr" in rule) {
       const [range] = prefixOf(rule.cidr, family);
       if (range === undefined) return [];
@@ -84,12 +95,12 @@ export class TableBuilder implements Table {
       return portMatches(rule.ports, family, port).map((ports) => [ports, peer(family), range, ...except].join(" "));
     }
     const current = this.#whileCurrent(rule.maxStaleMs);
-    if ("set" in rule) {
-      const set = this.set(`peers_${digest(rule.set)}`, family, this.#peers.addresses(rule.set));
+    if ("addresses" in rule) {
+      const set = this.set(`peers_${digest(rule.addresses.name)}`, family, rule.addresses.members);
       return portMatches(rule.ports, family, port).map((ports) => `${current}${ports} ${peer(family)} ${set}`);
     }
-    const members = this.#peers.endpoints(rule.endpointSet);
-    const set = this.set(`endpoints_${digest(rule.endpointSet)}`, family, members, " . inet_proto . inet_service");
+    const { name, members } = rule.endpoints;
+    const set = this.set(`endpoints_${digest(name)}`, family, members, " . inet_proto . inet_service");
     return [`${current}meta l4proto { tcp, udp } ${peer(family)} . meta l4proto . ${port} ${set}`];
   }
 

@@ -1,6 +1,6 @@
 import type { Listing } from "../../../nftables/listing.ts";
+import type { Direction, Mode } from "../../../protocol/chain.ts";
 import type { Denial } from "../../../protocol/enforcement-report.ts";
-import type { Direction, Filter } from "../../../protocol/node-rules.ts";
 
 // The kernel counts what no rule allowed in sets of its own, which takes no daemon and no log.
 
@@ -12,13 +12,13 @@ const NAME = /^denied_(ingress|egress)_(enforce|audit)_v[46]$/;
 const PROTOCOLS: Record<string, string> = { 1: "icmp", 6: "tcp", 17: "udp", 58: "icmp" };
 
 /** A denial as the kernel has it, before anyone is named. */
-export interface Counted extends Omit<Denial, "allocation" | "peer"> {
+export interface Counted extends Omit<Denial, "subject" | "peer"> {
   source: string;
   destination: string;
 }
 
 /** The set's name, and its definition after the type of the source's address. */
-export function denialSet(direction: Direction, mode: Filter["mode"], address: string): { name: string; rest: string } {
+export function denialSet(direction: Direction, mode: Mode, address: string): { name: string; rest: string } {
   return {
     name: `denied_${direction}_${mode}`,
     rest: ` . ${address} . inet_proto . inet_service; flags dynamic, timeout; timeout ${REMEMBERED_S[mode]}s; size ${SIZE}`,
@@ -30,7 +30,7 @@ export function denialsIn({ sets }: Listing, before: readonly Counted[]): Counte
   const keyOf = ({ lastSeen: _, ...rest }: Counted): string => JSON.stringify(rest);
   const known = new Map(before.map((counted) => [keyOf(counted), counted]));
   return [...sets].flatMap(([name, { elements }]) => {
-    const [, direction, mode] = (NAME.exec(name) ?? []) as [string?, Direction?, Filter["mode"]?];
+    const [, direction, mode] = (NAME.exec(name) ?? []) as [string?, Direction?, Mode?];
     if (direction === undefined || mode === undefined) return [];
     return elements.map(({ text, packets = 0, expiresS = 0 }) => {
       const [source = "", destination = "", number = "", port] = text.split(" . ");

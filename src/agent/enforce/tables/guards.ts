@@ -1,6 +1,5 @@
 import { digest, type Table } from "../../../nftables/table.ts";
-import type { Filter, Guard, Rule } from "../../../protocol/node-rules.ts";
-import { FAMILIES, type Family, membersOf, type PeerSets, TableBuilder } from "./builder.ts";
+import { FAMILIES, type Family, type Filter, type Members, membersOf, TableBuilder } from "./builder.ts";
 
 // A receiver cannot tell senders apart once this node has put its own address in place of theirs. That happens when it
 // masquerades, also towards a port mapped on itself, and when Docker's proxy passes a connection on. So for those
@@ -9,40 +8,32 @@ import { FAMILIES, type Family, membersOf, type PeerSets, TableBuilder } from ".
 /** The table in the node's own network namespace. */
 export const GUARD_TABLE = "allocwatch_guards";
 
-export type Guarded = Omit<Guard, "key">;
+export interface Guards {
+  /** By `guardChainName`. */
+  chains: Map<string, Filter>;
+  /** Elements `address : jump chain`. */
+  addresses: Members;
+  /** Elements `address . port : jump chain`. These are looked up first. */
+  ports: Members;
+}
 
 // Conntrack's view is the same for a request and its reply: the sender before SNAT, the receiver after DNAT.
 const sender = ({ ip }: Family): string => `ct original ${ip} saddr`;
 const receiver = ({ ip }: Family): string => `ct reply ${ip} saddr`;
 const PORT = "ct reply proto-src";
 
-/** Null if there is nothing to guard. Of two receivers at one address the first counts. */
-export function guardTable(receivers: Guarded[], node: string[], peers: PeerSets): Table | null {
-  if (receivers.length === 0) return null;
-  const table = new TableBuilder(peers);
-  /** Named by its content, so that all allocations of a job share one chain. */
-  const jumpTo = ({ mode, rules }: Filter): string => {
-    const name = `guard_${digest(JSON.stringify([mode, rules]))}`;
-    if (!table.chains.has(name)) {
-      const record = table.record("ingress", mode, sender, "ct direction original");
-      const allow = table.allow(rules, { peer: sender, port: PORT });
-      table.chains.set(name, { rules: [...allow, ...record, mode === "enforce" ? "drop" : "accept"] });
-    }
-    return `jump ${name}`;
-  };
+/** A chain is named by its rules, so that all receivers with the same ones share it. */
+export function guardChainName(filter: Filter): string {
+  return `guard_${digest(JSON.stringify(filter))}`;
+}
 
-  const byAddress = new Map<string, string>();
-  const byPort = new Map<string, string>();
-  for (const { addresses, mapped, ingress } of receivers) {
-    for (const ip of addresses) if (!byAddress.has(ip)) byAddress.set(ip, jumpTo(ingress));
-    for (const { ip, hostPort, port } of mapped) {
-      if (!byPort.has(`${ip} . ${hostPort}`)) byPort.set(`${ip} . ${hostPort}`, jumpTo(forPort(ingress, port)));
-    }
+export function guardTable({ chains, addresses, ports }: Guards, node: string[]): Table {
+  const table = new TableBuilder();
+  for (const [name, { mode, rules }] of chains) {
+    const record = table.record("ingress", mode, sender, "ct direction original");
+    const allow = table.allow(rules, { peer: sender, port: PORT });
+    table.chains.set(name, { rules: [...allow, ...record, mode === "enforce" ? "drop" : "accept"] });
   }
-  const [addresses = null, ports = null] = [byAddress, byPort].map((map) =>
-    membersOf([...map].map((pair) => pair.join(" : "))),
-  );
-
   const rules = FAMILIES.flatMap((family) => [
     `${sender(family)} ${table.set("node", family, membersOf(node))} accept`,
     `meta l4proto { tcp, udp } ${receiver(family)} . ${PORT} vmap ${table.set("mapped", family, ports, " . inet_service : verdict")}`,
@@ -54,28 +45,4 @@ export function guardTable(receivers: Guarded[], node: string[], peers: PeerSets
   table.chains.set("to_proxy", { hook: "input priority 0", rules: ["ct direction original goto guard"] });
   table.chains.set("from_proxy", { hook: "output priority 0", rules: ["ct direction reply goto guard"] });
   return table;
-}
-
-/** What a filter says of one of the receiver's ports, for a chain that sees another port's number. */
-function forPort({ mode, rules }: Filter, port: number): Filter {
-  const translate = (rule: Rule): Rule => {
-    if (!("ports" in rule) || rule.ports === null) return rule;
-    const covering = rule.ports.filter((each) => each.protocol !== "icmp" && each.from <= port && port <= each.to);
-    return { ...rule, ports: covering.map(({ protocol }) => ({ protocol, from: 0, to: 65_535 })) };
-  };
-  return { mode, rules: rules.map(translate) };
-}
-
-/** Whom a sender meant by an address and a port, and the port on which that receiver listens. */
-export function receiverAt(
-  receivers: Guarded[],
-  ip: string,
-  port: number | null,
-): { allocation: string; port: number | null } | null {
-  for (const { allocation, mapped } of receivers) {
-    const mapping = mapped.find((each) => each.ip === ip && each.hostPort === port);
-    if (mapping) return { allocation, port: mapping.port };
-  }
-  const allocation = receivers.find(({ addresses }) => addresses.includes(ip))?.allocation;
-  return allocation === undefined ? null : { allocation, port };
 }

@@ -1,11 +1,10 @@
 import type { NftSet, Table } from "../../../nftables/table.ts";
+import { RENEW_AT } from "../../../protocol/max-stale.ts";
 
 // A rule with `maxStale` matches only while a set holds a lease, which the agent renews while it is current. The kernel
 // ends the lease, so the rule also closes when the agent is dead.
 
 const PREFIX = "current_within_ms_";
-/** Renewing takes a process in each namespace, so it waits until only this share of a lease is left. */
-const RENEW_AT = 1 / 3;
 
 export function leaseSet(maxStaleMs: number): { name: string; set: NftSet } {
   const name = `${PREFIX}${Math.ceil(maxStaleMs)}`;

@@ -1,6 +1,6 @@
 import type { Table } from "../../../nftables/table.ts";
-import type { Direction, Filter } from "../../../protocol/node-rules.ts";
-import { FAMILIES, type Family, membersOf, type PeerSets, TableBuilder } from "./builder.ts";
+import type { Direction } from "../../../protocol/chain.ts";
+import { FAMILIES, type Family, type Filter, membersOf, TableBuilder } from "./builder.ts";
 
 /** The table in an allocation's network namespace. */
 export const WORKLOAD_TABLE = "allocwatch_policy";
@@ -8,8 +8,10 @@ export const WORKLOAD_TABLE = "allocwatch_policy";
 export interface WorkloadRules {
   ingress: Filter | null;
   egress: Filter | null;
-  /** Addresses that it must not use, because their rights are still another allocation's. */
+  /** Addresses that it may yet be given, and that other allocations' rules still allow as their last holder's. */
   heldBack: string[];
+  /** Once it has such an address: the addresses, and the `address . port`s, of those other allocations. */
+  keptFrom: { addresses: string[]; ports: string[] };
   /** The addresses of its node, from which it may always be reached. */
   node: string[];
 }
@@ -47,22 +49,32 @@ const ICMP_THAT_PASSES = [
 
 /**
  * Null if the allocation needs no table. There is no "ct state established accept": every packet, replies included, is
- * judged by the rules for its connection's direction, so that a connection stops both ways when its right ends.
+ * judged by the rules for its connection's direction, so that a connection stops both ways when it is no longer allowed.
  */
-export function workloadTable(rules: WorkloadRules, peers: PeerSets): Table | null {
+export function workloadTable(rules: WorkloadRules): Table | null {
   const governed = rules.ingress !== null || rules.egress !== null;
-  if (!governed && rules.heldBack.length === 0) return null;
-  const table = new TableBuilder(peers);
+  const { heldBack, keptFrom } = rules;
+  if (!governed && heldBack.length + keptFrom.addresses.length + keptFrom.ports.length === 0) return null;
+  const table = new TableBuilder();
   const nodeMembers = membersOf(rules.node);
   const node = (family: Family): string => table.set("node", family, nodeMembers);
   for (const way of WAYS) {
-    const holdBack = (family: Family): string => {
-      const held = table.set("held_back", family, membersOf(rules.heldBack));
-      return `${family.ip} ${way.own.address} ${held} ${family.ip} ${way.remote.address} != ${node(family)} drop`;
+    // Most allocations need none of these for most of their lives, so they are there only while they have members.
+    const holdBack = (family: Family): string[] => {
+      const [own, remote] = [way.own, way.remote].map(({ address }) => `${family.ip} ${address}`);
+      const set = (name: string, members: string[], rest?: string): string[] =>
+        members.length === 0 ? [] : [table.set(name, family, membersOf(members), rest)];
+      return [
+        ...set("held_back", heldBack).map((held) => `${own} ${held} ${remote} != ${node(family)} drop`),
+        ...set("kept_from", keptFrom.addresses).map((kept) => `${remote} ${kept} drop`),
+        ...set("kept_from_ports", keptFrom.ports, " . inet_service").map(
+          (kept) => `meta l4proto { tcp, udp } ${remote} . ${way.remote.port} ${kept} drop`,
+        ),
+      ];
     };
     // Conntrack runs in a namespace only once a rule asks for it, so one that is merely held back goes without.
     const judge = governed ? judgeByDirection(table, way, rules, node) : [];
-    const chain = [...way.always, ...ICMP_THAT_PASSES, ...FAMILIES.map(holdBack), ...judge];
+    const chain = [...way.always, ...ICMP_THAT_PASSES, ...FAMILIES.flatMap(holdBack), ...judge];
     table.chains.set(way.chain, { hook: way.hook, rules: chain });
   }
   return table;
@@ -114,7 +126,7 @@ function filterRules(
     ...(direction === "ingress" ? FAMILIES.map((family) => `${peer(family)} ${node(family)} accept`) : []),
     ...table.allow(rules, { peer, port }),
     ...(way.requests === direction ? table.record(direction, mode, ({ ip }) => `${ip} saddr`, unicast) : []),
-    // Dropped and not rejected, so that a client whose right is on its way gets through with its next try.
+    // Dropped and not rejected, so that a client whose rule is on its way gets through with its next try.
     mode === "enforce" ? "drop" : "accept",
   ];
 }

@@ -1,0 +1,80 @@
+import type { Chain } from "../../protocol/chain.ts";
+import type { EnforcingNode, Governed, LocalAllocation } from "../../protocol/set-schemas.ts";
+import { SET_KEYS } from "../../protocol/sets.ts";
+
+/** One of the node's sets. It is never changed in place, so a set that has not changed is the same object. */
+export interface HeldSet {
+  version: string;
+  texts: readonly string[];
+}
+
+const NO_TEXTS: readonly string[] = [];
+const parsedSets = new WeakMap<readonly string[], unknown[]>();
+
+/** The node's rules at one index, as the service has sent them. See protocol/sets.ts. */
+export class Rules {
+  /** Null for rules that can only be handed back and read by the gate: see saved-rules.ts. */
+  readonly index: number | null;
+  readonly sets: ReadonlyMap<string, HeldSet>;
+
+  constructor(index: number | null, sets: ReadonlyMap<string, HeldSet>) {
+    this.index = index;
+    this.sets = sets;
+  }
+
+  get allocations(): LocalAllocation[] {
+    return this.#parsed(SET_KEYS.allocations);
+  }
+
+  get governed(): Governed[] {
+    return this.#parsed(SET_KEYS.governed);
+  }
+
+  get nodes(): EnforcingNode[] {
+    return this.#parsed(SET_KEYS.nodes);
+  }
+
+  get policies(): string[] {
+    return this.#idsOf(SET_KEYS.policy).flatMap((key) => this.texts(SET_KEYS.policy(key)));
+  }
+
+  /** The classes whose members we know: those that have a peer here, and those that have denied this node. */
+  get knownClasses(): string[] {
+    return this.#idsOf(SET_KEYS.members);
+  }
+
+  /** Undefined until the node is among `nodes`. */
+  tagOf(nodeId: string | null | undefined): string | undefined {
+    return this.nodes.find(({ id }) => id === nodeId)?.tag;
+  }
+
+  /** Null for no class, which is open. */
+  chain(classId: string | null): Chain | null {
+    if (classId === null) return null;
+    const [chain] = this.#parsed<Chain>(SET_KEYS.chain(classId));
+    if (chain === undefined) throw new Error(`the rules lack the chain of the class ${classId}`);
+    return chain;
+  }
+
+  texts(key: string): readonly string[] {
+    return this.sets.get(key)?.texts ?? NO_TEXTS;
+  }
+
+  /** The local allocations that a chain's rules name as peers. */
+  peersIn({ rules }: Chain): LocalAllocation[] {
+    const lists = new Set(rules.map(({ peers }) => peers));
+    return this.allocations.filter(({ peerOf }) => peerOf.some((id) => lists.has(id)));
+  }
+
+  #idsOf(keyOf: (id: string) => string): string[] {
+    const prefix = keyOf("");
+    return [...this.sets.keys()].flatMap((key) => (key.startsWith(prefix) ? key.slice(prefix.length) : []));
+  }
+
+  #parsed<T>(key: string): T[] {
+    const texts = this.texts(key);
+    const parsed = parsedSets.get(texts) ?? texts.map((text): unknown => JSON.parse(text));
+    parsedSets.set(texts, parsed);
+    return parsed as T[];
+  }
+}

@@ -1,0 +1,69 @@
+import type { FastifyInstance } from "fastify";
+import { z } from "zod";
+import { NodeDenials, readDenials } from "../../controller/denials.ts";
+import { REPORTS, type SharedReport } from "../../controller/reports.ts";
+import { errorSchema } from "../../http/errors.ts";
+import { OBSERVED } from "../../protocol/agent-report.ts";
+import {
+  type EnforcementReport,
+  enforcementReportSchema,
+  type Receipt,
+  receiptSchema,
+} from "../../protocol/enforcement-report.ts";
+import { enabled, or503, type PolicyContext } from "./context.ts";
+import { type NodeParams, nodeParams } from "./parameters.ts";
+
+/** Room for the policies that an agent hands back, or for what it sees of several thousand allocations. */
+const MAX_REPORT_BYTES = 16 * 2 ** 20;
+
+const enforcement = {
+  summary: "For agents: report what a node enforces, and what it has denied",
+  params: nodeParams,
+  body: enforcementReportSchema,
+  response: { 200: receiptSchema, default: errorSchema },
+};
+
+const observed = {
+  summary: "For agents: report what a node's probes see",
+  params: nodeParams,
+  // The writer checks it, so that `/v1/status` can name an agent whose report cannot be read.
+  body: z.looseObject({}),
+  response: { 200: z.object({}), default: errorSchema },
+};
+
+/** What an enforcing agent tells the service. */
+export function reportRoutes(app: FastifyInstance, { policies }: PolicyContext): void {
+  const options = { bodyLimit: MAX_REPORT_BYTES, config: { agents: true } };
+
+  app.put<{ Params: NodeParams; Body: EnforcementReport }>(
+    "/v1/node/:id/enforcement",
+    { ...options, schema: enforcement },
+    async ({ work, params: { id: nodeId }, body: { denials = [], ...report } }): Promise<Receipt> => {
+      const controller = enabled(policies);
+      const { reports } = controller;
+      const share = (value: SharedReport): Promise<void> => or503(reports.put(REPORTS.agent, nodeId, value));
+      if (!report.enforcing) await or503(reports.put(OBSERVED, nodeId, null));
+      if (denials.length === 0) await share(report);
+      else {
+        const earlier = await or503(readDenials(reports, nodeId));
+        await work.turn();
+        await controller.caughtUp();
+        const named = new NodeDenials(controller.index, nodeId, denials);
+        await Promise.all([
+          share({ ...report, unguarded: named.unguarded }),
+          or503(reports.put(REPORTS.denials, nodeId, named.mergedWith(earlier, Date.now()))),
+        ]);
+      }
+      return { wanted: controller.wantedFrom(nodeId) };
+    },
+  );
+
+  app.put<{ Params: NodeParams }>(
+    "/v1/node/:id/observed",
+    { ...options, schema: observed },
+    async ({ params, body }) => {
+      await or503(enabled(policies).reports.put(OBSERVED, params.id, body));
+      return {};
+    },
+  );
+}

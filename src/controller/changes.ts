@@ -1,0 +1,75 @@
+import type { Class, Host, Identity, PeerList } from "./member.ts";
+import type { SharedSet } from "./shared-set.ts";
+
+/** The nodes whose rules have changed at one index. Each set holds the next. */
+export interface Concerned {
+  /** Some set of theirs has changed. */
+  all: Set<Host>;
+  /** They may also need other sets than before. */
+  replanned: Set<Host>;
+  /** They may also have lost a guard. */
+  guardsChanged: Set<Host>;
+}
+
+export type Degree = keyof Concerned;
+const DEGREES: Degree[] = ["guardsChanged", "replanned", "all"];
+
+/** Who holds a set. The hosts of an identity are read only once, however many sets lead to it. */
+export interface Readers {
+  hosts?: Iterable<Host>;
+  /** The nodes that run these. */
+  governed?: Iterable<Identity>;
+  /** The nodes that run these as peers. */
+  peers?: Iterable<Identity>;
+}
+
+export function governedBy(list: PeerList): Readers {
+  return { governed: [...list.classes].flatMap(({ identities }) => [...identities]) };
+}
+
+export function peersOf({ lists }: Class): Iterable<Identity> {
+  return lists.flatMap(({ identities }) => [...identities]);
+}
+
+/** Collects what one index changes, and works out whom that concerns. The work follows the number of those nodes. */
+export class Changes {
+  readonly #touched = new Map<SharedSet, () => Readers>();
+  readonly #readers = new Map(
+    DEGREES.map((degree) => [
+      degree,
+      { hosts: new Set<Host>(), governed: new Set<Identity>(), peers: new Set<Identity>() },
+    ]),
+  );
+
+  /** To be called for a set that is about to be edited. Its readers are concerned unless the edits cancel out. */
+  touch(set: SharedSet, readers: () => Readers): SharedSet {
+    this.#touched.set(set, readers);
+    return set;
+  }
+
+  concern(degree: Degree, { hosts = [], governed = [], peers = [] }: Readers): void {
+    const known = this.#readers.get(degree);
+    for (const host of hosts) known?.hosts.add(host);
+    for (const identity of governed) known?.governed.add(identity);
+    for (const identity of peers) known?.peers.add(identity);
+  }
+
+  *commit(): Generator<void, Concerned> {
+    for (const [set, readers] of this.#touched) {
+      if (set.commit()) this.concern("all", readers());
+      yield;
+    }
+    const concerned: Concerned = { all: new Set(), replanned: new Set(), guardsChanged: new Set() };
+    let inner = new Set<Host>();
+    for (const [degree, { hosts, governed, peers }] of this.#readers) {
+      inner = new Set([...inner, ...hosts]);
+      for (const identity of new Set([...governed, ...peers])) {
+        const all = governed.has(identity);
+        for (const { host, obstacle } of identity.members) if (all || obstacle === null) inner.add(host);
+        yield;
+      }
+      concerned[degree] = inner;
+    }
+    return concerned;
+  }
+}

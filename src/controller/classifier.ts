@@ -1,0 +1,237 @@
+import { isDeepStrictEqual } from "node:util";
+import { compile, deciding, digest, peerListsOf } from "../policy/compile.ts";
+import { type Policy, policyKey, type Selector } from "../policy/policy.ts";
+import { type Chain, DIRECTIONS, type Direction } from "../protocol/chain.ts";
+import { selects, type Workload } from "../protocol/policy-selector.ts";
+import { SET_KEYS } from "../protocol/sets.ts";
+import { type Changes, peersOf, type Readers } from "./changes.ts";
+import { Filed, selectorKeys, workloadKeys } from "./filing.ts";
+import type { Hosts } from "./hosts.ts";
+import type { Class, Identity, Member, PeerList } from "./member.ts";
+import { listTexts, memberTexts } from "./set-texts.ts";
+import { SharedSet, type Steps } from "./shared-set.ts";
+
+/** One step of the feed: its index, and where its changes are collected. */
+export interface Step {
+  index: number;
+  changes: Changes;
+}
+
+/** Matches policies with identities: which class each is in, and which lists of peers. */
+export class Classifier {
+  readonly #hosts: Hosts;
+  readonly #identities = new Map<string, Identity>();
+  readonly #classes = new Map<string, Class>();
+  readonly #lists = new Map<string, PeerList>();
+  readonly #filedIdentities = new Filed<Identity>();
+  readonly #filedPolicies = new Filed<Policy>();
+  readonly #filedLists = new Filed<PeerList>();
+  /** Those whose policies have changed, until `reclassify`. */
+  readonly #unclassified = new Set<Identity>();
+
+  constructor(hosts: Hosts) {
+    this.#hosts = hosts;
+  }
+
+  get identities(): Iterable<Identity> {
+    return this.#identities.values();
+  }
+
+  get classes(): ReadonlyMap<string, Class> {
+    return this.#classes;
+  }
+
+  get lists(): ReadonlyMap<string, PeerList> {
+    return this.#lists;
+  }
+
+  /** Any selector may be given, also one that no policy has. */
+  selected(selector: Selector): Identity[] {
+    return [...this.#filedIdentities.under(selectorKeys(selector))].filter((each) => selects(selector, each));
+  }
+
+  /** Who holds a class's `members`: the nodes of its peers, and those that it has denied. */
+  guardsOf(kind: Class): Readers {
+    return { peers: peersOf(kind), hosts: this.#hosts.deniedBy(kind.id) };
+  }
+
+  identityOf(workload: Workload, step: Step): Identity {
+    const key = identityKey(workload);
+    const known = this.#identities.get(key);
+    if (known !== undefined) return known;
+    const { namespace, job, parentJob, group, meta } = workload;
+    const keys = workloadKeys(workload);
+    const lists = [...this.#filedLists.under(keys)].filter(({ selectors }) => selectsAny(selectors, workload));
+    const identity: Identity = {
+      key,
+      namespace,
+      job,
+      parentJob,
+      group,
+      meta,
+      members: new Set(),
+      ungoverned: 0,
+      policies: [],
+      classes: { ingress: null, egress: null },
+      peerOf: new Set(lists),
+      changedAt: 0,
+    };
+    this.#identities.set(key, identity);
+    this.#filedIdentities.add(keys, identity);
+    for (const list of lists) list.identities.add(identity);
+    this.#classify(identity, step);
+    return identity;
+  }
+
+  forgetIfEmpty(identity: Identity, step: Step): void {
+    if (identity.members.size > 0) return;
+    this.#identities.delete(identity.key);
+    this.#filedIdentities.delete(workloadKeys(identity), identity);
+    for (const list of identity.peerOf) list.identities.delete(identity);
+    for (const direction of DIRECTIONS) this.#move(identity, direction, null, step);
+  }
+
+  /** The classes follow at `reclassify`, once for any number of policies. */
+  *replacePolicy(old: Policy | null, policy: Policy | null, step: Step): Steps {
+    // The new version comes first, so that the lists which both versions have are not matched again.
+    if (policy !== null) {
+      this.#filedPolicies.add(selectorKeys(policy.select), policy);
+      for (const list of peerListsOf(policy)) yield* this.#use(list, step);
+    }
+    if (old !== null) {
+      this.#filedPolicies.delete(selectorKeys(old.select), old);
+      for (const { id } of peerListsOf(old)) yield* this.#release(id, step);
+    }
+    for (const { select } of [old, policy].filter((each) => each !== null)) {
+      for (const identity of this.selected(select)) this.#unclassified.add(identity);
+    }
+  }
+
+  *reclassify(step: Step): Steps {
+    const left = new Set<Class>();
+    for (const identity of this.#unclassified) {
+      const before = Object.values(identity.classes);
+      this.#classify(identity, step);
+      for (const kind of before) if (kind !== null && !kind.identities.has(identity)) left.add(kind);
+      // Even with the same chains, its nodes have another version of a policy to remember.
+      step.changes.concern("replanned", { governed: [identity] });
+      yield;
+    }
+    this.#unclassified.clear();
+    for (const kind of left) yield step.changes.concern("guardsChanged", this.guardsOf(kind));
+  }
+
+  #classify(identity: Identity, step: Step): void {
+    const candidates = this.#filedPolicies.under(workloadKeys(identity));
+    identity.policies = [...candidates].filter(({ select }) => selects(select, identity));
+    for (const direction of DIRECTIONS) {
+      this.#move(identity, direction, this.#classOf(deciding(identity.policies, direction), direction, step), step);
+    }
+  }
+
+  /** A class is named by its policies' names, so an edit to a rule leaves its members where they are. */
+  #classOf(policies: Policy[], direction: Direction, step: Step): Class | null {
+    if (policies.length === 0) return null;
+    const id = digest(JSON.stringify([direction, ...policies.map(policyKey)]));
+    const known = this.#classes.get(id);
+    if (known?.policies.every((policy, i) => policy === policies[i])) return known;
+    const chain = compile(policies, direction) as Chain;
+    const kind = known ?? this.#newClass(id, chain);
+    const isSame = known !== undefined && isDeepStrictEqual(known.chain, chain);
+    if (!isSame) step.changes.concern("guardsChanged", this.guardsOf(kind));
+
+    for (const list of kind.lists) list.classes.delete(kind);
+    const lists = new Set(chain.rules.flatMap(({ peers }) => this.#lists.get(peers ?? "") ?? []));
+    Object.assign(kind, { policies, chain, lists: [...lists] });
+    for (const list of lists) list.classes.add(kind);
+    if (isSame) return kind;
+
+    step.changes.touch(kind.sets.chain, () => ({})).invalidate();
+    step.changes.concern(known === undefined ? "replanned" : "guardsChanged", this.guardsOf(kind));
+    for (const identity of kind.identities) identity.changedAt = step.index;
+    return kind;
+  }
+
+  #newClass(id: string, chain: Chain): Class {
+    const sets = {
+      chain: new SharedSet(SET_KEYS.chain(id), () => [JSON.stringify(kind.chain)]),
+      members: new SharedSet(SET_KEYS.members(id), () => memberTexts(kind)),
+    };
+    const kind: Class = { id, policies: [], chain, lists: [], identities: new Set(), sets };
+    this.#classes.set(id, kind);
+    return kind;
+  }
+
+  #move(identity: Identity, direction: Direction, to: Class | null, step: Step): void {
+    const from = identity.classes[direction];
+    if (from === to) return;
+    for (const member of identity.members) {
+      this.countMember(from, member, -1, step);
+      this.countMember(to, member, 1, step);
+    }
+    identity.classes[direction] = to;
+    this.#changed(identity, step);
+    to?.identities.add(identity);
+    if (from === null) return;
+    from.identities.delete(identity);
+    if (from.identities.size > 0) return;
+    step.changes.concern("replanned", this.guardsOf(from));
+    this.#classes.delete(from.id);
+    for (const list of from.lists) list.classes.delete(from);
+  }
+
+  /** Adds an allocation to a class's `members`, or takes it out. */
+  countMember(kind: Class | null, { endpoints }: Member, by: 1 | -1, { changes }: Step): void {
+    if (kind === null || endpoints === null) return;
+    changes.touch(kind.sets.members, () => this.guardsOf(kind)).edit(endpoints, by);
+  }
+
+  *#use({ id, direction, selectors }: Pick<PeerList, "id" | "direction" | "selectors">, step: Step): Steps {
+    const known = this.#lists.get(id);
+    if (known !== undefined) return void known.uses++;
+    const key = direction === "ingress" ? SET_KEYS.sources(id) : SET_KEYS.destinations(id);
+    const set = new SharedSet(key, () => listTexts(list));
+    const list: PeerList = { id, direction, selectors, uses: 1, identities: new Set(), classes: new Set(), set };
+    const keys = selectors.flatMap(selectorKeys);
+    this.#lists.set(id, list);
+    this.#filedLists.add(keys, list);
+    for (const identity of this.#filedIdentities.under(keys)) {
+      if (selectsAny(selectors, identity)) {
+        list.identities.add(identity);
+        identity.peerOf.add(list);
+        this.#changed(identity, step);
+      }
+      yield;
+    }
+  }
+
+  *#release(id: string, step: Step): Steps {
+    const list = this.#lists.get(id);
+    if (list === undefined || --list.uses > 0) return;
+    this.#lists.delete(id);
+    this.#filedLists.delete(list.selectors.flatMap(selectorKeys), list);
+    for (const identity of list.identities) {
+      identity.peerOf.delete(list);
+      this.#changed(identity, step);
+      yield;
+    }
+  }
+
+  /** Each allocation's text names its classes and lists. */
+  #changed(identity: Identity, { index, changes }: Step): void {
+    if (identity.members.size === 0) return;
+    identity.changedAt = index;
+    changes.concern("guardsChanged", { governed: [identity] });
+    for (const { host } of identity.members) {
+      if (host.allocations.takesEdits) changes.touch(host.allocations, () => ({})).invalidate();
+    }
+  }
+}
+
+function identityKey({ namespace, job, parentJob, group, meta }: Workload): string {
+  return JSON.stringify([namespace, job, parentJob, group, meta]);
+}
+
+function selectsAny(selectors: Selector[], workload: Workload): boolean {
+  return selectors.some((selector) => selects(selector, workload));
+}

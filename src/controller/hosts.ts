@@ -1,0 +1,111 @@
+import { digest } from "../policy/compile.ts";
+import { SET_KEYS } from "../protocol/sets.ts";
+import { MultiMap } from "../util/multimap.ts";
+import type { Host, Member } from "./member.ts";
+import { allocationText, nodeTexts } from "./set-texts.ts";
+import { SharedSet } from "./shared-set.ts";
+import type { Enforcer } from "./tables.ts";
+
+/** 48 bits: among ten thousand nodes, two share a tag in one cluster of five million. */
+const TAG_LENGTH = 8;
+
+/** The nodes, by ID and by address. */
+export class Hosts {
+  readonly set = new SharedSet(SET_KEYS.nodes, () => [...this.all].flatMap(nodeTexts));
+  readonly #byId = new Map<string, Host>();
+  readonly #byTag = new Map<string, Host>();
+  readonly #claimants = new MultiMap<Host>();
+  readonly #deniedBy = new MultiMap<Host>();
+
+  get all(): Iterable<Host> {
+    return this.#byId.values();
+  }
+
+  get size(): number {
+    return this.#byId.size;
+  }
+
+  get(nodeId: string): Host | undefined {
+    return this.#byId.get(nodeId);
+  }
+
+  tagged(tag: string): Host | undefined {
+    return this.#byTag.get(tag);
+  }
+
+  /**
+   * The nodes that have this address. A silent node gives way to one that reports, which has usually replaced it. With
+   * more than one, the address says nothing about which of them is sending.
+   */
+  at(ip: string): Host[] {
+    const inState = (state: Enforcer["state"]): Host[] =>
+      [...this.#claimants.get(ip)].filter(({ enforcer }) => enforcer?.state === state);
+    const enforcing = inState("enforcing");
+    return enforcing.length > 0 ? enforcing : inState("silent");
+  }
+
+  /** The nodes whose address this class has denied. */
+  deniedBy(classId: string): Iterable<Host> {
+    return this.#deniedBy.get(classId);
+  }
+
+  /** The allocation that a port of a node leads to, and the port on which it listens. */
+  mappedAt(ip: string, hostPort: number | null): { member: Member; port: number } | undefined {
+    let elsewhere: { member: Member; port: number } | undefined;
+    for (const member of this.at(ip).flatMap(({ members }) => [...members])) {
+      for (const port of member.record.ports) {
+        if (port.hostPort !== hostPort) continue;
+        if (port.hostIp === ip) return { member, port: port.port };
+        elsewhere ??= { member, port: port.port };
+      }
+    }
+    return elsewhere;
+  }
+
+  ensure(id: string): Host {
+    const known = this.#byId.get(id);
+    if (known !== undefined) return known;
+    const members = new Set<Member>();
+    const host: Host = {
+      id,
+      tag: `@${digest(id).slice(0, TAG_LENGTH)}`,
+      members,
+      enforcer: null,
+      addresses: [],
+      allocations: new SharedSet(SET_KEYS.allocations, () => Array.from(members, allocationText)),
+      changedAt: 0,
+    };
+    this.#byId.set(id, host);
+    this.#byTag.set(host.tag, host);
+    return host;
+  }
+
+  forgetIfEmpty(host: Host): void {
+    if (host.members.size > 0 || host.enforcer !== null) return;
+    this.#byId.delete(host.id);
+    this.#byTag.delete(host.tag);
+  }
+
+  /** The other nodes whose `addresses` may change if this one's row does. */
+  rivalsOf(host: Host, row: Enforcer | null): Set<Host> {
+    const addresses = [...(host.enforcer?.addresses ?? []), ...(row?.addresses ?? [])];
+    return new Set(addresses.flatMap((ip) => [...this.#claimants.get(ip)]).filter((each) => each !== host));
+  }
+
+  setEnforcer(host: Host, row: Enforcer | null): void {
+    this.#file(host, "delete");
+    host.enforcer = row;
+    this.#file(host, "add");
+  }
+
+  /** What `host.addresses` should be. */
+  ownAddresses(host: Host): string[] {
+    const isOwn = (ip: string): boolean => this.at(ip).length === 1 && this.at(ip)[0] === host;
+    return host.enforcer?.addresses.filter(isOwn) ?? [];
+  }
+
+  #file(host: Host, action: "add" | "delete"): void {
+    for (const ip of host.enforcer?.addresses ?? []) this.#claimants[action](ip, host);
+    for (const classId of host.enforcer?.deniedBy ?? []) this.#deniedBy[action](classId, host);
+  }
+}

@@ -1,0 +1,276 @@
+import { isDeepStrictEqual } from "node:util";
+import type { Allocation } from "../model/record.ts";
+import { isNamespaceName, type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
+import { DIRECTIONS } from "../protocol/chain.ts";
+import { SET_KEYS } from "../protocol/sets.ts";
+import { Changes, type Concerned, governedBy } from "./changes.ts";
+import { Classifier, type Step } from "./classifier.ts";
+import { Hosts } from "./hosts.ts";
+import { type Class, factsOf, type Host, ipsOf, isMasqueradedPeer, type Member, type PeerList } from "./member.ts";
+import { allocationText, governedTexts, nodeTexts, peerTexts } from "./set-texts.ts";
+import { SharedSet, type Steps } from "./shared-set.ts";
+import type { Enforcer, Remembered } from "./tables.ts";
+
+/** What has changed at one index of the feed. Null is something that is gone. */
+export interface Update {
+  index: number;
+  policies?: Iterable<[key: string, row: StoredPolicy | null]>;
+  enforcers?: Iterable<[nodeId: string, row: Enforcer | null]>;
+  records?: Iterable<[id: string, record: Allocation | null]>;
+}
+
+type KnownPolicy = Remembered & { set: SharedSet };
+
+/**
+ * The allocations, policies and nodes at one index, and the sets that are made from them. Every change to an allocation
+ * takes its texts out of the sets, changes it, and puts its texts back. What cancels out concerns nobody.
+ */
+export class PolicyIndex {
+  readonly hosts = new Hosts();
+  readonly classifier = new Classifier(this.hosts);
+  /** The feed's index; 0 until the first update. */
+  index = 0;
+  /** When an allocation that still runs may last have left a class. */
+  reclassifiedAt = 0;
+  readonly #members = new Map<string, Member>();
+  readonly #byClusterIp = new Map<string, Member>();
+  readonly #policies = new Map<string, KnownPolicy>();
+  readonly #governed = new SharedSet(SET_KEYS.governed, () => this.policies.flatMap(governedTexts));
+
+  get policies(): Policy[] {
+    return Array.from(this.#policies.values(), ({ policy }) => policy);
+  }
+
+  member(id: string): Member | undefined {
+    return this.#members.get(id);
+  }
+
+  /** The allocation that has this cluster-scoped address, unless it is in conflict. */
+  holderOf(ip: string): Member | undefined {
+    return this.#byClusterIp.get(ip);
+  }
+
+  /** The sets that a node's agent holds. Each but the node's `allocations` is shared with other nodes. */
+  planOf(host: Host): { sets: SharedSet[]; leastMaxStaleMs: number } {
+    const policies = new Set<Policy>();
+    const governing = new Set<Class>();
+    for (const { identity } of host.members) {
+      for (const policy of identity.policies) policies.add(policy);
+      for (const kind of Object.values(identity.classes)) if (kind !== null) governing.add(kind);
+    }
+    const sets = new Set([host.allocations, this.#governed, this.hosts.set]);
+    for (const policy of policies) sets.add((this.#policies.get(policyKey(policy)) as KnownPolicy).set);
+    for (const kind of governing) {
+      sets.add(kind.sets.chain);
+      for (const { set } of kind.lists) sets.add(set);
+    }
+    for (const kind of this.guardedBy(host)) {
+      sets.add(kind.sets.chain).add(kind.sets.members);
+      for (const policy of kind.policies) policies.add(policy);
+    }
+    let leastMaxStaleMs = Number.POSITIVE_INFINITY;
+    for (const { maxStaleMs } of policies) leastMaxStaleMs = Math.min(leastMaxStaleMs, maxStaleMs ?? leastMaxStaleMs);
+    return { sets: [...sets], leastMaxStaleMs };
+  }
+
+  /** The classes whose members a node knows: those that have a peer there, and those that have denied its address. */
+  guardedBy(host: Host): Set<Class> {
+    const lists = new Set<PeerList>();
+    for (const { identity, obstacle } of host.members) {
+      if (obstacle === null) for (const list of identity.peerOf) lists.add(list);
+    }
+    const classes = new Set(host.enforcer?.deniedBy?.flatMap((id) => this.classifier.classes.get(id) ?? []));
+    for (const list of lists) for (const kind of list.classes) classes.add(kind);
+    return classes;
+  }
+
+  /** The sets that can be large, and that many nodes hold. */
+  sharedSets(): SharedSet[] {
+    const { classes, lists } = this.classifier;
+    return [
+      this.#governed,
+      this.hosts.set,
+      ...[...classes.values()].flatMap(({ lists, sets }) => (lists.length > 0 ? sets.members : [])),
+      ...[...lists.values()].flatMap(({ classes, set }) => (classes.size > 0 ? set : [])),
+    ];
+  }
+
+  /** Gives the nodes whose rules have changed. Nothing may read the index until it has ended. */
+  *apply({ index, policies = [], enforcers = [], records = [] }: Update): Steps<Concerned> {
+    const step = { index, changes: new Changes() };
+    for (const [key, row] of policies) {
+      yield* this.#setPolicy(key, row, step);
+      yield;
+    }
+    yield* this.classifier.reclassify(step);
+    for (const [id, record] of records) yield this.#setRecord(id, record, step);
+    for (const [nodeId, row] of enforcers) yield this.#setEnforcer(nodeId, row, step);
+    const concerned = yield* step.changes.commit();
+    if (this.#loading) this.reclassifiedAt = index;
+    this.index = index;
+    return concerned;
+  }
+
+  /** Before the first index no agent holds a set of ours, so there is nothing to tell as edits. */
+  get #loading(): boolean {
+    return this.index === 0;
+  }
+
+  *#setPolicy(key: string, row: StoredPolicy | null, step: Step): Steps {
+    const old = this.#policies.get(key);
+    // A release that took any name for a namespace may have stored such a policy.
+    const policy = row !== null && isNamespaceName(row.namespace) ? row.policy : null;
+    const createIndex = row?.createIndex ?? 0;
+    if (isDeepStrictEqual(old?.policy ?? null, policy) && (old?.createIndex ?? createIndex) === createIndex) return;
+
+    if (policy === null) this.#policies.delete(key);
+    else {
+      const text = (): string[] => [JSON.stringify({ createIndex, policy } satisfies Remembered)];
+      this.#policies.set(key, { createIndex, policy, set: new SharedSet(SET_KEYS.policy(key), text) });
+    }
+    const governed = step.changes.touch(this.#governed, () => ({ hosts: this.hosts.all }));
+    for (const text of governedTexts(old?.policy ?? null)) governed.edit(text, -1);
+    for (const text of governedTexts(policy)) governed.edit(text, 1);
+    this.reclassifiedAt = step.index;
+    yield* this.classifier.replacePolicy(old?.policy ?? null, policy, step);
+  }
+
+  #setEnforcer(nodeId: string, row: Enforcer | null, step: Step): void {
+    const host = this.hosts.ensure(nodeId);
+    const before = new Map([host, ...this.hosts.rivalsOf(host, row)].map((each) => [each, nodeTexts(each)]));
+    const nodes = step.changes.touch(this.hosts.set, () => ({ hosts: this.hosts.all }));
+    this.hosts.setEnforcer(host, row);
+    for (const [each, texts] of before) {
+      each.addresses = this.hosts.ownAddresses(each);
+      if (!isDeepStrictEqual(texts, nodeTexts(each))) {
+        for (const text of texts) nodes.edit(text, -1);
+        for (const text of nodeTexts(each)) nodes.edit(text, 1);
+        resendAllocations(each, step);
+        each.changedAt = step.index;
+      }
+      for (const member of each.members) this.#refresh(member, step);
+    }
+    step.changes.concern("replanned", { hosts: [host] });
+    this.hosts.forgetIfEmpty(host);
+  }
+
+  #setRecord(id: string, record: Allocation | null, step: Step): void {
+    const old = this.#members.get(id);
+    if (old !== undefined && record !== null && isDeepStrictEqual(relevant(old.record), relevant(record))) {
+      old.record = record;
+      return;
+    }
+    const hosts = [...new Set([old?.host, record && this.hosts.ensure(record.node.id)])].filter((each) => !!each);
+    // Where a mapped port answers depends on whether a neighbour has the same number on another of the node's addresses.
+    const hostPorts = [old?.record, record].flatMap((each) => each?.ports.map(({ hostPort }) => hostPort) ?? []);
+    const neighbours = hosts
+      .flatMap(({ addresses, members }) => (addresses.length > 0 ? [...members] : []))
+      .filter((each) => each !== old && each.record.ports.some(({ hostPort }) => hostPorts.includes(hostPort)));
+    for (const { host } of neighbours) resendAllocations(host, step);
+
+    const wasSenderOf = old === undefined ? [] : this.#remove(old, step);
+    const member = record && this.#add(record, old, step);
+    for (const neighbour of neighbours) this.#refresh(neighbour, step);
+    if (old === undefined) return;
+    this.#noteLostGuards(old.host, wasSenderOf, step);
+    if (member !== null && member.identity !== old.identity) this.reclassifiedAt = step.index;
+    this.classifier.forgetIfEmpty(old.identity, step);
+    this.hosts.forgetIfEmpty(old.host);
+  }
+
+  #remove(member: Member, step: Step): PeerList[] {
+    const wasSenderOf = this.#count(member, -1, step);
+    this.#members.delete(member.record.id);
+    member.identity.members.delete(member);
+    member.host.members.delete(member);
+    for (const ip of ipsOf(member.record, "cluster")) {
+      if (this.#byClusterIp.get(ip) === member) this.#byClusterIp.delete(ip);
+    }
+    step.changes.concern("replanned", { hosts: [member.host] });
+    return wasSenderOf;
+  }
+
+  #add(record: Allocation, old: Member | undefined, step: Step): Member {
+    const host = this.hosts.ensure(record.node.id);
+    const identity = this.classifier.identityOf(record, step);
+    const moved = old !== undefined && old.identity !== identity;
+    const { obstacle, endpoints, undisputedEndpoints } = factsOf(record, host);
+    const member: Member = {
+      record,
+      identity,
+      host,
+      obstacle,
+      endpoints,
+      undisputedEndpoints,
+      changedAt: step.index,
+      movedAt: moved || this.#loading ? step.index : (old?.movedAt ?? 0),
+    };
+    this.#members.set(record.id, member);
+    identity.members.add(member);
+    host.members.add(member);
+    for (const ip of ipsOf(record, "cluster")) this.#byClusterIp.set(ip, member);
+    this.#count(member, 1, step);
+    step.changes.concern("replanned", { hosts: [host] });
+    return member;
+  }
+
+  /** Works out again what an allocation's node has a say in. */
+  #refresh(member: Member, step: Step): void {
+    const { record, host } = member;
+    const now = factsOf(record, host);
+    if (now.obstacle === member.obstacle && now.endpoints === member.endpoints) return;
+    const wasSenderOf = this.#count(member, -1, step);
+    Object.assign(member, now, { changedAt: step.index });
+    this.#count(member, 1, step);
+    this.#noteLostGuards(host, wasSenderOf, step);
+    step.changes.concern("replanned", { hosts: [host] });
+  }
+
+  /** Adds an allocation's texts to the sets, or takes them out. Gives the lists in which it alone brings its node's tag. */
+  #count(member: Member, by: 1 | -1, step: Step): PeerList[] {
+    const { identity, host, obstacle } = member;
+    if (obstacle !== null) identity.ungoverned += by;
+    if (this.#loading) return [];
+    const { changes } = step;
+    if (host.allocations.takesEdits) changes.touch(host.allocations, () => ({})).edit(allocationText(member), by);
+    for (const direction of DIRECTIONS) this.classifier.countMember(identity.classes[direction], member, by, step);
+    return [...identity.peerOf].filter((list) => {
+      const set = changes.touch(list.set, () => governedBy(list));
+      for (const text of peerTexts(member, list)) set.edit(text, by);
+      const isOnlySender = isSender(member, list) && !hasSender(host, list, member);
+      if (isOnlySender) set.edit(host.tag, by);
+      return isOnlySender;
+    });
+  }
+
+  #noteLostGuards(host: Host, wasSenderOf: PeerList[], { changes }: Step): void {
+    if (wasSenderOf.some((list) => !hasSender(host, list))) changes.concern("guardsChanged", { hosts: [host] });
+  }
+}
+
+/** An allocation's text depends on its node and its neighbours, so once those have changed it cannot be taken out. */
+function resendAllocations(host: Host, { changes }: Step): void {
+  changes.touch(host.allocations, () => ({})).invalidate();
+  changes.concern("all", { hosts: [host] });
+}
+
+function isSender(member: Member, list: PeerList): boolean {
+  return list.direction === "ingress" && isMasqueradedPeer(member, list);
+}
+
+function hasSender({ members }: Host, list: PeerList, besides?: Member): boolean {
+  for (const member of members) if (member !== besides && isSender(member, list)) return true;
+  return false;
+}
+
+/** The part of a record that can change, and on which rules depend. Health and services are not in it. */
+function relevant({ parentJob, meta, node, addressStatus, addresses, ports }: Allocation): unknown {
+  return [
+    parentJob,
+    meta,
+    node,
+    addressStatus,
+    ports,
+    addresses.map(({ ip, scope, conflict }) => [ip, scope, conflict]),
+  ];
+}

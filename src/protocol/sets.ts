@@ -1,0 +1,69 @@
+import { isIP } from "node:net";
+
+// A node's rules are sets of texts, each under a key. Most sets are the same for many nodes, and all travel in the same
+// way: see stream.ts. A text may be in a set twice. Addresses and numbers go into a ruleset as they are, so the agent
+// checks each text as it arrives.
+
+/** The key of each kind of set, and what its texts are. */
+export const SET_KEYS = {
+  /** Each allocation that the feed has on this node, as the JSON of a `LocalAllocation`. */
+  allocations: "allocations",
+  /** Whom each enforced policy governs, as the JSON of a `Governed`. */
+  governed: "governed",
+  /** Each node that enforces, as the JSON of an `EnforcingNode`. */
+  nodes: "nodes",
+  /** One text: the JSON of a class's `Chain`. */
+  chain: (classId: string) => `chain:${classId}`,
+  /** The `Endpoints` of each allocation in a class. It goes to the nodes of the class's peers. */
+  members: (classId: string) => `members:${classId}`,
+  /** Where peers send from: their cluster-scoped addresses, and the tag of each node that some of them are behind. */
+  sources: (peersId: string) => `sources:${peersId}`,
+  /** The `Endpoints` of each peer. */
+  destinations: (peersId: string) => `destinations:${peersId}`,
+  /** One text, which the agent only keeps: a policy of its allocations, for a service that has lost it. */
+  policy: (key: string) => `policy:${key}`,
+} as const;
+
+export const isAddress = (text: string): boolean => isIP(text) !== 0 && !text.includes("%");
+
+/** A tag is a node's short name in the sets. No address starts like one. */
+export const isNodeTag = (text: string): boolean => text.startsWith("@");
+
+export interface DeclaredPort {
+  /** Empty if no policy could name it. */
+  label: string;
+  /** The number on which the allocation listens. */
+  port: number;
+  hostPort: number;
+  /** The node's addresses at which `hostPort` leads to `port`, over TCP and UDP. The declared one is first. */
+  hostIps: string[];
+}
+
+/** Where other nodes reach one allocation. */
+export interface Endpoints {
+  /** The tag of its node. */
+  node: string;
+  /** The cluster-scoped ones. */
+  addresses: string[];
+  ports: DeclaredPort[];
+}
+
+/** A set can have a hundred thousand of these, so they are shorter than JSON: `@tag 10.0.0.1 sql,5432,25432,192.0.2.1`. */
+export function writeEndpoints({ node, addresses, ports }: Endpoints): string {
+  const declared = ports.map(({ label, port, hostPort, hostIps }) => [label, port, hostPort, ...hostIps].join());
+  return [node, addresses.join(), ...declared].join(" ");
+}
+
+export function readEndpoints(text: string): Endpoints {
+  const [node = "", addresses = "", ...declared] = text.split(" ");
+  const ports = declared.map((each) => {
+    const [label = "", port, hostPort, ...hostIps] = each.split(",");
+    return { label, port: Number(port), hostPort: Number(hostPort), hostIps };
+  });
+  return { node, addresses: addresses === "" ? [] : addresses.split(","), ports };
+}
+
+/** The tag in the text of some `Endpoints`. */
+export function nodeOfEndpoints(text: string): string {
+  return text.slice(0, text.indexOf(" "));
+}
