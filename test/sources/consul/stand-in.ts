@@ -45,7 +45,7 @@ class StandIn {
     return this.calls.filter(({ route, params }) => route.includes("node-services") && params.name === name).length;
   }
 
-  async get(call, read) {
+  async request(call, read) {
     const { route, block, signal } = call;
     this.calls.push(call);
     this.mostOpen = Math.max(this.mostOpen, this.open.add(call).size);
