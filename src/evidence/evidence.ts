@@ -61,6 +61,8 @@ export interface TaskSpec {
   joins?: string;
   /** The labels of the ports that it listens on. They may hold `${…}`. */
   ports?: string[];
+  /** Its container's port for each label of its own `network` block. */
+  portMap?: Record<string, number>;
   /** Of an address that its driver gives. */
   scope: Scope;
   poststop: boolean;

@@ -95,6 +95,31 @@ describe("addresses that only the node knows", () => {
     expect(feed.released(id)).toEqual(["10.62.0.200"]);
   });
 
+  test("Docker's port_map gives the container's port, as Docker has it", async () => {
+    const { Config, Resources } = (
+      await nomad.parse(`job "mapped" {
+        task "main" {
+          driver = "docker"
+          config {
+            port_map { http = 80 }
+          }
+          resources {
+            cpu    = 10
+            memory = 32
+            network {
+              port "http" {}
+            }
+          }
+        }
+      }`)
+    ).TaskGroups[0].Tasks[0];
+    const id = await run("mapped", { tasks: [dockerTask(Config, { Resources })] });
+    const [, hostIp, hostPort] = /(.*):(\d+)/.exec(await node.docker("port", `main-${id}`, "80/tcp"));
+    await withoutAgent.shows(id, {
+      ports: [{ label: "http", hostIp, hostPort: Number(hostPort), port: 80, task: "main" }],
+    });
+  });
+
   test("Docker on the host's network has no address of its own", async () => {
     const id = await runContainer("on-host", "host");
     expect(ips(await node.addresses(id, "main"))).toContain(node.address);

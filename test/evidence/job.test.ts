@@ -70,6 +70,22 @@ test("a port belongs to the task that names it, or to the only one that could", 
   expect(ports.map(({ task }) => task)).toEqual(["a", "b", undefined, "b", undefined]);
 });
 
+test.each([
+  ["docker", { port_map: [{ http: 80 }] }, [80, 20_001]],
+  ["docker", { port_map: [{ http: "80" }, { constructor: 81 }] }, [80, 81]],
+  ["podman", { port_map: { http: 80 } }, [80, 20_001]],
+  ["docker", { port_map: [{ http: "${meta.port}" }] }, [20_000, 20_001]],
+  ["docker", { port_map: [{ http: 80 }], network_mode: "host" }, [20_000, 20_001]],
+  ["qemu", { port_map: [{ http: 80 }] }, [20_000, 20_001]],
+])("%s with %j listens on %j", (Driver, Config, expected) => {
+  const DynamicPorts = ["http", "constructor"].map((Label, i) => ({ Label, Value: 20_000 + i }));
+  const head = { ID: "a", Namespace: "default", JobID: "shop", NodeID: "n1", ModifyIndex: 1, TaskGroup: "web" };
+  const AllocatedResources = { Tasks: { app: { Networks: [{ IP: "192.0.2.11", DynamicPorts }] } } };
+  const spec = specOf({ Tasks: [{ Name: "app", Driver, Config }] });
+  const { ports } = toPlacement(allocationSchema.parse({ ...head, AllocatedResources }), spec);
+  expect(ports.map(({ port }) => port)).toEqual(expected);
+});
+
 const ofTask = (ip, task, fields = {}) => address(ip, { kind: "driver", task, ...fields });
 const MAPPED = ["192.0.2.11:20000"];
 

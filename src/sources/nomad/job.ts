@@ -3,7 +3,7 @@ import { type GroupSpec, hasNamespace, type ServiceSpec, type TaskSpec } from ".
 import { intern } from "../../model/intern.ts";
 import { publishesMeta } from "../../model/meta.ts";
 import { compareText } from "../../model/record.ts";
-import { configSchema, configuredPorts, taskNetwork } from "./task-network.ts";
+import { configSchema, configuredPorts, portMap, taskNetwork } from "./task-network.ts";
 
 const text = z.string().nullish();
 const metaSchema = z.record(z.string(), z.string()).nullish();
@@ -58,7 +58,7 @@ export interface JobSpec {
 }
 
 /** Raise this when the same job would give another spec, so that stored ones are read again. */
-const RULES_VERSION = 2;
+const RULES_VERSION = 3;
 
 /** Reads the little that we keep of a job. */
 export class JobReader {
@@ -108,10 +108,12 @@ function taskSpec(
   names: string[],
 ): TaskSpec {
   const ports = new Set([...configuredPorts(Config), ...(Services ?? []).flatMap(({ PortLabel }) => PortLabel || [])]);
+  const network = taskNetwork(Driver ?? "", Config, inNamespace, names);
   return {
     name: Name,
     poststop: Lifecycle?.Hook === "poststop",
-    ...taskNetwork(Driver ?? "", Config, inNamespace, names),
+    ...network,
+    ...(network.network === "own" && Config.port_map.length > 0 && { portMap: portMap(Config) }),
     ...(ports.size > 0 && { ports: [...ports] }),
   };
 }

@@ -45,9 +45,13 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
   );
   const ports = [
     ...(resources?.Shared?.Ports ?? []).map((port) => toPort(port, spec, listenerOf(port.Label, spec))),
-    ...taskNetworks.flatMap(({ IP, ReservedPorts, DynamicPorts, task }) =>
-      [...(ReservedPorts ?? []), ...(DynamicPorts ?? [])].map((port) => toPort({ ...port, HostIP: IP }, spec, task)),
-    ),
+    ...taskNetworks.flatMap(({ IP, ReservedPorts, DynamicPorts, task }) => {
+      // Drivers apply `port_map` to these ports alone, and never to the group's.
+      const mapped = new Map(Object.entries(spec.tasks.find(({ name }) => name === task)?.portMap ?? {}));
+      return [...(ReservedPorts ?? []), ...(DynamicPorts ?? [])].map((port) =>
+        toPort({ ...port, HostIP: IP, To: mapped.get(port.Label) ?? port.To }, spec, task),
+      );
+    }),
   ];
   const networkIps = [...(resources?.Shared?.Networks ?? []), ...taskNetworks].map(({ IP }) => canonicalIp(IP ?? ""));
   return internPlacement({

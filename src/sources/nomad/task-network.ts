@@ -11,6 +11,7 @@ const bridgeSchema = z.object({ name: z.string().catch(""), ports: labels });
 export const configSchema = z.object({
   network_mode: z.string().catch(""),
   ports: labels,
+  port_map: z.preprocess((blocks) => [blocks].flat(), z.array(z.record(z.string(), z.unknown()))).catch([]),
   /** Of the virt driver. HCL's blocks come as lists. */
   network_interface: z.array(z.object({ bridge: z.array(bridgeSchema).catch([]) })).catch([]),
 });
@@ -55,6 +56,12 @@ export function taskNetwork(driver: string, config: Config, inNamespace: boolean
 /** The labels of the ports that the config hands to the task. */
 export function configuredPorts(config: Config): string[] {
   return [...config.ports, ...bridges(config).flatMap(({ ports }) => ports)];
+}
+
+/** The container's port for each label of the older `port_map`. One that the node fills in is left out. */
+export function portMap({ port_map }: Config): Record<string, number> {
+  const ports = port_map.flatMap((block) => Object.entries(block).map(([label, to]) => [label, Number(to)] as const));
+  return Object.fromEntries(ports.filter(([, port]) => Number.isInteger(port) && port > 0 && port < 65_536));
 }
 
 function bridges({ network_interface }: Config): z.infer<typeof bridgeSchema>[] {
