@@ -5,7 +5,7 @@ import { fileURLToPath } from "node:url";
 import { exclusively, fromApt, fromConda, fromRelease } from "./install.ts";
 
 export const REPO = fileURLToPath(new URL("../..", import.meta.url));
-const STORE = process.env.LAB_PROGRAMS ?? join(REPO, ".lab");
+export const STORE = process.env.LAB_PROGRAMS ?? join(REPO, ".lab");
 const RELEASES_URL = process.env.LAB_RELEASES_URL ?? "https://releases.hashicorp.com";
 const isRoot = process.getuid?.() === 0;
 
@@ -29,6 +29,7 @@ const SOURCES = {
   coredns: { conda: "coredns" },
   curl: { apt: ["curl"] },
   jq: { apt: ["jq"] },
+  depmod: { apt: ["kmod"] },
   dig: { apt: ["bind9-dnsutils"] },
   dnsmasq: { apt: ["dnsmasq-base"] },
   dnsperf: { apt: ["dnsperf"] },
@@ -39,6 +40,8 @@ const SOURCES = {
   ip: { apt: ["iproute2"] },
   iperf3: { apt: ["iperf3"] },
   iptables: { apt: ["iptables"] },
+  "mkfs.ext4": { apt: ["e2fsprogs"] },
+  modprobe: { apt: ["kmod"] },
   nft: { apt: ["nftables"] },
   nsenter: { apt: ["util-linux"] },
   openssl: { apt: ["openssl"] },
@@ -47,6 +50,7 @@ const SOURCES = {
   promtool: { apt: ["prometheus"] },
   ps: { apt: ["procps"] },
   python3: { apt: ["python3"] },
+  "qemu-system-x86_64": { apt: ["qemu-system-x86"] },
   "systemd-analyze": { apt: ["systemd"] },
   traefik: { conda: "traefik" },
   unbound: { apt: ["unbound"] },
@@ -65,6 +69,7 @@ const ABILITIES = {
   },
   cni: () => missing("root", "macvlan", "iptables"),
   containers: () => missing("root", "dockerd", "docker", "busybox", "iptables"),
+  virtual: () => missing("root", "qemu-system-x86_64", "depmod", "mkfs.ext4", "busybox"),
   mock_driver: async () => {
     const absent = await missing("nomad");
     if (absent.length > 0 || spawnSync("grep", ["-qaF", "nomad/drivers/mock.", find("nomad") ?? ""]).status === 0) {

@@ -97,18 +97,19 @@ export class TableBuilder implements Table {
     const current = this.#whileCurrent(rule.maxStaleMs);
     if ("addresses" in rule) {
       const set = this.set(`peers_${digest(rule.addresses.name)}`, family, rule.addresses.members);
-      return portMatches(rule.ports, family, port).map((ports) => `${current}${ports} ${peer(family)} ${set}`);
+      return portMatches(rule.ports, family, port).map((ports) => `${ports} ${peer(family)} ${set}${current}`);
     }
     const { name, members } = rule.endpoints;
     const set = this.set(`endpoints_${digest(name)}`, family, members, " . inet_proto . inet_service");
-    return [`${current}meta l4proto { tcp, udp } ${peer(family)} . meta l4proto . ${port} ${set}`];
+    return [`meta l4proto { tcp, udp } ${peer(family)} . meta l4proto . ${port} ${set}${current}`];
   }
 
+  /** It must follow the match on the address: nft 1.1 refuses the other order. */
   #whileCurrent(maxStaleMs: number | null): string {
     if (maxStaleMs === null) return "";
     const { name, set } = leaseSet(maxStaleMs);
     this.sets.set(name, set);
-    return `meta nfproto @${name} `;
+    return ` meta nfproto @${name}`;
   }
 }
 
