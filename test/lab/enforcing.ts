@@ -21,6 +21,8 @@ export interface EnforcingOptions {
   docker?: boolean;
   /** The names of the nodes that get the CNI gate. On those, `cni/gated` is `cni/dual` with the gate in front. */
   gate?: string[];
+  /** Makes `node1` a virtual machine, with cgroup v2 and systemd. */
+  virtual?: boolean;
   /** More CNI networks, as for `startNode`. */
   cni?: Record<string, object[]>;
   nomad?: NomadOptions;
@@ -44,7 +46,11 @@ export type Workload = Awaited<ReturnType<Enforcing["run"]>>;
  * a bridge's addresses can be reached only on their own node.
  */
 export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
-  const [nomad, main] = await Promise.all([startNomad(lab, options.nomad), build(lab)]);
+  const [nomad, main, virtual] = await Promise.all([
+    startNomad(lab, options.nomad),
+    build(lab),
+    options.virtual ? lab.virtualMachine("node1") : undefined,
+  ]);
   const argv = [process.execPath, main];
   const [serve, ...nodes] = await Promise.all([
     startServe(lab, {
@@ -71,6 +77,7 @@ export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
     if (gated) await lab.host.run([...argv, "gate", "--install", gate, "--nomad-data-dir", join(directory, "nomad")]);
     const node = await startNode(nomad, {
       name,
+      machine: number === 1 ? virtual : undefined,
       docker: options.docker ?? false,
       ...(gated && {
         config: `client { cni_path = "${gate}:${dirname(await program("macvlan"))}" }`,
@@ -152,6 +159,8 @@ export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
     serve,
     nodes,
     agents,
+    /** The machine of `node1`, if it is a virtual one. */
+    virtual,
     /** The built command line. */
     argv,
     run,

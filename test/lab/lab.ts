@@ -12,6 +12,7 @@ import { Machine } from "./machine.ts";
 import { environment, type Process, run } from "./process.ts";
 import { missing, program } from "./programs.ts";
 import { until } from "./until.ts";
+import { VirtualMachine } from "./virtual.ts";
 
 // A lab holds one slot, which gives it a subnet and a block of loopback ports below the ephemeral range.
 const SLOTS = 100;
@@ -114,6 +115,16 @@ export class Lab {
     return machine;
   }
 
+  /** A new machine with a kernel of its own. It needs `virtual`. */
+  async virtualMachine(name = this.uniqueName("machine")) {
+    this.assertOpen();
+    const number = 10 + ++this.#machines;
+    const tap = `port${number}`;
+    await this.#onSwitch("tuntap", "add", tap, "mode", "tap");
+    await this.#onSwitch("link", "set", tap, "up", "master", "switch");
+    return new VirtualMachine(this, name, this.#address(number)).open(this.#enterSwitch, tap);
+  }
+
   /** A loopback port that no other lab will take, and that stays free while its program restarts. */
   async freePort(): Promise<number> {
     if (++this.#ports >= PORTS_PER_SLOT) throw new Error("This lab has used all of its ports");
@@ -161,8 +172,12 @@ export class Lab {
     return this.isolated ? `198.18.${this.slot}.${number}` : "127.0.0.1";
   }
 
+  get #enterSwitch() {
+    return ["nsenter", `--target=${this.#janitor.pid}`, "--net"];
+  }
+
   #onSwitch(...args: string[]) {
-    return run(["nsenter", `--target=${this.#janitor.pid}`, "--net", "ip", ...args]);
+    return run([...this.#enterSwitch, "ip", ...args]);
   }
 
   async #plugIn(machine: Machine, pid: number, link: string, number: number) {

@@ -1,11 +1,15 @@
 import { configureCni } from "./cni.ts";
 import type { Consul } from "./consul.ts";
 import { IMAGE, startDocker } from "./docker.ts";
+import type { Machine } from "./machine.ts";
 import { type Nomad, prepareAgent } from "./nomad.ts";
-import { missing } from "./programs.ts";
+import { missing, program } from "./programs.ts";
+import { VirtualMachine } from "./virtual.ts";
 
 export interface NodeOptions {
   name?: string;
+  /** Runs it on this machine, such as a virtual one, and under its name. */
+  machine?: Machine | undefined;
   /** HCL that Nomad merges over the lab's own settings. */
   config?: string;
   /** Runs a Consul agent on the node, joined to this server. */
@@ -24,7 +28,7 @@ export type Node = Awaited<ReturnType<typeof startNode>>;
 
 /** Starts a Nomad client on its own machine, and resolves once it can take work. */
 export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
-  const machine = await nomad.lab.machine(options.name ?? nomad.lab.uniqueName("node"));
+  const machine = options.machine ?? (await nomad.lab.machine(options.name ?? nomad.lab.uniqueName("node")));
   const { name, address } = machine;
   const [engine, consul, cni] = await Promise.all([
     options.docker ? startDocker(machine) : undefined,
@@ -41,6 +45,8 @@ export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
       memory_total_mb = 100000
       # A full disk would otherwise make the client collect dead allocations at once.
       gc_disk_usage_threshold = 100
+      # The default would copy all of /usr to the virtual disk, for each task of the exec driver.
+      ${machine instanceof VirtualMachine ? `chroot_env { "${await program("busybox")}" = "/bin/busybox", "/etc/passwd" = "/etc/passwd" }` : ""}
       options {
         "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean"
         "driver.allowlist" = "raw_exec,exec,mock_driver${engine ? ",docker" : ""}"

@@ -127,18 +127,22 @@ export class Nomad {
   }
 
   /** Submits a service job, and resolves with its allocations once they all run this version of it. */
-  async run(job: Job & { TaskGroups: { Count?: number }[] }) {
+  async run(job: Job & { TaskGroups: { Count?: number }[] }, timeoutMs?: number) {
     await this.submit(job);
     const { Version } = await this.api.get(pathOf(job));
     const count = job.TaskGroups.reduce((sum, group) => sum + (group.Count ?? 1), 0);
-    const stubs = await until(async () => {
-      const all = await this.allocations(job);
-      const running = all.filter(
-        (stub) => stub.JobVersion === Version && stub.DesiredStatus === "run" && stub.ClientStatus === "running",
-      );
-      if (running.length >= count) return running;
-      throw new Error(await this.#explain(job, all));
-    }, `job ${job.ID} to run`);
+    const stubs = await until(
+      async () => {
+        const all = await this.allocations(job);
+        const running = all.filter(
+          (stub) => stub.JobVersion === Version && stub.DesiredStatus === "run" && stub.ClientStatus === "running",
+        );
+        if (running.length >= count) return running;
+        throw new Error(await this.#explain(job, all));
+      },
+      `job ${job.ID} to run`,
+      timeoutMs,
+    );
     return Promise.all(stubs.map((stub) => this.allocation(stub.ID)));
   }
 

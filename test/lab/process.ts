@@ -1,7 +1,9 @@
-import { type ChildProcess, execFile, spawn, spawnSync } from "node:child_process";
+import { execFile, spawn, spawnSync } from "node:child_process";
+import type { EventEmitter } from "node:events";
+import type { Readable } from "node:stream";
 import { promisify } from "node:util";
 import { SEARCH_PATH } from "./programs.ts";
-import { Hopeless, until } from "./until.ts";
+import { Hopeless, TIMEOUT_MS, until } from "./until.ts";
 
 export type Env = Record<string, string | undefined>;
 
@@ -30,15 +32,25 @@ export interface ProcessOwner {
   tellJanitor(line: string): void;
 }
 
+/** One run of a program. */
+export interface Child extends EventEmitter {
+  readonly pid?: number | undefined;
+  readonly stdout: Readable;
+  readonly stderr: Readable;
+  kill(signal: NodeJS.Signals): unknown;
+}
+
 /** A long-running program. It can be stopped and started again, with the same arguments. */
 export class Process {
   /** Standard output and error of every run, interleaved. */
   log = "";
   stdout = "";
+  stderr = "";
   /** The exit code of the latest run, or the signal that ended it. */
   exited!: Promise<number | string>;
   running = false;
-  #child!: ChildProcess;
+  protected child!: Child;
+  protected timeoutMs = TIMEOUT_MS;
 
   constructor(
     readonly argv: string[],
@@ -48,19 +60,24 @@ export class Process {
 
   /** The program's own id on the host: nsenter forks to enter a PID namespace, and passes on no signal. */
   get pid() {
-    const pid = this.#child.pid as number;
+    const pid = this.child.pid as number;
     if (this.argv[0] !== "nsenter") return pid;
     return Number.parseInt(String(spawnSync("ps", ["-o", "pid=", "--ppid", String(pid)]).stdout), 10) || pid;
   }
 
-  async start() {
-    this.lab.assertOpen();
+  protected spawn(): Child {
     const [file = "", ...args] = this.argv;
     // Detached, so that Ctrl-C reaches only the lab's owner and the janitor finds strays by their process group.
     const child = spawn(file, args, { env: environment(this.options.env), detached: true });
-    this.#child = child;
-    this.running = true;
     this.lab.tellJanitor(`started ${child.pid}`);
+    return child.on("close", () => this.lab.tellJanitor(`ended ${child.pid}`));
+  }
+
+  async start() {
+    this.lab.assertOpen();
+    const child = this.spawn();
+    this.child = child;
+    this.running = true;
     child.stdout.setEncoding("utf8").on("data", (text) => {
       this.log += text;
       this.stdout += text;
@@ -71,12 +88,12 @@ export class Process {
     ] as const) {
       emitter.on(event, (text) => {
         this.log += text;
+        this.stderr += text;
       });
     }
     this.exited = new Promise((resolve) => {
       child.on("close", (code, signal) => {
         this.running = false;
-        this.lab.tellJanitor(`ended ${child.pid}`);
         resolve(code ?? String(signal));
       });
     });
@@ -86,12 +103,16 @@ export class Process {
   }
 
   /** Like `until`, but gives up when the process ends, and shows its log. */
-  async until<T>(condition: () => T | Promise<T>, what = String(condition)) {
+  async until<T>(condition: () => T | Promise<T>, what = String(condition), timeoutMs = this.timeoutMs) {
     try {
-      return await until(() => {
-        if (!this.running) throw new Hopeless(`It ended while we waited for ${what}`);
-        return condition();
-      }, what);
+      return await until(
+        () => {
+          if (!this.running) throw new Hopeless(`It ended while we waited for ${what}`);
+          return condition();
+        },
+        what,
+        timeoutMs,
+      );
     } catch (error) {
       throw new Error(`${this.argv.join(" ")}\n${(error as Error).message}\n${this.log.slice(-4000)}`);
     }
@@ -111,7 +132,7 @@ export class Process {
 
   resume() {
     this.signal("SIGCONT");
-    this.#child.kill("SIGCONT"); // nsenter stops along with its child.
+    this.child.kill("SIGCONT"); // nsenter stops along with its child.
   }
 
   /** Resolves with the exit code. */
@@ -124,6 +145,7 @@ export class Process {
         return !this.running;
       },
       `${this.argv.join(" ")} to end on ${signal}`,
+      this.timeoutMs,
     );
     return this.exited;
   }

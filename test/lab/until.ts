@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
 
 /** Generous, because it only bounds a failure: a loaded machine must not turn slowness into one. */
-const TIMEOUT_MS = Number(process.env.LAB_TIMEOUT_S ?? 60) * 1000;
+export const TIMEOUT_MS = Number(process.env.LAB_TIMEOUT_S ?? 60) * 1000;
 const POLL_MS = 50;
 
 /** Thrown by a condition that can no longer come true, to end the wait at once. */
