@@ -1,11 +1,13 @@
 import swagger from "@fastify/swagger";
 import type { FastifyInstance } from "fastify";
 import { jsonSchemaTransform, jsonSchemaTransformObject } from "fastify-type-provider-zod";
+import { addressesRoute } from "./addresses.ts";
 import { allocationRoutes } from "./allocation.ts";
 import { allocationsRoute } from "./allocations.ts";
 import type { ApiContext } from "./context.ts";
 import { eventsRoute } from "./events.ts";
 import { historyRoute } from "./history.ts";
+import { nodesRoute } from "./nodes.ts";
 import { pageRoutes } from "./page.ts";
 import { policyRoutes } from "./policies.ts";
 import { prometheusRoute } from "./prometheus.ts";
@@ -17,6 +19,8 @@ import { traefikRoute } from "./traefik.ts";
 const ROUTES: ((app: FastifyInstance, context: ApiContext) => void)[] = [
   allocationsRoute,
   allocationRoutes,
+  addressesRoute,
+  nodesRoute,
   eventsRoute,
   historyRoute,
   prometheusRoute,

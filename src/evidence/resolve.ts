@@ -39,7 +39,15 @@ export function resolve(evidence: Evidence, node: Node, rules: ResolveSettings):
     ports: placement.ports,
     services,
     ...(reason && { unobservedReason: reason }),
+    ...(status === "unobserved" && isOnNodeNetworks(evidence, rules) && { unobservedScope: "node" }),
   };
+}
+
+/** Whether each of its networks repeats on every node. With `--cluster-scoped`, only the address could tell. */
+function isOnNodeNetworks({ placement: { spec } }: Evidence, rules: ResolveSettings): boolean {
+  if (rules.scopes.some(({ scope }) => scope === "cluster")) return false;
+  const ownNetworks = spec.tasks.filter(({ network }) => network === "own" || network === "unknown");
+  return (!hasNamespace(spec) || spec.network === "bridge") && ownNetworks.every(({ scope }) => scope === "node");
 }
 
 function addressStatus(evidence: Evidence, addresses: Address[], rules: ResolveSettings): Allocation["addressStatus"] {

@@ -8,6 +8,13 @@ export function bearerToken(headers: IncomingHttpHeaders): string | undefined {
   return /^Bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
 }
 
+/** Restates the password of Basic credentials as a bearer token. The user's name counts for nothing. */
+export function basicAsBearer(headers: IncomingHttpHeaders): void {
+  const encoded = /^Basic +(\S+)$/i.exec(headers.authorization ?? "")?.[1];
+  const password = /^[^:]*:\s*([\x21-\x7e]+)\s*$/.exec(Buffer.from(encoded ?? "", "base64").toString())?.[1];
+  if (password !== undefined) headers.authorization = `Bearer ${password}`;
+}
+
 export function isToken(given: string, token: Token): boolean {
   // Hashing first makes the comparison independent of the token's length too.
   const digest = (text: string): Buffer => createHash("sha256").update(text).digest();

@@ -1,13 +1,13 @@
 import { maxHeaderSize, STATUS_CODES } from "node:http";
 import type { AddressInfo, Socket } from "node:net";
-import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } from "fastify";
+import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest } from "fastify";
 import type { Logger } from "pino";
 import type { z } from "zod";
 import { pause } from "../loop/pause.ts";
 import { bracketed, isLoopback } from "../model/ip.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { HttpError } from "./errors.ts";
-import { isFromAgent, onlyForAgents, requireBearer, requireLoopbackHost } from "./guard.ts";
+import { basicAsBearer, isFromAgent, onlyForAgents, requireBearer, requireLoopbackHost } from "./guard.ts";
 import type { Token } from "./token.ts";
 
 export interface ServerOptions {
@@ -30,6 +30,8 @@ declare module "fastify" {
     open?: boolean;
     /** The route is for agents. See `ServerOptions.agentToken`. */
     agents?: boolean;
+    /** The token may come as a Basic password, which is all that some appliances can send. */
+    basicAuth?: boolean;
   }
   interface FastifyRequest {
     /** It shows the agents' token. */
@@ -52,10 +54,12 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
     );
   }
 
-  const fail = (error: FastifyError | HttpError, _request: unknown, reply: FastifyReply): void => {
+  const fail = (error: FastifyError | HttpError, request: FastifyRequest, reply: FastifyReply): void => {
     const { status, code, message, details } = asHttpError(error);
     if (status === 500) log.error({ err: error }, "a request failed");
-    if (status === 401) reply.header("www-authenticate", "Bearer");
+    // Some clients send their password only once they have been asked for it.
+    if (status === 401)
+      reply.header("www-authenticate", request.routeOptions.config.basicAuth ? 'Basic realm="allocwatch"' : "Bearer");
     if (status === 429 || status === 503) reply.header("retry-after", "1");
     reply
       .code(status)
@@ -82,9 +86,10 @@ export function createServer(options: ServerOptions, log: Logger): FastifyInstan
   app.decorateRequest("fromAgent", false);
   app.addHook("onRequest", async (request) => {
     const { headers } = request;
-    const { open, agents } = request.routeOptions.config;
+    const { open, agents, basicAuth } = request.routeOptions.config;
     if (unguarded) requireLoopbackHost(headers);
     if (open) return;
+    if (basicAuth) basicAsBearer(headers);
     request.fromAgent = agentToken !== undefined && isFromAgent(headers, agentToken, token);
     if (agents && agentToken !== undefined) {
       if (!request.fromAgent) throw onlyForAgents(headers);

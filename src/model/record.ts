@@ -40,6 +40,7 @@ export const allocationSchema = z
     network: z.string().nullable(),
     addressStatus: z.enum(["pending", "unobserved", "known", "host"]),
     unobservedReason: z.string().optional().describe("Why a service's registration and checks are not seen"),
+    unobservedScope: z.literal("node").optional().describe("The job shows that the unobserved address has this scope"),
     addresses: z.array(addressSchema),
     ports: z.array(
       z.object({

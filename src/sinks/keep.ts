@@ -3,7 +3,7 @@ import { watch } from "../client/index.ts";
 import { Retries } from "../loop/retries.ts";
 import { together } from "../loop/together.ts";
 import { Wakeup } from "../loop/wakeup.ts";
-import { describeError } from "../util/errors.ts";
+import { ConfigError, describeError } from "../util/errors.ts";
 
 export interface SinkLog {
   info(message: string): void;
@@ -13,7 +13,7 @@ export interface SinkLog {
 export interface Sink {
   /**
    * Makes the outside world agree with the selection. `changed` is false if no record has since the last success.
-   * `ids` are those of the records that have since the last call.
+   * `ids` are those of the records that have since the last call. A `ConfigError` is not retried.
    */
   apply(update: Update, changed: boolean, ids: readonly string[]): Promise<void>;
   /** How soon to apply again even without news. */
@@ -70,6 +70,7 @@ export async function keep(sink: Sink, options: WatchOptions, log: SinkLog, sign
         applied = applying;
         retries.succeeded();
       } catch (error) {
+        if (error instanceof ConfigError) throw error;
         retries.failed();
         // It may have been done in part.
         applied = 0;

@@ -2,6 +2,7 @@ import { PolicyIntake, type PolicyOptions } from "../controller/policy-intake.ts
 import { claimsUnder } from "../evidence/claims.ts";
 import { type Evidence, type Placement, type ResolveSettings, runOf } from "../evidence/evidence.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
+import { NODE_NAMES_TABLE, nodeNamesTable } from "../feed/node-names.ts";
 import type { WriterSettings } from "../feed/writer-settings.ts";
 import type { Upstream } from "../http/upstream.ts";
 import { together } from "../loop/together.ts";
@@ -153,6 +154,7 @@ export class Watcher {
   #nodes(nodes: ClusterNode[]): void {
     this.#sharedNodeNames = sharedNames(nodes);
     this.ledger.setNodes(nodes.map(({ node }) => node));
+    this.ledger.setTable(NODE_NAMES_TABLE, nodeNamesTable(nodes.map(({ node }) => node)));
     this.#consul?.setNodes(nodes);
     this.#agents?.setNodes(nodes);
     this.#policies?.enforcers.setNodes(new Map(nodes.map(({ node, down }) => [node.id, down])));

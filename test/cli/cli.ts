@@ -4,7 +4,11 @@ import { environment } from "../lab/process.ts";
 
 /** The built command line, which starts several times sooner than its source does. */
 export async function commandLine(lab, baseEnv = {}, machine = lab.host) {
-  const argv = [process.execPath, await build(lab)];
+  return commandLineOn(machine, [process.execPath, await build(lab)], baseEnv);
+}
+
+/** The same on another machine, since a lab builds only once. */
+export function commandLineOn(machine, argv, baseEnv) {
   const start = (args, env = {}) => machine.start([...argv, ...args], { env: { ...baseEnv, ...env } });
   /** Runs a command to its end, however it ends. */
   const run = (args, env = {}) =>

@@ -84,30 +84,28 @@ describe("a consumer", () => {
     // Inside the built package, its own name resolves as it does for those who install it.
     const script = lab.host.write("../build/example.js", example("js"));
     expect(main.startsWith(join(script, ".."))).toBe(true);
-    const [js, ...lists] = await Promise.all(
+    const examples = await Promise.all(
       [
         [process.execPath, script],
         ["sh", "-c", example("sh")],
         [await program("python3"), "-c", example("python")],
       ].map((argv) => lab.host.start(argv, { env: { ...memory.env, ALLOCWATCH_TOKEN: token } })),
     );
-    onTestFinished(() => Promise.all([js, ...lists, memory.process].map((each) => each.stop())));
-    const allPrint = (line) => Promise.all(lists.map((each) => each.until(() => each.stdout.endsWith(`${line}\n`))));
-    await Promise.all([allPrint('["10.3.0.1"]'), js.until(() => js.stdout), grants(seen, "10.3.0.1", "10.3.0.9")]);
+    onTestFinished(() => Promise.all([...examples, memory.process].map((each) => each.stop())));
+    const allPrint = (end) => Promise.all(examples.map((each) => each.until(() => end.test(each.stdout))));
+    await Promise.all([allPrint(/"10.3.0.1"]+\n$/), grants(seen, "10.3.0.1", "10.3.0.9")]);
 
     await memory.process.kill();
     await until(() => seen.stale);
     expect(seen.allocations.size).toBe(2);
     await run("shop", "10.3.0.2");
     await memory.process.start();
-    await Promise.all([allPrint('["10.3.0.2"]'), grants(seen, "10.3.0.2", "10.3.0.9")]);
-    await js.until(() => js.stdout.includes("allow 10.3.0.2"));
+    await Promise.all([allPrint(/^[^,]*("[^"]*", )?"10.3.0.2"]+\n$/m), grants(seen, "10.3.0.2", "10.3.0.9")]);
     expect(seen.revoked).toEqual(["10.3.0.1"]);
-    for (const each of lists) expect(each.stdout).not.toContain("[]");
+    for (const each of examples) expect(each.stdout).not.toContain("[]");
 
     await nomad.purge({ ID: "shop" });
-    await Promise.all([allPrint("[]"), js.until(() => js.stdout.includes("revoke 10.3.0.2"))]);
-    expect(js.stdout).toBe("allow 10.3.0.1\nrevoke 10.3.0.1\nallow 10.3.0.2\nrevoke 10.3.0.2\n");
+    await allPrint(/\[]\n$/);
   });
 
   test("keeps its records while Redis is away, and when it comes back empty", async () => {

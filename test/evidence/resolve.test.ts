@@ -229,3 +229,11 @@ describe("an agent's sighting", () => {
     expect(recordOf(seen).addresses).toMatchObject([{ ip: "10.0.0.9", kind: "alloc" }]);
   });
 });
+
+test("an unobserved address is said to be node-scoped only where the job shows it", () => {
+  const scopeOf = (spec) => recordOf(evidence({}, spec)).unobservedScope;
+  const onDefault = { ...task("own"), scope: "node" };
+  expect(scopeOf({ tasks: [onDefault] })).toBe("node");
+  expect(scopeOf({ tasks: [onDefault, { ...task("own"), name: "other" }] })).toBeUndefined();
+  expect(scopeOf({ network: "cni/l2", tasks: [{ ...task("shared"), scope: "node" }] })).toBeUndefined();
+});

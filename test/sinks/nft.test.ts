@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { commandLine } from "../cli/cli.ts";
+import { commandLine, commandLineOn } from "../cli/cli.ts";
 import {
   describeWith,
   eventually,
@@ -142,7 +142,7 @@ describe("allocwatch nft", () => {
       run("new-bridge", "bridge"),
     ]);
     await first.until(() =>
-      [`two_v6: +${ips[1]}`, "host networking", "--node is not given"].every((text) => first.log.includes(text)),
+      [`two_v6: +${ips[1]}`, "host networking", "give --node instead"].every((text) => first.log.includes(text)),
     );
     await first.stop();
     const dry = await cli.run([...args, "--dry-run"]);
@@ -181,6 +181,64 @@ describe("allocwatch nft", () => {
     expect(typo.stdout + typo.stderr).toContain("Did you mean namespace=default?");
     const meta = await cli.run(["nft", ...SET, "--set", "web=namespace=default&meta.role=web"]);
     expect(meta).toMatchObject({ code: 2, stderr: expect.stringContaining("meta.role is not published") });
+  });
+
+  test("on a machine outside Nomad, admits a job on bridge at its node's address, also after it has moved", async () => {
+    const [second, outside] = await Promise.all([startNode(nomad), lab.machine()]);
+    const env = { ...nomad.env, ALLOCWATCH_TOKEN: "s3cret:too" };
+    const [guarded] = await Promise.all([
+      startServe(lab, { env, machine: outside }),
+      outside.start([await program("busybox"), "httpd", "-f", "-p", "5432", "-h", outside.directory]),
+    ]);
+    const there = commandLineOn(outside, cli.argv, { ...guarded.env, ALLOCWATCH_TOKEN: env.ALLOCWATCH_TOKEN });
+    const set = ["nft", "--set", "api=namespace=default&job=roamer"];
+    const url = `${guarded.url}/v1/addresses?namespace=default&job=roamer`;
+    // As an appliance asks: first with no password, and then in the way that the answer offers.
+    const poll = (more, password = env.ALLOCWATCH_TOKEN) =>
+      outside.run(["curl", "-s", "--anyauth", "-u", `firewall:${password}`, url + more]);
+    const place = async (id, on) => {
+      const [{ ID }] = await nomad.run(job(id, { network: "bridge", node: on.name }));
+      const curl = [...(await on.enter(ID)), "curl", "-s", `http://${outside.address}:5432/`];
+      return () =>
+        on.machine.run(curl).then(
+          () => 0,
+          ({ code }) => code,
+        );
+    };
+
+    // A node that runs nothing is a node all the same.
+    expect(await there.run([...set, "--node", second.name, "--dry-run"])).toMatchObject({ code: 0 });
+    const typo = await there.run([...set, "--node", `${second.name}.example.com`]);
+    expect(typo).toMatchObject({ code: 2, stderr: expect.stringContaining(`Did you mean --node ${second.name}?`) });
+
+    const [before, staysOnFirst, staysOnSecond] = await Promise.all([
+      place("roamer", node),
+      place("stays-1", node),
+      place("stays-2", second),
+    ]);
+    await eventually(async () => expect((await poll("&shared=true")).trim()).toBe(node.address));
+    expect(JSON.parse(await poll("")).error).toMatchObject({
+      code: "shared",
+      message: expect.stringContaining("roamer.web[0]"),
+    });
+    expect(await poll("&shared=true", "wrong")).toContain("the token was refused");
+    for (const mode of [["--once"], ["--dry-run"], []]) {
+      expect(await there.run([...set, ...mode])).toMatchObject({
+        code: 2,
+        stderr: expect.stringMatching(/left out.*roamer.*--shared/),
+      });
+    }
+
+    expect(await there.run([...set, "--shared", "--once"])).toMatchObject({ code: 0 });
+    await outside.run(["nft", "-f", RULESET]);
+    expect([await before(), await staysOnSecond()]).toEqual([0, REFUSED]);
+    const following = await there.start([...set, "--shared"]);
+
+    const after = await place("roamer", second);
+    await following.until(async () => (await after()) === 0 && (await staysOnFirst()) === REFUSED);
+    expect((await poll("&shared=true")).trim()).toBe(second.address);
+    await nomad.api.put(`/v1/node/${second.id}/eligibility`, { Eligibility: "ineligible" });
+    await Promise.all([following.stop(), guarded.process.stop()]);
   });
 
   test("leaves out a node's bridge addresses once another node has its name, though that one runs nothing", async () => {

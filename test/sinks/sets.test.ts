@@ -5,8 +5,8 @@ import { address, NODE, record } from "../model/samples.ts";
 
 const other = { ...NODE, id: "n2", name: "worker-2" };
 const bridged = (id, ip, node) => record(id, { node, addresses: [address(ip, { scope: "node" })] });
-function outcome(selector, records, node) {
-  const { sets, omissions } = wantedSets([parseSet(`s=${selector}`)], records, node);
+function outcome(selector, records, node, shared) {
+  const { sets, omissions } = wantedSets([parseSet(`s=${selector}`)], records, { node, shared });
   return { ips: sets.map(({ ips }) => [...ips]), omitted: omissions.map(({ record }) => record.id) };
 }
 
@@ -30,13 +30,33 @@ test("a set holds only what is proven and means something on this node, and the 
   expect(outcome("namespace=*&ip=10.0.0.0/8", records, NODE.id).ips).toEqual([["10.0.0.1", "10.0.0.3"], []]);
 });
 
+test("with --shared, a node's address stands for what is behind it, except on that node's own bridge", () => {
+  const far = { ...other, address: "192.0.2.20" };
+  const records = [
+    bridged("here", "172.26.64.2", NODE),
+    bridged("there", "172.26.64.3", far),
+    record("docker", { node: { ...far, address: "192.0.2.30" }, addressStatus: "unobserved", unobservedScope: "node" }),
+    record("blind", { node: far, addressStatus: "unobserved" }),
+    record("dev", { node: { ...far, address: "127.0.0.1" }, addressStatus: "host" }),
+  ];
+  expect(outcome("namespace=default", records, NODE.id, true)).toEqual({
+    ips: [["172.26.64.2", "192.0.2.20", "192.0.2.30"], []],
+    omitted: ["blind", "dev"],
+  });
+  expect(outcome("namespace=default", records, undefined, true).ips[0]).toEqual([
+    NODE.address,
+    "192.0.2.20",
+    "192.0.2.30",
+  ]);
+});
+
 test("a name that two nodes share admits neither's bridge addresses", () => {
   const records = [bridged("a", "172.26.64.2", NODE), bridged("b", "172.26.64.3", { ...other, name: NODE.name })];
   expect(outcome("namespace=default", records, NODE.name)).toEqual({ ips: [[], []], omitted: ["a", "b"] });
 });
 
 test("a change touches only its own addresses, and one that passes from one record to another stays", () => {
-  const members = new WantedMembers([parseSet("s=namespace=default")], undefined, false);
+  const members = new WantedMembers([parseSet("s=namespace=default")], {});
   const records = new Map();
   const change = (holders) => {
     for (const [id, ip] of Object.entries(holders)) {

@@ -4,6 +4,7 @@ import { HttpError } from "../../http/errors.ts";
 import { type CompiledSelector, compileSelector, type Matcher, type SelectorQuery } from "../../model/selector.ts";
 import { type OptionalSource, unpublishedMeta } from "../../model/selector-keys.ts";
 import { DependentCount, type Dependents, dependents, selectionIsStale } from "../../model/staleness.ts";
+import type { SourceStatus } from "../../model/status.ts";
 import type { Rights } from "../access/rights.ts";
 
 /** What a query selects of what its caller may see. */
@@ -64,6 +65,14 @@ const countsByFeed = new WeakMap<Feed, Counts>();
 /** Visits the selection's records only the first time that it is asked while a source is unwell. */
 export function isStale(feed: Feed, selected: Selection): boolean {
   return selectionIsStale(feed.freshness, selected.mayMatch, (source) => countOf(feed, selected.dependents(source)));
+}
+
+/** The sources whose failure could be hiding a change to the selection. */
+export function failingSources(feed: Feed, selected: Selection): SourceStatus[] {
+  const count = (source: OptionalSource): DependentCount => countOf(feed, selected.dependents(source));
+  return feed.freshness.sources.filter((source) =>
+    selectionIsStale({ stale: false, problem: null, sources: [source] }, selected.mayMatch, count),
+  );
 }
 
 function countOf(feed: Feed, wanted: Dependents): DependentCount {

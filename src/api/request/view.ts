@@ -4,13 +4,13 @@ import { nearestName } from "../../input/spelling.ts";
 import type { Snapshot } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { SelectorQuery } from "../../model/selector.ts";
-import type { Freshness, Unread } from "../../model/status.ts";
+import type { Freshness, SourceStatus, Unread } from "../../model/status.ts";
 import { redact } from "../access/redact.ts";
 import type { Owned, Rights } from "../access/rights.ts";
 import { Cursor, type Reader } from "./cursor.ts";
 import { currentIndex, notReady } from "./not-ready.ts";
 import { recordsAt } from "./records-at.ts";
-import { isStale, requirePublished, type Selection, selection } from "./selection.ts";
+import { failingSources, isStale, requirePublished, type Selection, selection } from "./selection.ts";
 import type { Snapshots } from "./snapshots.ts";
 import { ID_LENGTH } from "./sorted.ts";
 
@@ -160,6 +160,11 @@ export class View {
 
   isStale(selected: Selection): boolean {
     return isStale(this.#feed, selected);
+  }
+
+  /** For deciding on an answer only. They are not redacted, so nothing of them but the name may be sent. */
+  failingSources(selected: Selection): SourceStatus[] {
+    return failingSources(this.#feed, selected);
   }
 
   /** Whether we may have missed something that Nomad has said about the selection, whatever the other sources do. */

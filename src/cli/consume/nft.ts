@@ -1,12 +1,13 @@
 import { Command } from "commander";
 import { Service } from "../../client/service.ts";
 import { compareIps } from "../../model/ip.ts";
+import type { Allocation } from "../../model/record.ts";
 import { unpublishedMeta } from "../../model/selector-keys.ts";
 import type { Status } from "../../model/status.ts";
 import { listTable } from "../../nftables/listing.ts";
 import { NftError } from "../../nftables/nft.ts";
 import { keep, type SinkLog } from "../../sinks/keep.ts";
-import { covering, parseName, parseSet, type SetSpec, wantedSets } from "../../sinks/nft/sets.ts";
+import { covering, parseName, parseSet, type SetSpec, type Standpoint, wantedSets } from "../../sinks/nft/sets.ts";
 import { describeOmissions, NftSink } from "../../sinks/nft/sink.ts";
 import { ConfigError } from "../../util/errors.ts";
 import { EXIT, Exit } from "../exit.ts";
@@ -14,6 +15,7 @@ import { flag } from "../flags.ts";
 import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
 import { shutdownSignal } from "../shutdown.ts";
 import { addConnectionFlags, type ConnectionFlags, exitFor, serviceOptions, withService } from "./connection.ts";
+import { requireNode } from "./nft-node.ts";
 import { warnIfNothingMatches } from "./no-match.ts";
 import { jsonFlag, noteIfStale, print, printJson, remarks } from "./output.ts";
 import { timerMs } from "./time.ts";
@@ -22,6 +24,7 @@ interface NftFlags extends ConnectionFlags, LogFlags {
   set: SetSpec[];
   table: string;
   node?: string;
+  shared?: true;
   recheck: number;
   once?: true;
   dryRun?: true;
@@ -35,8 +38,9 @@ const HELP = `
 Each --set NAME=SELECTOR keeps the sets NAME_v4 and NAME_v6. A selector is written as in a URL and
 must name a namespace. The sets stay as they are during an outage, and when this command ends.
 
-Example:
-  allocwatch nft --set 'web=namespace=default&job=web' --node "$(hostname)"`;
+Examples, outside Nomad and on one of its nodes:
+  allocwatch nft --set 'web=namespace=default&job=web' --shared
+  allocwatch nft --set 'web=namespace=default&job=web' --shared --node "$(hostname)"`;
 
 export function nftCommand(): Command {
   const command = new Command("nft")
@@ -48,6 +52,7 @@ export function nftCommand(): Command {
         .default("allocwatch"),
     )
     .addOption(flag("--node <node>", "ID or name of this Nomad node, whose node-scoped addresses then go in"))
+    .addOption(flag("--shared", "for an allocation that sends from its node's address, put that address in"))
     .addOption(
       flag("--recheck <duration>", "how often to look for changes by others").argParser(timerMs).default(5_000, "5s"),
     )
@@ -68,7 +73,7 @@ function addSets(text: string, earlier: SetSpec[] = []): SetSpec[] {
 }
 
 async function run(flags: NftFlags): Promise<void> {
-  const { set: specs, table, node, recheck: recheckMs } = flags;
+  const { set: specs, table, node, shared, recheck: recheckMs } = flags;
   const log = createLogger(flags);
   const options = { ...serviceOptions(flags), select: covering(specs) };
   // Without nft or the right to use it, trying again cannot help.
@@ -84,12 +89,28 @@ async function run(flags: NftFlags): Promise<void> {
   };
   try {
     await checkSelectors(flags, status, log, signal);
-    const sink = new NftSink({ table, specs, node, isNameShared, recheckMs }, log);
-    if (!flags.once) return await keep(sink, options, log, signal).catch(exitFor);
+    const sink = new NftSink({ table, specs, node, shared, isNameShared, recheckMs }, log);
+    let started = false;
+    // Only the first filling can fail the command. To end later on would leave the sets with nobody to empty them.
+    const apply: NftSink["apply"] = async (update, changed, ids) => {
+      if (!started) await requireNode(service, node, log, signal);
+      await sink.apply(update, changed, ids);
+      if (!started) requireSomeAddress(flags, [...update.allocations.values()], status);
+      started = true;
+    };
+    if (!flags.once) {
+      const checked = {
+        apply,
+        maxRetryMs: sink.maxRetryMs,
+        get recheckMs() {
+          return sink.recheckMs;
+        },
+      };
+      return await keep(checked, options, log, signal).catch(exitFor);
+    }
     const { stale, allocations } = await service.snapshot(options.select, signal).catch(exitFor);
-    await sink
-      .apply({ allocations: new Map(allocations.map((record) => [record.id, record])) }, true, [])
-      .catch(exitForNft);
+    const records = new Map(allocations.map((record) => [record.id, record]));
+    await apply({ allocations: records }, true, []).catch(exitForNft).catch(exitFor);
     noteIfStale(stale);
   } finally {
     await service.close();
@@ -102,15 +123,34 @@ function exitForNft(error: unknown): never {
 
 async function dryRun(flags: NftFlags): Promise<void> {
   const [{ index, stale, allocations }, status] = await withService(flags, (service, signal) =>
-    Promise.all([service.snapshot(covering(flags.set), signal), statusOf(service, signal)]),
+    Promise.all([
+      service.snapshot(covering(flags.set), signal),
+      statusOf(service, signal),
+      requireNode(service, flags.node, remarks, signal),
+    ]),
   );
   await checkSelectors(flags, status, remarks);
-  const { sets, omissions } = wantedSets(flags.set, allocations, flags.node, namesSeveralNodes(flags.node, status));
+  const { sets, omissions } = wantedSets(flags.set, allocations, standpoint(flags, status));
   const contents = sets.map(({ name, ips }) => [name, [...new Set(ips)].sort(compareIps)] as const);
   if (flags.json) await printJson({ index, stale, sets: Object.fromEntries(contents) });
   else await print(contents.map(([name, ips]) => [`${name}:`, ...ips].join(" ")));
   for (const line of describeOmissions(omissions)) remarks.warn(line);
   noteIfStale(stale);
+  requireSomeAddress(flags, allocations, status);
+}
+
+function standpoint({ node, shared }: NftFlags, status: Status | null): Standpoint {
+  return { node, shared, nameIsShared: namesSeveralNodes(node, status) };
+}
+
+/** A set that is empty although its job runs refuses that job, which must not pass for success. */
+function requireSomeAddress(flags: NftFlags, records: Allocation[], status: Status | null): void {
+  for (const spec of flags.set) {
+    const { sets, omissions } = wantedSets([spec], records, standpoint(flags, status));
+    if (omissions.length === 0 || sets.some(({ ips }) => ips.length > 0)) continue;
+    const reasons = describeOmissions(omissions).join("; ");
+    throw new ConfigError(`--set ${spec.name} is empty, since everything that it selects is left out. ${reasons}`);
+  }
 }
 
 /** Null if the service cannot be asked, which following the feed reports. */

@@ -1,5 +1,5 @@
 import type { Allocation } from "../../model/record.ts";
-import { type Omission, type SetSpec, wantedSets } from "./sets.ts";
+import { type Omission, type SetSpec, type Standpoint, wantedSets } from "./sets.ts";
 
 export interface SetMembers {
   name: string;
@@ -17,8 +17,8 @@ export class WantedMembers {
   readonly #wantedBy: (records: Allocation[]) => ReturnType<typeof wantedSets>;
   readonly #records = new Map<string, Allocation>();
 
-  constructor(specs: SetSpec[], node: string | undefined, nameIsShared: boolean) {
-    this.#wantedBy = (records) => wantedSets(specs, records, node, nameIsShared);
+  constructor(specs: SetSpec[], standpoint: Standpoint) {
+    this.#wantedBy = (records) => wantedSets(specs, records, standpoint);
     this.sets = this.#wantedBy([]).sets.map(({ name, family }) => ({
       name,
       family,

@@ -1,7 +1,8 @@
 import { parseSelector } from "../../client/select.ts";
-import { inAnyCidr, parseCidr } from "../../model/ip.ts";
-import type { Address, Allocation } from "../../model/record.ts";
+import { familyOf, inAnyCidr, parseCidr } from "../../model/ip.ts";
+import type { Allocation } from "../../model/record.ts";
 import { compileSelector, type SelectorQuery, selectorSchema } from "../../model/selector.ts";
+import { nodeIps, sendsAsNode, sendsUnseen } from "../../model/senders.ts";
 import { ConfigError } from "../../util/errors.ts";
 
 // Which addresses belong in which set. Nothing here touches the kernel.
@@ -60,39 +61,65 @@ export function covering(specs: SetSpec[]): SelectorQuery {
   return Object.fromEntries(entries) as SelectorQuery;
 }
 
-/** `node` is the ID or name of the node whose firewall this is. A name may belong to several, also outside `records`. */
+/** Where the firewall stands, which decides the address that it sees for an allocation. */
+export interface Standpoint {
+  /** The ID or name of the node whose firewall this is. */
+  node?: string | undefined;
+  /** Several nodes have that name, though perhaps only one of them runs something that is selected. */
+  nameIsShared?: boolean;
+  /** A node's address may stand for the allocations that send from it. */
+  shared?: boolean | undefined;
+}
+
 export function wantedSets(
   specs: SetSpec[],
   records: Allocation[],
-  node: string | undefined,
-  nameIsShared = false,
+  { node, nameIsShared = false, shared }: Standpoint,
 ): { sets: WantedSet[]; omissions: Omission[] } {
   const here = new Set(records.flatMap(({ node: { id, name } }) => (id === node || name === node ? id : [])));
-  const obstacle = ({ conflict, scope }: Address, record: Allocation): string | null => {
-    if (conflict) return "another allocation claims the same address";
-    if (scope === "cluster") return null;
-    if (node === undefined) return "the address means something only on its own node, and --node is not given";
-    if (!here.has(record.node.id)) return "the address means something only on its own node, which is another";
-    return nameIsShared || here.size > 1 ? "several nodes have the name in --node: give the ID" : null;
-  };
-
+  const standpoint = { node, shared, nameIsShared: nameIsShared || here.size > 1 };
   const omissions: Omission[] = [];
   const sets = specs.flatMap(({ name, query }) => {
     const { matches } = compileSelector(query);
     const cidrs = query.ip?.map(parseCidr).filter((cidr) => cidr !== null);
     const ips: Record<4 | 6, string[]> = { 4: [], 6: [] };
     for (const record of records.filter(matches)) {
-      const omit = (reason: string): void => void omissions.push({ set: name, record, reason });
-      if (record.addressStatus === "host") omit("host networking has no address of its own");
-      if (record.addressStatus === "unobserved") omit("no source sees the driver's address: run allocwatch agent");
-      for (const address of record.addresses) {
-        if (cidrs !== undefined && !inAnyCidr(address.ip, cidrs)) continue;
-        const reason = obstacle(address, record);
-        if (reason === null) ips[address.family].push(address.ip);
-        else omit(reason);
-      }
+      const addresses = record.addresses.filter(({ ip }) => cidrs === undefined || inAnyCidr(ip, cidrs));
+      const seen = seenFrom(standpoint, { ...record, addresses });
+      for (const ip of seen.ips) ips[familyOf(ip)].push(ip);
+      for (const reason of seen.obstacles) omissions.push({ set: name, record, reason });
     }
     return ([4, 6] as const).map((family) => ({ name: `${name}_v${family}`, family, ips: ips[family] }));
   });
   return { sets, omissions };
+}
+
+/** The addresses with which an allocation's packets arrive at the firewall, and why any others cannot go in. */
+function seenFrom(
+  { node, nameIsShared, shared }: Standpoint,
+  record: Allocation,
+): { ips: string[]; obstacles: string[] } {
+  const isHere = record.node.id === node || record.node.name === node;
+  const direct = record.addresses.filter(({ scope }) => scope === "cluster" || (isHere && !nameIsShared));
+  const ips = direct.filter(({ conflict }) => !conflict).map(({ ip }) => ip);
+  const obstacles: string[] = [];
+  if (ips.length < direct.length) obstacles.push("another allocation claims the same address");
+  if (sendsUnseen(record) || (isHere && record.addressStatus === "unobserved"))
+    obstacles.push("no source sees the driver's address: run allocwatch agent");
+  if (!sendsAsNode(record)) return { ips, obstacles };
+
+  // On its own node, a bridge's packets still have their own address.
+  if (isHere && record.addressStatus !== "host") {
+    if (nameIsShared) obstacles.push("several nodes have the name in --node: give the ID");
+  } else if (!shared) obstacles.push(withoutShared(record, node));
+  else if (nodeIps(record).length === 0) obstacles.push("Nomad shows no address of its node but loopback");
+  else ips.push(...nodeIps(record));
+  return { ips, obstacles };
+}
+
+function withoutShared({ addressStatus }: Allocation, node: string | undefined): string {
+  const fix = "give --shared to admit that address, and so its neighbours";
+  if (addressStatus === "host") return `with host networking it has its node's address: ${fix}`;
+  const onNode = node === undefined ? ". If this machine is its node, give --node instead" : "";
+  return `it leaves its node with the node's address: ${fix}${onNode}`;
 }

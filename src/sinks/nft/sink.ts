@@ -10,6 +10,7 @@ export interface NftOptions {
   table: string;
   specs: SetSpec[];
   node: string | undefined;
+  shared: boolean | undefined;
   /** Whether several nodes have the name in `node`. */
   isNameShared: () => Promise<boolean>;
   recheckMs: number;
@@ -75,10 +76,10 @@ export class NftSink implements Sink {
 
   /** Works out every set anew, and rewrites those of which the kernel holds something else. */
   async #compare(records: ReadonlyMap<string, Allocation>, isRepair: boolean): Promise<WantedMembers> {
-    const { table, specs, node, isNameShared, recheckMs } = this.#options;
-    const shared = await isNameShared();
+    const { table, specs, node, shared, isNameShared, recheckMs } = this.#options;
+    const isShared = await isNameShared();
     this.#nodeIds = new Set(this.#nodesIn([...records.values()]));
-    const members = new WantedMembers(specs, node, shared || this.#nodeIds.size > 1);
+    const members = new WantedMembers(specs, { node, shared, nameIsShared: isShared || this.#nodeIds.size > 1 });
     const omissions = members.update(records, [...records.keys()]);
     this.#warn(omissions);
     this.#warned = new Set(omissions.map(keyOf));

@@ -163,6 +163,7 @@ describe("serve --accept-nomad-tokens", () => {
           ip: SHARED_IP,
           q: SHARED_IP,
           port: "80",
+          shared: "true",
           text: policy,
           other: "10.50.0.1",
         };
@@ -194,6 +195,7 @@ describe("serve --accept-nomad-tokens", () => {
     expect(showMarks).toEqual(
       expect.arrayContaining([
         "/v1/allocations",
+        "/v1/addresses",
         "/v1/allocation/{id}",
         "/v1/events",
         "/v1/sd/prometheus",
