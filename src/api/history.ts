@@ -12,6 +12,7 @@ import { compileSelector, repeatableParameter, type SelectorQuery } from "../mod
 import { nameSchema, SELECTOR_KEYS } from "../model/selector-keys.ts";
 import { describeError } from "../util/errors.ts";
 import type { ApiContext } from "./context.ts";
+import { ID_LENGTH } from "./request/sorted.ts";
 
 const MOST_LIMIT = 5_000;
 
@@ -20,6 +21,11 @@ const range = nameSchema.transform((text, context) => {
   if (found === null) context.addIssue(addressMistake(text) ?? "is not an IP address or CIDR");
   return found ?? z.NEVER;
 });
+
+const idPrefix = z
+  .string()
+  .regex(/^[\da-f-]{4,36}$/i, "must be an allocation's ID, or 4 or more characters of its start")
+  .toLowerCase();
 
 const time = z.string("must be given once").transform((text, context) => {
   try {
@@ -39,7 +45,7 @@ const selectors = Object.fromEntries(
 const querystring = z.strictObject({
   ...selectors,
   ip: repeatableParameter("Address or CIDR. A port or brackets are dropped", range),
-  allocation: repeatableParameter("An allocation's whole ID", z.guid("must be a whole allocation ID").toLowerCase()),
+  allocation: repeatableParameter("An allocation's ID, or the start of it", idPrefix),
   from: time.describe("Only holdings that lasted until this time or later (RFC 3339)").optional(),
   to: time.describe("Only holdings that had begun by this time. Equal to `from`, it asks about one moment").optional(),
   order: z.enum(["oldest", "newest"], "must be oldest or newest").default("oldest").describe("Which come first"),
@@ -72,7 +78,7 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
         fromMs: from,
         toMs: to,
         ips: selector.ip?.some((ip) => ip.includes("/")) ? undefined : selector.ip,
-        allocations: allocation,
+        allocations: allocation?.every((id) => id.length === ID_LENGTH) ? allocation : undefined,
         matches: (entry) => view.sees(entry.allocation) && selected(entry),
         newestFirst: order === "newest",
         after,
@@ -97,5 +103,6 @@ function matcher(selector: SelectorQuery, ids: string[] | undefined): (entry: St
   const { matches } = compileSelector(selector);
   // The keys that this route takes look at no other field of a record.
   return ({ allocation, ip }) =>
-    (ids?.includes(allocation.id) ?? true) && matches({ ...allocation, addresses: [{ ip }] } as Allocation);
+    (ids?.some((id) => allocation.id.startsWith(id)) ?? true) &&
+    matches({ ...allocation, addresses: [{ ip }] } as Allocation);
 }

@@ -1,8 +1,9 @@
 import type { FastifyInstance } from "fastify";
 import { Registry } from "prom-client";
 import { z } from "zod";
+import { NODE_NAMES_TABLE } from "../feed/node-names.ts";
 import { errorSchema } from "../http/errors.ts";
-import { feedIsStale, type Status, statusSchema } from "../model/status.ts";
+import { feedIsStale, type SourceStatus, type Status, statusSchema } from "../model/status.ts";
 import type { ApiContext } from "./context.ts";
 import { addFeedGauges } from "./metrics.ts";
 import { summarise } from "./policies/summary.ts";
@@ -52,11 +53,24 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
         ...source,
         ...(source.name === "nomad" &&
           writer && { metaKeys: [...writer.metaKeys], policies: writer.policies || undefined }),
+        nodeNames: source.state === "failing" ? affectedNodes(view, source) : undefined,
         ageSeconds: source.answeredAt === null ? null : Math.max(0, Date.now() - Date.parse(source.answeredAt)) / 1000,
       })),
       ...(summary && { policies: summary }),
     };
   });
+}
+
+/** A team is told only of the nodes that run its allocations. */
+function affectedNodes(view: View, source: SourceStatus): string[] | undefined {
+  if (view.seesAll) {
+    const names = view.requireFullAccess().table(NODE_NAMES_TABLE);
+    return source.nodes?.map((id) => String(names?.get(id) ?? id));
+  }
+  const ids = view.failingSources(view.select({})).find(({ name }) => name === source.name)?.nodes;
+  if (!ids || source.name === "nomad") return undefined;
+  const affected = new Set(ids);
+  return [...new Set([...view.scan()].flatMap(({ node }) => (affected.has(node.id) ? node.name : [])))];
 }
 
 /** The other metrics count what all callers do, so one who does not see everything gets only these. */

@@ -22,6 +22,34 @@ export function loggedRange(text: string): string | null {
   return `${canonicalIp(cidr[0].toString())}/${cidr[1]}`;
 }
 
+export interface Mention {
+  /** An address or a CIDR, as `loggedRange` gives it. */
+  range: string;
+  port: number | null;
+}
+
+const IPV4 = /(?<![a-z\d]|\d\.)\d{1,3}(?:\.\d{1,3}){3}(?!\d)/;
+/** It may follow a label such as `ip:` or `IPv6:`. Times, MAC addresses and `std::bad` fit too, but are no address. */
+const IPV6 =
+  /(?:(?<![\w:])|(?<=(?:[g-z]|v6):))(?!(?<=v)6:)(?:[\da-f]{0,4}:){2,8}(?:\d{1,3}(?:\.\d{1,3}){3}|[\da-f]{0,5})(?!\w)/;
+const EMBEDDED = new RegExp(
+  `(${IPV6.source}|${IPV4.source})(?:%\\w+)?(?:\\]?[:.#](\\d{1,5})\\b|(/\\d{1,3})(?![\\w/]))?`,
+  "gi",
+);
+
+/** Every address in one word of a log, such as `unknown[10.0.0.7]` or `{"src":"10.0.0.7:443","dst":"10.0.0.8"}`. */
+export function mentionsIn(word: string): Mention[] {
+  const whole = loggedRange(word);
+  if (whole?.includes("/")) return [{ range: whole, port: null }];
+  if (addressMistake(word) !== null) return [];
+  const mentions = [...rearmed(word).matchAll(EMBEDDED)].flatMap(([, host = "", port, length = ""]) => {
+    // After a host's address, as in a URL or in Cisco's logs, a slash and a number is no prefix length.
+    const range = (/(\.0|::)$/.test(host) ? loggedRange(host + length) : null) ?? loggedAddress(host);
+    return range === null || !/\d/.test(host) ? [] : { range, port: port === undefined ? null : Number(port) };
+  });
+  return mentions.length === 0 && whole !== null ? [{ range: whole, port: null }] : mentions;
+}
+
 /** What is wrong with text that was meant as an address but is none; null if it does not look like one. */
 export function addressMistake(text: string): string | null {
   const [, host, length] = /^([^/]+)(?:\/(\d+))?$/.exec(unwrap(text)) ?? [];
@@ -37,10 +65,14 @@ export function addressMistake(text: string): string | null {
   return parts.some((part) => Number(part) > 255) ? `${host} has a number above 255` : null;
 }
 
-/** Abuse reports write `10[.]0[.]0[.]7`, so that nothing turns it into a link. Mail logs write `[10.0.0.7]`. */
+/** Abuse reports write `10[.]0[.]0[.]7`, so that nothing turns it into a link. */
+function rearmed(text: string): string {
+  return text.replace(/\[([.:])\]/g, "$1");
+}
+
+/** Mail logs write `[10.0.0.7]`. */
 function unwrap(text: string): string {
-  return text
-    .replace(/\[([.:])\]/g, "$1")
+  return rearmed(text)
     .replace(/\[([\d.]+)\]/, "$1")
     .replace(BEFORE, "")
     .replace(AFTER, "");

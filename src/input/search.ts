@@ -1,9 +1,10 @@
 // The page's search: what the typed words match, and the order in which the matches are listed.
 
 import { z } from "zod";
-import { inAnyCidr, parseCidr } from "../model/ip.ts";
+import { type Cidr, inAnyCidr, parseCidr } from "../model/ip.ts";
+import { hostIpOf, hostPortKey } from "../model/reach.ts";
 import { type Allocation, allocationSchema, compareText } from "../model/record.ts";
-import { loggedRange } from "./logged-address.ts";
+import { type Mention, mentionsIn } from "./logged-address.ts";
 
 /** A shorter word, such as `db`, would be the start of many IDs by chance. */
 const SHORTEST_ID = 4;
@@ -14,6 +15,8 @@ export const searchAnswerSchema = z.object({
   index: z.number(),
   stale: z.boolean(),
   ranges: z.array(z.string()).describe("The addresses and CIDRs among the words, as `ip` selectors"),
+  wordsIgnored: z.boolean().describe("No holder of those addresses has all the other words, so they were left aside"),
+  hostPorts: z.array(z.string()).describe("The nodes' ports by which this page's records were found, as `IP PORT`"),
   counts: countsSchema.describe("How many records match the words, for each value of `show`"),
   offset: z.number().describe("How many matches come before this page"),
   previous: z.string().nullable().describe("The `before` that gives the previous page"),
@@ -31,22 +34,54 @@ export const FILTERS: Record<Filter, (record: Allocation) => boolean> = {
   unknown: ({ addressStatus }) => addressStatus === "pending" || addressStatus === "unobserved",
 };
 
-export interface TypedSearch {
-  ranges: string[];
-  matches(record: Allocation): boolean;
+/** What someone typed or pasted. */
+export interface Typed {
+  mentions: Mention[];
+  /** The words that hold no address, in lower case. */
+  texts: string[];
 }
 
-/** A record must have one of the addresses or ranges among the words, if there are any, and every other word. */
-export function compileSearch(words: string[]): TypedSearch {
-  const ranges = words.flatMap((word) => loggedRange(word) ?? []);
-  const texts = words.filter((word) => loggedRange(word) === null).map((word) => word.toLowerCase());
-  const cidrs = ranges.map((range) => (range.includes("/") ? parseCidr(range) : null)).filter((cidr) => cidr !== null);
-  const wanted = (ip: string): boolean => ranges.includes(ip) || inAnyCidr(ip, cidrs);
-  const hasAddress = (record: Allocation): boolean =>
-    shownIps(record).some(wanted) || record.ports.some(({ hostIp }) => hostIp !== null && ranges.includes(hostIp));
+export function readTyped(text: string): Typed {
+  const words = text.split(/[\s,]+/).filter((word) => word !== "");
+  const read = words.map((word) => ({ word, mentions: mentionsIn(word) }));
   return {
-    ranges,
-    matches: (record) => (ranges.length === 0 || hasAddress(record)) && texts.every((text) => hasText(record, text)),
+    mentions: read.flatMap(({ mentions }) => mentions),
+    texts: read.flatMap(({ word, mentions }) => (mentions.length === 0 ? word.toLowerCase() : [])),
+  };
+}
+
+export interface CompiledSearch {
+  matches(record: Allocation): boolean;
+  /** The ports on its node by which a record is found, each as `hostPortKey` writes it. */
+  hostPorts(record: Allocation): string[];
+}
+
+/**
+ * A record must have one of the addresses or ranges, if there are any, and every other word. A node's address finds all
+ * that have a port there. If it was typed with a port that is among `taken`, it finds only that port's owner: any other
+ * port, such as the one that a connection came from, says nothing.
+ */
+export function compileSearch({ mentions, texts }: Typed, taken: ReadonlySet<string>): CompiledSearch {
+  const exact = new Set<string>();
+  const ips = new Set<string>();
+  const cidrs: Cidr[] = [];
+  for (const { range, port } of mentions) {
+    const cidr = range.includes("/") ? parseCidr(range) : null;
+    if (cidr !== null) cidrs.push(cidr);
+    else if (port !== null && taken.has(hostPortKey(range, port))) exact.add(hostPortKey(range, port));
+    else ips.add(range);
+  }
+  const wanted = (ip: string): boolean => ips.has(ip) || inAnyCidr(ip, cidrs);
+  const hostPorts = (record: Allocation): string[] =>
+    record.ports.flatMap((port) => {
+      const ip = hostIpOf(record, port);
+      const key = hostPortKey(ip ?? "", port.hostPort);
+      return ip !== null && (wanted(ip) || exact.has(key)) ? key : [];
+    });
+  const hasAddress = (record: Allocation): boolean => shownIps(record).some(wanted) || hostPorts(record).length > 0;
+  return {
+    hostPorts,
+    matches: (record) => (mentions.length === 0 || hasAddress(record)) && texts.every((text) => hasText(record, text)),
   };
 }
 

@@ -35,6 +35,25 @@ export function portTargets(record: Allocation, port: Port): Target[] {
   return ip === null ? [] : [{ ip, port: port.hostPort }];
 }
 
+export function hostIpOf({ node }: Allocation, { hostIp }: Port): string | null {
+  return hostIp ?? node.address;
+}
+
+export function hostPortKey(ip: string, port: number): string {
+  return `${ip} ${port}`;
+}
+
+/**
+ * Where a port answers on the node; null if it may not. Nomad reserves a port there on every network, but one that gives
+ * addresses of its own, such as a macvlan, seldom maps it.
+ */
+export function hostTarget(record: Allocation, port: Port): Target | null {
+  const own = listeningAddresses(record, port);
+  const isMapped = own.length === 0 ? isBehindNode(record) : own.some(({ scope }) => scope === "node");
+  const ip = hostIpOf(record, port);
+  return ip !== null && (isMapped || record.network === "bridge") ? { ip, port: port.hostPort } : null;
+}
+
 function listeningAddresses(record: Allocation, { task }: Port): Address[] {
   const { addresses } = record;
   const ofGroup = addresses.filter(({ kind }) => kind === "alloc");

@@ -1,22 +1,70 @@
 import type { Allocation } from "./record.ts";
 
+// What is wrong with an allocation, and what to do about it, for the page, `status` and `doctor`. Tests type what stands
+// in backquotes as it is written, and fill in only DATA_DIR.
+
 export const CONFLICT_FIX =
   "Stop one of them, or give each node its own range. If the range repeats on every node by design, give it to " +
   "`serve` as --node-scoped.";
 
+const DATA_DIR = "DATA_DIR is the Nomad client's data_dir";
+
+/** `where` is a node's name after "on", or another word for the place. */
+export function agentFix(where: string): string {
+  return (
+    `as root, run \`allocwatch agent --listen 0.0.0.0:4657 --nomad-data-dir DATA_DIR\` ${where} (${DATA_DIR}), ` +
+    "add `--agent-url 'http://{address}:4657'` to serve, and give both the same `ALLOCWATCH_AGENT_TOKEN`"
+  );
+}
+
+export function enforcerFix(where: string): string {
+  return (
+    `as root, run \`allocwatch agent --enforce --nomad-data-dir DATA_DIR\` ${where} (${DATA_DIR}), with the ` +
+    "service's URL in `ALLOCWATCH_ADDR` and its `ALLOCWATCH_AGENT_TOKEN`"
+  );
+}
+
 /** Why an allocation lacks an address, and what to do about it; null if it lacks none. */
-export function whyMissing({ addressStatus, addresses, node }: Allocation): string | null {
+export function whyMissing(record: Allocation): string | null {
+  const { addressStatus, addresses, node } = record;
   switch (addressStatus) {
     case "pending":
-      return "an address is expected but has not been reported yet. If this lasts, see `nomad alloc status`";
+      return `an address is expected but has not been reported yet. If this lasts, see \`${nomadCommand("status", record)}\``;
     case "unobserved":
-      return (
-        `no source sees the address that its driver may have given it. Run \`allocwatch agent\` on ${node.name} and ` +
-        'give `serve` --agent-url, or give the task a service with address_mode = "driver"'
-      );
+      return `no source sees the address that its driver may have given it. ${unobservedFix(record)}`;
     case "host":
       return `it shares the network of its node, ${node.address ?? node.name}, and has no address of its own`;
     default:
       return addresses.length > 0 ? null : "its network has no address";
   }
+}
+
+function unobservedFix({ node, network, addresses, services, unobservedReason }: Allocation): string {
+  // A service can tell only a driver's address, and here it is the group's that is missing.
+  if (network !== null && network !== "host" && addresses.length === 0)
+    return `To see it, ${agentFix(`on ${node.name}`)}`;
+  // Nomad refuses a group whose services have different providers, and an unread one is always in Consul.
+  const provider = unobservedReason === undefined ? (services[0]?.provider ?? "nomad") : "consul";
+  const once = unobservedReason === undefined ? "" : "have the service read that Consul, and ";
+  return (
+    `Either ${once}give the task a \`service\` block with \`provider = "${provider}"\` and \`address_mode = "driver"\`. ` +
+    `Or, ${agentFix(`on ${node.name}`)}`
+  );
+}
+
+/** Which checks fail, and where to read their output; null if none does. */
+export function whyFailing(record: Allocation): string | null {
+  if (record.health !== "failing") return null;
+  const failing = record.services.filter(({ health }) => health === "failing");
+  const which = [...new Set(failing.map(({ name }) => `a check of the service ${name}`))].join("; ") || "a check";
+  const inConsul = failing.find(({ provider }) => provider === "consul");
+  const output =
+    inConsul === undefined
+      ? `run \`${nomadCommand("checks", record)}\``
+      : `ask Consul for \`/v1/health/service/${encodeURIComponent(inConsul.name)}\``;
+  return `${which}. It is not ready until that passes. For the check's output, ${output}`;
+}
+
+function nomadCommand(name: string, { namespace, id }: Allocation): string {
+  return `nomad alloc ${name} -namespace ${namespace} ${id.slice(0, 8)}`;
 }

@@ -60,6 +60,7 @@ export const statusSchema = z.object({
     sourceStatusSchema.extend({
       metaKeys: z.array(z.string()).optional().describe("Of `nomad`: the patterns of the meta keys that are published"),
       policies: z.literal(true).optional().describe("Of `nomad`: the writer follows network policies"),
+      nodeNames: z.array(z.string()).optional().describe("The names of the nodes that its failure affects"),
       ageSeconds: z.number().nullable(),
     }),
   ),

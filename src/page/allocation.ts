@@ -1,7 +1,8 @@
 // One allocation: what it is, its addresses and where each comes from, its ports and its services.
 
 import type { SearchAnswer } from "../input/search.ts";
-import { CONFLICT_FIX, whyMissing } from "../model/reasons.ts";
+import { hostTarget } from "../model/reach.ts";
+import { CONFLICT_FIX, whyFailing, whyMissing } from "../model/reasons.ts";
 import type { Address, Allocation, Health } from "../model/record.ts";
 import { type Child, element } from "./dom.ts";
 import { link } from "./navigation.ts";
@@ -11,6 +12,7 @@ import {
   endpoint,
   heading,
   ip,
+  isIdPrefix,
   note,
   prose,
   several,
@@ -29,15 +31,14 @@ const HEALTH_TONES: Record<Health, Tone> = {
   none: "dim",
 };
 
-const ID_LENGTH = 36;
-
-/** What the other panels need to know of the allocation. The namespace of one that has ended is not known. */
+/** What the other panels need to know of the allocation. Of one that has ended, only what was asked for is known. */
 export interface Subject {
   id: string;
   namespace: string | null;
+  nodeName: string | null;
 }
 
-/** `id` may be the start of an ID. `found` is called once the whole one is known. */
+/** `id` may be the start of an ID. `found` is told whom the other panels are about. */
 export async function recordPanel(
   id: string,
   signal: AbortSignal,
@@ -48,16 +49,19 @@ export async function recordPanel(
     record = (await get<{ allocation: Allocation }>(`v1/allocation/${encodeURIComponent(id)}`, {}, signal)).allocation;
   } catch (error) {
     if (!failedWith(error, 404)) throw error;
-    if (id.length === ID_LENGTH) found({ id, namespace: null });
+    if (isIdPrefix(id)) found({ id, namespace: null, nodeName: null });
     return [note("warn", `No live allocation${thatYouMaySee()} has the ID ${id}. It may have ended.`)];
   }
-  found(record);
+  found({ id: record.id, namespace: record.namespace, nodeName: record.node.name });
   const disputed = record.addresses.filter(({ conflict }) => conflict);
   const conflicts = await Promise.all(disputed.map((address) => conflict(record, address, signal)));
   const missing = whyMissing(record);
+  const failing = whyFailing(record);
   return [
     element("h2", { class: "title" }, element("bdi", {}, record.name)),
     facts(record),
+    failing !== null && note("bad", ...prose(`failing: ${failing}.`)),
+    record.unobservedReason !== undefined && note("warn", `unobserved: ${record.unobservedReason}.`),
     heading("Addresses"),
     addresses(record),
     missing !== null &&
@@ -67,7 +71,6 @@ export async function recordPanel(
     ports(record),
     record.services.length > 0 && heading("Services"),
     services(record),
-    record.unobservedReason !== undefined && note("warn", `unobserved: ${record.unobservedReason}.`),
   ];
 }
 
@@ -128,14 +131,15 @@ async function conflict(record: Allocation, address: Address, signal: AbortSigna
   );
 }
 
-function ports({ ports, node }: Allocation): Child {
-  return table(
-    ["Label", "Listens on", "On the host"],
-    ports.map(({ label, port, hostIp, hostPort }) => ({
-      key: label,
-      cells: [label, String(port), endpoint(hostIp ?? node.address ?? node.name, hostPort)],
-    })),
-  );
+function ports(record: Allocation): Child {
+  const rows = record.ports.map((port) => {
+    const mapped = hostTarget(record, port);
+    return {
+      key: port.label,
+      cells: [port.label, String(port.port), ...(mapped ? [endpoint(mapped.ip, mapped.port)] : [])],
+    };
+  });
+  return table(["Label", "Listens on", ...(rows.some(({ cells }) => cells.length > 2) ? ["On the host"] : [])], rows);
 }
 
 function services({ services }: Allocation): Child {

@@ -4,7 +4,18 @@ import { loggedTime } from "../input/logged-time.ts";
 import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
 import { byId, type Child, element } from "./dom.ts";
 import { chosen, link, type Parameters } from "./navigation.ts";
-import { allocationLabel, heading, ip, moment, note, span, type TableRow, table, thatYouMaySee } from "./parts.ts";
+import {
+  allocationLabel,
+  heading,
+  ip,
+  isIdPrefix,
+  moment,
+  note,
+  span,
+  type TableRow,
+  table,
+  thatYouMaySee,
+} from "./parts.ts";
 import { failedWith, get } from "./service.ts";
 
 const PAGE_HOLDINGS = 50;
@@ -48,6 +59,19 @@ export async function holdersPanel(ranges: string[], signal: AbortSignal): Promi
   ];
 }
 
+/** What has ended, for a search of one word: the allocation whose ID starts so, or those of a job with such a name. */
+export async function endedPanel(signal: AbortSignal): Promise<Child[]> {
+  const word = chosen().q?.trim() ?? "";
+  if (!/^[^\s,]{1,500}$/.test(word)) return [];
+  const byStart = isIdPrefix(word) ? await read({ allocation: word }, signal) : null;
+  const job = [word, word.toLowerCase(), word.replace(/\.[^.]+\[\d+\]$/, "")].map((text) => `*${text}*`);
+  const page = byStart?.holdings.length ? byStart : await read({ job }, signal);
+  const ended = page?.holdings.filter(({ to }) => to !== null) ?? [];
+  if (page === null || (ended.length === 0 && page.next === null)) return [];
+  return [heading("Earlier addresses"), ...holdings({ ...page, holdings: ended })];
+}
+
+/** `id` may be the start of an ID. */
 export async function historyPanel(id: string, signal: AbortSignal): Promise<Child[]> {
   const page = await read({ allocation: id }, signal);
   if (page === null || page.holdings.length === 0) return [];

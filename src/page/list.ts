@@ -1,6 +1,7 @@
 // The allocations that a search finds, a page at a time.
 
 import type { Filter, SearchAnswer } from "../input/search.ts";
+import { hostIpOf, hostPortKey } from "../model/reach.ts";
 import { whyMissing } from "../model/reasons.ts";
 import type { Allocation } from "../model/record.ts";
 import { type Child, element } from "./dom.ts";
@@ -27,12 +28,24 @@ export async function listPanel(signal: AbortSignal, found: (ranges: string[]) =
   const { q, show = "all", after, before } = chosen();
   const answer = await get<SearchAnswer>("v1/search", { q, show, after, before }, signal);
   found(answer.ranges);
-  const rows = answer.allocations.map((record) => row(record, answer.ranges));
+  const rows = answer.allocations.map((record) => row(record, answer.hostPorts));
   return [
     filters(answer, show),
+    answer.wordsIgnored &&
+      rows.length > 0 &&
+      note("dim", `Showing who has ${answer.ranges.join(" or ")}. The other words do not fit, and are left aside.`),
     table(["Allocation", "Node", "State", "Network", "Addresses"], rows),
     footer(answer, answer.counts[show as Filter]),
+    unobservedAdvice(answer.allocations),
   ];
+}
+
+/** It is long, and much the same for each, so only the first gets it. */
+function unobservedAdvice(records: Allocation[]): Child {
+  const first = records.find(({ addressStatus }) => addressStatus === "unobserved");
+  if (first === undefined) return null;
+  const reason = first.unobservedReason === undefined ? "" : `${first.unobservedReason}, so `;
+  return note("dim", element("bdi", {}, first.name), ...prose(` is unobserved: ${reason}${whyMissing(first)}.`));
 }
 
 function filters({ counts }: SearchAnswer, show: string): HTMLElement {
@@ -47,11 +60,11 @@ function filters({ counts }: SearchAnswer, show: string): HTMLElement {
   return element("nav", { "aria-label": "Filters" }, ...links);
 }
 
-function row(record: Allocation, searched: string[]): TableRow {
+function row(record: Allocation, hostPorts: string[]): TableRow {
   const { id, node, network } = record;
   return {
     key: id,
-    cells: [allocationLabel(record), node.name, stateOf(record), network, addresses(record, searched)],
+    cells: [allocationLabel(record), node.name, stateOf(record), network, addresses(record, hostPorts)],
   };
 }
 
@@ -61,18 +74,18 @@ function stateOf({ state, health }: Allocation): HTMLElement {
   return span(state === "running" ? "" : "warn", state, unwell);
 }
 
-function addresses(record: Allocation, searched: string[]): HTMLElement {
+function addresses(record: Allocation, hostPorts: string[]): HTMLElement {
   const { id, addressStatus, node, ports } = record;
   const items = record.addresses.map(({ ip: text, conflict }) =>
     conflict ? span("bad", ip(text), " ", link({ allocation: id }, "conflict")) : ip(text),
   );
   if (addressStatus === "host") items.push(span("dim", "host ", node.address !== null && ip(node.address)));
-  else if (addressStatus !== "known") {
-    items.push(span("warn", addressStatus, element("small", { class: "dim" }, ...prose(`: ${whyMissing(record)}.`))));
-  }
+  else if (addressStatus !== "known") items.push(span("warn", addressStatus, " ", link({ allocation: id }, "why?")));
   // A search for a node's address also finds whoever has a port there. The row shows why it was found.
-  for (const { hostIp, hostPort } of ports) {
-    if (hostIp !== null && searched.includes(hostIp)) items.push(span("dim", "port ", endpoint(hostIp, hostPort)));
+  for (const port of ports) {
+    const hostIp = hostIpOf(record, port);
+    if (hostIp !== null && hostPorts.includes(hostPortKey(hostIp, port.hostPort)))
+      items.push(span("dim", "port ", endpoint(hostIp, port.hostPort)));
   }
   return several(items);
 }
@@ -80,10 +93,9 @@ function addresses(record: Allocation, searched: string[]): HTMLElement {
 function footer({ allocations, offset, previous, next, counts, ranges, stale }: SearchAnswer, total: number): Child {
   const { q = "", show, at } = chosen();
   if (total === 0) {
-    const words = q.trim().split(/[\s,]+/).length;
     if (counts.all === 0 && q.trim() === "")
       return note("dim", `The cluster has no live allocations${thatYouMaySee()}.`);
-    if (counts.all > 0 || words > ranges.length) return note("dim", "No allocation matches.");
+    if (counts.all > 0 || ranges.length === 0) return note("dim", "No allocation matches.");
     return note(
       "dim",
       `No allocation${thatYouMaySee()} ${stale ? "is known to hold" : "holds"} ${ranges.join(" or ")} now.`,

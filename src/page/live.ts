@@ -19,7 +19,8 @@ export type ChangeRow = { key: string; time: string } & ({ event: AllocationEven
 interface Live {
   /** The last that the service gave. */
   status: Status | null;
-  stale: boolean;
+  /** It stays true when the service restarts and has none yet, since what is on screen is still worth seeing. */
+  hasHadSnapshot: boolean;
   /** Why the events cannot be had. */
   failure: ServiceError | null;
   /** When the page last knew that it was current; null if it never has been. */
@@ -28,7 +29,7 @@ interface Live {
   changes: ChangeRow[];
 }
 
-export const live: Live = { status: null, stale: false, failure: null, currentAt: null, changes: [] };
+export const live: Live = { status: null, hasHadSnapshot: false, failure: null, currentAt: null, changes: [] };
 
 /** Has `update` whenever `live` has changed, and `records` when any record may have. */
 export const news = new EventTarget();
@@ -45,6 +46,7 @@ export const firstStatus: Promise<void> = new Promise((resolve) => {
 export async function followEvents(): Promise<never> {
   let index: number | null = null;
   let wait = "0s";
+  let stale = false;
   for (;;) {
     try {
       // Without a snapshot there is no index. The query for 0 then fails, and says why.
@@ -52,11 +54,13 @@ export async function followEvents(): Promise<never> {
       const answer: { index: number; stale: boolean; batches: Message[] } = await get("v1/events", {
         index: String(index ?? 0),
         wait,
-        stale: String(live.stale),
+        stale: String(stale),
       });
       if (wait === "0s" || answer.batches.length > 0) announce("records");
-      if (!answer.stale || (wait === WAIT && !live.stale)) live.currentAt = Date.now();
-      live.stale = answer.stale;
+      if (!answer.stale || (wait === WAIT && !stale)) live.currentAt = Date.now();
+      // Only the status says what is failing, or that it no longer is.
+      if (answer.stale !== stale || live.failure !== null) await readStatus();
+      stale = answer.stale;
       live.failure = null;
       index = answer.index;
       wait = WAIT;
@@ -92,6 +96,8 @@ function noteMissed(missed: string): void {
 
 async function readStatus(): Promise<Status> {
   live.status = await get<Status>("v1/status");
+  live.hasHadSnapshot ||= live.status.index !== null;
+  if (live.status.index !== null && !live.status.stale) live.currentAt = Date.now();
   announce("update");
   return live.status;
 }
@@ -99,7 +105,11 @@ async function readStatus(): Promise<Status> {
 export async function followStatus(): Promise<never> {
   for (;;) {
     await sleep(STATUS_MS);
-    // `followEvents` meets the same failure, and reports it.
-    await readStatus().catch(() => null);
+    await readStatus().catch((error: ServiceError) => {
+      // `followEvents` reports any other failure. Its query may stay blocked for a while after a token is replaced.
+      if (error.status !== 401) return;
+      live.failure = error;
+      announce("update");
+    });
   }
 }

@@ -4,7 +4,7 @@ import { recordPanel, type Subject } from "./allocation.ts";
 import { drawChanges } from "./changes.ts";
 import { byId, patch } from "./dom.ts";
 import { drawHeader } from "./header.ts";
-import { historyPanel, holdersPanel } from "./history.ts";
+import { endedPanel, historyPanel, holdersPanel } from "./history.ts";
 import { listPanel } from "./list.ts";
 import { followEvents, followStatus, news } from "./live.ts";
 import { chosen, onNavigation } from "./navigation.ts";
@@ -33,23 +33,27 @@ function show(): void {
     field.value = parameters[field.name] ?? "";
   }
   if (allocation === undefined) showSearch(leaving.signal);
-  else showAllocation(allocation.trim(), leaving.signal);
+  else showAllocation(allocation.trim().toLowerCase(), leaving.signal);
 }
 
 function showSearch(signal: AbortSignal): void {
-  patch(byId("holders"));
-  const showHolders = once((ranges: string[]) => {
+  const showEarlier = once((ranges: string[]) => {
+    patch(byId("holders"));
     if (ranges.length === 0) byId("when").hidden = true;
-    else void keepDrawn("holders", () => holdersPanel(ranges, signal), signal);
+    void keepDrawn("holders", () => (ranges.length === 0 ? endedPanel(signal) : holdersPanel(ranges, signal)), signal);
   });
-  void keepDrawn("list", () => listPanel(signal, showHolders), signal);
+  void keepDrawn("list", () => listPanel(signal, showEarlier), signal);
 }
 
 function showAllocation(prefix: string, signal: AbortSignal): void {
-  const showTheRest = once(({ id, namespace }: Subject) => {
-    void keepDrawn("policies", () => policiesPanel(id, signal), signal);
-    void keepDrawn("denials", () => denialsPanel(id, signal), signal);
-    void keepDrawn("explanation", () => explanationPanel(id, namespace, signal), signal);
+  const showTheRest = once(({ id, namespace, nodeName }: Subject) => {
+    const drawn = Promise.all([
+      keepDrawn("policies", () => policiesPanel(id, nodeName, signal), signal),
+      keepDrawn("denials", () => denialsPanel(id, signal), signal),
+      keepDrawn("explanation", () => explanationPanel(id, namespace, signal), signal),
+    ]);
+    // The panels above the answer move it as they are drawn.
+    if (chosen().port) void drawn.then(() => byId("explanation").scrollIntoView({ block: "nearest" }));
     void keepDrawn("history", () => historyPanel(id, signal), signal);
   });
   void keepDrawn("record", () => recordPanel(prefix, signal, showTheRest), signal);

@@ -14,10 +14,11 @@ export function note(tone: Tone, ...children: Child[]): HTMLElement {
   return element("p", { class: tone }, ...children);
 }
 
-/** A message in the command line's style. Its `commands` and --flags are set as code, which no line break splits. */
+/** A message in the command line's style. Its `commands` and --flags are set as code, which breaks only between words. */
 export function prose(text: string): Child[] {
+  const words = (code: string): Child[] => code.split(/( )/).map((word) => (word === " " ? word : span("", word)));
   const parts = text.split(/(`[^`]+`|--[a-z-]+)/);
-  return parts.map((part, i) => (i % 2 === 0 ? part : element("code", {}, part.replaceAll("`", ""))));
+  return parts.map((part, i) => (i % 2 === 0 ? part : element("code", {}, ...words(part.replaceAll("`", "")))));
 }
 
 export function heading(text: string): HTMLElement {
@@ -38,7 +39,12 @@ export function allocationLink({ id, name }: { id: string; name: string }): HTML
 
 /** An allocation's name, with what tells it from others of that name. */
 export function allocationLabel(allocation: { id: string; name: string; namespace: string }): HTMLElement {
-  return span("", allocationLink(allocation), " ", span("dim", `${allocation.namespace} ${allocation.id.slice(0, 8)}`));
+  return span(
+    "",
+    allocationLink(allocation),
+    " ",
+    element("span", { class: "dim place" }, `${allocation.namespace} ${allocation.id.slice(0, 8)}`),
+  );
 }
 
 /** A moment in the browser's time zone. Swedish writes it as ISO 8601 does. */
@@ -57,6 +63,14 @@ export function count(number: number): string {
   return number.toLocaleString("en");
 }
 
+export function abridged(names: string[], most = 5): string {
+  return names.slice(0, most).join(", ") + (names.length > most ? ` and ${count(names.length - most)} more` : "");
+}
+
+export function isIdPrefix(text: string): boolean {
+  return /^[\da-f-]{4,36}$/i.test(text);
+}
+
 export interface TableRow {
   key: string;
   cells: Child[];
@@ -65,7 +79,10 @@ export interface TableRow {
 /** Each cell carries its column's name, which a narrow screen shows in place of the head. */
 export function table(columns: string[], rows: TableRow[]): HTMLElement | null {
   if (rows.length === 0) return null;
-  const cell = (child: Child, i: number): HTMLElement => element("td", { "data-column": columns[i] ?? "" }, child);
+  // A word as long as one of Traefik's tags may break anywhere. Others never do, however narrow that makes their column.
+  const isLong = (child: Child): boolean => typeof child === "string" && /\S{17}/.test(child);
+  const cell = (child: Child, i: number): HTMLElement =>
+    element("td", { "data-column": columns[i] ?? "", class: isLong(child) ? "long" : "" }, child);
   return element(
     "table",
     { class: "card", "data-key": columns.join() },

@@ -1,5 +1,6 @@
 // What network policy does to one allocation: which policies govern it, what they have denied, and why.
 
+import { enforcerFix } from "../model/reasons.ts";
 import type {
   AllocationPolicies,
   DenialList,
@@ -12,10 +13,12 @@ import type {
 import { byId, type Child, element } from "./dom.ts";
 import { firstStatus, live } from "./live.ts";
 import { chosen, link } from "./navigation.ts";
-import { allocationLabel, count, heading, ip, moment, note, span, type TableRow, table } from "./parts.ts";
+import { allocationLabel, count, heading, ip, moment, note, prose, span, type TableRow, table } from "./parts.ts";
 import { failedWith, get } from "./service.ts";
 
 const LATEST_DENIALS = 20;
+/** The most that the service gives. */
+const MOST_DENIALS = 10_000;
 
 async function switchedOn(): Promise<boolean> {
   await firstStatus;
@@ -24,16 +27,19 @@ async function switchedOn(): Promise<boolean> {
   return on;
 }
 
-export async function policiesPanel(id: string, signal: AbortSignal): Promise<Child[]> {
+export async function policiesPanel(id: string, nodeName: string | null, signal: AbortSignal): Promise<Child[]> {
   if (!(await switchedOn())) return [];
   const answer = await get<AllocationPolicies>(`v1/allocation/${id}/policies`, {}, signal).catch((error: unknown) => {
-    if (failedWith(error, 404)) return null;
+    // It has ended, or it is a task that may see itself but not its namespace's policies.
+    if (failedWith(error, 404) || failedWith(error, 403)) return null;
     throw error;
   });
   if (answer === null) return [];
   const { policies, enforced, reason } = answer;
+  const agentAdvice = nodeName !== null && missingAgent(nodeName);
   if (policies.length === 0) {
-    return [heading("Policies"), note("dim", "No policy governs it. The other end of a connection may have one.")];
+    const none = note("dim", "No policy governs it. The other end of a connection may have one.");
+    return [heading("Policies"), none, agentAdvice];
   }
   const rows = policies.map(({ namespace, name, mode, directions }) => ({
     key: name,
@@ -42,21 +48,31 @@ export async function policiesPanel(id: string, signal: AbortSignal): Promise<Ch
   return [
     heading("Policies"),
     table(["Policy", "Mode", "Governs"], rows),
-    enforced ? note("good", "In force: its node has these rules.") : note("bad", `Not enforced: ${reason}.`),
+    enforced ? note("good", "In force: its node has these rules.") : note("bad", ...prose(`Not enforced: ${reason}.`)),
+    agentAdvice,
     ...policies.flatMap(({ name, mistakes: [first] }) =>
       first ? note("bad", `${name} has a mistake, so its last valid version stands: ${first.message}`) : [],
     ),
   ];
 }
 
+/** It matters also to an allocation that no policy governs, since other policies cannot admit it. */
+function missingAgent(nodeName: string): Child {
+  if (!live.status?.policies?.nodesNotEnforcing.includes(nodeName)) return null;
+  const fact = `No enforcing agent reports from ${nodeName}, so policies may not govern or admit what runs there.`;
+  return note("warn", ...prose(`${fact} To mend that, ${enforcerFix(`on ${nodeName}`)}.`));
+}
+
 export async function denialsPanel(id: string, signal: AbortSignal): Promise<Child[]> {
   if (!(await switchedOn())) return [];
-  const query = { allocation: id, limit: String(LATEST_DENIALS) };
+  const limit = Math.min(Number(chosen().denials) || LATEST_DENIALS, MOST_DENIALS);
+  const query = { allocation: id, limit: String(limit) };
   const { denials, more } = await get<DenialList>("v1/policies/denials", query, signal);
+  const showMore = link({ allocation: chosen().allocation, denials: String(5 * limit) }, "Show more");
   return [
     heading("Recent denials"),
-    table(["From", "To", "Port", "Packets", "Last seen", "Outcome"], denials.map(denialRow)) ?? note("dim", "None."),
-    more > 0 && note("dim", `${count(more)} earlier ones are not shown.`),
+    table(["Connection", "Port", "Packets", "Last seen", "Outcome"], denials.map(denialRow)) ?? note("dim", "None."),
+    more > 0 && note("dim", `${count(more)} earlier ones are not shown. `, limit < MOST_DENIALS && showMore),
   ];
 }
 
@@ -65,13 +81,12 @@ function denialRow(denial: NamedDenial): TableRow {
   const portText = port === null ? protocol : `${port}/${protocol}`;
   const [sender, receiver] = [from, to].map((end) => end.allocation?.id ?? end.ip);
   const explainable = port !== null || protocol === "icmp";
-  const why = link({ allocation: chosen().allocation, from: sender, to: receiver, port: portText }, "Why?");
+  const why = link({ ...chosen(), from: sender, to: receiver, port: portText }, "Why?");
   const outcome = mode === "audit" ? span("warn", "would be dropped") : span("bad", "dropped");
   return {
     key: [sender, receiver, portText, direction, mode].join(),
     cells: [
-      party(from),
-      party(to),
+      span("", party(from), element("br", {}), span("dim", "to "), party(to)),
       ports === undefined ? `${portText}${label === null ? "" : ` (${label})`}` : `${count(ports)} ${protocol} ports`,
       count(packets),
       moment(lastSeen),

@@ -25,7 +25,7 @@ test("words find what they name, and nothing else", async () => {
     "FD00:20:": ["api"],
     "192.0.2.10": ["proxy"],
     "192.0.2.11:24000": ["cache"],
-    "192.0.2.0/24": ["proxy"],
+    "192.0.2.0/24": ["cache", "proxy"],
     "  BRIDGE ": ["cache"],
     stopping: ["db"],
     conflict: ["vm"],
@@ -41,6 +41,46 @@ test("words find what they name, and nothing else", async () => {
     found[q] = (await get(`/v1/search?${new URLSearchParams({ q })}`)).body.allocations.map(({ job }) => job);
   }
   expect(found).toEqual(expected);
+});
+
+test("a node's address finds whoever has a port there, and with one of those ports only its owner", async () => {
+  const at = (job, hostPort) => allocation(job, [], { ports: [{ ...ports[0], hostPort }] });
+  const { get } = await served([at("a", 1), at("b", 2), at("c", 3)]);
+  const found = async (q) =>
+    (await get(`/v1/search?${new URLSearchParams({ q })}`)).body.allocations.map(({ job }) => job).join("");
+  // A connection's source port is nobody's, and any of the three may have made it.
+  const typed = [
+    "192.0.2.11",
+    "192.0.2.11/32",
+    "192.0.2.11:2",
+    "tcp://192.0.2.11:3/x 192.0.2.11.1",
+    "192.0.2.11:51234",
+  ];
+  expect(await Promise.all(typed.map(found))).toEqual(["abc", "abc", "b", "ac", "abc"]);
+});
+
+test.each([
+  ["unknown[10.70.0.7]", "api"],
+  ['"ip":"10.70.0.7"', "api"],
+  ["host/10.70.0.7:5432", "api"],
+  ["postfix/smtpd[812]: connect from unknown[IPv6:fd00:20::7]", "api"],
+  ['{"time":"12:30:45","src":"10.70.0.71:51234","dst":"[fd00:20::7]:443"}', "db", "api"],
+  ["IN=eth0 OUT= MAC=02:42:ac:11:00:02 SRC=10.70.0.7 DST=110.70.0.7 LEN=60 PROTO=TCP", "api", "vm"],
+  ["Deny tcp src outside:10.70.0.7/22 by std::bad_alloc in 1.300.2.1", "api"],
+  ['allow={"cidr":"10.70.0.0/24"}', "db", "api"],
+  [`10.70.0.71 - - [31/Jan/2026:03:12:00 +0000] "GET /db HTTP/1.1" 200 ${"word ".repeat(40)}`, "db"],
+])("%s finds the holder of each address in it", async (q, ...jobs) => {
+  const { get } = await served(CLUSTER);
+  const { body } = await get(`/v1/search?${new URLSearchParams({ q })}`);
+  expect(body.allocations.map(({ job }) => job)).toEqual(jobs);
+  expect(body.ranges).toHaveLength(q.includes("/24") ? 1 : jobs.length);
+});
+
+test("text past the limits is refused", async () => {
+  const { get } = await served(CLUSTER);
+  const many = Array.from({ length: 101 }, (_, n) => `10.0.0.${n}`).join(",");
+  expect((await get(`/v1/search?q=${many}`)).body.error.message).toContain("more than 100 addresses");
+  expect((await get(`/v1/search?q=${"a".repeat(4_001)}`)).body.error.message).toContain("longer than 4000");
 });
 
 test("the counts cover every filter, whichever is shown", async () => {

@@ -47,6 +47,8 @@ export function useBrowser() {
       text,
       names,
       says,
+      /** The commands and settings that some advice spells out. */
+      code: (selector) => page.locator(`${selector} code`).allTextContents(),
       lists: (...expected) => eventually(async () => expect(await names()).toEqual(expected)),
       async signIn(token) {
         await page.fill("#token", token);

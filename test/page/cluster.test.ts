@@ -1,10 +1,14 @@
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { jobAt, published } from "../client/rig.ts";
+import { startCountingProxy } from "../e2e/counting-proxy.ts";
+import { Api } from "../lab/http.ts";
 import {
   describeWith,
   job,
   mockTask,
   openLab,
+  program,
   record,
   service,
   startConsul,
@@ -17,7 +21,7 @@ import {
 import { authority } from "../security/pki.ts";
 import { useBrowser } from "./browser.ts";
 
-const describe = await describeWith("chromium", "mock_driver", "consul", "redis-server", "openssl");
+const describe = await describeWith("chromium", "mock_driver", "consul", "redis-server", "openssl", "traefik");
 
 describe("the page on a real cluster", () => {
   const open = useBrowser();
@@ -82,7 +86,7 @@ describe("the page on a real cluster", () => {
       serveFor({ env: consul.env }),
       nomad.run(job("cache", { tasks: [mockTask({ driver_ip: "10.0.11.2" }, { Services })] })),
     ]);
-    const { says } = await open(`${serve.url}/?allocation=${ID}`);
+    const { says, code } = await open(`${serve.url}/?allocation=${ID}`);
     await says("#record", /10\.0\.11\.2 task main cluster consul/);
     await says("#record", "cache consul 10.0.11.2:6379 passing");
     await says("#sources", "consul ok");
@@ -91,9 +95,14 @@ describe("the page on a real cluster", () => {
     await node.consul.api.put(`/v1/agent/check/fail/${check}`);
     await says("#record", "Health failing Ready no");
     await says("#changes", "health passing → failing");
+    await says("#record .bad", "the service cache");
+    const [path] = await code("#record");
+    expect((await consul.api.get(path))[0].Checks).toContainEqual(
+      expect.objectContaining({ Name: "up", Status: "critical" }),
+    );
 
     await consul.process.kill();
-    await says("#problem", /Stale since .*consul: /);
+    await says("#problem", /^Warning: addresses and health .* may be out of date \(consul: /);
     await says("#record", "10.0.11.2");
   });
 
@@ -142,6 +151,91 @@ describe("the page on a real cluster", () => {
     expect(await text("body")).not.toContain("theirs");
     await page.goto(`${serve.url}/?allocation=${theirs.ID}`);
     await says("#record", "No live allocation that you may see has the ID");
+  });
+
+  test("with a task's identity, shows that allocation and no error", async () => {
+    const spec = jobAt("self", "10.0.15.2");
+    spec.TaskGroups[0].Tasks[0].Identity = { File: true };
+    const [serve, [{ ID }]] = await Promise.all([
+      serveFor({ args: ["--accept-nomad-tokens", "--policies"], env: { ALLOCWATCH_AGENT_TOKEN: "agents" } }),
+      nomad.run(spec),
+    ]);
+    const file = join(node.dataDir, "alloc", ID, "main/secrets/nomad_token");
+    const { page, says, text, lists, signIn } = await open(`${serve.url}/?allocation=${ID}`);
+    await signIn(await until(() => node.machine.run(["cat", file])));
+    await says("#record", "10.0.15.2");
+    await says("#history", "self.web[0]");
+    await says("#denials", "None.");
+    expect(await text("body")).not.toMatch(/service says|null/);
+    await page.getByRole("link", { name: "allocwatch" }).click();
+    await lists("self.web[0]");
+  });
+
+  test("forgets a token that is revoked, and sends nothing more", async () => {
+    const serve = await serveFor({ args: ["--token-file", lab.host.write("page-token", "first")] });
+    const { page, says, signIn } = await open(serve.url);
+    await signIn("first");
+    await says("#list", "All");
+    lab.host.write("page-token", "second");
+    await says("#problem", "not accepted, and has been forgotten");
+    expect(await page.evaluate(() => sessionStorage.length)).toBe(0);
+    const sent = [];
+    page.on("request", (request) => sent.push(request.url()));
+    await page.evaluate(() => dispatchEvent(new PopStateEvent("popstate")));
+    await page.waitForSelector("#list >> text=the token was refused", { state: "attached" });
+    expect(sent).toEqual([]);
+  });
+
+  test("behind a TLS proxy that answers 502, and when the service is back before Nomad, the rows stay", async () => {
+    const toNomad = await startCountingProxy(lab, nomad.api.url);
+    const [serve, tls, port] = await Promise.all([
+      serveFor({ args: ["--history", "0"], env: { NOMAD_ADDR: toNomad.url } }),
+      authority(lab).then((ca) => ca.issue("IP:127.0.0.1")),
+      lab.freePort(),
+      nomad.run(jobAt("kept", "10.0.16.2")),
+    ]);
+    const routes = {
+      http: {
+        routers: { page: { rule: "PathPrefix(`/`)", service: "page", tls: {} } },
+        services: { page: { loadBalancer: { servers: [{ url: serve.url }] } } },
+      },
+      tls: { certificates: [{ certFile: tls.cert, keyFile: tls.key }] },
+    };
+    const proxy = await lab.host.start(
+      [
+        await program("traefik"),
+        "--global.checkNewVersion=false",
+        "--global.sendAnonymousUsage=false",
+        `--entryPoints.page.address=127.0.0.1:${port}`,
+        `--providers.file.filename=${lab.host.write("page-routes.yml", JSON.stringify(routes))}`,
+      ],
+      { ready: () => new Api(lab, `https://127.0.0.1:${port}`, tls).text("/readyz") },
+    );
+    onTestFinished(() => proxy.kill());
+    const { page, says, text, lists } = await open(`https://127.0.0.1:${port}/?q=10.0.16.2`, {
+      ignoreHTTPSErrors: true,
+    });
+    await lists("kept.web[0]");
+    await page.waitForFunction(() =>
+      performance.getEntriesByType("resource").some(({ name }) => name.includes("history")),
+    );
+    expect(await text("#search-view"), "with --history 0").not.toMatch(/held|history|service says/i);
+
+    toNomad.setAway(true);
+    await serve.process.kill();
+    await says("#problem", /Stale since \d{4}-.*a proxy answers 502/);
+    await page.fill("#search", "10.0.16.27");
+    await says("#list", "What is below answers what you asked before.");
+    await lists("kept.web[0]");
+
+    const restarted = serve.process.start();
+    await says("#problem", /Stale since \d{4}-.*The service says/);
+    await says("#list .outdated", "The service says");
+    await lists("kept.web[0]");
+    toNomad.setAway(false);
+    await restarted;
+    await says("#list", /^All 0 .*No allocation holds 10.0.16.27 now/);
+    await page.waitForSelector("#problem", { state: "hidden" });
   });
 
   test("names the holder of each moment of an address that three jobs held, after a reset, a takeover and the log's end", async () => {

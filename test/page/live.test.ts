@@ -76,6 +76,17 @@ describe("the page, while things change", () => {
     await page.waitForSelector("#problem", { state: "hidden" });
   });
 
+  test("the columns stay where they are when a pending row appears", async () => {
+    const { page, publish, says } = await watching([shop]);
+    await says("#list", "shop.web[0]");
+    const columns = () => page.$$eval("#list th", (all) => all.map((head) => head.getBoundingClientRect().x));
+    const before = await columns();
+    expect(new Set(before).size).toBe(5);
+    publish(allocation("a-much-longer-name", [], { addressStatus: "pending", state: "disconnected" }));
+    await says("#list", "pending");
+    expect(await columns()).toEqual(before);
+  });
+
   test("a page that is opened while the feed is stale does not make up a time", async () => {
     const { url, setHealth } = await served([shop]);
     setHealth({ stale: true, problem: "Redis is away" });

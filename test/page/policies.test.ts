@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { served } from "../api/served.ts";
 import { startEnforcing } from "../lab/enforcing.ts";
-import { describeWith, job, openLab, until } from "../lab/index.ts";
+import { describeWith, eventually, job, openLab, until } from "../lab/index.ts";
 import { useBrowser } from "./browser.ts";
 import { allocation } from "./records.ts";
 
@@ -45,6 +45,46 @@ describe("network policy on the page", () => {
     await page.getByRole("button", { name: "Explain" }).click();
     await page.reload();
     await says("#explanation", /^Allowed: api\.web\[0\].*ingress is allowed/);
+  });
+
+  test("reaches every denial, draws the reason in sight, and still has them when the allocation has ended", async () => {
+    const brief = await cluster.run("brief", cluster.nodes[1], "cni/dual");
+    const ports = Array.from({ length: 25 }, (_, n) => db.at(7_000 + n));
+    await cluster.probe(brief, ports);
+    const { page, says } = await open(`${cluster.serve.url}/?allocation=${brief.id}`);
+    await says("#denials", "5 earlier ones are not shown.");
+    await page.getByRole("link", { name: "Show more" }).click();
+    const whys = page.getByRole("link", { name: "Why?" });
+    await until(async () => (await whys.count()) === 25);
+
+    await whys.first().click();
+    await says("#explanation", /^Denied: brief/);
+    await eventually(async () => {
+      const { y, height } = await page.locator("#explanation").boundingBox();
+      expect([y >= 0, y + height <= page.viewportSize().height]).toEqual([true, true]);
+    });
+    expect(await whys.count()).toBe(25);
+
+    await brief.stop();
+    await page.goto(`${cluster.serve.url}/?allocation=${brief.id.slice(0, 8)}`);
+    await says("#record", "It may have ended");
+    await says("#history", `${brief.ips[0]} brief.web[0]`);
+    await says("#denials", /brief\.web\[0\].*db\.web\[0\].*dropped/);
+    for (const word of ["brief", brief.id.slice(0, 8)]) {
+      await page.goto(`${cluster.serve.url}/?q=${word}`);
+      await says("#holders", new RegExp(`Earlier addresses.*${brief.ips[0]} brief`));
+    }
+  });
+
+  test("shows a port on the host only where it answers there", async () => {
+    const mapped = await cluster.run("mapped", cluster.nodes[0], "bridge", { ports: { http: 80 } });
+    const [answers, refuses] = [mapped.mapped("http"), db.mapped("sql")];
+    expect(await cluster.probe({ node: cluster.nodes[1] }, [answers, refuses])).toEqual(["open", "ECONNREFUSED"]);
+    const { page, says, text } = await open(`${cluster.serve.url}/?allocation=${mapped.id}`);
+    await says("#record", `On the host http 80 ${answers.ip}:${answers.port}`);
+    await page.goto(`${cluster.serve.url}/?allocation=${db.id}`);
+    await says("#record", "sql 5432");
+    expect(await text("#record")).not.toMatch(new RegExp(`On the host|:${refuses.port}`));
   });
 
   test("says when a policy is not enforced, and when it has a mistake", async () => {

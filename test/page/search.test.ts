@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { served } from "../api/served.ts";
-import { describeWith, eventually } from "../lab/index.ts";
+import { describeWith, eventually, until } from "../lab/index.ts";
 import { address, NODE } from "../model/samples.ts";
 import { useBrowser } from "./browser.ts";
 import { allocation, numbered } from "./records.ts";
@@ -93,22 +93,57 @@ describe("searching on the page", () => {
     await says("#record", fix);
   });
 
-  test("at 390 px nothing is cut or hidden", async () => {
+  test("a line from a log finds its addresses' holders, and a node's port its owner", async () => {
+    const behind = (job, hostPort) =>
+      allocation(job, [address("172.26.64.2", { scope: "node" })], {
+        ports: [{ label: "http", hostIp: NODE.address, hostPort, port: 80 }],
+      });
+    const { page, lists, says } = await open((await served([...CLUSTER, behind("one", 1), behind("two", 2)])).url);
+    await page.fill("#search", "Dec 29 smtpd[81]: lost connection from unknown[10.70.0.7] to db/10.80.0.25:5432");
+    await lists("api.web[0]", "db.web[0]");
+    await says("#list", "Showing who has 10.70.0.7 or 10.80.0.25.");
+    await page.fill("#search", "192.0.2.10:2");
+    await lists("two.web[0]");
+    await page.fill("#search", "192.0.2.0/24");
+    await lists("one.web[0]", "proxy.web[0]", "two.web[0]");
+    await says("#list", "port 192.0.2.10:1");
+  });
+
+  test("at every width, nothing leaves its place and no address is cut", async () => {
     const longest = "fd00:1111:2222:3333:4444:5555:6666:7777";
     const ports = [{ label: "http", hostIp: longest, hostPort: 24_000, port: 80 }];
-    const long = allocation("x".repeat(120), [longest], { ports });
-    const { url } = await served([...CLUSTER, long]);
-    const { page, says } = await open(url, { viewport: { width: 390, height: 700 } });
-    const beyondTheScreen = () =>
-      page.$$eval("main *", (all) => all.filter((node) => node.getBoundingClientRect().right > 390).length);
-
-    await says("#list tr:has-text('api.web')", /worker-1 .*10\.70\.0\.7 fd00:20::12:3/);
-    expect(await beyondTheScreen()).toBe(0);
-    const heights = await page.$$eval("#list .ip", (all) => all.map((node) => node.offsetHeight));
-    expect(new Set(heights).size, "no address is wrapped").toBe(1);
-    await page.goto(`${url}/?allocation=${long.id}`);
-    await says("#record", `[${longest}]:24000`);
-    expect(await beyondTheScreen()).toBe(0);
+    const tags = ["traefik.enable=true", `traefik.http.routers.${"shop-".repeat(20)}.rule=Host(\`shop.example.com\`)`];
+    const services = [{ name: "www", provider: "nomad", address: longest, port: 8080, tags, health: "passing" }];
+    const node = { ...NODE, name: "ip-10-200-100-100.eu-central-1.compute.internal" };
+    const long = allocation("x".repeat(120), [longest], { network: "bridge", ports, services, node });
+    const { url, publish, parking } = await served([...CLUSTER, { ...long, addresses: [] }]);
+    const { page, says } = await open(url);
+    await until(() => parking.size > 0);
+    publish(long);
+    await says("#changes", longest);
+    const faults = () =>
+      page.$$eval("main *", (all) =>
+        all.flatMap((node) => {
+          const { right, height } = node.getBoundingClientRect();
+          const room = node.parentElement.closest("td, main > *, main").getBoundingClientRect().right;
+          // With its port, the longest address is wider than a phone.
+          const isCut = node.matches(".ip") && height > 25 && !(innerWidth < 500 && node.textContent.includes("]:"));
+          return right > Math.min(room, innerWidth) + 1 || isCut
+            ? `${node.tagName} ${node.textContent.slice(0, 50)}`
+            : [];
+        }),
+      );
+    for (const [panel, text] of [
+      ["#list", "fd00:20::12:3"],
+      ["#record", `[${longest}]:24000`],
+    ]) {
+      if (panel === "#record") await page.locator("#list .name", { hasText: "xxx" }).click();
+      await says(panel, text);
+      for (const width of [390, 768, 900, 1_140, 1_280, 1_920]) {
+        await page.setViewportSize({ width, height: 700 });
+        expect(await faults(), `${panel} at ${width} px`).toEqual([]);
+      }
+    }
   });
 
   test("an empty cluster says that it is empty", async () => {

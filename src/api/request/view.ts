@@ -162,7 +162,7 @@ export class View {
     return isStale(this.#feed, selected);
   }
 
-  /** For deciding on an answer only. They are not redacted, so nothing of them but the name may be sent. */
+  /** They are not redacted: their messages, and the nodes and allocations that they list, may be another team's. */
   failingSources(selected: Selection): SourceStatus[] {
     return failingSources(this.#feed, selected);
   }

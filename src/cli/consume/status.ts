@@ -1,7 +1,8 @@
 import { Command } from "commander";
 import { type Service, ServiceError } from "../../client/service.ts";
 import { bracketed } from "../../model/ip.ts";
-import { CONFLICT_FIX, whyMissing } from "../../model/reasons.ts";
+import { hostTarget } from "../../model/reach.ts";
+import { CONFLICT_FIX, whyFailing, whyMissing } from "../../model/reasons.ts";
 import { type Allocation, identity } from "../../model/record.ts";
 import type { AllocationPolicies } from "../../policy/answers.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
@@ -60,7 +61,9 @@ function describe(record: Allocation, claimants: Allocation[]): string[] {
   const at = (host: string | null, port: number | null): string =>
     host === null ? "-" : port === null ? host : `${bracketed(host)}:${port}`;
   const missing = whyMissing(record);
+  const failing = whyFailing(record);
   const notes = [
+    ...(failing === null ? [] : [`failing: ${failing}.`]),
     ...(missing === null ? [] : [`${record.addressStatus}: ${missing}.`]),
     ...(record.unobservedReason === undefined ? [] : [`unobserved: ${record.unobservedReason}.`]),
     ...disputes(record, claimants),
@@ -89,10 +92,10 @@ function describe(record: Allocation, claimants: Allocation[]): string[] {
     ),
     ...section(
       ["PORT", "REAL", "ON THE HOST"],
-      ports.map(({ label, port, hostIp, hostPort }) => [
-        label,
-        addresses.map(({ ip }) => at(ip, port)).join(",") || "-",
-        at(hostIp ?? node.address, hostPort),
+      ports.map((port) => [
+        port.label,
+        addresses.map(({ ip }) => at(ip, port.port)).join(",") || "-",
+        at(hostTarget(record, port)?.ip ?? null, port.hostPort),
       ]),
     ),
     ...section(

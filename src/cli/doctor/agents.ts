@@ -1,5 +1,6 @@
 import PQueue from "p-queue";
 import { Upstream } from "../../http/upstream.ts";
+import { agentFix } from "../../model/reasons.ts";
 import type { Node } from "../../model/record.ts";
 import { type AgentReport, CLIENT_STATE_PROBE, KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { type AgentOptions, agentEndpoint, readReport, WrongNodeError } from "../../sources/agents/source.ts";
@@ -10,8 +11,6 @@ import type { ReachedNomad } from "./nomad.ts";
 
 /** Each agent is another machine, and one that is down takes seconds to show it. */
 const PARALLEL_AGENTS = 32;
-const START_FIX =
-  "run allocwatch agent there, and check its --listen against --agent-url, and that it has the same ALLOCWATCH_AGENT_TOKEN";
 const ADDRESS_FIX =
   "give each node an address of its own in Nomad's `advertise { http }`, or use {name} or {id} in --agent-url";
 const PROBE_FIX = "check the agent's --nomad-data-dir, sockets and privileges (docs/agent.md)";
@@ -37,7 +36,7 @@ export async function checkAgents(
       if (!report.nodeId) unnamed.add(JSON.stringify(endpoint), `${node.name} (${node.id.slice(0, 8)})`);
       return judge(node, report);
     } catch (error) {
-      const fix = error instanceof WrongNodeError ? ADDRESS_FIX : START_FIX;
+      const fix = error instanceof WrongNodeError ? ADDRESS_FIX : agentFix(`on ${node.name}`);
       return [finding("agents", "fail", `${node.name}: ${describeError(error)}`, fix)];
     } finally {
       await upstream?.close();

@@ -1,4 +1,5 @@
 import type { PolicySummary } from "../../model/policy-summary.ts";
+import { enforcerFix } from "../../model/reasons.ts";
 import { type Finding, finding } from "./finding.ts";
 
 const SEE_LIST = "see allocwatch policy list";
@@ -21,7 +22,7 @@ export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
     nodesNotEnforcing.length > 0,
     "warn",
     `allocations get no right as peers on ${some(nodesNotEnforcing)}`,
-    "run allocwatch agent --enforce there, with ALLOCWATCH_ADDR and ALLOCWATCH_AGENT_TOKEN",
+    enforcerFix("there"),
   );
   note(
     nodesWithoutGate.length > 0,
