@@ -14,7 +14,10 @@ WORKDIR /app
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/package.json ./
 COPY --from=build /app/dist dist
-RUN ln -s /app/dist/cli/main.js /usr/local/bin/allocwatch
+RUN ln -s /app/dist/cli/main.js /usr/local/bin/allocwatch && install -d -o 1000 -g 1000 /var/lib/allocwatch
+# Without Redis, the history is kept here.
+ENV ALLOCWATCH_DATA_DIR=/var/lib/allocwatch
+VOLUME /var/lib/allocwatch
 USER 1000:1000
 # This is beyond loopback, so the service starts only with a token, client certificates or --no-auth.
 ENV ALLOCWATCH_LISTEN=0.0.0.0:4656

@@ -4,10 +4,8 @@ import { errorSchema, HttpError } from "../http/errors.ts";
 import { blockingParameters, staleParameter } from "../http/parking.ts";
 import { allocationSchema } from "../model/record.ts";
 import { selectorWith } from "../model/selector.ts";
+import { hasBegun, IN_THE_FUTURE, readPeriod } from "./request/period.ts";
 import { envelope } from "./request/sender.ts";
-
-/** A clock that is this far ahead of ours still means "now". */
-const CLOCK_SKEW_MS = 5_000;
 
 const querystring = selectorWith({
   ...blockingParameters,
@@ -19,9 +17,9 @@ const querystring = selectorWith({
     .pipe(
       z.iso.datetime({ offset: true, error: "must be an RFC 3339 time with an offset, such as 2026-01-31T03:12:00Z" }),
     )
-    .transform(Date.parse)
-    .refine((timeMs) => timeMs <= Date.now() + CLOCK_SKEW_MS, "is in the future")
-    .describe("The records as they were known at this time (RFC 3339, with an offset)")
+    .transform(readPeriod)
+    .refine(hasBegun, IN_THE_FUTURE)
+    .describe("The records known at this time (RFC 3339, with an offset). Without a fraction, during that second")
     .optional(),
 });
 
@@ -45,6 +43,8 @@ export function allocationsRoute(app: FastifyInstance): void {
 
     const { index, stale, allocations } =
       at === undefined ? await view.snapshot(selected) : await view.recordsAt(selected, at);
-    return sender.list({ key: selected.key, index, around: envelope(index, stale, "allocations"), items: allocations });
+    // Two periods can end at one index and have had different records.
+    const key = at === undefined ? selected.key : `${selected.key} ${at.from.getTime()}`;
+    return sender.list({ key, index, around: envelope(index, stale, "allocations"), items: allocations });
   });
 }

@@ -7,6 +7,10 @@ export interface ApiContext extends PolicyContext {
   metrics: Metrics;
   /** Absent or null when it is switched off. */
   history?: HistoryStore | null;
-  replica: { readonly role: "starting" | "standby" | "writer"; readonly region: string | null };
+  replica: {
+    readonly role: "starting" | "standby" | "writer";
+    readonly region: string | null;
+    readonly historyProblem: string | null;
+  };
   version: string;
 }

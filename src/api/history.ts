@@ -1,18 +1,19 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { StoreError } from "../feed/store.ts";
+import { mayHide } from "../history/gaps.ts";
 import { readHistory } from "../history/read.ts";
 import { END_OF_TIME_MS, type Search, type StoredHolding } from "../history/store.ts";
 import { errorSchema, HttpError } from "../http/errors.ts";
 import { addressMistake, loggedRange } from "../input/logged-address.ts";
-import { loggedTime } from "../input/logged-time.ts";
-import { HISTORY_KEYS, type HistoryPage, historyPageSchema } from "../model/holding.ts";
+import { type Gap, HISTORY_KEYS, type HistoryPage, historyPageSchema } from "../model/holding.ts";
 import type { Allocation } from "../model/record.ts";
 import { compileSelector, repeatableParameter, type SelectorQuery } from "../model/selector.ts";
 import { nameSchema, SELECTOR_KEYS } from "../model/selector-keys.ts";
-import { describeError } from "../util/errors.ts";
 import type { ApiContext } from "./context.ts";
+import { hasBegun, IN_THE_FUTURE, readPeriod } from "./request/period.ts";
 import { ID_LENGTH } from "./request/sorted.ts";
+import type { View } from "./request/view.ts";
 
 const MOST_LIMIT = 5_000;
 
@@ -27,16 +28,7 @@ const idPrefix = z
   .regex(/^[\da-f-]{4,36}$/i, "must be an allocation's ID, or 4 or more characters of its start")
   .toLowerCase();
 
-const time = z.string("must be given once").transform((text, context) => {
-  try {
-    // A `+` that was not escaped arrives as a space.
-    const timeMs = loggedTime(text.replace(/(?<=T[\d:.]+) (?=\d\d:\d\d$)/i, "+"), new Date(), { needsZone: true });
-    return Math.min(END_OF_TIME_MS, Math.max(0, timeMs.getTime()));
-  } catch (error) {
-    context.addIssue(`is not a time: ${describeError(error)}`);
-    return z.NEVER;
-  }
-});
+const time = z.string("must be given once").transform(readPeriod);
 
 const selectors = Object.fromEntries(
   HISTORY_KEYS.map((name) => [name, repeatableParameter(SELECTOR_KEYS[name].description)]),
@@ -46,8 +38,13 @@ const querystring = z.strictObject({
   ...selectors,
   ip: repeatableParameter("Address or CIDR. A port or brackets are dropped", range),
   allocation: repeatableParameter("An allocation's ID, or the start of it", idPrefix),
-  from: time.describe("Only holdings that lasted until this time or later (RFC 3339)").optional(),
-  to: time.describe("Only holdings that had begun by this time. Equal to `from`, it asks about one moment").optional(),
+  from: time
+    .refine(hasBegun, IN_THE_FUTURE)
+    .describe("Only holdings that lasted until this time or later (RFC 3339)")
+    .optional(),
+  to: time
+    .describe("Only holdings that had begun by this time. Without a fraction, by the end of that second")
+    .optional(),
   order: z.enum(["oldest", "newest"], "must be oldest or newest").default("oldest").describe("Which come first"),
   limit: z.coerce.number().int().min(1).max(MOST_LIMIT).default(1_000).describe("The most holdings on a page"),
   after: z
@@ -69,14 +66,16 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
     { schema, config: { costly: true } },
     async ({ query, view, work }): Promise<HistoryPage> => {
       if (!history) throw new HttpError(404, "history_off", "this service keeps no history: it runs with --history 0");
-      const { allocation, from = 0, to = END_OF_TIME_MS, order, limit, after = null, ...selector } = query;
-      if (from > to) throw new HttpError(400, "bad_parameter", "from is later than to");
+      const { allocation, from, to, order, limit, after = null, ...selector } = query;
+      const fromMs = Math.max(0, from?.from.getTime() ?? 0);
+      const toMs = Math.min(END_OF_TIME_MS, Math.max(0, to?.to.getTime() ?? END_OF_TIME_MS));
+      if (fromMs > toMs) throw new HttpError(400, "bad_parameter", "from is later than to");
       // This refuses a namespace that the caller cannot read.
       view.select(selector);
       const selected = matcher(selector, allocation);
       const search: Search = {
-        fromMs: from,
-        toMs: to,
+        fromMs,
+        toMs,
         ips: selector.ip?.some((ip) => ip.includes("/")) ? undefined : selector.ip,
         allocations: allocation?.every((id) => id.length === ID_LENGTH) ? allocation : undefined,
         matches: (entry) => view.sees(entry.allocation) && selected(entry),
@@ -85,7 +84,8 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
         turn: () => work.turn(),
       };
       try {
-        return await readHistory(history, search, limit, view.freshness.stale);
+        const page = await readHistory(history, search, limit, view.freshness.stale);
+        return { ...page, gaps: gapsFor(page.gaps, selector, view) };
       } catch (error) {
         if (!(error instanceof StoreError)) throw error;
         // The cause names the operator's servers.
@@ -97,6 +97,13 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
       }
     },
   );
+}
+
+/** The gaps that could hide a selected holding. A team is not told the names of nodes, and cannot feel for them with `*`. */
+function gapsFor(gaps: Gap[], { node }: SelectorQuery, { seesAll }: View): Gap[] {
+  const { mayMatch } = compileSelector(seesAll || !node?.join().includes("*") ? { node } : {});
+  const hiding = gaps.filter((gap) => mayHide(gap, mayMatch));
+  return seesAll ? hiding : hiding.map(({ from, to, reason }) => ({ from, to, reason }));
 }
 
 function matcher(selector: SelectorQuery, ids: string[] | undefined): (entry: StoredHolding) => boolean {

@@ -49,6 +49,7 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
       allocations: view.size,
       stale: feedIsStale(freshness),
       problem,
+      ...(view.seesAll && replica.historyProblem && { historyProblem: replica.historyProblem }),
       sources: sources.map((source) => ({
         ...source,
         ...(source.name === "nomad" &&

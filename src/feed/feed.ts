@@ -86,9 +86,9 @@ export class Feed {
       : { ...this.#freshness, stale: true };
   }
 
-  /** The gaps in which something could have come and gone unseen at this time. */
-  gapsAt(timeMs: number): TimedGap[] {
-    return this.#gaps.filter((gap) => touches(gap, timeMs));
+  /** The gaps in which something could have come and gone unseen between these times. */
+  gapsDuring(fromMs: number, toMs = fromMs): TimedGap[] {
+    return this.#gaps.filter((gap) => touches(gap, fromMs, toMs));
   }
 
   /** The selected records, by ID. */

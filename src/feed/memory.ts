@@ -1,25 +1,39 @@
+import type { Logger } from "pino";
+import { HistoryFile } from "../history/disk/file.ts";
 import { MemoryHistory } from "../history/memory.ts";
 import type { HistoryLimits } from "../history/store.ts";
 import { pause } from "../loop/pause.ts";
 import type { Feed } from "./feed.ts";
 import type { Commit, Inheritance, Store } from "./store.ts";
 
-/** The store of a service without Redis. The feed in memory is the only copy, and this process the only writer. */
+/** The store of a service without Redis. The feed is only in memory, and the history also on disk. */
 export class MemoryStore implements Store {
   readonly history: MemoryHistory | null;
   readonly #feed: Feed;
   readonly #limits: HistoryLimits;
+  readonly #file: HistoryFile | null;
+  #loaded: Promise<void> | undefined;
 
-  constructor(feed: Feed, limits: HistoryLimits) {
+  constructor(feed: Feed, limits: HistoryLimits, dataDir: string, log: Logger) {
     this.history = limits.ms > 0 ? new MemoryHistory() : null;
     this.#feed = feed;
     this.#limits = limits;
+    this.#file = this.history && new HistoryFile(dataDir, this.history, log);
   }
 
-  async opened(): Promise<void> {}
+  get historyProblem(): string | null {
+    return this.#file?.problem ?? null;
+  }
 
-  follow(signal: AbortSignal): Promise<void> {
-    return pause(Number.POSITIVE_INFINITY, signal);
+  async opened(): Promise<void> {
+    this.#loaded ??= this.#file?.load();
+    await this.#loaded;
+  }
+
+  /** The history can be searched while Nomad is away. */
+  async follow(signal: AbortSignal): Promise<void> {
+    await this.opened();
+    await pause(Number.POSITIVE_INFINITY, signal);
   }
 
   async takeLease(): Promise<boolean> {
@@ -38,11 +52,14 @@ export class MemoryStore implements Store {
   }
 
   async commit({ history, trimAtMs }: Commit): Promise<null> {
-    if (history !== undefined) this.history?.write(history, trimAtMs - this.#limits.ms, this.#limits.holdings);
+    const changed = history && this.history?.write(history, trimAtMs - this.#limits.ms, this.#limits.holdings);
+    if (changed) this.#file?.save(changed);
     return null;
   }
 
   async rebuild(): Promise<void> {}
 
-  close(): void {}
+  async close(): Promise<void> {
+    await this.#file?.close();
+  }
 }

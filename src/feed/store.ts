@@ -62,6 +62,8 @@ export class DamagedError extends StoreError {}
 export interface Store {
   /** Null when it is switched off. */
   readonly history: HistoryStore | null;
+  /** Why the history would not outlive this process. */
+  readonly historyProblem?: string | null;
   /** Gives the first attempt to connect a chance to end. */
   opened(signal: AbortSignal): Promise<void>;
   /** Keeps the feed level with what another replica writes, until the signal aborts. */
@@ -79,5 +81,5 @@ export interface Store {
   commit(commit: Commit): Promise<string | null>;
   rebuild(rebuild: Rebuild): Promise<void>;
 
-  close(): void;
+  close(): Promise<void> | void;
 }

@@ -1,14 +1,17 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Gap } from "../model/holding.ts";
-import type { Freshness, SourceStatus } from "../model/status.ts";
+import type { Freshness, SourceStatus, Unread } from "../model/status.ts";
 
 // When we could have missed something. A failure that leaves no net change leaves no batch, so the log cannot tell.
 // The feed keeps the recent gaps, for answers from the log, and the history keeps a copy for as long as its holdings.
 
-export interface TimedGap {
+/** Why something could be missed, and on which nodes if not on all. */
+export type Cause = Pick<Gap, "reason" | "nodes">;
+
+export interface TimedGap extends Cause {
   fromMs: number;
   /** Null while it lasts. */
   toMs: number | null;
-  reason: Gap["reason"];
 }
 
 export interface ClosedGap extends TimedGap {
@@ -16,8 +19,7 @@ export interface ClosedGap extends TimedGap {
 }
 
 /** Why something could be missed just now, and since when: a failure is noticed only some time after it begins. */
-export interface Doubt {
-  reason: Gap["reason"];
+export interface Doubt extends Cause {
   sinceMs?: number;
 }
 
@@ -35,16 +37,45 @@ export const SILENT_MS = 6_000;
 const NOTICED_MS = 30_000;
 /** Every standby reads the list each second. Beyond this many gaps of one reason, the oldest two count as one. */
 const MOST_GAPS = 100;
+/** For the same reason, a gap that would name more nodes than this is one of the whole cluster. */
+const MOST_NODES = 20;
 
 /** Null if nothing can be missed while the sources are in this state. */
-export function doubtOf({ stale, sources }: Freshness, clockJumped: boolean, nowMs: number): Doubt | null {
+export function doubtOf(
+  { stale, sources }: Freshness,
+  clockJumped: boolean,
+  nowMs: number,
+  nodeName: (id: string) => string,
+): Doubt | null {
   if (stale) {
     const answeredAt = sources.find(nomadIsAway)?.answeredAt;
     return { reason: "stale", sinceMs: answeredAt ? Date.parse(answeredAt) : nowMs };
   }
   if (clockJumped) return { reason: "clock" };
-  if (sources.some(({ state }) => state === "failing")) return { reason: "partial", sinceMs: nowMs - NOTICED_MS };
-  return sources.some(({ state }) => state !== "ok") ? { reason: "partial" } : null;
+  const unwell = sources.filter(({ state }) => state !== "ok");
+  if (unwell.length === 0) return null;
+  const ids = [...new Set(unwell.flatMap(({ nodes }) => nodes ?? []))];
+  const anywhere = unwell.some(({ nodes, unread }) => !nodes?.length || unread?.some(({ nodeId }) => nodeId === null));
+  return {
+    reason: "partial",
+    ...(unwell.some(({ state }) => state === "failing") && { sinceMs: nowMs - NOTICED_MS }),
+    ...(!anywhere && ids.length <= MOST_NODES && { nodes: ids.sort().map((id) => ({ id, name: nodeName(id) })) }),
+  };
+}
+
+/** A gap's or a doubt's cause alone, with no field that is undefined. */
+export function causeOf({ reason, nodes }: Cause): Cause {
+  return nodes === undefined ? { reason } : { reason, nodes };
+}
+
+function sameCause(a: Cause | null, b: Cause | null): boolean {
+  return a?.reason === b?.reason && isDeepStrictEqual(a?.nodes, b?.nodes);
+}
+
+/** Whether a gap could hide an allocation that a selection would have. */
+export function mayHide({ nodes }: Cause, mayMatch: (unknown: Unread) => boolean): boolean {
+  const unknown = { id: "", namespace: null, job: null, group: null };
+  return nodes?.some(({ id, name }) => mayMatch({ ...unknown, nodeId: id, nodeName: name })) ?? true;
 }
 
 /** As opposed to failing for some allocations or nodes alone. */
@@ -88,13 +119,13 @@ export class Gaps {
     if (nowMs - lastMs > SILENT_MS && (open === null || open.reason === "partial")) {
       closed.push({ fromMs: lastMs, toMs: nowMs, reason: "stale" });
     }
-    if (open?.reason !== doubt?.reason) {
+    if (!sameCause(open, doubt)) {
       if (open !== null) closed.push({ ...open, fromMs: Math.min(open.fromMs, nowMs), toMs: nowMs });
       // A gap begins at the last look that did not find it, if not before.
       this.#open = doubt && {
         fromMs: Math.min(lastMs, nowMs, doubt.sinceMs ?? nowMs),
         toMs: null,
-        reason: doubt.reason,
+        ...causeOf(doubt),
       };
     } else if (open !== null && nowMs < open.fromMs) this.#open = { ...open, fromMs: nowMs };
     for (const gap of closed) this.#keep(gap);
@@ -106,7 +137,8 @@ export class Gaps {
     const alike = this.#closed.filter(({ reason }) => reason === gap.reason);
     const last = alike.at(-1);
     // A retry that fails carries on the gap that it seemed to end.
-    if (last !== undefined && last.toMs >= gap.fromMs && last.fromMs <= gap.toMs) alike.splice(-1, 1, span(last, gap));
+    const goesOn = last !== undefined && sameCause(last, gap) && last.toMs >= gap.fromMs && last.fromMs <= gap.toMs;
+    if (goesOn) alike.splice(-1, 1, span(last, gap));
     else alike.push(gap);
     const [oldest, next] = alike;
     if (oldest && next && alike.length > MOST_GAPS) alike.splice(0, 2, span(oldest, next));
@@ -115,5 +147,6 @@ export class Gaps {
 }
 
 function span(a: ClosedGap, b: ClosedGap): ClosedGap {
-  return { fromMs: Math.min(a.fromMs, b.fromMs), toMs: Math.max(a.toMs, b.toMs), reason: a.reason };
+  const cause = sameCause(a, b) ? causeOf(a) : { reason: a.reason };
+  return { fromMs: Math.min(a.fromMs, b.fromMs), toMs: Math.max(a.toMs, b.toMs), ...cause };
 }

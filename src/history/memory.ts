@@ -2,12 +2,12 @@ import { Slices } from "../loop/slices.ts";
 import type { ClosedGap } from "./gaps.ts";
 import {
   comparePositions,
+  type HistoryState,
   type HistoryStore,
   type HistoryWrite,
   type Holdings,
   heldText,
   isFound,
-  type Progress,
   position,
   SERIALS,
   type Search,
@@ -16,20 +16,28 @@ import {
 
 /** The most that a search returns at once, which bounds what it has to sort. */
 const MOST_FOUND = 5_000;
+const PAGE_HOLDERS = 500;
+
+export type Entry = StoredHolding | ClosedGap;
+
+export interface HistoryContents {
+  state: HistoryState | null;
+  entries: Entry[];
+}
 
 /** The history of a service without Redis. It is small enough to be searched without an index. */
 export class MemoryHistory implements HistoryStore {
-  #state: { sinceMs: number; progress: Progress } | null = null;
+  #state: HistoryState | null = null;
   #serial = 0;
   readonly #open = new Map<string, StoredHolding[]>();
   /** In the order of their ends. */
-  readonly #ended = new Set<StoredHolding | ClosedGap>();
+  readonly #ended = new Set<Entry>();
   readonly #gaps = new Set<ClosedGap>();
 
-  /** Forgets what ended before `oldestMs`, and all but the last `most` of what has ended. */
-  write({ timeMs, changes, gaps, progress }: HistoryWrite, oldestMs: number, most: number): void {
+  /** Forgets what ended before `oldestMs`, and all but the last `most` of what has ended. Returns what is new. */
+  write({ timeMs, changes, gaps, progress }: HistoryWrite, oldestMs: number, most: number): (Entry | HistoryState)[] {
     let sinceMs = this.#state?.sinceMs ?? timeMs;
-    for (const change of changes) this.#set(change, timeMs);
+    const changed = changes.flatMap((change) => this.#set(change, timeMs));
     for (const gap of gaps) for (const set of [this.#ended, this.#gaps]) set.add(gap);
     for (const ended of this.#ended) {
       const toMs = ended.toMs ?? timeMs;
@@ -39,14 +47,35 @@ export class MemoryHistory implements HistoryStore {
       if ("reason" in ended) this.#gaps.delete(ended);
     }
     this.#state = { sinceMs, progress };
+    return [...changed, ...gaps, this.#state];
   }
 
-  async state(): Promise<{ sinceMs: number; progress: Progress } | null> {
+  /** No entry is ever changed in place, so the result may be read at leisure. */
+  contents(): HistoryContents {
+    return { state: this.#state, entries: [...this.#ended, ...[...this.#open.values()].flat()] };
+  }
+
+  /** Fills an empty history with what an earlier process had. */
+  restore({ state, entries }: HistoryContents): void {
+    // That process's index was one of its own feed.
+    this.#state = state && { ...state, progress: { ...state.progress, index: null } };
+    for (const entry of entries.toSorted((a, b) => (a.toMs ?? 0) - (b.toMs ?? 0))) {
+      if ("ip" in entry && entry.toMs === null) {
+        this.#open.set(entry.allocation.id, (this.#open.get(entry.allocation.id) ?? []).concat(entry));
+      } else if ((entry.toMs ?? 0) >= (state?.sinceMs ?? 0)) {
+        this.#ended.add(entry);
+        if ("reason" in entry) this.#gaps.add(entry);
+      }
+    }
+  }
+
+  async state(): Promise<HistoryState | null> {
     return this.#state;
   }
 
   async *holders(): AsyncGenerator<string[]> {
-    yield [...this.#open.keys()];
+    const ids = [...this.#open.keys()];
+    while (ids.length > 0) yield ids.splice(-PAGE_HOLDERS);
   }
 
   async search(search: Search): Promise<{ entries: StoredHolding[]; next: string | null }> {
@@ -80,13 +109,17 @@ export class MemoryHistory implements HistoryStore {
     for (const ended of this.#ended) if ("ip" in ended) yield ended;
   }
 
-  #set({ id, allocation, held }: Holdings, timeMs: number): void {
+  /** Returns the holdings that have begun or ended. */
+  #set({ id, allocation, held }: Holdings, timeMs: number): StoredHolding[] {
     const before = new Map(this.#open.get(id)?.map((entry) => [heldText(entry), entry]));
+    const begun: StoredHolding[] = [];
     if (allocation === null) this.#open.delete(id);
     else {
       const begin = ({ ip, scope, conflict }: Holdings["held"][number]): StoredHolding => {
         this.#serial = (this.#serial + 1) % SERIALS;
-        return { ip, scope, conflict, allocation, fromMs: timeMs, toMs: null, serial: this.#serial };
+        const entry = { ip, scope, conflict, allocation, fromMs: timeMs, toMs: null, serial: this.#serial };
+        begun.push(entry);
+        return entry;
       };
       this.#open.set(
         id,
@@ -94,6 +127,8 @@ export class MemoryHistory implements HistoryStore {
       );
     }
     for (const each of held) before.delete(heldText(each));
-    for (const entry of before.values()) this.#ended.add({ ...entry, toMs: Math.max(entry.fromMs, timeMs) });
+    const ended = Array.from(before.values(), (entry) => ({ ...entry, toMs: Math.max(entry.fromMs, timeMs) }));
+    for (const entry of ended) this.#ended.add(entry);
+    return [...ended, ...begun];
   }
 }

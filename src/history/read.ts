@@ -1,5 +1,5 @@
 import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
-import { SILENT_MS, type TimedGap, touches } from "./gaps.ts";
+import { causeOf, SILENT_MS, type TimedGap, touches } from "./gaps.ts";
 import { type HistoryStore, position, type Search, type StoredHolding } from "./store.ts";
 
 /** A search that no index helps stops after this long, and its caller asks for the next page. */
@@ -25,32 +25,33 @@ export async function readHistory(
     return { holdings, gaps: [{ from: null, to: null, reason: "unrecorded" }], since: null, next };
   }
 
-  const { watchedAtMs, reason, notedAtMs } = before.progress;
+  const { watchedAtMs, reason, nodes, notedAtMs } = before.progress;
   const gaps: TimedGap[] = [...closed];
   const last = closed[MOST_GAPS - 1];
   if (last !== undefined) gaps.push({ fromMs: last.toMs, toMs: null, reason: "stale" });
-  if (reason !== null) gaps.push({ fromMs: watchedAtMs, toMs: null, reason });
+  if (reason !== null) gaps.push({ fromMs: watchedAtMs, toMs: null, reason, nodes });
   if (reason !== "stale" && (stale || Date.now() - notedAtMs > SILENT_MS)) {
     gaps.push({ fromMs: notedAtMs, toMs: null, reason: "stale" });
   }
   const touching = merged(gaps)
     .map((gap) => ({ ...gap, fromMs: Math.max(gap.fromMs, sinceMs) }))
     .filter((gap) => touches(gap, search.fromMs, search.toMs))
-    .map(({ fromMs, toMs, reason }): Gap => ({ from: iso(fromMs), to: toMs === null ? null : iso(toMs), reason }));
+    .map((gap): Gap => ({ from: iso(gap.fromMs), to: gap.toMs === null ? null : iso(gap.toMs), ...causeOf(gap) }));
   if (search.fromMs < sinceMs) touching.unshift({ from: null, to: iso(sinceMs), reason: "unrecorded" });
   return { holdings, gaps: touching, since: iso(sinceMs), next };
 }
 
-/** In the order of their starts. Those of one reason that overlap, as when an agent fails twice running, become one. */
+/** In the order of their starts. Those of one cause that overlap, as when an agent fails twice running, become one. */
 function merged(gaps: TimedGap[]): TimedGap[] {
   const all: TimedGap[] = [];
-  const latest = new Map<Gap["reason"], TimedGap>();
+  const latest = new Map<string, TimedGap>();
   for (const gap of gaps.toSorted((a, b) => a.fromMs - b.fromMs)) {
-    const before = latest.get(gap.reason);
+    const cause = JSON.stringify(causeOf(gap));
+    const before = latest.get(cause);
     if (before === undefined || (before.toMs !== null && before.toMs < gap.fromMs)) {
       const copy = { ...gap };
       all.push(copy);
-      latest.set(gap.reason, copy);
+      latest.set(cause, copy);
     } else before.toMs = before.toMs === null || gap.toMs === null ? null : Math.max(before.toMs, gap.toMs);
   }
   return all;

@@ -2,7 +2,7 @@ import type { Logger } from "pino";
 import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { describeError } from "../util/errors.ts";
-import type { ClosedGap, Look } from "./gaps.ts";
+import { type ClosedGap, causeOf, type Look } from "./gaps.ts";
 import { type HistoryStore, type HistoryWrite, type Holdings, heldText, type Progress } from "./store.ts";
 
 /** How many allocations one commit compares with the history: under ten milliseconds in Redis. */
@@ -111,7 +111,7 @@ export class Recorder {
       return { watchedAtMs: Math.min(notedAtMs, nowMs), reason: "stale", notedAtMs };
     }
     const { atMs, open } = this.#look;
-    return { watchedAtMs: open?.fromMs ?? atMs, reason: open?.reason ?? null, notedAtMs: atMs };
+    return { watchedAtMs: open?.fromMs ?? atMs, ...(open ? causeOf(open) : { reason: null }), notedAtMs: atMs };
   }
 
   async #resume(): Promise<void> {
@@ -121,7 +121,13 @@ export class Recorder {
     this.#page = [];
     // The gap that was open ends at the last look, and from there on nobody was watching.
     this.#gaps = progress?.reason
-      ? [{ fromMs: progress.watchedAtMs, toMs: progress.notedAtMs, reason: progress.reason }]
+      ? [
+          {
+            fromMs: progress.watchedAtMs,
+            toMs: progress.notedAtMs,
+            ...causeOf({ ...progress, reason: progress.reason }),
+          },
+        ]
       : [];
     this.#behindSinceMs = progress?.notedAtMs ?? 0;
     this.#resumeAt = null;

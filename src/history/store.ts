@@ -1,4 +1,5 @@
-import type { Gap, Holding } from "../model/holding.ts";
+import { z } from "zod";
+import { type Gap, gapNodesSchema, gapReasonSchema, type Holding } from "../model/holding.ts";
 import type { ClosedGap } from "./gaps.ts";
 
 // What the history asks of the place where it is kept, which is memory or Redis.
@@ -29,9 +30,29 @@ export interface Progress {
   watchedAtMs: number;
   /** Why we are in a gap since then; null if we are not. */
   reason: Gap["reason"] | null;
+  /** The nodes of that gap, if it is not of all. */
+  nodes?: Gap["nodes"];
   /** When the writer last looked. After that, nobody was watching at all. */
   notedAtMs: number;
 }
+
+export interface HistoryState {
+  /** Holdings that ended before this are unknown. */
+  sinceMs: number;
+  progress: Progress;
+}
+
+/** A later release may know more reasons. */
+const reasonShape = z.string().pipe(gapReasonSchema.catch("stale"));
+const nodes = gapNodesSchema.optional();
+export const closedGapShape = z.object({ fromMs: z.int(), toMs: z.int(), reason: reasonShape, nodes });
+export const progressShape = z.object({
+  index: z.int().nullable(),
+  watchedAtMs: z.int(),
+  reason: reasonShape.nullable(),
+  nodes,
+  notedAtMs: z.int(),
+});
 
 /** All that one allocation holds now. Its other holdings end, and those that are open already go on. */
 export interface Holdings {
@@ -67,8 +88,8 @@ export interface Search {
 }
 
 export interface HistoryStore {
-  /** Null when nothing has been recorded. Holdings that ended before `sinceMs` are unknown. */
-  state(): Promise<{ sinceMs: number; progress: Progress } | null>;
+  /** Null when nothing has been recorded. */
+  state(): Promise<HistoryState | null>;
   /** The IDs of the allocations with an open holding, a page at a time. */
   holders(): AsyncIterable<string[]>;
   /** Some matches in order, from a bounded piece of work, and the position to go on from if there may be more. */

@@ -57,6 +57,28 @@ export function loggedTime(given: string, now = new Date(), options: TimeOptions
   return moment(day, timeOfDayMs(clock), parseZone(zone.trim(), options), now);
 }
 
+/** Both ends are included. */
+export interface Period {
+  from: Date;
+  to: Date;
+}
+
+/** Logs drop the fraction, so a time in whole seconds stands for all of that second, and one in minutes for that minute. */
+export function loggedPeriod(given: string, now = new Date(), options: TimeOptions = {}): Period {
+  const from = loggedTime(given, now, options);
+  const text = tidy(given);
+  const [clock, , , second, fraction] = CLOCK.exec(text) ?? [];
+  const inSeconds = /^@?\d{10}$/.test(text) || (second !== undefined && fraction === undefined);
+  const lengthMs = inSeconds ? 1_000 : clock !== undefined && second === undefined ? 60_000 : 1;
+  return { from, to: new Date(from.getTime() + lengthMs - 1) };
+}
+
+/** In RFC 3339, with only as many digits as make it stand for the whole period. */
+export function periodText({ from, to }: Period): string {
+  const lengthMs = to.getTime() - from.getTime() + 1;
+  return `${from.toISOString().slice(0, { 60000: 16, 1000: 19 }[lengthMs] ?? 23)}Z`;
+}
+
 function tidy(text: string): string {
   if (text.length > 200) throw new Error(EXAMPLES);
   return text

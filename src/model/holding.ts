@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { addressSchema, allocationSchema } from "./record.ts";
 
-const holdingSchema = z
+export const holdingSchema = z
   .object({
     ...addressSchema.pick({ ip: true, scope: true, conflict: true }).shape,
     allocation: z.object(
@@ -27,11 +27,14 @@ export const gapReasonSchema = z
       "`partial`: Consul, an agent or one allocation could not be read. `clock`: the writer's clock jumped",
   );
 
+export const gapNodesSchema = z.array(z.object({ id: z.string(), name: z.string() }));
+
 const gapSchema = z
   .object({
     from: z.string().nullable().describe("Null for all the time before `to`"),
     to: z.string().nullable().describe("Null while it lasts"),
     reason: gapReasonSchema,
+    nodes: gapNodesSchema.optional().describe("The only nodes on which something could have been missed"),
   })
   .meta({ id: "Gap" });
 

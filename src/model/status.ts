@@ -56,6 +56,7 @@ export const statusSchema = z.object({
   allocations: z.number(),
   stale: z.boolean(),
   problem: z.string().nullable().describe("What is wrong with Redis or the writer"),
+  historyProblem: z.string().optional().describe("Why the history cannot be saved in `--data-dir`"),
   sources: z.array(
     sourceStatusSchema.extend({
       metaKeys: z.array(z.string()).optional().describe("Of `nomad`: the patterns of the meta keys that are published"),

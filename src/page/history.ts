@@ -1,6 +1,6 @@
 // Who held an address, and which addresses an allocation held: the latest first.
 
-import { loggedTime } from "../input/logged-time.ts";
+import { loggedPeriod, periodText } from "../input/logged-time.ts";
 import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
 import { byId, type Child, element } from "./dom.ts";
 import { chosen, link, type Parameters } from "./navigation.ts";
@@ -45,7 +45,7 @@ async function read(parameters: Parameters, signal: AbortSignal): Promise<Histor
 export async function holdersPanel(ranges: string[], signal: AbortSignal): Promise<Child[]> {
   const typed = chosen().at?.trim();
   if (typed) byId("when").hidden = false;
-  const at = typed ? loggedTime(typed).toISOString() : null;
+  const at = typed ? periodText(loggedPeriod(typed)) : null;
   const page = await read({ ip: ranges, from: at, to: at }, signal);
   byId("when").hidden = page === null;
   if (page === null) return [];

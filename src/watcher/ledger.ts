@@ -40,6 +40,10 @@ export class Ledger {
     return [...this.#byNode.get(nodeId)];
   }
 
+  nodeName(nodeId: string): string {
+    return this.#nodes.get(nodeId)?.name ?? "";
+  }
+
   set(evidence: Evidence): void {
     const { id, nodeId } = evidence.placement;
     const old = this.#evidence.get(id);

@@ -76,7 +76,7 @@ export class Publisher {
     const snapshot = this.#snapshot;
     // Taken first: the changes that are published next must be all that this freshness speaks for.
     const freshness = this.#freshness();
-    const doubt = doubtOf(freshness, clock.jumped, clock.now());
+    const doubt = doubtOf(freshness, clock.jumped, clock.now(), (id) => this.#watcher.ledger.nodeName(id));
     if (snapshot.mustRebuild) this.#look(NOT_WRITING);
 
     if (snapshot.mustRebuild && this.#sourcesHaveSpoken()) {

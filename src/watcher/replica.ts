@@ -30,6 +30,10 @@ export class Replica {
     this.#options = options;
   }
 
+  get historyProblem(): string | null {
+    return this.#options.store.historyProblem ?? null;
+  }
+
   async run(signal: AbortSignal): Promise<void> {
     const { feed, store, log } = this.#options;
     const standBy = (): void => {

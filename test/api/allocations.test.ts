@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { until } from "../lab/until.ts";
 import { address, batch, NODE, record } from "../model/samples.ts";
 import { served } from "./served.ts";
@@ -90,6 +90,24 @@ test("a long answer is whole, and is serialised once for all who are woken for i
   publish(shop);
   for (const { answer } of parked) expect((await answer).body.allocations).toEqual([...many, shop]);
   expect(await metrics.registry.metrics()).toContain("allocwatch_answers_serialised_total 1\n");
+});
+
+test("`at` in whole seconds gives all who held the address during that second", async () => {
+  vi.useFakeTimers({ toFake: ["Date"], now: Date.parse("2026-01-31T03:12:03Z") });
+  onTestFinished(() => vi.useRealTimers());
+  const holding = (id) => record(id, { addresses: [address("10.0.0.1")] });
+  const { get, publish } = await served([]);
+  for (const [time, ...change] of [
+    ["05.2", holding("a")],
+    ["05.6", "a", holding("b")],
+    ["07.0", "b"],
+  ]) {
+    vi.setSystemTime(`2026-01-31T03:12:${time}Z`);
+    publish(...change);
+  }
+  const who = async (time) =>
+    (await get(`/v1/allocations?ip=10.0.0.1&at=2026-01-31T03:12:${time}Z`)).body.allocations.map(({ id }) => id).join();
+  expect(await Promise.all(["04", "05", "05.000", "06", "07"].map(who))).toEqual(["", "a,b", "", "b", ""]);
 });
 
 test("`at` gives the holder of an address then, and 410 for a time that is not remembered", async () => {

@@ -40,6 +40,32 @@ test("addresses and times are taken as logs write them, and a whole address matc
   expect(ids(await get(`/v1/history?ip=${IP}0`))).toEqual([]);
 });
 
+test("a time in whole seconds means all of that second, and one in the future is refused", async () => {
+  const history = historyOf([record("a")]);
+  const changes = [{ id: "b", allocation: record("b"), held: [address("10.0.0.8")] }];
+  history.write({ timeMs: 2_400, changes, gaps: [], progress: (await history.state()).progress }, 0, 100);
+  const { get } = await served([], { history });
+  const at = (time) => get(`/v1/history?ip=10.0.0.8&from=${time}&to=${time}`);
+  expect(ids(await at("1970-01-01T00:00:02Z"))).toEqual(["b"]);
+  expect(ids(await at("1970-01-01T00:00:02.000Z"))).toEqual([]);
+  expect(ids(await at("1970-01-01T00:00:01Z"))).toEqual([]);
+  const later = new Date(Date.now() + 3_600_000).toISOString();
+  expect(await at(later)).toMatchObject({ status: 400, body: { error: { message: expect.stringMatching(/future/) } } });
+  expect(ids(await get(`/v1/history?ip=10.0.0.8&to=${later}`))).toEqual(["b"]);
+});
+
+test("one node's gap is not another's, and a team is not told the node's name", async () => {
+  const history = historyOf([record("a", { namespace: "shop" })]);
+  const gap = { fromMs: 2_000, toMs: 3_000, reason: "partial", nodes: [{ id: "n2", name: "worker-2" }] };
+  history.write({ timeMs: 3_000, changes: [], gaps: [gap], progress: (await history.state()).progress }, 0, 100);
+  const nodesOfGaps = async ({ get }, query) =>
+    (await get(`/v1/history?from=1970-01-01T00:00:02Z&${query}`)).body.gaps.map(({ nodes }) => nodes);
+  const [operator, team] = [await served([], { history }), await served([], { history, callers: tenant })];
+  for (const query of ["", "node=n2", "node=worker-*"]) expect(await nodesOfGaps(operator, query)).toEqual([gap.nodes]);
+  for (const caller of [operator, team]) expect(await nodesOfGaps(caller, "node=worker-1")).toEqual([]);
+  for (const query of ["", "node=x*"]) expect(await nodesOfGaps(team, query)).toEqual([undefined]);
+});
+
 test("a long history in memory is paged whole, in either order", async () => {
   const records = Array.from({ length: 12_000 }, (_, n) => record(`id-${n}`));
   const { get } = await served([], { history: historyOf(records) });

@@ -9,12 +9,13 @@ const IP = "10.0.10.7";
 const JOBS = ["first", '=second,"b"', "third"];
 
 describe("an address that three jobs held in turn, with a reset, a takeover and the log's end in between", () => {
-  let lab, serve, cli, vacant, unwatched;
+  let lab, nomad, serve, cli, vacant, unwatched;
   const held = [];
 
   beforeAll(async () => {
     lab = await openLab();
-    const [nomad, redis] = await Promise.all([startNomad(lab), startRedis(lab)]);
+    let redis;
+    [nomad, redis] = await Promise.all([startNomad(lab), startRedis(lab)]);
     const admin = redis.connect();
     const start = async () => startServe(lab, { env: { ...nomad.env, ...redis.env }, args: ["--retention", "1s"] });
     [cli] = await Promise.all([commandLine(lab), startNode(nomad)]);
@@ -69,6 +70,14 @@ describe("an address that three jobs held in turn, with a reset, a takeover and 
     expect(json).toMatchObject({ stale: false, allocations: [{ id: held[2].ID, addresses: [{ ip: IP }] }] });
   });
 
+  test("who names the holder at the second that the history shows as its start", async () => {
+    const { holdings } = await serve.api.get(`/v1/history?allocation=${held[0].ID}`);
+    const second = `${holdings[0].from.slice(0, 19)}Z`;
+    for (const args of [["who", IP], ["history"]]) {
+      expect((await run(...args, "--at", second)).stdout).toContain(held[0].ID.slice(0, 8));
+    }
+  });
+
   test("who says nobody only for a time that was watched", async () => {
     const answers = await Promise.all(
       [vacant.toISOString(), unwatched.toISOString(), "30d"].map((at) => run("who", IP, "--at", at)),
@@ -100,6 +109,7 @@ describe("an address that three jobs held in turn, with a reset, a takeover and 
 
   test.each([
     [["who", IP, "--at", "01/02/2026 03:12"], "the day or the month first"],
+    [["who", IP, "--at", "2999-01-01 03:12"], "is in the future"],
     [["who", "010.0.10.7"], "leading zeros"],
     [["history", "--from", "1h", "--to", "2h"], "--from is later than --to"],
     [["history", "--allocation", "1234"], "a whole allocation ID"],
@@ -116,5 +126,61 @@ describe("an address that three jobs held in turn, with a reset, a takeover and 
     for (const query of ["service=www", "from=2026-01-31T03:12:00", "limit=5001", "after=x", "ip=10.0.0.256"]) {
       expect([query, (await serve.api.fetch(`/v1/history?${query}`)).status]).toEqual([query, 400]);
     }
+  });
+
+  /** Runs a job with this address for a moment, and gives its ID and a time at which it had it. */
+  async function briefly(alone, name, ip) {
+    const [{ ID }] = await nomad.run(jobAt(name, ip));
+    await published(alone, ID, ip);
+    const at = new Date().toISOString();
+    await nomad.purge({ ID: name });
+    await gone(alone, ID);
+    return { ID, at };
+  }
+
+  test("without Redis, the README's command keeps the history through kill -9", async () => {
+    const alone = await startServe(lab, { argv: cli.argv, env: nomad.env });
+    const { ID, at } = await briefly(alone, "kept", "10.0.11.1");
+    const file = `grep -rh '"toMs":[0-9].*}$' ${alone.process.options.env.XDG_STATE_HOME}/allocwatch`;
+    await until(async () => (await lab.host.run(["sh", "-c", file])).includes(ID));
+    await alone.process.restart("SIGKILL");
+    expect(await cli.run(["who", "10.0.11.1", "--at", at], alone.env)).toMatchObject({
+      stdout: expect.stringContaining(ID.slice(0, 8)),
+    });
+    expect(await alone.api.get("/v1/status")).not.toHaveProperty("historyProblem");
+    await alone.process.stop();
+  });
+
+  test("a disk that is full, and then read-only, stops no change and leaves a gap", async ({ skip }) => {
+    skip(!lab.isolated, "mounting takes root");
+    const machine = await lab.machine();
+    const disk = `${machine.directory}/disk`;
+    const sh = (script) => machine.run(["sh", "-c", script]);
+    await sh(`mkdir ${disk} && mount -t tmpfs -o size=256k tmpfs ${disk}`);
+    const alone = await startServe(lab, { argv: cli.argv, machine, env: nomad.env, args: ["--data-dir", disk] });
+    const problem = async () => (await alone.api.get("/v1/status")).historyProblem ?? "";
+    const who = (ip, { at }) => cli.run(["who", ip, "--at", at], alone.env);
+    const saved = await briefly(alone, "saved", "10.0.11.2");
+
+    // Only the rest of the file's last page is left.
+    await sh(`cat /dev/zero > ${disk}/filler; true`);
+    await until(async () => {
+      await briefly(alone, lab.uniqueName("filling"), "10.0.11.3");
+      return (await problem()).includes("ENOSPC");
+    });
+    const unsaved = await briefly(alone, "unsaved", "10.0.11.4");
+    expect(await who("10.0.11.4", unsaved)).toMatchObject({ code: 0 });
+    const doctor = await cli.run(["doctor"], { ...nomad.env, ...alone.env });
+    expect(doctor.stdout).toMatch(/warn +history +the history cannot be saved.*\n.*--data-dir/);
+
+    await alone.process.kill();
+    await sh(`rm ${disk}/filler && mount -o remount,ro ${disk}`);
+    await alone.process.start();
+    await until(async () => (await problem()).includes("EROFS"));
+    expect(await who("10.0.11.2", saved)).toMatchObject({ code: 0 });
+    expect(await who("10.0.11.4", unsaved)).toMatchObject({ code: 4 });
+    await sh(`mount -o remount,rw ${disk}`);
+    await until(async () => (await problem()) === "");
+    await alone.process.stop();
   });
 });

@@ -22,7 +22,7 @@ test("a gap runs from the last look that found all well to the next, across writ
 
   const feed = new Feed({ ms: 1_000, events: 1 }, null);
   feed.setFreshness(feed.freshness, gaps.list);
-  expect([15, 50, 150, 250, 900].map((timeMs) => feed.gapsAt(timeMs).length)).toEqual([1, 0, 1, 0, 1]);
+  expect([15, 50, 150, 250, 900].map((timeMs) => feed.gapsDuring(timeMs).length)).toEqual([1, 0, 1, 0, 1]);
 });
 
 test("a frozen writer, and a clock that is set back, each leave a gap", () => {
@@ -56,9 +56,9 @@ describe("the feed's gaps in Redis", () => {
     const duringMs = await sources.set({ a: ["10.0.0.1"] });
     await until(() => Date.now() > duringMs);
     sources.report({ all: [NOMAD_OK] });
-    await eventually(() => expect(standby.feed.gapsAt(duringMs)).toMatchObject([{ toMs: expect.any(Number) }]));
-    const [{ toMs, reason }] = standby.feed.gapsAt(duringMs);
-    expect(reason).toBe("partial");
+    await eventually(() => expect(standby.feed.gapsDuring(duringMs)).toMatchObject([{ toMs: expect.any(Number) }]));
+    const [{ toMs, reason, nodes }] = standby.feed.gapsDuring(duringMs);
+    expect([reason, nodes]).toEqual(["partial", [{ id: "n1", name: "worker-1" }]]);
     if (history !== undefined) return;
     const recorded = await standby.history({ fromMs: duringMs, toMs: duringMs });
     expect(recorded.gaps).toMatchObject([{ to: new Date(toMs).toISOString(), reason }]);
@@ -72,6 +72,6 @@ describe("the feed's gaps in Redis", () => {
     await redis.admin.hset(writer.keys.meta, "outages", "[[10,20]]");
     const next = replica(where);
     await next.write();
-    expect(next.feed.gapsAt(15)).toEqual([{ fromMs: 10, toMs: 20, reason: "stale" }]);
+    expect(next.feed.gapsDuring(15)).toEqual([{ fromMs: 10, toMs: 20, reason: "stale" }]);
   });
 });

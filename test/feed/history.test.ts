@@ -61,7 +61,7 @@ describe("the history", () => {
         await watching(writer);
         sources.report({ all });
         await eventually(async () =>
-          expect((await writer.history()).gaps).toContainEqual({ from: expect.any(String), to: null, reason }),
+          expect((await writer.history()).gaps).toContainEqual(expect.objectContaining({ to: null, reason })),
         );
         const during = Date.now();
         await until(() => Date.now() > during + 5);
@@ -72,6 +72,20 @@ describe("the history", () => {
       // The agent may have been frozen for a while before it was seen to fail.
       expect((await writer.history(at(began))).gaps.map(({ reason }) => reason)).toContain("partial");
       expect((await writer.history(at(0))).gaps).toMatchObject([{ from: null, reason: "unrecorded" }]);
+    });
+
+    test(`in ${kind} names the nodes of a gap, for as long as each fails`, async () => {
+      const writer = open(kind);
+      const sources = await writer.write({ a: [IP] });
+      const partial = async () => (await writer.history()).gaps.filter(({ reason }) => reason === "partial");
+      const named = (gaps) => gaps.map(({ nodes }) => nodes?.map(({ id, name }) => name || id).join()).sort();
+      for (const [step, nodes] of [["n1"], ["n1", "n2"], null].entries()) {
+        sources.report({ all: [NOMAD_OK, { name: "agents", state: "failing", nodes }] });
+        await until(async () => (await partial()).length === step + 1);
+      }
+      sources.report({ all: [NOMAD_OK] });
+      await watching(writer);
+      expect(named(await partial())).toEqual(["worker-1", "worker-1,n2", undefined]);
     });
 
     test(`in ${kind} forgets what ended first at its cap, and says how far back it reaches`, async () => {

@@ -1,3 +1,6 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { pino } from "pino";
 import { afterAll, beforeAll, onTestFinished } from "vitest";
@@ -39,8 +42,21 @@ export function sharedRedis() {
   return shared;
 }
 
+export function temporaryDirectory() {
+  const directory = mkdtempSync(join(tmpdir(), "awdata-"));
+  onTestFinished(() => rmSync(directory, { recursive: true, force: true }));
+  return directory;
+}
+
 /** A replica's feed and store: in Redis if there is a `url`. It does nothing until it is told to follow or write. */
-export function replica({ url, prefix, channel, retention, history } = {}) {
+export function replica({
+  url,
+  prefix,
+  channel,
+  retention,
+  history,
+  dataDir = url ? undefined : temporaryDirectory(),
+} = {}) {
   const logs = [];
   const log = pino({}, { write: (line) => logs.push(line) });
   const limits = { ms: 90 * DAY_MS, holdings: 100_000, ...history };
@@ -50,7 +66,7 @@ export function replica({ url, prefix, channel, retention, history } = {}) {
   const feed = new Feed(retention, stored ?? null);
   const store = url
     ? new RedisStore(feed, stored, { target, retention, history: limits, warn: (text) => log.warn(text) })
-    : new MemoryStore(feed, limits);
+    : new MemoryStore(feed, limits, dataDir, log);
 
   let running = { stop: new AbortController(), done: Promise.resolve() };
   async function stop() {
@@ -63,7 +79,7 @@ export function replica({ url, prefix, channel, retention, history } = {}) {
   }
   onTestFinished(async () => {
     await stop();
-    store.close();
+    await store.close();
   });
 
   return {

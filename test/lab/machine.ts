@@ -49,7 +49,8 @@ export class Machine {
   }
 
   start(argv: string[], options: ProcessOptions = {}) {
-    const process = new Process([...this.enter, ...argv], options, this.lab);
+    const env = { XDG_STATE_HOME: join(this.directory, this.lab.uniqueName("state")), ...options.env };
+    const process = new Process([...this.enter, ...argv], { ...options, env }, this.lab);
     this.lab.processes.push(process);
     return process.start();
   }

@@ -8,11 +8,13 @@ import { Hopeless, TIMEOUT_MS, until } from "./until.ts";
 export type Env = Record<string, string | undefined>;
 
 /** The user's own settings would point the lab's programs at the user's own cluster. */
-const FOREIGN = /^(NOMAD_|CONSUL_|ALLOCWATCH_|REDIS_|DOCKER_|VAULT_|(HTTPS?|ALL)_PROXY$)/i;
+const FOREIGN = /^(NOMAD_|CONSUL_|ALLOCWATCH_|REDIS_|DOCKER_|VAULT_|STATE_DIRECTORY$|(HTTPS?|ALL)_PROXY$)/i;
 
 export function environment(extra: Env = {}): Env {
   const inherited = Object.entries(process.env).filter(([name]) => !FOREIGN.test(name));
-  return { ...Object.fromEntries(inherited), PATH: SEARCH_PATH, CHECKPOINT_DISABLE: "1", ...extra };
+  // Nothing can be made in /dev/null. `Machine.start` gives each process a state directory of its own.
+  const own = { PATH: SEARCH_PATH, CHECKPOINT_DISABLE: "1", XDG_STATE_HOME: "/dev/null" };
+  return { ...Object.fromEntries(inherited), ...own, ...extra };
 }
 
 /** Runs a command to its end and gives its output. Rejects if it fails. */

@@ -1,8 +1,11 @@
 import type { Feed } from "../../feed/feed.ts";
+import { mayHide } from "../../history/gaps.ts";
 import { HttpError } from "../../http/errors.ts";
+import type { Period } from "../../input/logged-time.ts";
 import { castsDoubt } from "../../model/holding.ts";
 import type { Snapshot } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
+import { compileSelector } from "../../model/selector.ts";
 import { readLog } from "./cursor.ts";
 import { currentIndex } from "./not-ready.ts";
 import { isStale, type Selection } from "./selection.ts";
@@ -10,29 +13,37 @@ import { sortedById } from "./sorted.ts";
 import type { Work } from "./work.ts";
 
 /**
- * The selected records as we knew them at a time: today's, with every later event undone. This reaches only as far
- * back as the log. /v1/history serves what is kept for longer.
+ * The selected records as we knew them at a time: today's, with every later event undone. For a period, those
+ * at its end and those that went during it. This reaches only as far back as the log. /v1/history reaches further.
  */
-export async function recordsAt(feed: Feed, selected: Selection, timeMs: number, work: Work): Promise<Snapshot> {
+export async function recordsAt(feed: Feed, selected: Selection, period: Period, work: Work): Promise<Snapshot> {
+  const [fromMs, toMs] = [period.from.getTime(), period.to.getTime()];
   const latest = currentIndex(feed);
   const slices = work.slices();
   const records = new Map<string, Allocation>();
   await slices.each(feed.candidates(selected), (record) => selected.matches(record) && records.set(record.id, record));
   const undone = new Set<string>();
+  const during = new Map<string, Allocation>();
+  let staleDuring = false;
   let then: { index: number; stale: boolean } | undefined;
 
   // An index is never below its batch's time, so no later batch lies below this.
-  let reached = timeMs * 1000;
+  let reached = fromMs * 1000;
   for (let first = true; reached < latest; first = false) {
     const page = (await readLog(feed, reached, selected.keys)).filter(({ index }) => index <= latest);
     const start = page[0]?.prevIndex ?? Number.POSITIVE_INFINITY;
     if (first ? start > reached : start !== reached) {
-      throw new HttpError(410, "gone", `the retained log does not reach back to ${new Date(timeMs).toISOString()}`);
+      throw new HttpError(410, "gone", `the retained log does not reach back to ${period.from.toISOString()}`);
     }
     for (const batch of page) {
       reached = batch.index;
-      const earlier = Date.parse(batch.time) <= timeMs;
-      if (then === undefined && earlier) continue;
+      const earlier = Date.parse(batch.time) <= toMs;
+      if (then === undefined && earlier) {
+        if (Date.parse(batch.time) <= fromMs) continue;
+        staleDuring ||= batch.stale;
+        for (const { id, before } of batch.events) if (before && selected.matches(before)) during.set(id, before);
+        continue;
+      }
       // A stale batch may be catching up on what had already happened by then.
       then ??= { index: batch.prevIndex, stale: batch.stale };
       // An earlier time after a later one: the writer's clock has jumped, and that time has two places in the log.
@@ -48,6 +59,7 @@ export async function recordsAt(feed: Feed, selected: Selection, timeMs: number,
     await slices.rest();
   }
   const { index, stale } = then ?? { index: latest, stale: isStale(feed, selected) };
-  const allocations = await sortedById([...records.values()], slices);
-  return { index, stale: stale || feed.gapsAt(timeMs).some((gap) => castsDoubt(gap, allocations)), allocations };
+  const allocations = await sortedById([...new Map([...during, ...records]).values()], slices);
+  const gaps = feed.gapsDuring(fromMs, toMs).filter((gap) => mayHide(gap, compileSelector(selected.query).mayMatch));
+  return { index, stale: stale || staleDuring || gaps.some((gap) => castsDoubt(gap, allocations)), allocations };
 }

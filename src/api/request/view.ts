@@ -1,5 +1,6 @@
 import type { Feed } from "../../feed/feed.ts";
 import { HttpError } from "../../http/errors.ts";
+import type { Period } from "../../input/logged-time.ts";
 import { nearestName } from "../../input/spelling.ts";
 import type { Snapshot } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
@@ -150,10 +151,10 @@ export class View {
     return this.#feed.candidates(this.select({})).filter((record) => this.sees(record));
   }
 
-  async recordsAt(selected: Selection, timeMs: number): Promise<Snapshot> {
+  async recordsAt(selected: Selection, period: Period): Promise<Snapshot> {
     this.#requireSnapshot();
     const { work } = this.#reader;
-    const then = await work.costly("past records", () => recordsAt(this.#feed, selected, timeMs, work));
+    const then = await work.costly("past records", () => recordsAt(this.#feed, selected, period, work));
     this.requireSameRights();
     return { ...then, index: then.index + this.#rights.indexOffset };
   }

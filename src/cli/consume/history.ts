@@ -1,4 +1,5 @@
 import { Command } from "commander";
+import type { Period } from "../../input/logged-time.ts";
 import { HISTORY_KEYS, type HistoryPage, type Holding } from "../../model/holding.ts";
 import { SELECTOR_KEYS } from "../../model/selector-keys.ts";
 import { ConfigError } from "../../util/errors.ts";
@@ -25,9 +26,9 @@ const GAPS_SHOWN = 5;
 type Key = (typeof HISTORY_KEYS)[number];
 
 interface HistoryFlags extends ConnectionFlags, Partial<Record<Key | "allocation", string[]>> {
-  from?: Date;
-  to?: Date;
-  at?: Date;
+  from?: Period;
+  to?: Period;
+  at?: Period;
   json?: true;
   csv?: true;
 }
@@ -54,7 +55,8 @@ export function historyCommand(): Command {
 }
 
 async function history(ips: string[], flags: HistoryFlags): Promise<void> {
-  const { at, from = at, to = at, allocation } = flags;
+  const { at, allocation } = flags;
+  const [from, to] = [(flags.from ?? at)?.from, (flags.to ?? at)?.to];
   if (from && to && from > to) throw new ConfigError(`--from is later than --to: ${from.toISOString()}`);
   if (from && from > new Date()) throw new ConfigError(`${from.toISOString()} is in the future: check its time zone`);
   const query = {

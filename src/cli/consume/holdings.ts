@@ -43,7 +43,8 @@ const REASONS: Record<string, string> = {
   clock: "the service's clock was in doubt",
 };
 
-export function describeGap({ from, to, reason }: Gap): string {
+export function describeGap({ from, to, reason, nodes }: Gap): string {
   if (from === null) return to === null ? "no history has been recorded" : `the history reaches back only to ${to}`;
-  return `${REASONS[reason] ?? reason} ${to === null ? `since ${from}` : `from ${from} to ${to}`}`;
+  const where = nodes === undefined ? "" : ` on ${nodes.map(({ name }) => name).join(", ")}`;
+  return `${REASONS[reason] ?? reason}${where} ${to === null ? `since ${from}` : `from ${from} to ${to}`}`;
 }

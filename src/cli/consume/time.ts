@@ -1,12 +1,12 @@
 import { InvalidArgumentError } from "commander";
-import { loggedTime, type TimeOptions } from "../../input/logged-time.ts";
+import { loggedPeriod, type Period, type TimeOptions } from "../../input/logged-time.ts";
 import { describeError } from "../../util/errors.ts";
 import { durationMs } from "../flags.ts";
 
 /** Reads a flag's time: as a log writes it, or how long ago. With no offset, the time is local. */
-export function parseTime(text: string, now = new Date(), options: TimeOptions = {}): Date {
+export function parseTime(text: string, now = new Date(), options: TimeOptions = {}): Period {
   try {
-    return loggedTime(text, now, options);
+    return loggedPeriod(text, now, options);
   } catch (error) {
     throw new InvalidArgumentError(describeError(error).replace(/^[a-z]/, (letter) => letter.toUpperCase()));
   }

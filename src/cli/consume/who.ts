@@ -1,5 +1,6 @@
 import { Command, InvalidArgumentError } from "commander";
 import { type Service, ServiceError } from "../../client/service.ts";
+import { type Period, periodText } from "../../input/logged-time.ts";
 import { castsDoubt, type Gap, type Holding } from "../../model/holding.ts";
 import type { Snapshot } from "../../model/message.ts";
 import { EXIT, Exit } from "../exit.ts";
@@ -18,7 +19,7 @@ Examples:
   allocwatch who 10.0.10.3:51234 --at '31/Jan/2026:03:12:05 +0100'`;
 
 interface WhoFlags extends ConnectionFlags {
-  at?: Date;
+  at?: Period;
   json?: true;
 }
 
@@ -42,7 +43,7 @@ export function whoCommand(): Command {
     .addOption(jsonFlag());
   return addConnectionFlags(command)
     .addHelpText("after", HELP)
-    .action((ip: string, flags: WhoFlags) => (flags.at ? whoThen(ip, flags.at.toISOString(), flags) : who(ip, flags)));
+    .action((ip: string, flags: WhoFlags) => (flags.at ? whoThen(ip, periodText(flags.at), flags) : who(ip, flags)));
 }
 
 function parseIp(text: string): string {
@@ -100,7 +101,7 @@ async function askPast(service: Service, ip: string, at: string, signal: AbortSi
   try {
     const snapshot = await service.snapshot({ ip: [ip], at }, signal);
     if (!recorded) return { snapshot, holdings: [], gaps: [], logIsStale: snapshot.stale };
-    const ids = (holders: { id: string }[]): string => String(holders.map(({ id }) => id).sort());
+    const ids = (holders: { id: string }[]): string => String([...new Set(holders.map(({ id }) => id))].sort());
     const agree = ids(snapshot.allocations) === ids(past.holdings.map(({ allocation }) => allocation));
     return agree ? { ...past, snapshot } : past;
   } catch (error) {

@@ -5,6 +5,7 @@ import { MultiMap } from "../../util/multimap.ts";
 import { attempt, type Finding, finding } from "./finding.ts";
 import { judgePolicies } from "./policies.ts";
 
+const DATA_DIR_FIX = "give serve a --data-dir of its own, on a disk that has room";
 const CHECKS_FIX =
   "Nomad keeps its checks' results on the node: run the allocwatch agent there, and give serve --agent-url";
 
@@ -29,6 +30,7 @@ export async function checkService(
       const { version, role, problem, sources, policies } = status;
       const fix = "run allocwatch doctor where the service runs, with its environment";
       if (problem !== null) more.push(finding("service", "fail", problem, fix));
+      if (status.historyProblem) more.push(finding("history", "warn", status.historyProblem, DATA_DIR_FIX));
       for (const { name, state, message } of sources) {
         if (state === "failing") more.push(finding("service", "fail", `${name}: ${message}`, fix));
       }

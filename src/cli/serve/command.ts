@@ -63,7 +63,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   const records = recordOptions(flags);
   const agents = agentOptions(flags, server.token);
   const region = variable("NOMAD_REGION");
-  const { feed, store, reports } = openFeed(flags, region, log);
+  const { feed, store, reports } = openFeed(flags, { address: nomad.address, region }, log);
   const policies = flags.policies && new Controller(feed, reports, metrics.registry);
   const replica = new Replica({
     ...records,
@@ -100,7 +100,6 @@ async function serve(flags: ServeFlags): Promise<void> {
     });
     log.info("stopped");
   } finally {
-    store.close();
-    await Promise.all([nomad.close(), consul?.close()]);
+    await Promise.all([store.close(), nomad.close(), consul?.close()]);
   }
 }

@@ -11,6 +11,7 @@ import type { Store } from "../../feed/store.ts";
 import { ConfigError } from "../../util/errors.ts";
 import { durationMs, flag, positiveInteger } from "../flags.ts";
 import { addRedisFlags, type RedisFlags, redisTarget } from "../redis-flags.ts";
+import { defaultDataDir } from "./data-dir.ts";
 
 // Where `serve` keeps the feed and its history, and for how long.
 
@@ -25,6 +26,7 @@ export interface FeedFlags extends RedisFlags {
   retentionEvents: number;
   history: number;
   historyHoldings?: number;
+  dataDir?: string;
 }
 
 export function addFeedFlags(command: Command): Command {
@@ -42,12 +44,13 @@ export function addFeedFlags(command: Command): Command {
         .argParser(durationMs)
         .default(90 * DAY_MS, "90d"),
     )
-    .addOption(flag("--history-holdings <count>", holdings).argParser(positiveInteger));
+    .addOption(flag("--history-holdings <count>", holdings).argParser(positiveInteger))
+    .addOption(flag("--data-dir <path>", "where to keep the history without Redis (default: the state directory)"));
 }
 
 export function openFeed(
   flags: FeedFlags,
-  region: string | undefined,
+  { address, region }: { address: string; region: string | undefined },
   log: Logger,
 ): { feed: Feed; store: Store; reports: Reports } {
   const target = redisTarget(flags);
@@ -59,7 +62,8 @@ export function openFeed(
   if (target === undefined) {
     if (flags.redisChannel !== undefined) throw new ConfigError("--redis-channel is given, but REDIS_URL is not set");
     const feed = new Feed(retention, null);
-    return { feed, store: new MemoryStore(feed, history), reports: new MemoryReports() };
+    const dataDir = flags.dataDir ?? defaultDataDir(region === undefined ? address : `${address}/${region}`);
+    return { feed, store: new MemoryStore(feed, history, dataDir, log), reports: new MemoryReports() };
   }
   const stored = new StoredFeed(new RedisConnection(target), flags.redisPrefix, flags.redisChannel);
   const feed = new Feed(retention, stored);

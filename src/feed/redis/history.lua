@@ -3,7 +3,7 @@
 -- The whole history is one sorted set, ordered by the members' text, so that it cannot be lost in part:
 --   t<class><position> <end, or -> <id> <ip> <scope> <conflict> <the allocation, as JSON>   a holding
 --   i<ip> <class><position>  and  a<id> <class><position>                                   find it by address or ID
---   g<end> <start> <reason>                                                                 a gap
+--   g<end> <start> <reason> [<nodes, as JSON>]                                              a gap
 --   e<end> <the start of a `t` or `g` member>                                               what to forget next
 --   s<since> <how many `e` members> <last serial> <the writer's progress, as JSON>          the state
 -- Times are 13 digits of milliseconds. A position is a holding's start and a serial of 6 digits.

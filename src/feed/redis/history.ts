@@ -2,21 +2,23 @@ import { z } from "zod";
 import type { ClosedGap } from "../../history/gaps.ts";
 import {
   comparePositions,
+  type HistoryState,
   type HistoryStore,
   type HistoryWrite,
   type Holdings,
   heldText,
   isFound,
   type Progress,
+  progressShape,
   type Search,
   type StoredHolding,
   timeText,
 } from "../../history/store.ts";
-import { gapReasonSchema } from "../../model/holding.ts";
-import { parseAs } from "../../model/stored.ts";
+import { parseAs, parseJson } from "../../model/stored.ts";
 import { describeError } from "../../util/errors.ts";
 import { StoreError } from "../store.ts";
 import type { Script } from "./connection.ts";
+import { parseCause } from "./gaps.ts";
 import type { StoredFeed } from "./stored.ts";
 
 // history.lua describes the members that are read and written here.
@@ -30,12 +32,6 @@ const allocationShape = z.tuple(
   [text, text, text, text.nullable(), text, text, text, text.nullable(), text],
   z.unknown(),
 );
-const progressShape = z.object({
-  index: z.int().nullable(),
-  watchedAtMs: z.int(),
-  reason: text.nullable(),
-  notedAtMs: z.int(),
-});
 
 /** Reads the history in Redis. It is written by the commit script. */
 export class RedisHistory implements HistoryStore {
@@ -47,7 +43,7 @@ export class RedisHistory implements HistoryStore {
     this.#search = stored.connection.script("history", "search");
   }
 
-  async state(): Promise<{ sinceMs: number; progress: Progress } | null> {
+  async state(): Promise<HistoryState | null> {
     const [member = ""] = await this.#range("[s", "(t", 1);
     const [, since, json = ""] = /^s(\d+) \d+ \d+ (.*)/.exec(member) ?? [];
     const progress = parseAs<Progress>(progressShape, json);
@@ -90,9 +86,9 @@ export class RedisHistory implements HistoryStore {
   async gaps(fromMs: number, most: number): Promise<ClosedGap[]> {
     const members = await this.#range(`[g${timeText(fromMs)}`, "(h", most);
     return members.flatMap((member) => {
-      const [, to, from, reason] = /^g(\d{13}) (\d{1,13}) (\w+)$/.exec(member) ?? [];
+      const [, to, from, reason, nodes = ""] = /^g(\d{13}) (\d{1,13}) (\w+)(?: (.*))?$/s.exec(member) ?? [];
       if (to === undefined) return [];
-      return { fromMs: Number(from), toMs: Number(to), reason: gapReasonSchema.catch("stale").parse(reason) };
+      return { fromMs: Number(from), toMs: Number(to), ...parseCause(reason, parseJson(nodes)) };
     });
   }
 
@@ -114,7 +110,10 @@ export function withAdvice(problem: string): string {
 /** The two arguments of `writeHistory` in history.lua. */
 export function encodeHistory(write: HistoryWrite, oldestMs: number, most: number): [string, string] {
   const { timeMs, continues, changes } = write;
-  const gaps = write.gaps.map(({ fromMs, toMs, reason }) => `${timeText(toMs)} ${fromMs} ${reason}`);
+  const gaps = write.gaps.map(
+    ({ fromMs, toMs, reason, nodes }) =>
+      `${timeText(toMs)} ${fromMs} ${reason}${nodes ? ` ${JSON.stringify(nodes)}` : ""}`,
+  );
   const progress = JSON.stringify(write.progress);
   return [
     JSON.stringify({ timeMs, oldestMs: Math.max(0, oldestMs), most, continues, progress, gaps }),
