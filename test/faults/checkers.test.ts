@@ -111,6 +111,10 @@ const BREAKS = {
     "an empty batch": ({ poller }) => poller.push(batch(20, 30)),
     "changes nothing": ({ poller }) => poller.push(batch(20, 30, event("changed", record("new"), record("new")))),
     "nothing happened to old": ({ poller }) => poller.push(...away("old")),
+    "nothing happened to other": ({ poller, fault }) => {
+      fault.reregistered = ["old"];
+      poller.push(...away("other"));
+    },
     "a reset during": ({ poller }) => poller.push({ kind: "reset", phase: 1, index: 30 }),
   },
   oneHistory: {
@@ -135,6 +139,13 @@ const BREAKS = {
 
 test("a sound history passes every checker", () => {
   expect(judge(sound().history)).toEqual({});
+});
+
+test("an allocation that registers again may get events", () => {
+  const { history, poller, fault } = sound();
+  fault.reregistered = ["old"];
+  poller.push(...away("old"));
+  expect(judge(history).quiet).toBeUndefined();
 });
 
 test("a checker that has nothing to compare fails", () => {

@@ -122,7 +122,9 @@ function* errorIsNeverEmptiness(history: History) {
 }
 
 function* quiet(history: History) {
-  const untouched = history.phases.map((_, phase) => lasting(history, phase, (fact) => fact).map(({ id }) => id));
+  const untouched = history.phases.map(({ reregistered }, phase) =>
+    lasting(history, phase, (fact) => fact).flatMap(({ id }) => (reregistered?.includes(id) ? [] : id)),
+  );
   for (const { seen, fault, where, events } of steps(history)) {
     if (seen.kind === "batch" && events.length === 0) {
       // Redis may have lost the change since.
@@ -130,7 +132,7 @@ function* quiet(history: History) {
     }
     for (const { id, before, after } of events) {
       if (isDeepStrictEqual(before, after)) yield `${where}: the event of ${id} changes nothing`;
-      else if (untouched[seen.phase]?.length && !fault?.reregisters) {
+      else if (untouched[seen.phase]?.length) {
         yield untouched[seen.phase].includes(id) && `${where}: nothing happened to ${id}`;
       }
     }

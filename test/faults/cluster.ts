@@ -9,7 +9,7 @@ import { type Node, startNode } from "../lab/node.ts";
 import { startNomad } from "../lab/nomad.ts";
 import { program } from "../lab/programs.ts";
 import { until } from "../lab/until.ts";
-import { openDoorway } from "./doorway.ts";
+import { type Meddling, openDoorway } from "./doorway.ts";
 import { startStore } from "./store.ts";
 import { startRelay, startTap } from "./tap.ts";
 
@@ -33,8 +33,10 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
     startStore(lab, options.sentinel),
   ]);
 
-  const doorways = [await openDoorway(lab), await openDoorway(lab)];
-  const enforcing = { args: ["--enforce", "--addr", doorways.map(({ url }) => url).join()] };
+  const agentWire: Meddling = { spoil: null, spoiled: 0 };
+  const doorways = [await openDoorway(lab, agentWire), await openDoorway(lab, agentWire)];
+  const agentEnv = { ALLOCWATCH_AGENT_TOKEN: randomUUID() };
+  const enforcing = { args: ["--enforce", "--addr", doorways.map(({ url }) => url).join()], env: agentEnv };
   /** The address of each allocation on Nomad's own bridge, as the kernel gave it. */
   const bridged = new Map<string, string>();
   const nodes: (Node & { agent: Allocwatch })[] = [];
@@ -80,7 +82,6 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
     }),
   );
   const consulRelay = await startRelay(lab, () => consul.api.url);
-  const agentRelay = await startRelay(lab, (name) => nodes.find((node) => node.name === name)?.agent.url);
   const shiftClock = (ms: number) => lab.host.write("clock-shift", String(ms));
   const env = {
     NODE_OPTIONS: `--import=${new URL("shifted-clock.js", import.meta.url)}`,
@@ -90,16 +91,15 @@ export async function startCluster(lab: Lab, options: ClusterOptions) {
     CONSUL_HTTP_TOKEN: consulToken,
     REDIS_URL: store.url,
     ALLOCWATCH_LOG_LEVEL: "debug",
+    ...agentEnv,
   };
-  // An agent that two faults keep away for a minute would cost its allocations their rights, as it should.
-  const policies = ["--policies", "--enforcer-timeout=10m"];
-  const args = [...policies, "--nomad-token-file", token.file, "--agent-url", `${agentRelay.url}/{name}`];
+  const args = ["--policies", "--nomad-token-file", token.file];
   const replicas = await Promise.all(doorways.map(({ port }) => startServe(lab, { env, args, port })));
 
   return {
-    ...{ lab, nomad, servers, nodes, addNode, consul, store, replicas, consulRelay, agentRelay },
+    ...{ lab, nomad, servers, nodes, addNode, consul, store, replicas, consulRelay, agentWire },
     ...{ bridged, token, issueToken, grant, grantConsul, shiftClock },
-    secrets: () => [...tokens, consulToken],
+    secrets: () => [...tokens, consulToken, agentEnv.ALLOCWATCH_AGENT_TOKEN],
     /** The replica that writes, and the other. */
     roles: () =>
       until(async () => {

@@ -50,13 +50,13 @@ export interface Effects {
   forks?: boolean;
   /** Nomad may bring back an allocation that it had ended. */
   revives?: boolean;
-  /** Registrations really go and come back. */
-  reregisters?: boolean;
 }
 
 /** One fault, from its start until the cluster had come to rest. */
 export interface Phase extends Effects {
   name: string;
+  /** The IDs of the allocations whose registrations may really go and come back. */
+  reregistered?: string[];
   /** The cluster at rest. */
   facts: Fact[];
 }

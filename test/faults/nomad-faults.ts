@@ -120,7 +120,7 @@ export const tokenNarrowed: Fault = {
 
 export const clientRestarted: Fault = {
   name: "Nomad client restarted",
-  reregisters: true,
+  reregisters: ({ nodeAddress, services }, { nodes: [node] }) => nodeAddress === node?.address && services.length > 0,
   async inject({ nodes: [node], workload }) {
     await node?.process.stop();
     await workload.advance();
@@ -155,7 +155,6 @@ export const nodeCutOff: Fault = {
 export const snapshotRestored: Fault = {
   name: "Nomad snapshot restored",
   revives: true,
-  reregisters: true,
   async inject(scene) {
     const { nomad, lab, workload, addNode } = scene;
     const [{ api }] = scene.replicas;

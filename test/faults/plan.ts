@@ -1,31 +1,26 @@
+import * as agent from "./agent-faults.ts";
+import * as consul from "./consul-faults.ts";
 import * as host from "./host-faults.ts";
 import * as item from "./item-faults.ts";
 import * as nomad from "./nomad-faults.ts";
 import * as redis from "./redis-faults.ts";
 import * as replica from "./replica-faults.ts";
 import type { Fault } from "./run.ts";
-import * as source from "./source-faults.ts";
 import { type Random, seeded } from "./workload.ts";
 
 // Which faults a run has, and in which order. Each round is the faults that are in force at one time.
 
 const of = (group: object) => Object.values(group).flat() as Fault[];
 
-export const FAULTS = [replica, redis, nomad, source, item, host].flatMap(of);
+export const FAULTS = [replica, redis, nomad, consul, agent, item, host].flatMap(of);
 
 /** Two faults of one part would only undo each other's set-up. */
-const PARTS = [
-  of(source).filter(({ name }) => name.startsWith("Consul")),
-  of(source).filter(({ name }) => name.startsWith("agent")),
-  of(nomad),
-  host.clockJumps,
-  [host.slowReaders],
-];
+const PARTS = [of(consul), of(agent), of(nomad), host.clockJumps, [host.slowReaders]];
 
 /** These last until they are mended, and leave the replicas able to follow Nomad. So another can come on top. */
 const LASTING = [
-  ...[source.consulDown, source.consulSlow, source.consulGarbage, source.consulHidingNodes],
-  ...[source.agentDown, source.agentSlow, source.agentGarbage, source.agentForging],
+  ...[consul.consulDown, consul.consulSlow, consul.consulGarbage, consul.consulHidingNodes],
+  ...of(agent),
   ...[nomad.streamCut, host.slowReaders, ...host.clockJumps],
 ] as Fault[];
 

@@ -8,7 +8,7 @@ import { type Cluster, type ClusterOptions, startCluster } from "./cluster.ts";
 import { startConsumers } from "./consumers.ts";
 import { readFacts } from "./facts.ts";
 import { compare, type Effects, type Fact, type History, heldAtRest } from "./history.ts";
-import { startTraffic } from "./traffic.ts";
+import { startTraffic, type Traffic } from "./traffic.ts";
 import { KINDS, seeded, Workload } from "./workload.ts";
 
 /** Consul's agents may take over a minute to register again. The service's own slow timer, at five, must not help. */
@@ -19,6 +19,7 @@ const LARGE_JOB_BYTES = 200_000;
 
 export interface Scene extends Cluster {
   workload: Workload;
+  traffic: Traffic;
   /** Resolves once these replicas, or all, have answered `stale` during this fault. */
   seenStale(...replicas: Allocwatch[]): Promise<void>;
   /** Notes, under this name, how long `work` takes. */
@@ -30,6 +31,8 @@ export interface Fault extends Effects {
   /** The service gets over it unaided. Otherwise `stale` must last until it is mended. */
   passes?: boolean;
   needs?: keyof ClusterOptions;
+  /** Whether this allocation's registrations may really go and come back. */
+  reregisters?(fact: Fact, cluster: Cluster): boolean;
   /** Breaks something while jobs churn, and gives the function that mends it, if it takes one. */
   inject(scene: Scene): Promise<(() => unknown) | undefined>;
 }
@@ -112,19 +115,23 @@ export async function runFaults(
     await traffic.sendAtRest();
     for (const round of rounds) {
       progress(together(round).name);
-      phases.push({ ...together(round), facts: [] });
+      const reregistered = phases[phase()].facts
+        .filter((fact) => round.some((fault) => fault.reregisters?.(fact, cluster)))
+        .map(({ id }) => id);
+      phases.push({ ...together(round), reregistered, facts: [] });
       await workload.retire();
       traffic.start();
       const mends = [];
       for (const fault of round) {
         workload.start();
         await workload.advance(2);
-        mends.unshift(await fault.inject({ ...cluster, workload, seenStale, timed }));
+        mends.unshift(await fault.inject({ ...cluster, workload, traffic, seenStale, timed }));
         for (const { api } of fault.stale && !fault.passes ? cluster.replicas : []) {
           assert((await api.get("/v1/allocations")).stale, "a replica says that it is fresh while the fault lasts");
         }
       }
-      await traffic.changePolicy();
+      // Nomad may refuse this during a fault, or undo it.
+      await traffic.changePolicy().catch(() => {});
       // Later changes can repair what was missed, so half of the faults end in silence. The rest race the recovery.
       const silent = random.fraction() < 0.5;
       if (silent) await workload.stop();

@@ -28,6 +28,14 @@ const PARTIES = [
   { name: "bridged-visitor", group: "visitor", node: 0, network: "bridge" },
 ];
 
+type Party = (typeof PARTIES)[number];
+type Running = { id: string; group: string; ip: string; prober: Prober };
+
+export type Traffic = Awaited<ReturnType<typeof startTraffic>>;
+
+const specOf = ({ name, group, node, network }: Party, nodes: Cluster["nodes"]) =>
+  job(name, { namespace: NAMESPACE, node: nodes[node].name, network, group: { Name: group } });
+
 const policy = (name: string, from: object[]) => ({
   namespace: NAMESPACE,
   name,
@@ -35,31 +43,33 @@ const policy = (name: string, from: object[]) => ({
 });
 
 /** Starts the database and its callers, and from then on records what becomes of their packets. */
-export async function startTraffic({ nomad, nodes, replicas, bridged }: Cluster, phase: () => number) {
+export async function startTraffic({ lab, nomad, nodes, replicas, bridged }: Cluster, phase: () => number) {
   const packets: Packet[] = [];
-  const running = new Map<string, { id: string; group: string; ip: string; prober: Prober }>();
-  const specs = PARTIES.map(({ name, group, node, network }) =>
-    job(name, { namespace: NAMESPACE, node: nodes[node].name, network, group: { Name: group } }),
-  );
+  const running = new Map<string, Running>();
+  const specs = PARTIES.map((party) => specOf(party, nodes));
   await nodes[0].machine.run(["ip", "route", "add", "10.60.0.0/16", "dev", "eth0"]);
   // The churning jobs of the other namespace are peers too, so the rules never stop changing.
   await putPolicy(nomad.api, policy("friends", [{ group: "friend" }, { namespace: "default" }]));
   await Promise.all(specs.map((spec) => nomad.submit(spec)));
 
+  async function moveIn({ group, network, node: n }: Party, id: string): Promise<Running> {
+    const node = nodes[n];
+    const [enter, [{ ip }]] = await Promise.all([node.enter(id), node.addresses(id)]);
+    if (network === "bridge") bridged.set(id, ip);
+    else await node.machine.run([...enter, "ip", "route", "add", "default", "dev", "eth0"]);
+    return { id, group, ip, prober: await startProber(node.machine, enter, [PORT]) };
+  }
+
   /** Puts a prober in each allocation that has none. A fault can have had some replaced. */
   async function attend(n: number) {
-    const { name, group, network } = PARTIES[n];
-    const node = nodes[PARTIES[n].node];
+    const { name } = PARTIES[n];
     const isLive = ({ ClientStatus, DesiredStatus }) => ClientStatus === "running" && DesiredStatus === "run";
     const { ID: id } = await until(async () => (await nomad.allocations(specs[n])).find(isLive), `${name} to run`);
     if (running.get(name)?.id === id) return;
     // A round that is under way would miss the prober that it began with.
     await stop();
     await running.get(name)?.prober.stop();
-    const [enter, [{ ip }]] = await Promise.all([node.enter(id), node.addresses(id)]);
-    if (network === "bridge") bridged.set(id, ip);
-    else await node.machine.run([...enter, "ip", "route", "add", "default", "dev", "eth0"]);
-    running.set(name, { id, group, ip, prober: await startProber(node.machine, enter, [PORT]) });
+    running.set(name, await moveIn(PARTIES[n], id));
   }
 
   /** One round. `verdicts` says, by group, what must become of the packets; the other groups send none. */
@@ -86,22 +96,39 @@ export async function startTraffic({ nomad, nodes, replicas, bridged }: Cluster,
     await sending.done;
   }
 
+  /** Sends until the next `sendAtRest`. */
+  function start() {
+    const loop = { stop: false, done: Promise.resolve() };
+    loop.done = (async () => {
+      while (!loop.stop) await Promise.all([send(STANDING, false), sleep(PAUSE_MS)]);
+    })();
+    sending = loop;
+  }
+
   return {
     packets,
+    start,
     stop,
-    /** Sends until the next `sendAtRest`. */
-    start() {
-      const loop = { stop: false, done: Promise.resolve() };
-      loop.done = (async () => {
-        while (!loop.stop) await Promise.all([send(STANDING, false), sleep(PAUSE_MS)]);
-      })();
-      sending = loop;
+    /** Starts one more of each stranger, has them join the sending for a round, and stops them. */
+    async sendFromNewStrangers() {
+      const parties = PARTIES.filter(({ group }) => group === "stranger").map((party) => ({
+        ...party,
+        name: lab.uniqueName(`new-${party.name}`),
+      }));
+      const newcomers = await Promise.all(
+        parties.map(async (party) => moveIn(party, (await nomad.run(specOf(party, nodes)))[0].ID)),
+      );
+      // A prober takes part in one round at a time.
+      await stop();
+      for (const [n, { name }] of parties.entries()) running.set(name, newcomers[n]);
+      await send(STANDING, false);
+      for (const { name } of parties) running.delete(name);
+      start();
+      await Promise.all(newcomers.map(({ prober }) => prober.stop()));
+      await Promise.all(parties.map((party) => nomad.stop(specOf(party, nodes))));
     },
-    /** Gives the visitor its right, or takes it away. Nomad may refuse that during a fault, or undo it. */
-    async changePolicy() {
-      const from = [{ group: invited ? "nobody" : "visitor" }];
-      await putPolicy(nomad.api, policy("visitors", from)).catch(() => {});
-    },
+    /** Gives the visitor its right, or takes it away. Resolves with the Variable. */
+    changePolicy: () => putPolicy(nomad.api, policy("visitors", [{ group: invited ? "nobody" : "visitor" }])),
     /** Waits for the parties to be running, each with its prober. */
     attend: () => Promise.all([...PARTIES.keys()].map(attend)),
     /** Once the service says that the policies are enforced as Nomad now has them, tries everyone. */
