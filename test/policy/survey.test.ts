@@ -114,6 +114,23 @@ describe("the list", () => {
     });
   });
 
+  test("keeps a policy pending while the guard on a former peer's node still lets that peer through", async () => {
+    const visitors = (job) => policy("visitors", DB_POLICY.replace("api", job));
+    const shop = policy("shop", "select: { job: shop }\ningress: []");
+    const rig = await servedPolicies(
+      [...RECORDS, workload("report-1", 2, ["172.26.64.3"])],
+      [DB, visitors("report"), shop],
+    );
+    const states = async (headers) =>
+      (await rig.get("/v1/policies", headers)).body.policies.map(({ name, state }) => `${name} ${state}`);
+    rig.setPolicies(DB, visitors("nobody"), shop);
+    await Promise.all([rig.enforce(1), rig.enforce(3)]);
+    for (const headers of [{}, { "x-team": "default" }])
+      expect(await states(headers)).toEqual(["db pending", "shop enforced", "visitors pending"]);
+    await rig.enforce(2);
+    expect(await states()).toEqual(["db enforced", "shop enforced", "visitors enforced"]);
+  });
+
   test("gives a team its own policies and nodes, and a 403 for another's namespace", async () => {
     const rig = await servedPolicies(RECORDS, [DB]);
     const team = { "x-team": "ops" };

@@ -1,5 +1,6 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
+import { LateGuards } from "../../controller/late-guards.ts";
 import { Progress } from "../../controller/progress.ts";
 import { Survey } from "../../controller/survey.ts";
 import { errorSchema } from "../../http/errors.ts";
@@ -54,13 +55,18 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       const progress = new Progress(controller, view);
       const nodes = new Map<string, NodeStatus>();
       await slices.each(hostsSeenBy(controller, view), (host) => nodes.set(host.id, progress.status(host)));
+      const lateGuards = new LateGuards(controller.agents);
+      await slices.each([...controller.index.hosts.all], (host) => lateGuards.add(host));
 
       const survey = new Survey(controller.index, (each) => view.seesNamespace(each));
       const statuses: PolicyStatus[] = [];
       for (const row of rows) {
         await slices.finish(survey.prepare(row.policy));
         const reach = survey.reach(row.policy);
-        statuses.push({ ...headOf(row), modifyIndex: row.modifyIndex, state: stateOf(row, reach, nodes), ...reach });
+        const guarded = row.policy?.ingress ? survey.find(row.policy.select) : [];
+        const hasLateGuard = guarded.some((identity) => lateGuards.concern(identity));
+        const state = stateOf(row, reach, nodes, hasLateGuard);
+        statuses.push({ ...headOf(row), modifyIndex: row.modifyIndex, state, ...reach });
       }
       return {
         index,
@@ -97,10 +103,15 @@ function headOf({ namespace, name, policy, mistakes }: StoredPolicy): Allocation
   return { namespace, name, mode: policy?.mode ?? null, directions, mistakes };
 }
 
-function stateOf(row: StoredPolicy, reach: Reach, nodes: Map<string, NodeStatus>): PolicyStatus["state"] {
+function stateOf(
+  row: StoredPolicy,
+  reach: Reach,
+  nodes: Map<string, NodeStatus>,
+  hasLateGuard: boolean,
+): PolicyStatus["state"] {
   if (row.policy === null) return "invalid";
   if (reach.ungovernedCount > 0) return "partial";
   // A peer's node that enforces nothing has no part to play: its allocations are allowed nothing.
   const late = reach.nodes.some((id) => nodes.get(id)?.state !== "off" && !nodes.get(id)?.current);
-  return late ? "pending" : reach.selected === 0 ? "idle" : "enforced";
+  return late || hasLateGuard ? "pending" : reach.selected === 0 ? "idle" : "enforced";
 }
