@@ -21,6 +21,7 @@ function silent(how: string, silence: (agent: Process) => Promise<() => unknown>
       const { id, agent } = nodes[n];
       const mend = await silence(agent.process);
       const { ModifyIndex } = await traffic.changePolicy();
+      await seenStale();
       for (const { api } of replicas) {
         const policy = await until(async () => {
           const list = await api.get("/v1/policies");
@@ -29,7 +30,7 @@ function silent(how: string, silence: (agent: Process) => Promise<() => unknown>
         }, "the agent to count as silent");
         assert.equal(policy.state, "pending", "a change that the silent agent lacks is not said to be pending");
       }
-      await Promise.all([seenStale(), traffic.sendFromNewStrangers(), workload.advance()]);
+      await Promise.all([traffic.sendFromNewStrangers(), workload.advance()]);
       return mend;
     },
   }));
