@@ -95,7 +95,7 @@ export interface Registration {
   version: number;
   service: Omit<Service, "health">;
   /** In Consul: how many checks of its own it has, and whether one of those or of its node's is critical. */
-  checks?: { count: number; failing: boolean };
+  checks?: { count: number; failing: boolean; failingNames?: string[] };
 }
 
 /** What one of a task's registrations has proved. It outlives the registration for as long as the run lasts. */

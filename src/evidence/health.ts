@@ -1,3 +1,4 @@
+import { MAX_NAMED_CHECKS } from "../model/checks.ts";
 import { compact } from "../model/intern.ts";
 import { compareText, HEALTHS, type Health, type Service } from "../model/record.ts";
 import type { Evidence, Registration, ResolveSettings, ServiceSpec, Sighting } from "./evidence.ts";
@@ -15,7 +16,9 @@ export function serviceHealth(evidence: Evidence, rules: ResolveSettings): { ser
   if (evidence.registrations.length + evidence.placement.spec.services.length === 0) return NO_SERVICES;
   const services = Array.from(declarations(evidence.placement, evidence.registrations), ([registration, specs]) => {
     const { name, provider, address, port, tags } = registration.service;
-    return { name, provider, address, port, tags, health: registeredHealth(evidence, registration, specs) };
+    const health = registeredHealth(evidence, registration, specs);
+    const failingChecks = health === "failing" ? failingNames(evidence, registration, specs) : [];
+    return { name, provider, address, port, tags, health, ...(failingChecks.length > 0 && { failingChecks }) };
   });
   const absent = unregistered(evidence).map((spec) => unregisteredHealth(evidence, spec, rules));
   return {
@@ -34,6 +37,16 @@ function registeredHealth(evidence: Evidence, { service, checks }: Registration,
   // Nomad registers a service a moment before its checks.
   if (specs.length > 0 && specs.every((spec) => checks.count < (spec.checks ?? 0))) return "pending";
   return checks.count === 0 ? "none" : "passing";
+}
+
+function failingNames({ sighting, placement }: Evidence, registration: Registration, specs: ServiceSpec[]): string[] {
+  const { service, checks } = registration;
+  if (service.provider === "consul") return checks?.failingNames ?? [];
+  const results = specs.flatMap((spec) =>
+    resultsOf(spec, service.name, sighting?.checks ?? [], placement.spec.services),
+  );
+  const names = results.flatMap(({ status, name }) => (status === "failing" && name ? name : []));
+  return [...new Set(names)].sort(compareText).slice(0, MAX_NAMED_CHECKS);
 }
 
 function unregisteredHealth(evidence: Evidence, spec: ServiceSpec, rules: ResolveSettings): Health {

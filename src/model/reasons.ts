@@ -1,4 +1,4 @@
-import type { Allocation } from "./record.ts";
+import type { Allocation, Service } from "./record.ts";
 
 // What is wrong with an allocation, and what to do about it, for the page, `status` and `doctor`. Tests type what stands
 // in backquotes as it is written, and fill in only DATA_DIR.
@@ -56,13 +56,19 @@ function unobservedFix({ node, network, addresses, services, unobservedReason }:
 export function whyFailing(record: Allocation): string | null {
   if (record.health !== "failing") return null;
   const failing = record.services.filter(({ health }) => health === "failing");
-  const which = [...new Set(failing.map(({ name }) => `a check of the service ${name}`))].join("; ") || "a check";
+  const which = [...new Set(failing.map(failingChecksOf))].join("; ") || "a check";
   const inConsul = failing.find(({ provider }) => provider === "consul");
   const output =
     inConsul === undefined
       ? `run \`${nomadCommand("checks", record)}\``
       : `ask Consul for \`/v1/health/service/${encodeURIComponent(inConsul.name)}\``;
   return `${which}. It is not ready until that passes. For the check's output, ${output}`;
+}
+
+function failingChecksOf({ name, failingChecks = [] }: Service): string {
+  // A job names its checks, and in backquotes its words would pass for a command of ours.
+  const names = failingChecks.map((check) => `"${check.replaceAll("`", "'")}"`).join(", ");
+  return `${names === "" ? "a check" : `the check${failingChecks.length > 1 ? "s" : ""} ${names}`} of the service ${name}`;
 }
 
 function nomadCommand(name: string, { namespace, id }: Allocation): string {

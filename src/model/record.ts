@@ -59,6 +59,7 @@ export const allocationSchema = z
         port: z.number().nullable(),
         tags: z.array(z.string()),
         health: healthSchema,
+        failingChecks: z.array(z.string()).optional().describe("The names of the first checks that fail"),
       }),
     ),
   })

@@ -30,6 +30,7 @@ const checkSchema = z.object({
   task: z.string().nullable().describe("The task that its service names"),
   service: z.string().nullable().describe("Null when the result cannot be decoded"),
   status: z.enum(["failing", "pending", "unobserved", "passing"]),
+  name: z.string().optional().describe("Only while it is failing"),
 });
 
 const probeSchema = z.object({

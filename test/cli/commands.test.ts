@@ -59,12 +59,14 @@ describe("the consumer commands", () => {
     expect(await listed(["list", "--json"], { ALLOCWATCH_SELECT_JOB: "shop" })).toMatchObject([{ id: shop.ID }]);
   });
 
-  test("status shows the real address beside the host's, and the reason and fix for a missing or disputed one", async () => {
-    const [{ HostIP, Value }] = shop.AllocatedResources.Shared.Ports;
+  test("status shows the real address, and the reason and fix for a missing or disputed one", async () => {
     const { stdout } = await cli.run(["status", shop.ID.slice(0, 8)]);
-    expect(stdout).toMatch(new RegExp(`^http +10.0.10.2:80 +${HostIP}:${Value}$`, "m"));
+    // Nomad has reserved a port on the host, but this driver maps nothing to it.
+    expect(stdout).toMatch(/^http +10.0.10.2:80 +-$/m);
     expect(stdout).toMatch(/^10.0.10.2 +task main +- +cluster +nomad$/m);
-    expect((await cli.run(["status", blind.ID])).stdout).toContain(`Run \`allocwatch agent\` on ${node.name}`);
+    expect((await cli.run(["status", blind.ID])).stdout).toMatch(
+      new RegExp(`run .allocwatch agent .* on ${node.name}`),
+    );
 
     const rival = await run(jobAt("rival", "10.0.10.2"), "10.0.10.2");
     const disputed = await cli.run(["status", shop.ID]);
@@ -146,7 +148,9 @@ describe("the consumer commands", () => {
     const policy = readFileSync(join(REPO, "deploy/policies/nomad.hcl"), "utf8");
     await nomad.createNamespace("other");
     await until(() => consul.api.get(`/v1/catalog/node/consul-${node.name}`));
-    const sound = await doctor({ ...consul.env, NOMAD_TOKEN: await token("least", policy) });
+    const { findings } = JSON.parse((await doctor({})).stdout);
+    const [, setting] = /^set (\w+)$/.exec(findings.find(({ check }) => check === "consul").fix);
+    const sound = await doctor({ [setting]: consul.env.CONSUL_HTTP_ADDR, NOMAD_TOKEN: await token("least", policy) });
     expect(sound).toMatchObject({ code: 0, nomad: "ok", acl: "ok", stream: "ok", consul: "ok", redis: "ok" });
     // Without root, the agent cannot look into network namespaces.
     expect(sound).toMatchObject({ agents: lab.isolated ? "ok" : "warn", service: "ok", addresses: "warn" });

@@ -125,7 +125,7 @@ describe("advice, followed as it is written", () => {
     ]);
     onTestFinished(() => serve.process.stop());
     const { says, code } = await open(`${serve.url}/?allocation=${ID}`);
-    await says("#record .bad", "the service deaf");
+    await says("#record .bad", 'the check "alive" of the service deaf');
     const [command] = await code("#record");
     expect(await lab.host.run(inShell(command), await shellEnv(nomad.env))).toMatch(/alive.*connection refused/s);
   });

@@ -95,7 +95,7 @@ describe("the page on a real cluster", () => {
     await node.consul.api.put(`/v1/agent/check/fail/${check}`);
     await says("#record", "Health failing Ready no");
     await says("#changes", "health passing → failing");
-    await says("#record .bad", "the service cache");
+    await says("#record .bad", 'the check "up" of the service cache');
     const [path] = await code("#record");
     expect((await consul.api.get(path))[0].Checks).toContainEqual(
       expect.objectContaining({ Name: "up", Status: "critical" }),

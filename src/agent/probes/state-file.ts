@@ -1,5 +1,6 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
+import { checkName } from "../../model/checks.ts";
 import { workloadIp } from "../../model/ip.ts";
 import { type TaskRun, taskRun } from "../../model/task-run.ts";
 import type { Check, TaskNet } from "../../protocol/agent-report.ts";
@@ -58,7 +59,7 @@ const localStateSchema = z.object({
 
 const containerHandleSchema = z.object({ ContainerID: text });
 
-const checkSchema = z.object({ Task: text, Service: text, Status: text });
+const checkSchema = z.object({ Task: text, Service: text, Check: text, Status: text });
 const CHECK_STATUSES: Record<string, Check["status"]> = { success: "passing", failure: "failing", pending: "pending" };
 
 /** What a Nomad client's `state.db` says. Tasks that are still as they were `before` are not decoded again. */
@@ -86,8 +87,15 @@ export function readState(readAt: ReadAt, before: readonly StoredTask[] = []): C
 function decodeCheck(key: Buffer, result: Buffer): Check {
   const [allocationId = ""] = key.toString().split("_");
   try {
-    const { Task, Service, Status } = checkSchema.parse(unpack(result));
-    return { allocationId, task: Task || null, service: Service, status: CHECK_STATUSES[Status] ?? "unobserved" };
+    const { Task, Service, Check: name, Status } = checkSchema.parse(unpack(result));
+    const status = CHECK_STATUSES[Status] ?? "unobserved";
+    return {
+      allocationId,
+      task: Task || null,
+      service: Service,
+      status,
+      ...(status === "failing" && { name: checkName(name) }),
+    };
   } catch {
     return { allocationId, task: null, service: null, status: "unobserved" };
   }

@@ -1,10 +1,12 @@
 import { z } from "zod";
 import type { Registration } from "../../evidence/evidence.ts";
+import { checkName, MAX_NAMED_CHECKS } from "../../model/checks.ts";
 
 /** A check's output is left out: it changes all the time, and can hold secrets. */
 const checkSchema = z.object({
   Node: z.string(),
   CheckID: z.string(),
+  Name: z.string().catch(""),
   /** Empty for a check of the whole node, such as its agent's being alive, or its maintenance. */
   ServiceID: z.string().nullish(),
   Status: z.string(),
@@ -29,7 +31,9 @@ function isCritical({ Status }: Check): boolean {
 export function checksOf(serviceId: string, onNode: Check[]): NonNullable<Registration["checks"]> {
   const own = onNode.filter(({ ServiceID }) => ServiceID === serviceId);
   const ofNode = onNode.filter(({ ServiceID }) => !ServiceID);
-  return { count: own.length, failing: own.some(isCritical) || ofNode.some(isCritical) };
+  const critical = [...own, ...ofNode].filter(isCritical);
+  const failingNames = critical.slice(0, MAX_NAMED_CHECKS).flatMap(({ Name }) => checkName(Name) || []);
+  return { count: own.length, failing: critical.length > 0, ...(failingNames.length > 0 && { failingNames }) };
 }
 
 /** Which checks are critical on each node, in a form that tells at a glance whether two answers agree about a node. */
