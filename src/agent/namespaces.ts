@@ -29,6 +29,10 @@ export interface WorkloadNamespace {
   /** The container runtime of what runs in it. Of several, one that is not a plain one, such as gVisor's `runsc`. */
   runtime: string | null;
   interfaces: NetInterface[];
+  /** The indexes of the node's ends of its veths. */
+  hostLinks?: number[];
+  /** The indexes of its links whose network exists only inside it. */
+  innerLinks?: number[];
 }
 
 /** The modes in which a container's traffic bears the host's address. Under pasta, so does its interface. */
@@ -91,13 +95,18 @@ export function listNamespaces(findings: ProbeFindings, inodeOf: (path: string) 
     if (inode === null) return;
     const runtimes = inside.flatMap(({ runtime }) => runtime ?? []);
     const runtime = runtimes.find((name) => !PLAIN_RUNTIMES.test(name)) ?? runtimes[0] ?? null;
+    const links = findings.links(path) ?? [];
+    const interfaces = toInterfaces(links, owner);
+    const isOuter = ({ name }: Link): boolean => interfaces.some((each) => each.name === name);
     namespaces.push({
       allocationId,
       task,
       path,
       inode,
       runtime,
-      interfaces: toInterfaces(findings.links(path) ?? [], owner),
+      interfaces,
+      hostLinks: links.filter(isOuter).flatMap(({ peerIndex }) => peerIndex ?? []),
+      innerLinks: links.filter((link) => link.inner && !isOuter(link)).map(({ index }) => index),
     });
   };
   const byAllocation = new MultiMap<Container>();

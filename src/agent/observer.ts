@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { pause } from "../loop/pause.ts";
@@ -10,7 +11,8 @@ import { groupPaths, listNamespaces, ownNamespace, type WorkloadNamespace } from
 import { ClientStateProbe } from "./probes/client-state.ts";
 import { ContainerProbe } from "./probes/containers.ts";
 import { watchDirectory } from "./probes/directory.ts";
-import { KernelProbe } from "./probes/kernel.ts";
+import type { Container } from "./probes/docker-api.ts";
+import { KernelProbe, listGroups } from "./probes/kernel.ts";
 import { NETNS_DIR } from "./probes/names.ts";
 import { describeAllocations } from "./report.ts";
 
@@ -51,6 +53,22 @@ export class Observer {
       ...[this.#clientState, ...this.#runtimes].map((probe) => (scope: AbortSignal) => probe.run(scope)),
       (scope) => this.#follow(scope),
     ]);
+  }
+
+  get containers(): Container[] {
+    return this.#runtimes.flatMap((runtime) => [...runtime.containers.values()]);
+  }
+
+  /** Whether Nomad may have made a namespace that is not among these. */
+  async isAheadOf(namespaces: WorkloadNamespace[]): Promise<boolean> {
+    if ((await Promise.all(this.#runtimes.map((runtime) => runtime.isStarting()))).includes(true)) return true;
+    const paths = [
+      ...listGroups().map((id) => `${NETNS_DIR}/${id}`),
+      ...this.containers.flatMap((each) => ownNamespace(each) ?? []),
+    ];
+    // One that has been read and is not among them is the host's, or has gone.
+    const isUnread = (path: string): boolean => this.#kernel.links(path) === null && existsSync(path);
+    return namespaces !== this.namespaces.value || paths.some(isUnread);
   }
 
   async #follow(signal: AbortSignal): Promise<void> {

@@ -18,27 +18,22 @@ const DEGREES: Degree[] = ["guardsChanged", "replanned", "all"];
 export interface Readers {
   hosts?: Iterable<Host>;
   /** The nodes that run these. */
-  governed?: Iterable<Identity>;
-  /** The nodes that run these as peers. */
-  peers?: Iterable<Identity>;
+  running?: Iterable<Identity>;
 }
 
 export function governedBy(list: PeerList): Readers {
-  return { governed: [...list.classes].flatMap(({ identities }) => [...identities]) };
+  return { running: [...list.classes].flatMap(({ identities }) => [...identities]) };
 }
 
 export function peersOf({ lists }: Class): Iterable<Identity> {
-  return lists.flatMap(({ identities }) => [...identities]);
+  return lists.flatMap(({ identities, purpose }) => (purpose === "mapped" ? [] : [...identities]));
 }
 
 /** Collects what one index changes, and works out whom that concerns. The work follows the number of those nodes. */
 export class Changes {
   readonly #touched = new Map<SharedSet, () => Readers>();
   readonly #readers = new Map(
-    DEGREES.map((degree) => [
-      degree,
-      { hosts: new Set<Host>(), governed: new Set<Identity>(), peers: new Set<Identity>() },
-    ]),
+    DEGREES.map((degree) => [degree, { hosts: new Set<Host>(), running: new Set<Identity>() }]),
   );
 
   /** To be called for a set that is about to be edited. Its readers are concerned unless the edits cancel out. */
@@ -47,11 +42,10 @@ export class Changes {
     return set;
   }
 
-  concern(degree: Degree, { hosts = [], governed = [], peers = [] }: Readers): void {
+  concern(degree: Degree, { hosts = [], running = [] }: Readers): void {
     const known = this.#readers.get(degree);
     for (const host of hosts) known?.hosts.add(host);
-    for (const identity of governed) known?.governed.add(identity);
-    for (const identity of peers) known?.peers.add(identity);
+    for (const identity of running) known?.running.add(identity);
   }
 
   *commit(): Generator<void, Concerned> {
@@ -61,11 +55,10 @@ export class Changes {
     }
     const concerned: Concerned = { all: new Set(), replanned: new Set(), guardsChanged: new Set() };
     let inner = new Set<Host>();
-    for (const [degree, { hosts, governed, peers }] of this.#readers) {
+    for (const [degree, { hosts, running }] of this.#readers) {
       inner = new Set([...inner, ...hosts]);
-      for (const identity of new Set([...governed, ...peers])) {
-        const all = governed.has(identity);
-        for (const { host, obstacle } of identity.members) if (all || obstacle === null) inner.add(host);
+      for (const identity of running) {
+        for (const { host } of identity.members) inner.add(host);
         yield;
       }
       concerned[degree] = inner;

@@ -1,14 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
-import { compile, deciding, digest, peerListsOf } from "../policy/compile.ts";
+import { compile, deciding, digest, type ListSpec, peerListsOf } from "../policy/compile.ts";
 import { type Policy, policyKey, type Selector } from "../policy/policy.ts";
-import { type Chain, DIRECTIONS, type Direction } from "../protocol/chain.ts";
+import { type Chain, DIRECTIONS, type Direction, namesNode } from "../protocol/chain.ts";
 import { selects, type Workload } from "../protocol/policy-selector.ts";
 import { SET_KEYS } from "../protocol/sets.ts";
 import { type Changes, peersOf, type Readers } from "./changes.ts";
 import { Filed, selectorKeys, workloadKeys } from "./filing.ts";
 import type { Hosts } from "./hosts.ts";
-import type { Class, Identity, Member, PeerList } from "./member.ts";
-import { listTexts, memberTexts } from "./set-texts.ts";
+import type { Class, Host, Identity, Member, PeerList } from "./member.ts";
+import { listTexts, memberText, memberTexts } from "./set-texts.ts";
 import { SharedSet, type Steps } from "./shared-set.ts";
 
 /** One step of the feed: its index, and where its changes are collected. */
@@ -23,6 +23,8 @@ export class Classifier {
   readonly #identities = new Map<string, Identity>();
   readonly #classes = new Map<string, Class>();
   readonly #lists = new Map<string, PeerList>();
+  /** The classes whose ingress has a rule for some nodes. */
+  readonly #namingNodes = new Set<Class>();
   readonly #filedIdentities = new Filed<Identity>();
   readonly #filedPolicies = new Filed<Policy>();
   readonly #filedLists = new Filed<PeerList>();
@@ -50,9 +52,15 @@ export class Classifier {
     return [...this.#filedIdentities.under(selectorKeys(selector))].filter((each) => selects(selector, each));
   }
 
-  /** Who holds a class's `members`: the nodes of its peers, and those that it has denied. */
+  /** Who holds a class's `members`: the nodes of its peers, those that it names, and those that it has denied. */
   guardsOf(kind: Class): Readers {
-    return { peers: peersOf(kind), hosts: this.#hosts.deniedBy(kind.id) };
+    const named = this.#namingNodes.has(kind) ? [...this.#hosts.all].filter((host) => names(kind, host)) : [];
+    return { running: peersOf(kind), hosts: [...named, ...this.#hosts.deniedBy(kind.id)] };
+  }
+
+  /** The classes whose ingress has a rule for this node. */
+  classesNaming(host: Host): Class[] {
+    return [...this.#namingNodes].filter((kind) => names(kind, host));
   }
 
   identityOf(workload: Workload, step: Step): Identity {
@@ -114,7 +122,7 @@ export class Classifier {
       this.#classify(identity, step);
       for (const kind of before) if (kind !== null && !kind.identities.has(identity)) left.add(kind);
       // Even with the same chains, its nodes have another version of a policy to remember.
-      step.changes.concern("replanned", { governed: [identity] });
+      step.changes.concern("replanned", { running: [identity] });
       yield;
     }
     this.#unclassified.clear();
@@ -132,7 +140,10 @@ export class Classifier {
   /** A class is named by its policies' names, so an edit to a rule leaves its members where they are. */
   #classOf(policies: Policy[], direction: Direction, step: Step): Class | null {
     if (policies.length === 0) return null;
-    const id = digest(JSON.stringify([direction, ...policies.map(policyKey)]));
+    // A cluster policy with relative peers has a part for each namespace.
+    const id = digest(
+      JSON.stringify([direction, ...policies.map((each) => [policyKey(each), each.select.namespace[0]])]),
+    );
     const known = this.#classes.get(id);
     if (known?.policies.every((policy, i) => policy === policies[i])) return known;
     const chain = compile(policies, direction) as Chain;
@@ -141,10 +152,14 @@ export class Classifier {
     if (!isSame) step.changes.concern("guardsChanged", this.guardsOf(kind));
 
     for (const list of kind.lists) list.classes.delete(kind);
-    const lists = new Set(chain.rules.flatMap(({ peers }) => this.#lists.get(peers ?? "") ?? []));
+    const lists = new Set(
+      chain.rules.flatMap(({ peers, mapped }) => [peers, mapped].flatMap((id) => this.#lists.get(id ?? "") ?? [])),
+    );
     Object.assign(kind, { policies, chain, lists: [...lists] });
     for (const list of lists) list.classes.add(kind);
     if (isSame) return kind;
+    if (direction === "ingress" && chain.rules.some(({ nodes }) => nodes.length > 0)) this.#namingNodes.add(kind);
+    else this.#namingNodes.delete(kind);
 
     step.changes.touch(kind.sets.chain, () => ({})).invalidate();
     step.changes.concern(known === undefined ? "replanned" : "guardsChanged", this.guardsOf(kind));
@@ -177,21 +192,23 @@ export class Classifier {
     if (from.identities.size > 0) return;
     step.changes.concern("replanned", this.guardsOf(from));
     this.#classes.delete(from.id);
+    this.#namingNodes.delete(from);
     for (const list of from.lists) list.classes.delete(from);
   }
 
   /** Adds an allocation to a class's `members`, or takes it out. */
-  countMember(kind: Class | null, { endpoints }: Member, by: 1 | -1, { changes }: Step): void {
-    if (kind === null || endpoints === null) return;
-    changes.touch(kind.sets.members, () => this.guardsOf(kind)).edit(endpoints, by);
+  countMember(kind: Class | null, member: Member, by: 1 | -1, { changes }: Step): void {
+    const text = memberText(member);
+    if (kind !== null && text !== null) changes.touch(kind.sets.members, () => this.guardsOf(kind)).edit(text, by);
   }
 
-  *#use({ id, direction, selectors }: Pick<PeerList, "id" | "direction" | "selectors">, step: Step): Steps {
+  *#use(spec: ListSpec, step: Step): Steps {
+    const { id, direction, selectors } = spec;
     const known = this.#lists.get(id);
     if (known !== undefined) return void known.uses++;
     const key = direction === "ingress" ? SET_KEYS.sources(id) : SET_KEYS.destinations(id);
     const set = new SharedSet(key, () => listTexts(list));
-    const list: PeerList = { id, direction, selectors, uses: 1, identities: new Set(), classes: new Set(), set };
+    const list: PeerList = { ...spec, uses: 1, identities: new Set(), classes: new Set(), set };
     const keys = selectors.flatMap(selectorKeys);
     this.#lists.set(id, list);
     this.#filedLists.add(keys, list);
@@ -221,11 +238,15 @@ export class Classifier {
   #changed(identity: Identity, { index, changes }: Step): void {
     if (identity.members.size === 0) return;
     identity.changedAt = index;
-    changes.concern("guardsChanged", { governed: [identity] });
+    changes.concern("guardsChanged", { running: [identity] });
     for (const { host } of identity.members) {
       if (host.allocations.takesEdits) changes.touch(host.allocations, () => ({})).invalidate();
     }
   }
+}
+
+function names({ chain }: Class, { listed }: Host): boolean {
+  return listed !== null && chain.rules.some((rule) => namesNode(rule, listed.name));
 }
 
 function identityKey({ namespace, job, parentJob, group, meta }: Workload): string {

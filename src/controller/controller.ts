@@ -9,7 +9,14 @@ import { publishesMeta } from "../model/meta.ts";
 import type { Allocation } from "../model/record.ts";
 import { compileSelector } from "../model/selector.ts";
 import type { Problem } from "../policy/answers.ts";
-import { type Policy, policyKey, type StoredPolicy, selectorsOf } from "../policy/policy.ts";
+import {
+  DEFAULT_OPERATOR_NAMESPACE,
+  type Policy,
+  policyKey,
+  type StoredPolicy,
+  selectorsOf,
+  withExceptions,
+} from "../policy/policy.ts";
 import type { Receipt } from "../protocol/enforcement-report.ts";
 import { selects } from "../protocol/policy-selector.ts";
 import { Agents } from "./agents.ts";
@@ -17,7 +24,16 @@ import type { Host } from "./member.ts";
 import { PolicyIndex } from "./policy-index.ts";
 import type { SharedSet, Steps } from "./shared-set.ts";
 import { Streams } from "./streams.ts";
-import { ENFORCERS, type Enforcer, POLICIES, PROBLEMS, TableCopy } from "./tables.ts";
+import {
+  ENFORCERS,
+  type Enforcer,
+  type ListedNode,
+  NAMESPACES,
+  NODES,
+  POLICIES,
+  PROBLEMS,
+  TableCopy,
+} from "./tables.ts";
 
 // The running side of policy, on every replica:
 //
@@ -100,10 +116,11 @@ export class Controller {
 
   /** Why the policies are not known; null if they are. */
   get unknown(): string | null {
-    const { policies } = this.#tables;
+    const { policies, namespaces } = this.#tables;
     if (this.#index.index === 0) return "there is no snapshot yet";
     if (!this.#at.settings?.policies) return "the replica that writes is starting, or does not run with --policies";
     if (!policies.known) return "the Variables have not been read; `allocwatch doctor` says why";
+    if (!namespaces.known && this.#index.policies.usesNamespaceMeta) return "the namespaces have not been read";
     return policies.damaged.size > 0 ? "the stored policies cannot be read by this release" : null;
   }
 
@@ -123,7 +140,7 @@ export class Controller {
   /** A policy in force that needs a meta key which is no longer published would match nothing, and so open all. */
   missingMetaKeyReason({ members }: Host): string | null {
     for (const { policy, key } of this.#blind) {
-      const mayGovern = { ...policy.select, meta: {} };
+      const mayGovern = { ...policy.select, meta: {}, except: [] };
       if (![...members].some(({ record }) => selects(mayGovern, record))) continue;
       return `the policy ${policyKey(policy)} needs meta.${key}: run \`serve --meta ${key}\`, or change the policy`;
     }
@@ -132,6 +149,10 @@ export class Controller {
 
   publishes(metaKey: string): boolean {
     return publishesMeta(this.#at.settings?.metaKeys ?? [], metaKey);
+  }
+
+  get operatorNamespace(): string {
+    return this.#at.settings?.operatorNamespace ?? DEFAULT_OPERATOR_NAMESPACE;
   }
 
   /** Resolves once the index has all that the feed had at the call. It may then be read, until the next `await`. */
@@ -206,11 +227,17 @@ export class Controller {
       this.streams.concernAll({ replan: true });
     }
     const byPolicy = whole || tables !== this.#at.tables;
-    const { policies, enforcers, problems } = this.#tables;
+    const { policies, enforcers, problems, namespaces, nodes } = this.#tables;
     this.#at = { tables, settings };
     for (const _ of problems.follow(tables)) yield;
-    const update = { index, records, policies: policies.follow(tables), enforcers: enforcers.follow(tables) };
-    const concerned = yield* this.#index.apply(update);
+    const concerned = yield* this.#index.apply({
+      index,
+      records,
+      policies: policies.follow(tables),
+      namespaces: namespaces.follow(tables),
+      nodes: nodes.follow(tables),
+      enforcers: enforcers.follow(tables),
+    });
 
     if (whole) {
       this.agents.loaded(index);
@@ -218,8 +245,8 @@ export class Controller {
     } else this.agents.concern(concerned, index, { byPolicy });
     this.streams.concern(concerned);
     if (!byPolicy) return;
-    this.#blind = this.#index.policies.flatMap((policy) => {
-      const keys = selectorsOf(policy).flatMap(({ meta = {} }) => Object.keys(meta));
+    this.#blind = this.#index.policies.all.flatMap((policy) => {
+      const keys = withExceptions(selectorsOf(policy)).flatMap(({ meta = {} }) => Object.keys(meta));
       return keys.filter((key) => !this.publishes(key)).map((key) => ({ policy, key }))[0] ?? [];
     });
     if (this.unknown !== null || !enforcers.known) this.streams.endAll();
@@ -229,8 +256,22 @@ export class Controller {
   }
 }
 
-function copies(): { policies: TableCopy<StoredPolicy>; enforcers: TableCopy<Enforcer>; problems: TableCopy<Problem> } {
-  return { policies: new TableCopy(POLICIES), enforcers: new TableCopy(ENFORCERS), problems: new TableCopy(PROBLEMS) };
+interface Copies {
+  policies: TableCopy<StoredPolicy>;
+  enforcers: TableCopy<Enforcer>;
+  problems: TableCopy<Problem>;
+  namespaces: TableCopy<Record<string, string>>;
+  nodes: TableCopy<ListedNode>;
+}
+
+function copies(): Copies {
+  return {
+    policies: new TableCopy(POLICIES),
+    enforcers: new TableCopy(ENFORCERS),
+    problems: new TableCopy(PROBLEMS),
+    namespaces: new TableCopy(NAMESPACES),
+    nodes: new TableCopy(NODES),
+  };
 }
 
 function* byId(records: Allocation[]): Generator<[string, Allocation]> {

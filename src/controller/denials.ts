@@ -1,12 +1,12 @@
 import { z } from "zod";
 import type { Reports } from "../feed/reports.ts";
-import { canonicalIp } from "../model/ip.ts";
+import { canonicalIp, isLoopback } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
 import { type NamedDenial, namedDenialSchema } from "../policy/answers.ts";
 import { type Denial, MAX_DENIALS } from "../protocol/enforcement-report.ts";
 import { fairShare } from "../util/fair-share.ts";
 import { MultiMap } from "../util/multimap.ts";
-import { type Host, ipsOf, isMasqueraded, type Member } from "./member.ts";
+import { type Host, ipsOf, isBehindNode, type Member } from "./member.ts";
 import { partyOf, strangerAt } from "./parties.ts";
 import type { PolicyIndex } from "./policy-index.ts";
 import { REPORTS, type SharedReport } from "./reports.ts";
@@ -68,7 +68,7 @@ export class NodeDenials {
     }
     return [...classIds.keys()].slice(0, MAX_UNGUARDED).flatMap((nodeId) => {
       const host = this.#index.hosts.get(nodeId) as Host;
-      if (![...host.members].some(({ record }) => isMasqueraded(record))) return [];
+      if (![...host.members].some(isBehindNode)) return [];
       const guarded = new Set(Array.from(this.#index.guardedBy(host), ({ id }) => id));
       return [...classIds.get(nodeId)].flatMap((classId) => (guarded.has(classId) ? [] : { nodeId, classId }));
     });
@@ -111,7 +111,8 @@ export class NodeDenials {
 
   #receiverAt(ip: string, port: number | null): { member: Member; port: number | null } | undefined {
     const member = this.#holderOf(ip);
-    return member === undefined ? this.#index.hosts.mappedAt(ip, port) : { member, port };
+    if (member !== undefined) return { member, port };
+    return this.#index.hosts.mappedAt(ip, port, isLoopback(ip) ? this.#host : undefined);
   }
 
   #holderOf(ip: string): Member | undefined {
@@ -120,7 +121,7 @@ export class NodeDenials {
 
   #name({ subject, direction, mode, peer, protocol, packets, lastSeen, ...denial }: Placed): NamedDenial {
     const found = direction === "egress" ? this.#receiverAt(peer, denial.port) : undefined;
-    const holder = (found?.member ?? this.#holderOf(peer))?.record;
+    const holder = (found?.member ?? this.#index.member(denial.sender ?? "") ?? this.#holderOf(peer))?.record;
     const own = partyOf(subject.record, null);
     const other = holder ? partyOf(holder, peer) : strangerAt(this.#index.hosts, peer);
     const [from, to, receiver] = direction === "ingress" ? [other, own, subject.record] : [own, other, holder];
@@ -131,8 +132,8 @@ export class NodeDenials {
 }
 
 /** All that tells denials apart but their port. It starts with the subject's ID. */
-function flowOf({ subject, direction, mode, peer, protocol }: Placed): string {
-  return [subject.record.id, direction, mode, peer, protocol].join(" ");
+function flowOf({ subject, direction, mode, peer, sender, protocol }: Placed): string {
+  return [subject.record.id, direction, mode, sender ?? peer, protocol].join(" ");
 }
 
 function withScansFolded(denials: Placed[]): Placed[] {

@@ -114,6 +114,7 @@ export class Enforcers {
       gate: report.gate,
       addresses: [...new Set(report.addresses.flatMap((ip) => workloadIp(ip) ?? []))].sort(compareText),
       unenforced: report.unenforced.toSorted((a, b) => compareText(a.id, b.id)),
+      ...(report.hostNetwork && { hostNetwork: report.hostNetwork }),
       ...(old?.deniedBy && { deniedBy: old.deniedBy }),
     };
     // A node whose agent hangs cannot say that it enforces. The others remember that it does.

@@ -2,9 +2,11 @@ import { bracketed } from "../model/ip.ts";
 import type { Party, Side, Verdict } from "../policy/answers.ts";
 import { type Decision, evaluate } from "../policy/evaluate.ts";
 import { policyKey } from "../policy/policy.ts";
-import type { ChainRule, Direction } from "../protocol/chain.ts";
-import { type Class, type Host, ipsOf, isMasqueradedPeer, type Member, nameOf, type PeerList } from "./member.ts";
+import { type ChainRule, canDrop, type Direction } from "../protocol/chain.ts";
+import { type Class, type Host, hasRules, ipsOf, type Member, nameOf, type PeerList } from "./member.ts";
+import { declaredPorts } from "./member-facts.ts";
 import { partyOf } from "./parties.ts";
+import { isInList, isNamedNode, isNodesOwn } from "./peer-match.ts";
 import type { PolicyIndex } from "./policy-index.ts";
 import type { Progress } from "./progress.ts";
 import { type Connection, type End, type Way, waysOf } from "./ways.ts";
@@ -35,7 +37,7 @@ function party({ member, ip }: End): Party {
   return member === null ? { ip, allocation: null, node: null } : partyOf(member.record, ip);
 }
 
-type Outcome = Pick<Side, "verdict" | "rule" | "reason">;
+type Outcome = Pick<Side, "verdict" | "mode" | "tier" | "rule" | "reason">;
 
 class WayVerdict {
   readonly #connection: Connection;
@@ -76,7 +78,7 @@ class WayVerdict {
   }
 
   #side(direction: Direction, { member: subject }: End, { member: peer }: End): Side {
-    const ungoverned = { mode: null, policies: [], rule: null };
+    const ungoverned = { mode: null, policies: [], tier: null, rule: null };
     if (subject === null && this.#asker.seesNamespace !== null) {
       const reason = "this address may be another team's allocation, whose policies this token cannot see";
       return { ...ungoverned, verdict: "unknown", enforced: false, reason };
@@ -94,9 +96,9 @@ class WayVerdict {
     const remarks: string[] = [];
     const doubts: string[] = [];
     const outcome = this.#decide(kind, subject, peer, { remarks, doubts });
-    const { mode } = kind.chain;
     const unenforced = subject.obstacle ?? this.#whyLate(kind, subject, peer) ?? doubts[0] ?? null;
-    if (mode === "audit" && outcome.verdict === "denied") remarks.push("under audit it passes, and is recorded");
+    if (outcome.mode === "audit" && outcome.verdict === "denied")
+      remarks.push("under audit it passes, and is recorded");
     if (unenforced !== null) remarks.push(`this is not enforced: ${unenforced}`);
     else if (subject.host.enforcer?.state === "silent") {
       remarks.push(
@@ -105,7 +107,6 @@ class WayVerdict {
     }
     return {
       ...outcome,
-      mode,
       policies: kind.policies.map(policyKey),
       enforced: unenforced === null && outcome.verdict !== "unknown",
       reason: [outcome.reason, ...new Set(remarks)].join("; "),
@@ -116,103 +117,96 @@ class WayVerdict {
     const { destination, to } = this.#connection;
     const { source, target } = this.#way;
     const { direction } = kind.chain;
-    if (peer === subject && !target?.isMapped)
-      return { verdict: "allowed", rule: null, reason: "loopback always passes" };
+    const mode = canDrop(kind.chain) ? "enforce" : "audit";
+    const always = { verdict: "allowed", mode, tier: null, rule: null } as const;
+    if (peer === subject) return { ...always, reason: "an allocation's traffic to itself always passes" };
     if (direction === "ingress" && source.kind === "node" && source.host === subject.host) {
-      return {
-        verdict: "allowed",
-        rule: null,
-        reason: "what comes from its own node always passes, for health checks",
-      };
+      return { ...always, reason: "what comes from its own node always passes, for health checks" };
     }
 
+    const attempt = { ...this.#way, connection: this.#connection };
     const isPeer = (rule: ChainRule): boolean => {
+      if (isNamedNode(rule, direction, attempt)) return true;
       const list = this.#listOf(rule);
-      if (list === undefined || !(direction === "ingress" ? this.#isSource(list) : this.#isDestination(list)))
-        return false;
-      const states = this.#hostsOf(kind, subject).map(
-        (host) => [host, this.#asker.progress.maxStale(host, rule.maxStaleMs)] as const,
-      );
-      for (const [host, state] of states) {
-        const cause = `node ${nameOf(host)} has not been current, so \`maxStale\``;
-        if (state === "closed") notes.remarks.push(`${cause} has closed ${describeRule(rule)}`);
-        if (state === "unknown") notes.doubts.push(`${cause} may have closed ${describeRule(rule)}`);
+      if (list === undefined) return false;
+      if (isInList(list, attempt)) return this.#isFresh(rule, this.#hostsOf(kind, subject), notes);
+      if (
+        rule.action === "deny" &&
+        source.kind === "node" &&
+        direction === "ingress" &&
+        peer?.identity.peerOf.has(list)
+      ) {
+        notes.doubts.push(`${describeRule(rule)} names the sender, but ${peer.obstacle}`);
       }
-      return states.every(([, state]) => state !== "closed");
+      return false;
     };
-    const decision = evaluate(kind.chain, {
+    const packet = {
       remoteIps: direction === "ingress" ? source.seenAs : target === null ? [] : [target.ip],
       isPeer,
       destination,
-      declared: to.member?.record.ports ?? [],
+      declared: to.member === null ? [] : declaredPorts(to.member.record, to.member.host),
       dialled: target?.dialled ?? destination,
-    });
-    return this.#inWords(decision, kind, peer);
+    };
+    const enforced = evaluate(kind.chain, packet);
+    const audited = evaluate(kind.chain, packet, "audit");
+    const isAudit = enforced.allowed && (!audited.allowed || mode === "audit");
+    const decision = isAudit ? audited : enforced;
+    for (const rule of decision.passedBy) notes.remarks.push(`${describeRule(rule)} has passed it on to the next tier`);
+    if (decision.rule?.tier === "admin") {
+      const teams = evaluate({ direction, rules: kind.chain.rules.filter(({ tier }) => tier === "team") }, packet);
+      if (teams.rule !== null && teams.allowed !== decision.allowed)
+        notes.remarks.push(`that overrides ${teams.rule.policy}`);
+    }
+    return { mode: isAudit ? "audit" : "enforce", ...this.#inWords(decision, kind, peer) };
   }
 
-  #inWords(decision: Decision, kind: Class, peer: Member | null): Outcome {
-    if (decision.allowed) {
-      const where = describeRule(decision.rule);
-      const asNode = kind.chain.direction === "ingress" && this.#way.source.kind === "node";
-      const byPeers = asNode
-        ? `${where} admits its node for a peer there, and a process on a node's network counts as the node`
-        : `${where} allows it`;
-      const { policy, line } = decision.rule;
-      return {
-        verdict: "allowed",
-        rule: { policy, line },
-        reason: decision.by === "peers" ? byPeers : `a CIDR in ${where} allows it`,
-      };
+  /** Whether `maxStale` has yet to close a rule on these nodes. */
+  #isFresh(rule: ChainRule, hosts: Host[], notes: { remarks: string[]; doubts: string[] }): boolean {
+    const states = hosts.map((host) => [host, this.#asker.progress.maxStale(host, rule.maxStaleMs)] as const);
+    for (const [host, state] of states) {
+      const cause = `node ${nameOf(host)} has not been current, so \`maxStale\``;
+      if (state === "closed") notes.remarks.push(`${cause} has closed ${describeRule(rule)}`);
+      if (state === "unknown") notes.doubts.push(`${cause} may have closed ${describeRule(rule)}`);
     }
-    const unseen = peer === null ? kind.chain.rules.find((rule) => this.#reachesOtherTeams(rule)) : undefined;
+    return states.every(([, state]) => state !== "closed");
+  }
+
+  #inWords({ allowed, rule, byRange, otherPorts }: Decision, kind: Class, peer: Member | null): Omit<Outcome, "mode"> {
+    const { rules, direction } = kind.chain;
+    const earlier = rule === null ? rules : rules.slice(0, rules.indexOf(rule));
+    const mayDiffer = (each: ChainRule): boolean =>
+      (each.action === "allow") !== allowed && this.#reachesOtherTeams(each);
+    const unseen = peer === null ? earlier.find(mayDiffer) : undefined;
     if (unseen !== undefined) {
       const reason = `${describeRule(unseen)} names other teams' jobs, and this token cannot see whether the address is theirs`;
-      return { verdict: "unknown", rule: null, reason };
+      return { verdict: "unknown", tier: null, rule: null, reason };
     }
-    const naming = kind.chain.rules.find((rule) => peer?.identity.peerOf.has(this.#listOf(rule) as PeerList));
+    if (rule === null) return { verdict: "allowed", tier: null, rule: null, reason: "no rule denies it" };
+    const { policy, line, tier, action } = rule;
+    if (line !== null) {
+      const reason = `${byRange ? "a CIDR in " : ""}${describeRule(rule)} ${allowed ? "allows" : "denies"} it`;
+      return { verdict: allowed ? "allowed" : "denied", tier, rule: { policy, line, tier, action }, reason };
+    }
+    const naming = earlier.find(
+      (each) => each.action === "allow" && peer?.identity.peerOf.has(this.#listOf(each) as PeerList),
+    );
+    const why = naming && peer && this.#whyLeftOut(peer, direction);
     let nearMiss = "";
-    if (decision.otherPorts !== null && peer !== null)
-      nearMiss = `: ${describeRule(decision.otherPorts)} names it, but not this port`;
-    else if (naming !== undefined && peer !== null) {
-      const why = this.#whyLeftOut(peer, kind.chain.direction);
-      if (why !== null) nearMiss = `: ${describeRule(naming)} names it, but allows it nothing, since ${why}`;
-    }
-    return {
-      verdict: "denied",
-      rule: null,
-      reason: `no rule of ${kind.policies.map(policyKey).join(", ")} allows it${nearMiss}`,
-    };
-  }
-
-  /** Whether the list's `sources`, and the guard on the sender's node, let the sender's packets through. */
-  #isSource(list: PeerList): boolean {
-    const { host, seenAs, kind } = this.#way.source;
-    const sender = this.#connection.from.member;
-    const isAdmitted = seenAs.length > 0 && seenAs.every((ip) => host?.addresses.includes(ip));
-    if (kind === "node") {
-      const sees = (member: Member): boolean => this.#asker.seesNamespace?.(member.record.namespace) ?? true;
-      return isAdmitted && [...(host?.members ?? [])].some((each) => sees(each) && isMasqueradedPeer(each, list));
-    }
-    return sender !== null && isPeerIn(sender, list) && (kind === "own" || (kind === "masqueraded" && isAdmitted));
-  }
-
-  /** Whether the list's `destinations` have what the sender dials. */
-  #isDestination(list: PeerList): boolean {
-    const receiver = this.#connection.to.member;
-    return receiver !== null && isPeerIn(receiver, list) && (this.#way.target?.isEndpoint ?? true);
+    if (otherPorts !== null && peer !== null) nearMiss = `: ${describeRule(otherPorts)} names it, but not this port`;
+    else if (naming && why) nearMiss = `: ${describeRule(naming)} names it, but allows it nothing, since ${why}`;
+    const teams = kind.policies.filter((each) => each.tier === undefined).map(policyKey);
+    return { verdict: "denied", tier, rule: null, reason: `no rule of ${teams.join(", ")} allows it${nearMiss}` };
   }
 
   #whyLeftOut(peer: Member, direction: Direction): string | null {
     const { source, target } = this.#way;
     if (peer.obstacle !== null) return peer.obstacle;
-    if (peer.record.addresses.length === 0) return "it has no address";
-    if (direction === "egress" && target?.isMapped) return "its port is declared on another of the node's addresses";
+    if (peer.record.addresses.length === 0 && !peer.onHost) return "it has no address";
+    if (direction === "egress" && (target?.isMapped || target?.node))
+      return "that port of its node does not lead to it";
     if (direction === "egress" ? target?.isEndpoint === false : source.kind === "none")
       return "its address is in conflict";
-    const isDisputed =
-      direction === "ingress" &&
-      source.kind === "masqueraded" &&
-      !source.seenAs.every((ip) => peer.host.addresses.includes(ip));
+    const isDisputed = direction === "ingress" && source.kind === "masqueraded" && !isNodesOwn(source);
     return isDisputed ? "its node's address is not that node's alone" : null;
   }
 
@@ -228,10 +222,10 @@ class WayVerdict {
 
   /** The nodes whose kernels have a part in a side. For a masqueraded sender, its own node has one in the receiver's. */
   #hostsOf({ chain }: Class, subject: Member): Host[] {
-    const sender = this.#connection.from.member;
+    const { host, kind } = this.#way.source;
     const guards =
-      chain.direction === "ingress" && this.#way.source.kind === "masqueraded" && sender?.obstacle === null;
-    return guards ? [subject.host, sender.host] : [subject.host];
+      chain.direction === "ingress" && (kind === "masqueraded" || kind === "node") && host && hasRules(host);
+    return guards ? [subject.host, host] : [subject.host];
   }
 
   #whyLate(kind: Class, subject: Member, peer: Member | null): string | null {
@@ -254,10 +248,6 @@ class WayVerdict {
   }
 }
 
-function isPeerIn({ obstacle, identity, record }: Member, list: PeerList): boolean {
-  return obstacle === null && identity.peerOf.has(list) && ipsOf(record).length > 0;
-}
-
-function describeRule({ line, policy }: ChainRule): string {
-  return `the rule on line ${line} of ${policy}`;
+function describeRule({ line, policy, tier }: ChainRule): string {
+  return `the ${tier === "team" ? "" : `${tier} `}rule on line ${line} of ${policy}`;
 }

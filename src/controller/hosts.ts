@@ -2,6 +2,7 @@ import { digest } from "../policy/compile.ts";
 import { SET_KEYS } from "../protocol/sets.ts";
 import { MultiMap } from "../util/multimap.ts";
 import type { Host, Member } from "./member.ts";
+import { declaredPorts } from "./member-facts.ts";
 import { allocationText, nodeTexts } from "./set-texts.ts";
 import { SharedSet } from "./shared-set.ts";
 import type { Enforcer } from "./tables.ts";
@@ -44,18 +45,27 @@ export class Hosts {
     return enforcing.length > 0 ? enforcing : inState("silent");
   }
 
+  /** The one node that has this address, by its agent's word or else by Nomad's. */
+  withAddress(ip: string): Host | undefined {
+    const reporting = this.at(ip);
+    const [host, rival] =
+      reporting.length > 0 ? reporting : [...this.all].filter(({ listed }) => listed?.address === ip);
+    return rival === undefined ? host : undefined;
+  }
+
   /** The nodes whose address this class has denied. */
   deniedBy(classId: string): Iterable<Host> {
     return this.#deniedBy.get(classId);
   }
 
-  /** The allocation that a port of a node leads to, and the port on which it listens. */
-  mappedAt(ip: string, hostPort: number | null): { member: Member; port: number } | undefined {
+  /** The allocation that a port of a node leads to, and the port on which it listens. `host` is for loopback. */
+  mappedAt(ip: string, hostPort: number | null, host?: Host): { member: Member; port: number } | undefined {
     let elsewhere: { member: Member; port: number } | undefined;
-    for (const member of this.at(ip).flatMap(({ members }) => [...members])) {
-      for (const port of member.record.ports) {
-        if (port.hostPort !== hostPort) continue;
-        if (port.hostIp === ip) return { member, port: port.port };
+    for (const member of (host ? [host] : this.at(ip)).flatMap(({ members }) => [...members])) {
+      const mayHaveIt = member.onHost || member.record.ports.some((port) => port.hostPort === hostPort);
+      for (const port of mayHaveIt ? declaredPorts(member.record, member.host) : []) {
+        if (port.hostPort !== hostPort || port.hostIps.length === 0) continue;
+        if (port.hostIps[0] === ip) return { member, port: port.port };
         elsewhere ??= { member, port: port.port };
       }
     }
@@ -70,6 +80,7 @@ export class Hosts {
       id,
       tag: `@${digest(id).slice(0, TAG_LENGTH)}`,
       members,
+      listed: null,
       enforcer: null,
       addresses: [],
       allocations: new SharedSet(SET_KEYS.allocations, () => Array.from(members, allocationText)),
@@ -81,7 +92,7 @@ export class Hosts {
   }
 
   forgetIfEmpty(host: Host): void {
-    if (host.members.size > 0 || host.enforcer !== null) return;
+    if (host.members.size > 0 || host.enforcer !== null || host.listed !== null) return;
     this.#byId.delete(host.id);
     this.#byTag.delete(host.tag);
   }

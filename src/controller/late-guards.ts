@@ -1,5 +1,5 @@
 import type { Agents } from "./agents.ts";
-import { type Host, hasRules, type Identity, isMasqueraded, type PeerList } from "./member.ts";
+import { type Host, hasRules, type Identity, isGuardedPeer, type PeerList } from "./member.ts";
 
 /**
  * Finds the receivers for which some node's guard is out of date. Say that one policy lets `api` reach `db`, and another
@@ -20,10 +20,9 @@ export class LateGuards {
     const { report, policyAt } = this.#agents.of(host.id);
     const index = report?.index ?? 0;
     if (!hasRules(host) || index >= policyAt) return;
-    for (const { record, identity, obstacle } of host.members) {
-      if (obstacle !== null || !isMasqueraded(record)) continue;
-      for (const list of identity.peerOf)
-        this.#confirmed.set(list, Math.min(index, this.#confirmed.get(list) ?? index));
+    for (const member of host.members) {
+      for (const list of member.identity.peerOf)
+        if (isGuardedPeer(member, list)) this.#confirmed.set(list, Math.min(index, this.#confirmed.get(list) ?? index));
     }
   }
 

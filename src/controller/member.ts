@@ -1,11 +1,10 @@
 import type { Allocation } from "../model/record.ts";
-import type { Policy, Selector } from "../policy/policy.ts";
-import { isLabel } from "../policy/ports.ts";
+import type { ListSpec } from "../policy/compile.ts";
+import type { Policy } from "../policy/policy.ts";
 import type { Chain, Direction } from "../protocol/chain.ts";
 import type { Workload } from "../protocol/policy-selector.ts";
-import { type DeclaredPort, writeEndpoints } from "../protocol/sets.ts";
 import type { SharedSet } from "./shared-set.ts";
-import type { Enforcer } from "./tables.ts";
+import type { Enforcer, ListedNode } from "./tables.ts";
 
 // What the policy index is made of. Each `…At` is the feed's index at which something last changed.
 //
@@ -18,6 +17,8 @@ export interface Member {
   readonly host: Host;
   /** Why no rules govern it, for which it is also allowed nothing as a peer. Null if they can. */
   obstacle: string | null;
+  /** Whether some task of it is on the host's network. */
+  onHost: boolean;
   /** Its `Endpoints`, as they are in the sets; null if other nodes cannot reach it. */
   endpoints: string | null;
   /** The same without any address in conflict. A guard must cover such an address, but no rule may allow it. */
@@ -51,10 +52,7 @@ export interface Class {
 }
 
 /** The selectors of a rule, and what they match. */
-export interface PeerList {
-  readonly id: string;
-  readonly direction: Direction;
-  readonly selectors: Selector[];
+export interface PeerList extends Readonly<ListSpec> {
   /** How many rules have it. */
   uses: number;
   readonly identities: Set<Identity>;
@@ -63,11 +61,12 @@ export interface PeerList {
   readonly set: SharedSet;
 }
 
-/** A node that has allocations or an agent. */
+/** A node that Nomad lists, or that has allocations or an agent. */
 export interface Host {
   readonly id: string;
   readonly tag: string;
   readonly members: Set<Member>;
+  listed: ListedNode | null;
   enforcer: Enforcer | null;
   /** Its agent's addresses, without those that say nothing about which node is sending. */
   addresses: string[];
@@ -75,9 +74,8 @@ export interface Host {
   changedAt: number;
 }
 
-/** Nodes are known by their allocations, so one without any goes by the start of its ID. */
-export function nameOf({ id, members: [member] }: Host): string {
-  return member?.record.node.name ?? id.slice(0, 8);
+export function nameOf({ id, listed, members: [member] }: Host): string {
+  return listed?.name ?? member?.record.node.name ?? id.slice(0, 8);
 }
 
 /** Whether the node's kernel has rules, even if its agent is silent. */
@@ -90,55 +88,17 @@ export function ipsOf({ addresses }: Allocation, scope?: "node" | "cluster"): st
   return addresses.filter((each) => !each.conflict && each.scope === (scope ?? each.scope)).map(({ ip }) => ip);
 }
 
-export function isMasqueraded({ addresses }: Allocation): boolean {
-  return addresses.some(({ scope, conflict }) => scope === "node" && !conflict);
+/** Whether other nodes see it as its node. */
+export function isBehindNode({ record, onHost }: Pick<Member, "record" | "onHost">): boolean {
+  return onHost || record.addresses.some(({ scope, conflict }) => scope === "node" && !conflict);
 }
 
-/** Whether it is a peer in this list that other nodes see as its node. Such a peer makes receivers admit the node. */
-export function isMasqueradedPeer(member: Member, list: PeerList): boolean {
-  return member.obstacle === null && member.identity.peerOf.has(list) && isMasqueraded(member.record);
+/** Whether it counts as one of a list's peers. What no rules govern is allowed nothing, but it can be denied. */
+export function isPeerIn({ obstacle, identity }: Member, list: PeerList): boolean {
+  return identity.peerOf.has(list) && (list.purpose === "deny" || (list.purpose !== "mapped" && obstacle === null));
 }
 
-/** The facts about an allocation in which its node has a say. */
-export function factsOf(
-  record: Allocation,
-  host: Host,
-): Pick<Member, "obstacle" | "endpoints" | "undisputedEndpoints"> {
-  const own = record.addresses.filter(({ scope }) => scope === "cluster").map(({ ip }) => ip);
-  const undisputed = ipsOf(record, "cluster");
-  const endpoints = endpointsOf(record, host, own);
-  return {
-    obstacle: obstacleOf(record, host),
-    endpoints,
-    undisputedEndpoints: undisputed.length === own.length ? endpoints : endpointsOf(record, host, undisputed),
-  };
-}
-
-function obstacleOf({ id, node, addressStatus, addresses }: Allocation, { enforcer }: Host): string | null {
-  if (addressStatus === "host") return "it uses its node's own network";
-  if (enforcer === null || enforcer.state === "off") return `node ${node.name} has no agent that enforces`;
-  if (enforcer.allocations?.includes(id) === false) {
-    return `it started after the agent of node ${node.name} had stopped reporting`;
-  }
-  const unseen = addressStatus === "unobserved" && addresses.length === 0;
-  return enforcer.unenforced.find((each) => each.id === id)?.reason ?? (unseen ? "no source sees its network" : null);
-}
-
-/** By default Nomad maps a port on all of a node's addresses, unless another allocation has that number on one. */
-export function declaredPorts({ ports, node }: Allocation, host: Host): DeclaredPort[] {
-  return ports.map(({ label, port, hostPort, hostIp }) => {
-    const declared = hostIp ?? node.address;
-    const isTaken = (ip: string): boolean =>
-      [...host.members].some(({ record }) =>
-        record.ports.some((its) => its.hostPort === hostPort && its.hostIp === ip),
-      );
-    const others = host.addresses.filter((ip) => ip !== declared && !isTaken(ip));
-    return { label: isLabel(label) ? label : "", port, hostPort, hostIps: declared ? [declared, ...others] : others };
-  });
-}
-
-function endpointsOf(record: Allocation, host: Host, addresses: string[]): string | null {
-  if (!hasRules(host) || record.addressStatus === "host") return null;
-  if (addresses.length === 0 && record.ports.length === 0 && !isMasqueraded(record)) return null;
-  return writeEndpoints({ node: host.tag, addresses, ports: declaredPorts(record, host) });
+/** Whether it makes the receivers that have this list leave its node's senders to the guard there. */
+export function isGuardedPeer(member: Member, list: PeerList): boolean {
+  return list.direction === "ingress" && isPeerIn(member, list) && isBehindNode(member) && hasRules(member.host);
 }

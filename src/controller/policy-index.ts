@@ -1,25 +1,35 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Allocation } from "../model/record.ts";
-import { isNamespaceName, type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
+import { type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
 import { DIRECTIONS } from "../protocol/chain.ts";
-import { SET_KEYS } from "../protocol/sets.ts";
 import { Changes, type Concerned, governedBy } from "./changes.ts";
 import { Classifier, type Step } from "./classifier.ts";
 import { Hosts } from "./hosts.ts";
-import { type Class, factsOf, type Host, ipsOf, isMasqueradedPeer, type Member, type PeerList } from "./member.ts";
-import { allocationText, governedTexts, nodeTexts, peerTexts } from "./set-texts.ts";
-import { SharedSet, type Steps } from "./shared-set.ts";
-import type { Enforcer, Remembered } from "./tables.ts";
+import {
+  type Class,
+  type Host,
+  hasRules,
+  ipsOf,
+  isGuardedPeer,
+  isPeerIn,
+  type Member,
+  type PeerList,
+} from "./member.ts";
+import { factsOf, frontedPort } from "./member-facts.ts";
+import { PolicySet } from "./policy-set.ts";
+import { allocationText, nodeTexts, peerTexts } from "./set-texts.ts";
+import type { SharedSet, Steps } from "./shared-set.ts";
+import type { Enforcer, ListedNode } from "./tables.ts";
 
 /** What has changed at one index of the feed. Null is something that is gone. */
 export interface Update {
   index: number;
   policies?: Iterable<[key: string, row: StoredPolicy | null]>;
+  namespaces?: Iterable<[name: string, meta: Record<string, string> | null]>;
+  nodes?: Iterable<[nodeId: string, row: ListedNode | null]>;
   enforcers?: Iterable<[nodeId: string, row: Enforcer | null]>;
   records?: Iterable<[id: string, record: Allocation | null]>;
 }
-
-type KnownPolicy = Remembered & { set: SharedSet };
 
 /**
  * The allocations, policies and nodes at one index, and the sets that are made from them. Every change to an allocation
@@ -28,18 +38,15 @@ type KnownPolicy = Remembered & { set: SharedSet };
 export class PolicyIndex {
   readonly hosts = new Hosts();
   readonly classifier = new Classifier(this.hosts);
+  readonly policies = new PolicySet(this.classifier, this.hosts);
   /** The feed's index; 0 until the first update. */
   index = 0;
   /** When an allocation that still runs may last have left a class. */
   reclassifiedAt = 0;
   readonly #members = new Map<string, Member>();
   readonly #byClusterIp = new Map<string, Member>();
-  readonly #policies = new Map<string, KnownPolicy>();
-  readonly #governed = new SharedSet(SET_KEYS.governed, () => this.policies.flatMap(governedTexts));
-
-  get policies(): Policy[] {
-    return Array.from(this.#policies.values(), ({ policy }) => policy);
-  }
+  /** New allocations in a namespace whose meta we need and lack. Their nodes keep them closed, as any newcomer. */
+  readonly #unplaced = new Map<string, Allocation>();
 
   member(id: string): Member | undefined {
     return this.#members.get(id);
@@ -58,8 +65,8 @@ export class PolicyIndex {
       for (const policy of identity.policies) policies.add(policy);
       for (const kind of Object.values(identity.classes)) if (kind !== null) governing.add(kind);
     }
-    const sets = new Set([host.allocations, this.#governed, this.hosts.set]);
-    for (const policy of policies) sets.add((this.#policies.get(policyKey(policy)) as KnownPolicy).set);
+    const sets = new Set([host.allocations, this.policies.governed, this.hosts.set]);
+    for (const policy of policies) sets.add(this.policies.setOf(policyKey(policy)));
     for (const kind of governing) {
       sets.add(kind.sets.chain);
       for (const { set } of kind.lists) sets.add(set);
@@ -73,13 +80,14 @@ export class PolicyIndex {
     return { sets: [...sets], leastMaxStaleMs };
   }
 
-  /** The classes whose members a node knows: those that have a peer there, and those that have denied its address. */
+  /** The classes whose members a node knows: those that name it or a peer there, and those that have denied it. */
   guardedBy(host: Host): Set<Class> {
     const lists = new Set<PeerList>();
-    for (const { identity, obstacle } of host.members) {
-      if (obstacle === null) for (const list of identity.peerOf) lists.add(list);
+    for (const member of host.members) {
+      for (const list of member.identity.peerOf) if (isPeerIn(member, list)) lists.add(list);
     }
-    const classes = new Set(host.enforcer?.deniedBy?.flatMap((id) => this.classifier.classes.get(id) ?? []));
+    const denying = host.enforcer?.deniedBy?.flatMap((id) => this.classifier.classes.get(id) ?? []) ?? [];
+    const classes = new Set([...denying, ...this.classifier.classesNaming(host)]);
     for (const list of lists) for (const kind of list.classes) classes.add(kind);
     return classes;
   }
@@ -88,7 +96,7 @@ export class PolicyIndex {
   sharedSets(): SharedSet[] {
     const { classes, lists } = this.classifier;
     return [
-      this.#governed,
+      this.policies.governed,
       this.hosts.set,
       ...[...classes.values()].flatMap(({ lists, sets }) => (lists.length > 0 ? sets.members : [])),
       ...[...lists.values()].flatMap(({ classes, set }) => (classes.size > 0 ? set : [])),
@@ -96,15 +104,25 @@ export class PolicyIndex {
   }
 
   /** Gives the nodes whose rules have changed. Nothing may read the index until it has ended. */
-  *apply({ index, policies = [], enforcers = [], records = [] }: Update): Steps<Concerned> {
+  *apply({
+    index,
+    policies = [],
+    namespaces = [],
+    nodes = [],
+    enforcers = [],
+    records = [],
+  }: Update): Steps<Concerned> {
     const step = { index, changes: new Changes() };
+    if (yield* this.policies.setNamespaces([...namespaces], step)) this.reclassifiedAt = index;
     for (const [key, row] of policies) {
-      yield* this.#setPolicy(key, row, step);
+      if (yield* this.policies.set(key, row, step)) this.reclassifiedAt = index;
       yield;
     }
     yield* this.classifier.reclassify(step);
-    for (const [id, record] of records) yield this.#setRecord(id, record, step);
-    for (const [nodeId, row] of enforcers) yield this.#setEnforcer(nodeId, row, step);
+    for (const [id, record] of [...this.#unplaced]) yield* this.#place(id, record, step);
+    for (const [id, record] of records) yield* this.#place(id, record, step);
+    for (const [nodeId, listed] of nodes) yield this.#setNode(nodeId, { listed }, step);
+    for (const [nodeId, enforcer] of enforcers) yield this.#setNode(nodeId, { enforcer }, step);
     const concerned = yield* step.changes.commit();
     if (this.#loading) this.reclassifiedAt = index;
     this.index = index;
@@ -116,30 +134,29 @@ export class PolicyIndex {
     return this.index === 0;
   }
 
-  *#setPolicy(key: string, row: StoredPolicy | null, step: Step): Steps {
-    const old = this.#policies.get(key);
-    // A release that took any name for a namespace may have stored such a policy.
-    const policy = row !== null && isNamespaceName(row.namespace) ? row.policy : null;
-    const createIndex = row?.createIndex ?? 0;
-    if (isDeepStrictEqual(old?.policy ?? null, policy) && (old?.createIndex ?? createIndex) === createIndex) return;
-
-    if (policy === null) this.#policies.delete(key);
-    else {
-      const text = (): string[] => [JSON.stringify({ createIndex, policy } satisfies Remembered)];
-      this.#policies.set(key, { createIndex, policy, set: new SharedSet(SET_KEYS.policy(key), text) });
+  *#place(id: string, record: Allocation | null, step: Step): Steps {
+    this.#unplaced.delete(id);
+    if (record !== null && !this.#members.has(id)) {
+      if (!this.policies.canPlace(record.namespace)) return void this.#unplaced.set(id, record);
+      yield* this.policies.inhabit(record.namespace, step);
     }
-    const governed = step.changes.touch(this.#governed, () => ({ hosts: this.hosts.all }));
-    for (const text of governedTexts(old?.policy ?? null)) governed.edit(text, -1);
-    for (const text of governedTexts(policy)) governed.edit(text, 1);
-    this.reclassifiedAt = step.index;
-    yield* this.classifier.replacePolicy(old?.policy ?? null, policy, step);
+    yield this.#setRecord(id, record, step);
   }
 
-  #setEnforcer(nodeId: string, row: Enforcer | null, step: Step): void {
+  #setNode(nodeId: string, change: Partial<Pick<Host, "enforcer" | "listed">>, step: Step): void {
     const host = this.hosts.ensure(nodeId);
-    const before = new Map([host, ...this.hosts.rivalsOf(host, row)].map((each) => [each, nodeTexts(each)]));
+    const { enforcer = host.enforcer, listed = host.listed } = change;
+    const before = new Map([host, ...this.hosts.rivalsOf(host, enforcer)].map((each) => [each, nodeTexts(each)]));
     const nodes = step.changes.touch(this.hosts.set, () => ({ hosts: this.hosts.all }));
-    this.hosts.setEnforcer(host, row);
+    // What its allocations add to the sets depends on whether it has rules, so then they are all taken out first.
+    const switched = hasRules(host) === hasRules({ ...host, enforcer }) ? [] : [...host.members];
+    for (const member of switched) this.#remove(member, step);
+    if (switched.length > 0 || host.listed?.name !== listed?.name)
+      step.changes.concern("guardsChanged", { hosts: [host] });
+    if (!isDeepStrictEqual(host.enforcer?.hostNetwork, enforcer?.hostNetwork)) resendAllocations(host, step);
+    this.hosts.setEnforcer(host, enforcer);
+    host.listed = listed;
+    for (const member of switched) this.#add(member.record, member, step);
     for (const [each, texts] of before) {
       each.addresses = this.hosts.ownAddresses(each);
       if (!isDeepStrictEqual(texts, nodeTexts(each))) {
@@ -194,12 +211,13 @@ export class PolicyIndex {
     const host = this.hosts.ensure(record.node.id);
     const identity = this.classifier.identityOf(record, step);
     const moved = old !== undefined && old.identity !== identity;
-    const { obstacle, endpoints, undisputedEndpoints } = factsOf(record, host);
+    const { obstacle, onHost, endpoints, undisputedEndpoints } = factsOf(record, host);
     const member: Member = {
       record,
       identity,
       host,
       obstacle,
+      onHost,
       endpoints,
       undisputedEndpoints,
       changedAt: step.index,
@@ -218,7 +236,7 @@ export class PolicyIndex {
   #refresh(member: Member, step: Step): void {
     const { record, host } = member;
     const now = factsOf(record, host);
-    if (now.obstacle === member.obstacle && now.endpoints === member.endpoints) return;
+    if (now.obstacle === member.obstacle && now.onHost === member.onHost && now.endpoints === member.endpoints) return;
     const wasSenderOf = this.#count(member, -1, step);
     Object.assign(member, now, { changedAt: step.index });
     this.#count(member, 1, step);
@@ -237,7 +255,7 @@ export class PolicyIndex {
     return [...identity.peerOf].filter((list) => {
       const set = changes.touch(list.set, () => governedBy(list));
       for (const text of peerTexts(member, list)) set.edit(text, by);
-      const isOnlySender = isSender(member, list) && !hasSender(host, list, member);
+      const isOnlySender = isGuardedPeer(member, list) && !hasSender(host, list, member);
       if (isOnlySender) set.edit(host.tag, by);
       return isOnlySender;
     });
@@ -254,23 +272,21 @@ function resendAllocations(host: Host, { changes }: Step): void {
   changes.concern("all", { hosts: [host] });
 }
 
-function isSender(member: Member, list: PeerList): boolean {
-  return list.direction === "ingress" && isMasqueradedPeer(member, list);
-}
-
 function hasSender({ members }: Host, list: PeerList, besides?: Member): boolean {
-  for (const member of members) if (member !== besides && isSender(member, list)) return true;
+  for (const member of members) if (member !== besides && isGuardedPeer(member, list)) return true;
   return false;
 }
 
-/** The part of a record that can change, and on which rules depend. Health and services are not in it. */
-function relevant({ parentJob, meta, node, addressStatus, addresses, ports }: Allocation): unknown {
+/** The part of a record that can change, and on which rules depend. Health is not in it. */
+function relevant(record: Allocation): unknown {
+  const { parentJob, meta, node, addressStatus, addresses, ports } = record;
   return [
     parentJob,
     meta,
     node,
     addressStatus,
     ports,
+    ports.map(({ label }) => frontedPort(record, label)),
     addresses.map(({ ip, scope, conflict }) => [ip, scope, conflict]),
   ];
 }

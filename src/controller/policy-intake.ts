@@ -4,30 +4,33 @@ import type { Upstream } from "../http/upstream.ts";
 import { Slices } from "../loop/slices.ts";
 import { together } from "../loop/together.ts";
 import { publishesMeta } from "../model/meta.ts";
+import type { Node } from "../model/record.ts";
 import { parseJson } from "../model/stored.ts";
 import { NamespaceUsage } from "../policy/limits.ts";
-import { parsePolicy } from "../policy/parse.ts";
+import { type Parsed, parsePolicy } from "../policy/parse.ts";
 import {
   describeMistake,
   isNamespaceName,
-  type Policy,
   type PolicyName,
   policyKey,
   type StoredPolicy,
   VARIABLE_ITEM,
+  whatStands,
 } from "../policy/policy.ts";
 import { Enforcers, type EnforcersContext } from "./enforcers.ts";
-import { POLICIES, PROBLEMS, type Remembered, readTable, rememberedSchema, type TableWriter } from "./tables.ts";
+import { NODES, POLICIES, PROBLEMS, type Remembered, readTable, rememberedSchema, type TableWriter } from "./tables.ts";
+import { followNamespaces } from "./variables/namespaces.ts";
 import { type Findings, PolicySource } from "./variables/source.ts";
 import { type Variable, Variables } from "./variables/variables.ts";
 
 export interface PolicyOptions extends Pick<EnforcersContext, "agents" | "timeoutMs" | "canHear"> {
   /** They also hold what the agents observe, for a service without --agent-url. */
   reports: Reports;
+  operatorNamespace: string;
 }
 
 /** A Variable, and what its text says. */
-type Parsed = Omit<Variable, "items"> & Pick<StoredPolicy, "policy" | "mistakes">;
+type Read = Omit<Variable, "items"> & Parsed;
 
 interface Context extends Pick<EnforcersContext, "silenceChanged"> {
   nomad: Upstream;
@@ -41,6 +44,8 @@ export class PolicyIntake {
   readonly enforcers: Enforcers;
   readonly #writer: TableWriter;
   readonly #context: Context;
+  readonly #operatorNamespace: string;
+  readonly #variables: Variables;
   readonly #source: PolicySource;
   readonly #rows = new Map<string, StoredPolicy>();
   readonly #usage = new Map<string, NamespaceUsage>();
@@ -55,7 +60,9 @@ export class PolicyIntake {
   constructor(options: PolicyOptions, writer: TableWriter, context: Context) {
     this.#writer = writer;
     this.#context = context;
-    this.#source = new PolicySource(new Variables(context.nomad, context.region), {
+    this.#operatorNamespace = options.operatorNamespace;
+    this.#variables = new Variables(context.nomad, context.region);
+    this.#source = new PolicySource(this.#variables, {
       found: (findings) => this.#found(findings),
       statusChanged: () => this.#publish(),
     });
@@ -77,11 +84,23 @@ export class PolicyIntake {
       // All are read again, since this writer may publish other meta keys than the last.
       this.#source.expect(row);
     }
-    await together(signal, [(scope) => this.#source.run(scope), (scope) => this.enforcers.run(this.#known, scope)]);
+    await together(signal, [
+      (scope) => this.#source.run(scope),
+      (scope) => this.enforcers.run(this.#known, scope),
+      (scope) => followNamespaces(this.#variables, this.#writer, scope),
+    ]);
+  }
+
+  setNodes(nodes: { node: Node; down: boolean }[]): void {
+    const rows = nodes.map(
+      ({ node: { id, name, address }, down }) => [id, { name, address: down ? null : address }] as const,
+    );
+    this.#writer.setTable(NODES.name, new Map(rows));
+    this.enforcers.setNodes(new Map(nodes.map(({ node, down }) => [node.id, down])));
   }
 
   async #found({ read, deleted, unread }: Findings): Promise<void> {
-    const parsed: Parsed[] = [];
+    const parsed: Read[] = [];
     await new Slices().each(read, (variable) => parsed.push(this.#parse(variable)));
 
     // From here on nothing waits, so that a policy and its successor are never both missing.
@@ -106,15 +125,19 @@ export class PolicyIntake {
     this.#publish();
   }
 
-  #parse({ items, ...variable }: Variable): Parsed {
+  #parse({ items, ...variable }: Variable): Read {
     const text = items[VARIABLE_ITEM];
     const publishes = (metaKey: string): boolean => publishesMeta(this.#context.metaKeys, metaKey);
-    if (text !== undefined) return { ...variable, ...parsePolicy(text, { ...variable, publishes }) };
+    if (text !== undefined)
+      return {
+        ...variable,
+        ...parsePolicy(text, { ...variable, publishes, operatorNamespace: this.#operatorNamespace }),
+      };
     const message = `the Variable has no item named \`${VARIABLE_ITEM}\``;
-    return { ...variable, policy: null, mistakes: [{ line: null, message }] };
+    return { ...variable, policy: null, incomplete: null, mistakes: [{ line: null, message }] };
   }
 
-  #rowOf(parsed: Parsed): StoredPolicy {
+  #rowOf({ incomplete, ...parsed }: Read): StoredPolicy {
     const { namespace, name, createIndex, modifyIndex } = parsed;
     const { log } = this.#context;
     const key = policyKey(parsed);
@@ -128,11 +151,12 @@ export class PolicyIntake {
     }
     // A Variable that was deleted and written again unseen does not get to drop what we hold for an invalid text.
     const recalled = this.#recalled.get(key);
-    const lastValid: Policy | null = old?.policy ?? (recalled?.createIndex === createIndex ? recalled.policy : null);
+    const held = [old?.policy, recalled?.createIndex === createIndex ? recalled.policy : null].filter((each) => !!each);
+    const readable = incomplete !== null && this.#usageIn(namespace).excess(incomplete) === null ? incomplete : null;
+    const policy = held.find((each) => !each.incomplete) ?? readable ?? held[0] ?? null;
     const mistakes = excess === null ? parsed.mistakes : [excess];
-    const outcome = lastValid === null ? "it governs nothing" : "its last valid version stands";
-    log.error({ policy: key, mistakes: mistakes.map(describeMistake) }, `a policy is invalid: ${outcome}`);
-    return { ...parsed, policy: lastValid, mistakes };
+    log.error({ policy: key, mistakes: mistakes.map(describeMistake) }, `a policy is invalid: ${whatStands(policy)}`);
+    return { ...parsed, policy, mistakes };
   }
 
   #set(name: PolicyName, row: StoredPolicy | null): void {
@@ -154,9 +178,15 @@ export class PolicyIntake {
       const value = parseJson(text) as { policy?: PolicyName } | null | undefined;
       const key = value?.policy && policyKey(value.policy);
       // Most are policies that we have, from a thousand agents, so the whole text is checked only after this.
-      if (!key || this.#rows.get(key)?.policy || this.#recalled.has(key)) continue;
+      const held = key ? this.#rows.get(key)?.policy : null;
+      if (!key || (held && !held.incomplete) || this.#recalled.has(key)) continue;
       const remembered = rememberedSchema.safeParse(value).data;
-      if (remembered === undefined || !isNamespaceName(remembered.policy.namespace)) continue;
+      if (
+        remembered === undefined ||
+        (held && remembered.policy.incomplete) ||
+        !isNamespaceName(remembered.policy.namespace)
+      )
+        continue;
       this.#recalled.set(key, remembered);
       this.#source.expect(remembered.policy);
     }

@@ -1,10 +1,12 @@
 import { nearestName } from "../input/spelling.ts";
 import { compareText, type Port } from "../model/record.ts";
 import { groupName, named, type Reach } from "../policy/answers.ts";
-import { type Mistake, type Policy, type Selector, selectorsOf } from "../policy/policy.ts";
+import { type Mistake, namesItsJobs, type Policy, type Selector, selectorsOf } from "../policy/policy.ts";
+import { resolved } from "../policy/resolve.ts";
 import { describeSelector } from "../policy/write.ts";
-import { DIRECTIONS } from "../protocol/chain.ts";
-import { type Identity, isMasqueraded } from "./member.ts";
+import { DIRECTIONS, namesNode } from "../protocol/chain.ts";
+import { hasRules, type Identity, isBehindNode, nameOf } from "./member.ts";
+import { NO_CGROUP } from "./member-facts.ts";
 import type { PolicyIndex } from "./policy-index.ts";
 import type { Steps } from "./shared-set.ts";
 
@@ -24,6 +26,11 @@ export class Survey {
   constructor(index: PolicyIndex, seesNamespace: (namespace: string) => boolean) {
     this.#index = index;
     this.#seesNamespace = seesNamespace;
+  }
+
+  /** The policy as it applies to these allocations, or to those of one namespace. The other methods take this. */
+  resolve(policy: Policy | null, within?: string): Policy | null {
+    return policy && resolved(policy, this.#index.policies.namespaces, within);
   }
 
   /** Finds what a policy's selectors match ahead of its use, so that a caller can rest between one and the next. */
@@ -67,21 +74,33 @@ export class Survey {
         if (obstacle !== null) reach.ungoverned.push({ allocation: named(record), reason: obstacle });
       }
     }
+    // Such a sender passes for its node, so a rule that denies it is not in force.
+    const denied = (policy.ingress ?? []).flatMap(({ action, selectors }) => (action === "deny" ? selectors : []));
+    for (const { members, ungoverned } of new Set(denied.flatMap((selector) => this.find(selector)))) {
+      for (const { record, obstacle } of ungoverned > 0 && reach.selected > 0 ? members : []) {
+        if (obstacle !== NO_CGROUP || ++reach.ungovernedCount > MAX_UNGOVERNED) continue;
+        reach.ungoverned.push({ allocation: named(record), reason: obstacle });
+      }
+    }
     return {
       ...reach,
       groups: [...groups].sort(([a], [b]) => compareText(a, b)).map(([, group]) => group),
-      warnings: [...this.unknownLabels(policy), ...this.#unmatched(policy)],
+      warnings: [...this.unknownLabels(policy), ...this.#unmatched(policy), ...this.#unmatchedNodes(policy)],
       nodes: this.#nodes(policy),
     };
   }
 
-  /** A label is unknown if its rule has destinations, and none of them has it. It then allows nothing. */
+  /**
+   * A label is unknown if its rule has destinations, and none of them has it. It then allows nothing. Where they are not
+   * named one by one, a job that has it may be yet to come.
+   */
   unknownLabels(policy: Policy): Mistake[] {
     return DIRECTIONS.flatMap((direction) =>
       (policy[direction] ?? []).flatMap(({ selectors, ports }) => {
         const labelled = (ports ?? []).filter((entry) => "label" in entry);
-        if (labelled.length === 0) return [];
-        const receivers = (direction === "ingress" ? [policy.select] : selectors).flatMap((each) => this.find(each));
+        const destinations = direction === "ingress" ? [policy.select] : selectors;
+        if (labelled.length === 0 || !destinations.every(namesItsJobs)) return [];
+        const receivers = destinations.flatMap((each) => this.find(each));
         const labels = new Set(receivers.flatMap(portsOf).flatMap((ports) => ports.map(({ label }) => label)));
         return labelled.flatMap(({ label, line }) => {
           if (receivers.length === 0 || labels.has(label)) return [];
@@ -104,17 +123,33 @@ export class Survey {
       return found;
     };
     matches(select, null, "`select`");
-    for (const { selectors, line } of [...(ingress ?? []), ...(egress ?? [])]) {
+    for (const { selectors, line, action } of [...(ingress ?? []), ...(egress ?? [])]) {
       for (const peer of selectors) {
         const what = `the peer ${describeSelector(peer, namespace)}`;
         const hindered = matches(peer, line, what).filter(({ ungoverned }) => ungoverned > 0);
         const reason = [...(hindered[0]?.members ?? [])].find(({ obstacle }) => obstacle !== null)?.obstacle;
         const count = hindered.reduce((sum, { ungoverned }) => sum + ungoverned, 0);
-        if (reason)
+        if (reason && action !== "deny")
           warnings.push({ line, message: `${what} is allowed nothing for ${count} of its allocations: ${reason}` });
       }
     }
     return warnings;
+  }
+
+  #unmatchedNodes(policy: Policy): Mistake[] {
+    return DIRECTIONS.flatMap((direction) =>
+      (policy[direction] ?? []).flatMap(({ nodes = [], line, action }) =>
+        nodes.flatMap((name) => {
+          const hosts = [...this.#index.hosts.all].filter((host) => namesNode({ nodes: [name] }, nameOf(host)));
+          const off = direction === "ingress" && action !== "deny" ? hosts.filter((host) => !hasRules(host)).length : 0;
+          const what = `the peer { node: ${name} }`;
+          if (hosts.length === 0) return { line, message: `${what} matches no node` };
+          return off === 0
+            ? []
+            : { line, message: `${what} is allowed nothing for ${off} nodes with no agent that enforces` };
+        }),
+      ),
+    );
   }
 
   #likelyFix({ job = [] }: Selector): string {
@@ -131,6 +166,10 @@ export class Survey {
     for (const { members } of this.find(select)) for (const { host } of members) nodes.add(host.id);
     const peers = nodes.size === 0 ? [] : (ingress ?? []).flatMap(({ selectors }) => selectors);
     for (const peer of peers) for (const nodeId of this.#sendersAmong(this.find(peer))) nodes.add(nodeId);
+    const naming = nodes.size === 0 ? [] : (ingress ?? []).flatMap((rule) => rule.nodes ?? []);
+    for (const host of naming.length > 0 ? this.#index.hosts.all : []) {
+      if (hasRules(host) && namesNode({ nodes: naming }, nameOf(host))) nodes.add(host.id);
+    }
     return [...nodes].sort(compareText);
   }
 
@@ -139,8 +178,7 @@ export class Survey {
     if (nodes !== undefined) return nodes;
     nodes = new Set();
     for (const { members } of identities) {
-      for (const { record, obstacle, host } of members)
-        if (obstacle === null && isMasqueraded(record)) nodes.add(host.id);
+      for (const member of members) if (member.obstacle === null && isBehindNode(member)) nodes.add(member.host.id);
     }
     this.#senderNodes.set(identities, nodes);
     return nodes;

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { problemSchema } from "../policy/answers.ts";
 import { policySchema, storedPolicySchema } from "../policy/policy.ts";
+import { hostNetworkSchema } from "../protocol/enforcement-report.ts";
 
-// What the writer decides about policy, and all replicas read at one index: three of the feed's tables.
+// What the writer decides about policy, and all replicas read at one index: some of the feed's tables.
 
 /** A row of the table of enforcers: what the rules depend on of one node's agent. */
 const enforcerSchema = z.object({
@@ -11,6 +12,7 @@ const enforcerSchema = z.object({
   gate: z.boolean(),
   addresses: z.array(z.string()),
   unenforced: z.array(z.object({ id: z.string(), reason: z.string() })),
+  hostNetwork: hostNetworkSchema.optional(),
   /** Of a silent node: the allocations that it had when it fell silent. It knows nothing of later ones. */
   allocations: z.array(z.string()).optional(),
   /** The classes that have denied this node's address. It guards them, so that the next denial names the sender. */
@@ -22,6 +24,10 @@ const enforcerSchema = z.object({
 /** A valid version of a policy, as agents keep it for a service that has lost its own. */
 export const rememberedSchema = z.object({ createIndex: z.number(), policy: policySchema });
 
+/** A node as Nomad lists it. One that is down has no address. */
+const listedNodeSchema = z.object({ name: z.string(), address: z.string().nullable() });
+
+export type ListedNode = z.infer<typeof listedNodeSchema>;
 export type Enforcer = z.infer<typeof enforcerSchema>;
 export type Remembered = z.infer<typeof rememberedSchema>;
 
@@ -34,6 +40,9 @@ export interface TypedTable<Row> {
 export const POLICIES = { name: "policies", schema: storedPolicySchema };
 export const ENFORCERS = { name: "enforcers", schema: enforcerSchema };
 export const PROBLEMS = { name: "policy-problems", schema: problemSchema };
+export const NODES = { name: "nodes", schema: listedNodeSchema };
+/** The meta of each of Nomad's namespaces. */
+export const NAMESPACES = { name: "namespaces", schema: z.record(z.string(), z.string()) };
 
 type Rows = ReadonlyMap<string, unknown>;
 

@@ -11,13 +11,19 @@ export interface WriterSettings {
   metaKeys: readonly string[];
   /** Whether it follows network policies. */
   policies: boolean;
+  /** If so, the namespace that has the cluster policies. */
+  operatorNamespace?: string | undefined;
 }
 
 /** The table that has them, as its one row. */
 export const WRITER_TABLE = "writer";
 const ROW = "settings";
 
-const settingsShape = z.object({ metaKeys: z.array(z.string()), policies: z.boolean() });
+const settingsShape = z.object({
+  metaKeys: z.array(z.string()),
+  policies: z.boolean(),
+  operatorNamespace: z.string().optional(),
+});
 
 export function parseWriterSettings(value: unknown): WriterSettings | null {
   return settingsShape.safeParse(value).data ?? null;

@@ -17,16 +17,20 @@ export class NamespaceGone extends Error {}
 /** Even 50,000 elements take under a second, so this long means that the kernel is stuck. */
 const TIMEOUT_S = 30;
 /** A service's PATH often lacks the sbin directories, and we read some of the programs' messages. */
-const ENVIRONMENT = { PATH: `${process.env.PATH ?? "/usr/bin:/bin"}:/usr/sbin:/sbin`, LC_ALL: "C" };
+export const ENVIRONMENT = { PATH: `${process.env.PATH ?? "/usr/bin:/bin"}:/usr/sbin:/sbin`, LC_ALL: "C" };
 
 /** Runs commands, in nft's own syntax or as JSON, as one transaction. With no namespace it is our own. */
-export async function transact(commands: string[] | { json: object[] }, namespace?: Namespace): Promise<void> {
+export async function transact(
+  commands: string[] | { json: object[] },
+  namespace?: Namespace,
+  options: string[] = [],
+): Promise<void> {
   const [flags, input] = Array.isArray(commands)
     ? [[], commands.join("\n")]
     : [["--json"], JSON.stringify({ nftables: commands.json })];
   // Node's pipe is a socket, which nft cannot open as /dev/stdin. With `cat` in front it is a real pipe.
   const piped = ["sh", "-c", `cat | timeout -s KILL ${TIMEOUT_S} nft "$@"`, "sh"];
-  await runIn(namespace, [...piped, ...flags, "--file", "-"], input);
+  await runIn(namespace, [...piped, ...options, ...flags, "--file", "-"], input);
 }
 
 /** Runs a program in a namespace, and gives its output. */
@@ -79,6 +83,6 @@ function explain(stderr: string): string {
 }
 
 function notInstalled(program: string): string {
-  const from = { nft: "nftables", ss: "iproute2", nsenter: "util-linux" }[program] ?? "coreutils";
+  const from = { nft: "nftables", ss: "iproute2", ip: "iproute2", nsenter: "util-linux" }[program] ?? "coreutils";
   return `${program} is not installed: install the package ${from}`;
 }

@@ -9,6 +9,8 @@ export interface NftSet {
   definition: string;
   /** Spelled as `Element.text`. Null if something else fills the set, such as the kernel. */
   elements: ReadonlySet<string> | null;
+  /** A new element can only let more through. */
+  onlyAllows?: boolean;
 }
 
 export interface Chain {
@@ -43,18 +45,28 @@ export function heldIn({ sets, chains }: Listing): Held {
 }
 
 /** Commands that remove a table, whether or not it is there. */
-export function removal(name: string): string[] {
-  return [`add table inet ${name}`, `delete table inet ${name}`];
+export function removal(name: string, family = "inet"): string[] {
+  return [`add table ${family} ${name}`, `delete table ${family} ${name}`];
 }
 
-/** The commands that make the table `name` equal to `wanted`, none if it is, and what the kernel holds after them. */
-export function changes(name: string, held: Held | null, wanted: Table): { commands: string[]; after: Held } {
+export interface TableChange {
+  /** None if the table is as wanted. */
+  commands: string[];
+  /** What the kernel holds after them. */
+  after: Held;
+  /** Whether something that the table let through may now be dropped. */
+  mayNarrow: boolean;
+}
+
+/** What makes the table `name` equal to `wanted`. */
+export function changes(name: string, held: Held | null, wanted: Table): TableChange {
   const table = `inet ${name}`;
   const after: Held = { sets: new Map(), chains: new Map() };
   // What a rule or an element refers to must be declared before it, and can be deleted only after it.
   const declarations = held === null ? [`add table ${table}`] : [];
   const edits: string[] = [];
   const deletions: string[] = [];
+  let widenings = 0;
 
   for (const [chain, { hook, rules }] of wanted.chains) {
     const before = held?.chains.get(chain);
@@ -66,7 +78,7 @@ export function changes(name: string, held: Held | null, wanted: Table): { comma
     for (const [i, rule] of rules.entries()) edits.push(`add rule ${table} ${chain} ${rule} comment "${comments[i]}"`);
   }
 
-  for (const [set, { definition, elements }] of wanted.sets) {
+  for (const [set, { definition, elements, onlyAllows }] of wanted.sets) {
     const before = held?.sets.get(set);
     const isMap = definition.includes(" : ");
     after.sets.set(set, { isMap, elements });
@@ -76,6 +88,7 @@ export function changes(name: string, held: Held | null, wanted: Table): { comma
     const added = missingFrom(before?.elements ?? new Set(), elements);
     if (removed.length > 0) edits.push(`delete element ${table} ${set} { ${removed.join(", ")} }`);
     if (added.length > 0) edits.push(`add element ${table} ${set} { ${added.join(", ")} }`);
+    if (added.length > 0 && onlyAllows) widenings++;
   }
 
   for (const [set, { isMap }] of held?.sets ?? []) {
@@ -86,7 +99,7 @@ export function changes(name: string, held: Held | null, wanted: Table): { comma
     edits.push(`flush chain ${table} ${chain}`);
     deletions.push(`delete chain ${table} ${chain}`);
   }
-  return { commands: [...declarations, ...edits, ...deletions], after };
+  return { commands: [...declarations, ...edits, ...deletions], after, mayNarrow: edits.length > widenings };
 }
 
 export function missingFrom(set: { has(item: string): boolean }, items: Iterable<string>): string[] {

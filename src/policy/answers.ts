@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { directionSchema, modeSchema } from "../protocol/chain.ts";
+import { actionSchema, directionSchema, modeSchema, tierSchema } from "../protocol/chain.ts";
 import { mistakeSchema } from "./policy.ts";
 
 // What the routes under /v1/policies answer. The commands and the page read these.
@@ -52,11 +52,15 @@ export const policyStatusSchema = reachSchema.extend({
   name: z.string(),
   modifyIndex: z.number().describe("Nomad's, of the Variable as it was last read"),
   mode: modeSchema.nullable().describe("Of the version in force; null if no version has been valid"),
+  tier: tierSchema.describe("`team` unless it is a cluster policy"),
+  priority: z.number().nullable().describe("Of a cluster policy"),
   directions: z.array(directionSchema),
   mistakes: z.array(mistakeSchema).describe("What is wrong with the Variable. Its last valid version stands"),
   state: z
     .enum(["enforced", "pending", "partial", "idle", "invalid"])
-    .describe("`partial`: it selects what cannot be governed. `idle`: it selects nothing. `invalid`: none is in force"),
+    .describe(
+      "`partial`: it selects what cannot be governed. `idle`: it selects nothing. `invalid`: no version has been valid",
+    ),
 });
 
 export const policyListSchema = z.object({
@@ -70,7 +74,15 @@ export const policyListSchema = z.object({
 export const allocationPoliciesSchema = z.object({
   index: z.number(),
   policies: z.array(
-    policyStatusSchema.pick({ namespace: true, name: true, mode: true, directions: true, mistakes: true }),
+    policyStatusSchema.pick({
+      namespace: true,
+      name: true,
+      mode: true,
+      tier: true,
+      priority: true,
+      directions: true,
+      mistakes: true,
+    }),
   ),
   enforced: z.boolean().describe("Whether its node has the rules that they ask for"),
   reason: z.string().nullable().describe("Why not"),
@@ -79,7 +91,7 @@ export const allocationPoliciesSchema = z.object({
 const changeSchema = z.object({
   subject: z.string().describe("The governed group, as namespace/job.group"),
   direction: directionSchema,
-  peer: z.string().describe("A group, a CIDR, or `anyone else`"),
+  peer: z.string().describe("A group, a CIDR, a node, or `anyone else`"),
   before: z.array(z.string()).nullable().describe("The allowed ports; null for all"),
   after: z.array(z.string()).nullable(),
   gains: z.boolean(),
@@ -97,8 +109,12 @@ const sideSchema = z.object({
     .enum(["open", "allowed", "denied", "unknown"])
     .describe("`open`: no policy governs this end in this direction. `unknown`: it depends on another team's jobs"),
   mode: modeSchema.nullable().describe("Under `audit`, what is denied is recorded and still passes"),
-  policies: z.array(z.string()).describe("Those that decide, as namespace/name"),
-  rule: z.object({ policy: z.string(), line: z.number() }).nullable().describe("The rule that allows it"),
+  policies: z.array(z.string()).describe("Those that govern it, as namespace/name"),
+  tier: tierSchema.nullable().describe("The one that decides"),
+  rule: z
+    .object({ policy: z.string(), line: z.number(), tier: tierSchema, action: actionSchema })
+    .nullable()
+    .describe("The rule that decides. None does where a team's policies deny by allowing nothing"),
   enforced: z.boolean().describe("Whether the kernel has this verdict"),
   reason: z.string(),
 });

@@ -1,5 +1,5 @@
 import { peerListsOf } from "./compile.ts";
-import { type Mistake, type Policy, policyKey, type Selector } from "./policy.ts";
+import { type Mistake, namesItsJobs, type Policy, policyKey, type Selector } from "./policy.ts";
 
 // What one namespace's policies may cost the service and the nodes. docs/policy.md states these limits.
 
@@ -79,8 +79,9 @@ export class NamespaceUsage {
 }
 
 function breadthOf(selectors: Selector[]): Breadth {
-  const isOpenEnded = (names: string[] | undefined): boolean => names?.some((name) => name.includes("*")) ?? true;
-  const broad = selectors.filter(({ job }) => isOpenEnded(job));
+  const broad = selectors.filter((selector) => !namesItsJobs(selector));
   if (broad.length === 0) return "ofNamedJobs";
-  return broad.some(({ namespace }) => isOpenEnded(namespace)) ? "inAnyNamespace" : "inNamedNamespaces";
+  return broad.some(({ namespace }) => namespace.some((name) => name.includes("*")))
+    ? "inAnyNamespace"
+    : "inNamedNamespaces";
 }

@@ -1,17 +1,16 @@
 import { parseDurationMs } from "../input/duration.ts";
 import { nearestName } from "../input/spelling.ts";
-import { compareText } from "../model/record.ts";
-import type { AddressRange } from "../protocol/chain.ts";
+import { actionSchema, modeSchema } from "../protocol/chain.ts";
+import { NAMESPACE_KEYS, readNames, readRange, readSelector, WORKLOAD_KEYS } from "./peers.ts";
 import type { Mistake, Policy, PolicyName, PolicyRule, Selector } from "./policy.ts";
 import { parsePort } from "./ports.ts";
-import { isInside, parseRange } from "./ranges.ts";
+import { choiceOf, itemsOf, type Keys, keysOf, requireKnown, someOf, textOf } from "./values.ts";
 import { type Entry, MistakeError, readYaml, type Value } from "./yaml.ts";
 
 // The policy format. Wherever a slip could allow more than was meant, it is refused rather than given a meaning.
 
-const TOP_KEYS = ["select", "ingress", "egress", "mode", "maxStale"];
-const SELECT_KEYS = ["job", "group", "meta.KEY"];
-const PEER_KEYS = ["namespace", ...SELECT_KEYS, "cidr", "except"];
+const TOP_KEYS = ["select", "ingress", "egress", "mode", "maxStale", "tier", "priority"];
+const PEER_KEYS = [...NAMESPACE_KEYS, ...WORKLOAD_KEYS, "cidr", "except", "node"];
 /** An agent shows that it is current by asking six times in this span. */
 const MIN_STALE_MS = 5_000;
 /** The kernel keeps the time, and has room for little more. */
@@ -19,37 +18,36 @@ const MAX_STALE_MS = 7 * 86_400_000;
 /** Each is held against the cluster's allocations, on the replica that also writes the feed. */
 const MAX_SELECTORS = 256;
 const MAX_MISTAKES = 20;
-
-/** Keys that people bring from elsewhere, or put in the wrong place. */
-const HINTS = new Map([
-  ["meta", "write each key in full, as in `meta.role: scraper`"],
-  ["namespace", "a policy governs the namespace of its Variable, which `--namespace` chooses"],
-  ["name", "a policy takes its name from its Variable, which the file's name or `--name` chooses"],
-  ["apiVersion", "this is not Kubernetes' format: a policy starts with `select`"],
-  ["service", "services are not known before an allocation starts, so select by `job`, `group` or `meta.KEY`"],
-  ["ports", "it belongs to a rule, so indent it like that rule's `from` or `to`"],
-  ["from", "it belongs to a rule under `ingress`; a rule under `egress` has `to`"],
-  ["to", "it belongs to a rule under `egress`; a rule under `ingress` has `from`"],
-  ["protocol", "the protocol goes with the port, as in `ports: [53/udp]`"],
-  ["<<", "YAML's merge key is not supported, so write the keys out"],
-]);
+const PRIORITY = { usual: 100, most: 1_000 };
 
 export interface ParseContext extends PolicyName {
   /** Whether the records carry this `meta` key. */
   publishes(metaKey: string): boolean;
+  /** The one namespace in which a policy may have a `tier`. */
+  operatorNamespace: string;
 }
 
-/** Gives the policy, or else its mistakes: the first of each part, in the order of their lines. */
-export function parsePolicy(text: string, context: ParseContext): { policy: Policy | null; mistakes: Mistake[] } {
+export interface Parsed {
+  /** Null if there is any mistake. */
+  policy: Policy | null;
+  /** The first of each part, in the order of their lines. */
+  mistakes: Mistake[];
+  /** What could be read in spite of them, if that says whom it governs, and in which direction. */
+  incomplete: Policy | null;
+}
+
+export function parsePolicy(text: string, context: ParseContext): Parsed {
   const parser = new Parser(context);
   const policy = parser.attempt(() => parser.policy(readYaml(text)));
   const mistakes = parser.mistakes.sort((a, b) => (a.line ?? 0) - (b.line ?? 0)).slice(0, MAX_MISTAKES);
-  return { policy: mistakes.length === 0 ? policy : null, mistakes };
+  if (mistakes.length === 0) return { policy, mistakes, incomplete: null };
+  return { policy: null, mistakes, incomplete: policy && { ...policy, incomplete: true } };
 }
 
 class Parser {
   readonly mistakes: Mistake[] = [];
   readonly #context: ParseContext;
+  #isCluster = false;
   #peerSelectors = 0;
 
   constructor(context: ParseContext) {
@@ -68,173 +66,149 @@ class Parser {
   }
 
   policy(root: Value): Policy | null {
-    const keys = keysOf(
-      root,
-      TOP_KEYS,
-      "a policy has `select`, and `ingress` or `egress`, as in `select: { job: db }`",
-    );
-    if (!keys.has("select")) {
-      throw new MistakeError(root.line, "`select` is missing: name whom it governs, or write `select: {}` for all");
+    if (root.kind !== "map") {
+      throw new MistakeError(
+        root.line,
+        "a policy has `select`, and `ingress` or `egress`, as in `select: { job: db }`",
+      );
     }
-    if (!keys.has("ingress") && !keys.has("egress")) {
-      throw new MistakeError(root.line, "it has neither `ingress` nor `egress`: `ingress: []` lets nobody in");
+    const keys = new Map(root.entries.map((entry) => [entry.key, entry]));
+    const hasDirection = keys.has("ingress") || keys.has("egress");
+    if (!keys.has("select") || !hasDirection) {
+      // The missing key is usually there, misspelt.
+      for (const entry of root.entries) requireKnown(entry, TOP_KEYS);
+      const missing = keys.has("select")
+        ? "it has neither `ingress` nor `egress`: `ingress: []` lets nobody in"
+        : "`select` is missing: name whom it governs, or write `select: {}` for all";
+      throw new MistakeError(root.line, missing);
     }
+    for (const entry of root.entries) this.attempt(() => requireKnown(entry, TOP_KEYS));
     const part = <T>(key: string, read: (entry: Entry) => T): T | null => {
       const entry = keys.get(key);
       return entry === undefined ? null : this.attempt(() => read(entry));
     };
-    const select = part("select", ({ value }) =>
-      this.#selector(keysOf(value, SELECT_KEYS, "`select` takes a selector such as { job: db }, or {} for all")),
-    );
+    const cluster = this.#cluster(keys);
+    const select = part("select", (entry) => this.#select(entry));
     const rest = {
       ingress: part("ingress", (entry) => this.#rules(entry, "from")),
       egress: part("egress", (entry) => this.#rules(entry, "to")),
-      mode: part("mode", readMode) ?? "enforce",
+      mode: part("mode", (entry) => choiceOf(entry, modeSchema.options)) ?? "enforce",
       maxStaleMs: part("maxStale", readMaxStale),
     };
-    return select && { namespace: this.#context.namespace, name: this.#context.name, select, ...rest };
+    return select && { namespace: this.#context.namespace, name: this.#context.name, select, ...rest, ...cluster };
+  }
+
+  /** Without its place among the others a cluster policy has no meaning, so a mistake here ends the reading. */
+  #cluster(keys: Keys): Pick<Policy, "tier" | "priority"> {
+    const [tier, priority] = [keys.get("tier"), keys.get("priority")];
+    const { namespace, operatorNamespace } = this.#context;
+    if (tier === undefined) {
+      const message = "`priority` orders cluster policies, which have a `tier`. A team's policies only add up";
+      if (priority !== undefined) this.mistakes.push({ line: priority.line, message });
+      return {};
+    }
+    if (namespace !== operatorNamespace) {
+      const where = `only in the operator's namespace, ${operatorNamespace}, and this is ${namespace}`;
+      throw new MistakeError(tier.line, `a policy with a \`tier\` is valid ${where}`);
+    }
+    this.#isCluster = true;
+    return {
+      tier: choiceOf(tier, ["admin", "baseline"]),
+      priority: priority ? readPriority(priority) : PRIORITY.usual,
+    };
+  }
+
+  #select({ value, line }: Entry): Selector {
+    const { namespace, publishes } = this.#context;
+    const allowed = [...(this.#isCluster ? NAMESPACE_KEYS : []), ...WORKLOAD_KEYS, "except"];
+    const keys = keysOf(value, allowed, "`select` takes a selector such as { job: db }, or {} for all");
+    if (!this.#isCluster) return readSelector(keys, [namespace], publishes);
+    const select = readSelector(keys, [], publishes);
+    if (select.namespace.length === 0) {
+      throw new MistakeError(line, 'a cluster policy\'s `select` needs `namespace`: write `namespace: "*"` for all');
+    }
+    // No pattern matches the operator's namespace, where the service and the agents run.
+    if (select.namespace.includes(namespace)) return select;
+    return { ...select, except: [...(select.except ?? []), { namespace: [namespace] }] };
   }
 
   #rules({ key, value, line }: Entry, peersKey: string): PolicyRule[] {
-    if (value.kind === "nothing") {
-      throw new MistakeError(line, `\`${key}\` is empty: write \`${key}: []\` to allow nothing, or give it rules`);
+    const items = value.kind === "nothing" ? [] : itemsOf(value);
+    if (this.#isCluster && items.length === 0) {
+      const fix = `to deny everything, write \`${key}: [{ action: deny, ${peersKey}: [any] }]\``;
+      this.mistakes.push({
+        line,
+        message: `\`${key}\` is empty, and a cluster policy closes nothing by itself: ${fix}`,
+      });
+    } else if (value.kind === "nothing") {
+      this.mistakes.push({
+        line,
+        message: `\`${key}\` is empty: write \`${key}: []\` to allow nothing, or give it rules`,
+      });
     }
-    return itemsOf(value).flatMap((rule) => this.attempt(() => this.#rule(rule, peersKey)) ?? []);
+    return items.flatMap((item) => {
+      const before = this.mistakes.length;
+      const rule = this.attempt(() => this.#rule(item, peersKey));
+      // A faulty rule allows nothing. One that denies still denies as much as could be read.
+      return rule !== null && (this.mistakes.length === before || rule.action === "deny") ? rule : [];
+    });
   }
 
   #rule(rule: Value, peersKey: string): PolicyRule {
     const example = `\`${peersKey}: [{ job: api }]\``;
-    const keys = keysOf(rule, [peersKey, "ports"], `a rule has ${example}, and may have \`ports\``);
-    const [peers, ports] = [keys.get(peersKey), keys.get("ports")];
+    const allowed = [peersKey, "ports", ...(this.#isCluster ? ["action"] : [])];
+    const keys = keysOf(rule, allowed, `a rule has ${example}, and may have \`ports\``);
+    const [peers, ports, action] = [keys.get(peersKey), keys.get("ports"), keys.get("action")];
     if (peers === undefined) {
       const fix = ports === undefined ? `add ${example}` : `add ${example}, or drop the dash before \`ports\``;
       throw new MistakeError(rule.line, `this rule has no \`${peersKey}\`, which never means everyone: ${fix}`);
     }
     const parsed: PolicyRule = { line: rule.line, selectors: [], ranges: [], ports: null };
-    for (const peer of someOf(peers, `name a peer, as in ${example}`)) {
-      this.attempt(() => {
-        const keys = keysOf(peer, PEER_KEYS, "a peer is written as { job: api } or { cidr: 10.9.0.0/16 }");
-        if (keys.has("cidr") || keys.has("except")) parsed.ranges.push(readRange(keys, peer.line));
-        else if (++this.#peerSelectors !== MAX_SELECTORS + 1) parsed.selectors.push(this.#selector(keys));
-        else
-          throw new MistakeError(
-            peer.line,
-            `a policy has at most ${MAX_SELECTORS} peers: list jobs as { job: [a, b] }`,
-          );
-      });
-    }
+    if (action !== undefined) parsed.action = choiceOf(action, actionSchema.options);
+    for (const peer of someOf(peers, `name a peer, as in ${example}`)) this.attempt(() => this.#addPeer(peer, parsed));
     if (ports !== undefined) {
       parsed.ports = someOf(ports, "list some, or leave it out to allow every port").flatMap(
         (port) => this.attempt(() => parsePort(textOf(port, "a port is written as 5432 or 53/udp"), port.line)) ?? [],
       );
     }
     const labelled = parsed.ports?.find((port) => "label" in port);
-    if (labelled !== undefined && peersKey === "to" && parsed.ranges.length > 0 && parsed.selectors.length === 0) {
-      throw new MistakeError(labelled.line, `a CIDR has no port with the label "${labelled.label}": write its number`);
+    const what = parsed.ranges.length > 0 ? "a CIDR" : parsed.nodes || parsed.ownNode ? "a node" : null;
+    if (labelled !== undefined && peersKey === "to" && what && parsed.selectors.length === 0 && !parsed.any) {
+      throw new MistakeError(labelled.line, `${what} has no port with the label "${labelled.label}": write its number`);
     }
     return parsed;
   }
 
-  /** Keys and values are sorted, so that selectors which mean the same are the same. */
-  #selector(keys: Map<string, Entry>): Selector {
-    const selector: Selector = { namespace: [this.#context.namespace] };
-    for (const key of ["namespace", "job", "group"] as const) {
-      const entry = keys.get(key);
-      if (entry !== undefined) selector[key] = readNames(entry);
+  #addPeer(peer: Value, rule: PolicyRule): void {
+    const word = peer.kind === "text" ? peer.text.trim() : "";
+    if (word === "any" || word === "own-node") {
+      rule[word === "any" ? "any" : "ownNode"] = true;
+      return;
     }
-    for (const entry of [...keys.values()].sort((a, b) => compareText(a.key, b.key))) {
-      if (!entry.key.startsWith("meta.")) continue;
-      const key = entry.key.slice("meta.".length);
-      if (key === "" || key === "__proto__" || !this.#context.publishes(key)) {
-        throw new MistakeError(
-          entry.line,
-          `\`${entry.key}\` is not published: check it, or run \`serve --meta ${key}\``,
-        );
-      }
-      selector.meta = { ...selector.meta, [key]: readNames(entry) };
-    }
-    return selector;
-  }
-}
-
-function keysOf(value: Value, allowed: string[], shape: string): Map<string, Entry> {
-  if (value.kind !== "map") throw new MistakeError(value.line, shape);
-  for (const entry of value.entries) {
-    if (!allowed.includes(entry.key.replace(/^meta\..*/s, "meta.KEY"))) {
-      throw new MistakeError(entry.line, `unknown key \`${entry.key}\`: ${fixForKey(entry, allowed)}`);
+    const meant = word === "" ? null : nearestName(word, ["any", "own-node"]);
+    const shape = "a peer is written as { job: api } or { cidr: 10.9.0.0/16 }, or is { node: NAME }, own-node or any";
+    const keys = keysOf(peer, PEER_KEYS, meant === null ? shape : `"${word}" is not a peer: did you mean ${meant}?`);
+    const [cidr, node] = [keys.get("cidr"), keys.get("node")];
+    if (cidr !== undefined) rule.ranges.push(readRange(cidr, keys));
+    else if (node !== undefined) {
+      const other = [...keys.values()].find((entry) => entry !== node);
+      if (other)
+        throw new MistakeError(other.line, `a peer has either \`node\` or \`${other.key}\`: make them two peers`);
+      rule.nodes = [...(rule.nodes ?? []), ...readNames(node)];
+    } else if (++this.#peerSelectors <= MAX_SELECTORS) {
+      const { namespace, publishes } = this.#context;
+      rule.selectors.push(readSelector(keys, this.#isCluster ? [] : [namespace], publishes));
+    } else if (this.#peerSelectors === MAX_SELECTORS + 1) {
+      throw new MistakeError(peer.line, `a policy has at most ${MAX_SELECTORS} peers: list jobs as { job: [a, b] }`);
     }
   }
-  return new Map(value.entries.map((entry) => [entry.key, entry]));
 }
 
-function fixForKey({ key, value }: Entry, allowed: string[]): string {
-  const [head = "", ...tail] = key.split(".");
-  const meant = nearestName(
-    head,
-    allowed.map((name) => name.replace(".KEY", "")),
-  );
-  const hint = HINTS.get(key);
-  if (hint !== undefined) return hint;
-  if (meant !== null) return `did you mean \`${[meant, ...tail].join(".")}\`?`;
-  if (key.includes(":")) return `put a space after the colon, as in \`${key.replace(":", ": ")}\``;
-  if (value.kind === "nothing" && allowed.includes("job"))
-    return `for several values, write a list such as [api, ${key}]`;
-  return `the keys here are ${allowed.join(", ")}`;
-}
-
-/** One value may stand where a list belongs. */
-function itemsOf(value: Value): Value[] {
-  return value.kind === "list" ? value.items : [value];
-}
-
-/** In Kubernetes an empty list means everything, and to most readers nothing. So here it is a mistake. */
-function someOf({ key, value, line }: Entry, fix: string): Value[] {
-  const items = value.kind === "nothing" ? [] : itemsOf(value);
-  if (items.length === 0) throw new MistakeError(line, `\`${key}\` is empty: ${fix}`);
-  return items;
-}
-
-function textOf(value: Value, shape: string): string {
-  if (value.kind !== "text" || value.text.trim() === "") throw new MistakeError(value.line, shape);
-  if (/[“”‘’]/.test(value.text)) throw new MistakeError(value.line, `${value.text} has curly quotes: type plain ones`);
-  return value.text.trim();
-}
-
-function readNames(entry: Entry): string[] {
-  const names = someOf(entry, 'give a name, or "*" for any').map((item) => {
-    const name = textOf(item, `\`${entry.key}\` takes a name, or a list of names`);
-    // Nomad allows no space in these two, so such a name would match nothing.
-    if ((entry.key === "job" && /\s/.test(name)) || (entry.key === "namespace" && /[\s,]/.test(name))) {
-      throw new MistakeError(item.line, `"${name}" is not one name: write [${name.split(/[\s,]+/).join(", ")}]`);
-    }
-    return name;
-  });
-  return [...new Set(names)].sort(compareText);
-}
-
-function readRange(keys: Map<string, Entry>, line: number): AddressRange {
-  const [cidr, except] = [keys.get("cidr"), keys.get("except")];
-  if (cidr === undefined) throw new MistakeError(line, "`except` takes ranges out of a `cidr`: put it beside one");
-  const other = [...keys.values()].find((entry) => entry !== cidr && entry !== except);
-  if (other !== undefined) {
-    throw new MistakeError(other.line, `a peer has either \`cidr\` or \`${other.key}\`: make them two peers`);
-  }
-  const range = parseRange(textOf(cidr.value, "`cidr` takes one range: give each its own peer"), cidr.line);
-  const holes = (except === undefined ? [] : itemsOf(except.value)).map((item) => {
-    const hole = parseRange(textOf(item, "`except` takes a list of ranges"), item.line);
-    if (!isInside(hole, range)) throw new MistakeError(item.line, `${hole} is not a part of ${range}: check both`);
-    return hole;
-  });
-  return { cidr: range, except: holes };
-}
-
-function readMode({ value, line }: Entry): Policy["mode"] {
-  const mode = textOf(value, "`mode` is enforce or audit");
-  if (mode === "enforce" || mode === "audit") return mode;
-  throw new MistakeError(
-    line,
-    `"${mode}" is not a mode: write ${nearestName(mode, ["enforce", "audit"]) ?? "enforce or audit"}`,
-  );
+function readPriority({ value, line }: Entry): number {
+  const shape = `\`priority\` is a whole number from 0 to ${PRIORITY.most}, and the lower comes first`;
+  const text = textOf(value, shape);
+  if (!/^(0|[1-9]\d*)$/.test(text) || Number(text) > PRIORITY.most) throw new MistakeError(line, shape);
+  return Number(text);
 }
 
 function readMaxStale({ value, line }: Entry): number {

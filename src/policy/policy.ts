@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { modeSchema } from "../protocol/chain.ts";
+import { actionSchema, modeSchema } from "../protocol/chain.ts";
 import { policyPortSchema } from "../protocol/ports.ts";
 
 // A policy once it has been read. This is also how the feed stores it, so the shape may only gain optional fields.
@@ -8,13 +8,22 @@ import { policyPortSchema } from "../protocol/ports.ts";
 export const VARIABLE_PREFIX = "allocwatch/policies/";
 export const VARIABLE_ITEM = "policy";
 
+export const DEFAULT_OPERATOR_NAMESPACE = "allocwatch";
+
 const names = z.array(z.string());
 
+const metaSchema = z.record(z.string(), names);
+
 const selectorSchema = z.object({
+  /** Empty in a peer of a cluster policy that names none: it is then the governed allocation's own. */
   namespace: names,
+  namespaceMeta: metaSchema.optional(),
   job: names.optional(),
   group: names.optional(),
-  meta: z.record(z.string(), names).optional(),
+  meta: metaSchema.optional(),
+  get except() {
+    return z.array(selectorSchema).optional();
+  },
 });
 
 const rangeSchema = z.object({ cidr: z.string(), except: names });
@@ -23,6 +32,12 @@ const ruleSchema = z.object({
   line: z.number(),
   selectors: z.array(selectorSchema),
   ranges: z.array(rangeSchema),
+  /** Patterns for the names of nodes. */
+  nodes: names.optional(),
+  ownNode: z.literal(true).optional(),
+  any: z.literal(true).optional(),
+  /** `allow` if left out. */
+  action: actionSchema.optional(),
   ports: z.array(policyPortSchema).nullable().describe("null: every protocol and port"),
 });
 
@@ -34,6 +49,11 @@ export const policySchema = z.object({
   egress: z.array(ruleSchema).nullable().describe("null: it leaves this direction alone"),
   mode: modeSchema,
   maxStaleMs: z.number().nullable(),
+  /** Both are there in a cluster policy, and in no other. */
+  tier: z.enum(["admin", "baseline"]).optional(),
+  priority: z.number().optional(),
+  /** No version of it has been valid. This is what could be read of one, without its faulty rules. */
+  incomplete: z.literal(true).optional(),
 });
 
 export const mistakeSchema = z.object({ line: z.number().nullable(), message: z.string() });
@@ -45,7 +65,7 @@ export const storedPolicySchema = z.object({
   /** Nomad's, for the Variable as it was last read. A Variable that is deleted and written again gets a new one. */
   createIndex: z.number(),
   modifyIndex: z.number(),
-  /** The last valid version, which is the one in force; null if there has never been one. */
+  /** The last valid version, which is the one in force; or else an `incomplete` one, or null. */
   policy: policySchema.nullable(),
   /** What is wrong with the Variable as it is now. */
   mistakes: z.array(mistakeSchema),
@@ -73,6 +93,22 @@ export function isNamespaceName(text: string): boolean {
 
 export function describeMistake({ line, message }: Mistake): string {
   return line === null ? message : `line ${line}: ${message}`;
+}
+
+/** What is in force of a policy whose Variable is invalid. */
+export function whatStands(policy: Pick<Policy, "incomplete"> | null): string {
+  if (policy === null) return "it governs nothing";
+  return policy.incomplete ? "what could be read of it is in force" : "its last valid version stands";
+}
+
+/** These, and the selectors under their `except`. */
+export function withExceptions(selectors: Selector[]): Selector[] {
+  return selectors.flatMap((selector) => [selector, ...(selector.except ?? [])]);
+}
+
+/** Whether a selector lists its jobs one by one. */
+export function namesItsJobs({ job }: Selector): boolean {
+  return job?.every((name) => !name.includes("*")) ?? false;
 }
 
 /** Whom it governs, and all of its peers. */

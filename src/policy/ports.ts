@@ -1,4 +1,4 @@
-import type { PolicyPort } from "../protocol/ports.ts";
+import { type PolicyPort, TRANSPORTS } from "../protocol/ports.ts";
 import { MistakeError } from "./yaml.ts";
 
 const MAX_PORT = 65_535;
@@ -8,14 +8,14 @@ const EXAMPLES = "write 5432, 8000-8100, 53/udp, a port's label or icmp";
 export function parsePort(text: string, line: number): PolicyPort {
   const mistake = (fix: string): MistakeError => new MistakeError(line, `"${text}" is not a port: ${fix}`);
   const [what = "", given = "tcp", ...more] = text.split("/").map((part) => part.trim());
-  const protocol = given.toLowerCase();
+  const protocol = TRANSPORTS.find((each) => each === given.toLowerCase());
   if (/^icmp$/i.test(text)) return { protocol: "icmp" };
-  if (/^(tcp|udp)$/i.test(what)) {
+  if (/^(tcp|udp|sctp)$/i.test(what)) {
     throw mistake(`write ${/^\d/.test(given) ? given : `1-${MAX_PORT}`}/${what.toLowerCase()}`);
   }
   if (/^icmp(v?[46])?$/i.test(what)) throw mistake("write icmp alone, which covers IPv4 and IPv6");
   if (/^(\*|all|any)$/i.test(what)) throw mistake("to allow every port, leave `ports` out");
-  if ((protocol !== "tcp" && protocol !== "udp") || more.length > 0) throw mistake("the protocol is tcp or udp");
+  if (protocol === undefined || more.length > 0) throw mistake("the protocol is tcp, udp or sctp");
 
   const [, first, last = first] = /^(\d+)(?:\s*[-–]\s*(\d+))?$/.exec(what) ?? [];
   if (first === undefined) {
@@ -33,12 +33,12 @@ export function parsePort(text: string, line: number): PolicyPort {
 
 /** Whether a policy can name a port by this label. A few words mean something else there. */
 export function isLabel(text: string): boolean {
-  return /^\w[\w.-]*$/.test(text) && /[a-z]/i.test(text) && !/^(tcp|udp|icmp(v?[46])?|all|any)$/i.test(text);
+  return /^\w[\w.-]*$/.test(text) && /[a-z]/i.test(text) && !/^(tcp|udp|sctp|icmp(v?[46])?|all|any)$/i.test(text);
 }
 
 /** As a policy would write it. */
 export function describePort(entry: PolicyPort): string {
   if (entry.protocol === "icmp") return "icmp";
   const what = "label" in entry ? entry.label : entry.from === entry.to ? entry.from : `${entry.from}-${entry.to}`;
-  return entry.protocol === "tcp" ? String(what) : `${what}/udp`;
+  return entry.protocol === "tcp" ? String(what) : `${what}/${entry.protocol}`;
 }

@@ -4,7 +4,7 @@ import { DIRECTIONS, type Direction } from "../protocol/chain.ts";
 import { describeParty, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
 import { type Policy, policyKey } from "./policy.ts";
 import { describePort, isLabel } from "./ports.ts";
-import { describeRange, describeSelector, yamlList } from "./write.ts";
+import { describePeers, describeRange, describeSelector, yamlList } from "./write.ts";
 
 export interface Draft {
   namespace: string;
@@ -35,9 +35,13 @@ export function suggest(draft: Draft): Suggestion {
 
 function keptRules({ namespace, policies }: Draft, direction: Direction): string[] {
   return policies.flatMap((policy) =>
-    (policy[direction] ?? []).flatMap(({ selectors, ranges, ports }) => {
-      const peers = [...selectors.map((peer) => describeSelector(peer, namespace)), ...ranges.map(describeRange)];
-      return ruleLines(direction, peers, ports?.map(describePort) ?? null, `as in ${policyKey(policy)}`);
+    (policy[direction] ?? []).flatMap((rule) => {
+      return ruleLines(
+        direction,
+        describePeers(rule, namespace),
+        rule.ports?.map(describePort) ?? null,
+        `as in ${policyKey(policy)}`,
+      );
     }),
   );
 }
@@ -86,7 +90,7 @@ function peerOf({ allocation, ip }: Party, home: string): string {
 /** A label holds when a dynamic port gets another number. */
 function portOf({ direction, protocol, port, label }: NamedDenial, peer: Party): string | null {
   if (protocol === "icmp") return "icmp";
-  if ((protocol !== "tcp" && protocol !== "udp") || !port) return null;
+  if ((protocol !== "tcp" && protocol !== "udp" && protocol !== "sctp") || !port) return null;
   const usable = label !== null && (direction === "ingress" || peer.allocation !== null) && isLabel(label);
   return describePort(usable ? { protocol, label, line: 0 } : { protocol, from: port, to: port });
 }

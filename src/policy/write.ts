@@ -1,5 +1,5 @@
 import type { AddressRange } from "../protocol/chain.ts";
-import type { Selector } from "./policy.ts";
+import type { PolicyRule, Selector } from "./policy.ts";
 
 // Parts of a policy, as its author would write them.
 
@@ -13,19 +13,34 @@ export function yamlList(texts: string[]): string {
 }
 
 /** For a policy in the namespace `home`, which goes without saying. */
-export function describeSelector({ namespace, job, group, meta = {} }: Selector, home: string): string {
+export function describeSelector(selector: Selector, home: string): string {
+  const { namespace, namespaceMeta = {}, job, group, meta = {}, except } = selector;
+  const prefixed = (prefix: string, all: Record<string, string[]>): [string, string[]][] =>
+    Object.entries(all).map(([key, values]) => [prefix + key, values]);
   const keys: [string, string[] | undefined][] = [
-    ["namespace", namespace.length === 1 && namespace[0] === home ? undefined : namespace],
+    ["namespace", namespace.every((name) => name === home) && !selector.namespaceMeta ? undefined : namespace],
+    ...prefixed("namespace.meta.", namespaceMeta),
     ["job", job],
     ["group", group],
-    ...Object.entries(meta).map(([key, values]): [string, string[]] => [`meta.${key}`, values]),
+    ...prefixed("meta.", meta),
   ];
   const terms = keys.flatMap(([key, values]) =>
     values === undefined ? [] : `${yamlText(key)}: ${values.length === 1 ? yamlText(values.join()) : yamlList(values)}`,
   );
+  if (except) terms.push(`except: [${except.map((each) => describeSelector(each, "*")).join(", ")}]`);
   return terms.length === 0 ? "{}" : `{ ${terms.join(", ")} }`;
 }
 
 export function describeRange({ cidr, except }: AddressRange): string {
   return `{ cidr: ${yamlText(cidr)}${except.length === 0 ? "" : `, except: ${yamlList(except)}`} }`;
+}
+
+export function describePeers({ selectors, ranges, nodes = [], ownNode, any }: PolicyRule, home: string): string[] {
+  return [
+    ...selectors.map((selector) => describeSelector(selector, home)),
+    ...ranges.map(describeRange),
+    ...nodes.map((name) => `{ node: ${yamlText(name)} }`),
+    ...(ownNode ? ["own-node"] : []),
+    ...(any ? ["any"] : []),
+  ];
 }

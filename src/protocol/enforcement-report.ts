@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { directionSchema, modeSchema } from "./chain.ts";
-import { enforcingNodeSchema } from "./set-schemas.ts";
+import { portNumber } from "./ports.ts";
+import { knownNodeSchema } from "./set-schemas.ts";
 
 /** An agent reports after each update, and at least this often. */
 export const REPORT_EVERY_MS = 10_000;
@@ -17,10 +18,23 @@ export const denialSchema = z.object({
   direction: directionSchema,
   mode: modeSchema,
   peer: z.string().describe("The other end's IP, as the reporting node knows it"),
-  protocol: z.string().describe("tcp, udp, icmp, or another protocol's name or number"),
+  sender: z
+    .string()
+    .optional()
+    .describe("The allocation that sent it, if that is a task on the reporting node's network"),
+  protocol: z.string().describe("tcp, udp, sctp, icmp, or another protocol's name or number"),
   port: z.number().nullable().describe("The destination's, as it is in the packets"),
   packets: z.number(),
   lastSeen: z.iso.datetime(),
+});
+
+/** What an agent knows of its node's own network, and the feed does not. */
+export const hostNetworkSchema = z.object({
+  cgroups: z.boolean().describe("Whether Nomad gives each task a cgroup by which the firewall can tell it"),
+  ownPorts: z.array(portNumber).describe("Those on which the node's own processes listen"),
+  allocations: z
+    .array(z.object({ id: z.string(), ports: z.array(portNumber) }))
+    .describe("Those whose tasks there it tells apart, where the feed would not say so, with their undeclared ports"),
 });
 
 /** What an enforcing agent puts to `/v1/node/:id/enforcement`. */
@@ -38,9 +52,10 @@ export const enforcementReportSchema = z.object({
   unenforced: z
     .array(z.object({ id: z.string(), reason: z.string() }))
     .describe("Local allocations that the agent cannot govern. As peers they are allowed nothing"),
+  hostNetwork: hostNetworkSchema.optional(),
   error: z.string().nullable().describe("What keeps the node as a whole from enforcing its latest rules"),
   policies: z.array(z.string()).optional().describe("Those in the agent's rules, when the service has asked for them"),
-  nodes: z.array(enforcingNodeSchema).optional().describe("Likewise"),
+  nodes: z.array(knownNodeSchema).optional().describe("Likewise"),
   denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Left out while they are as last reported"),
 });
 
@@ -48,5 +63,6 @@ export const enforcementReportSchema = z.object({
 export const receiptSchema = z.object({ wanted: z.array(z.enum(["policies", "nodes"])) });
 
 export type Denial = z.infer<typeof denialSchema>;
+export type HostNetwork = z.infer<typeof hostNetworkSchema>;
 export type EnforcementReport = z.infer<typeof enforcementReportSchema>;
 export type Receipt = z.infer<typeof receiptSchema>;

@@ -8,6 +8,8 @@ export interface PolicySelector {
   job?: string[] | undefined;
   group?: string[] | undefined;
   meta?: Record<string, string[]> | undefined;
+  /** It matches none of those that one of these matches. */
+  except?: PolicySelector[] | undefined;
 }
 
 /** What is known of an allocation before it starts. */
@@ -20,17 +22,21 @@ export interface Workload {
 }
 
 /** A dispatched or periodic job also answers to its parent's ID. A `meta` key that is absent matches not even `*`. */
-export function selects({ namespace, job, group, meta = {} }: PolicySelector, workload: Workload): boolean {
+export function selects(selector: PolicySelector, workload: Workload): boolean {
+  const { namespace, job, group, meta = {}, except = [] } = selector;
   return (
     isAnyOf([namespace].flat(), workload.namespace) &&
     (isAnyOf(job, workload.job) || (workload.parentJob !== null && isAnyOf(job, workload.parentJob))) &&
     isAnyOf(group, workload.group) &&
-    Object.entries(meta).every(
-      ([key, values]) => Object.hasOwn(workload.meta, key) && isAnyOf(values, workload.meta[key] ?? ""),
-    )
+    hasMeta(workload.meta, meta) &&
+    !except.some((each) => selects(each, workload))
   );
 }
 
-function isAnyOf(patterns: string[] | undefined, value: string): boolean {
+export function hasMeta(meta: Record<string, string>, wanted: Record<string, string[]>): boolean {
+  return Object.entries(wanted).every(([key, values]) => Object.hasOwn(meta, key) && isAnyOf(values, meta[key] ?? ""));
+}
+
+export function isAnyOf(patterns: string[] | undefined, value: string): boolean {
   return patterns?.some((pattern) => matchesParts(pattern.split("*"), value)) ?? true;
 }

@@ -3,7 +3,10 @@ import { z } from "zod";
 // The ports of a rule. The service and the agents both resolve them with these functions, so they cannot disagree.
 
 export const portNumber = z.number().int().min(0).max(65_535);
-const transport = z.enum(["tcp", "udp"]);
+const transport = z.enum(["tcp", "udp", "sctp"]);
+/** The protocols that have ports. */
+export const TRANSPORTS = transport.options;
+export type Transport = z.infer<typeof transport>;
 
 /** One entry of a rule's `ports`. */
 export const policyPortSchema = z.union([
@@ -20,21 +23,28 @@ export type Ports = Exclude<PolicyPort, { label: string }>[] | null;
 export interface LabelledPort {
   label: string;
   port: number;
+  /** Of a Consul Connect proxy: the port of its service. A rule for that port is also for this one. */
+  fronts?: number | undefined;
 }
 
 /** What a connection is addressed to. */
-export type Destination = { protocol: "tcp" | "udp"; port: number } | { protocol: "icmp"; port: null };
+export type Destination = { protocol: Transport; port: number } | { protocol: "icmp"; port: null };
 
 /** A label that `declared` lacks stands for nothing. */
 export function resolvePorts(ports: PolicyPort[] | null, declared: readonly LabelledPort[]): Ports {
   if (ports === null) return null;
   const resolved: NonNullable<Ports> = [];
-  for (const protocol of ["tcp", "udp"] as const) {
+  for (const protocol of TRANSPORTS) {
     const ranges = ports.flatMap((entry) => {
       if (entry.protocol !== protocol) return [];
       if ("from" in entry) return { from: entry.from, to: entry.to };
       return declared.filter(({ label }) => label === entry.label).map(({ port }) => ({ from: port, to: port }));
     });
+    for (const { port, fronts } of protocol === "tcp" ? declared : []) {
+      if (fronts !== undefined && ranges.some(({ from, to }) => from <= fronts && fronts <= to)) {
+        ranges.push({ from: port, to: port });
+      }
+    }
     for (const { from, to } of ranges.sort((a, b) => a.from - b.from)) {
       const last = resolved.at(-1);
       if (last?.protocol === protocol && from <= last.to + 1) last.to = Math.max(last.to, to);

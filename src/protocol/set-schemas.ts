@@ -9,6 +9,7 @@ const ip = z.string().refine(isAddress, "is not an IP address");
 const declaredPortSchema = z.object({
   label: z.string(),
   port: portNumber,
+  fronts: portNumber.optional(),
   hostPort: portNumber,
   hostIps: z.array(ip),
 });
@@ -19,9 +20,9 @@ export const localAllocationSchema = z.object({
   clusterScoped: z.array(ip),
   nodeScoped: z.array(ip),
   ports: z.array(declaredPortSchema),
-  /** The address that Nomad has for its node. */
-  nodeAddress: ip.nullable(),
-  /** The lists of peers that it is in. None if its node cannot keep others from using its addresses. */
+  /** Some task of it is on the host's network. */
+  onHost: z.boolean(),
+  /** The lists of peers that it is in. Only those that deny, if its node cannot keep others from using its addresses. */
   peerOf: z.array(z.string()),
   /** The IDs of its classes. Null is open. */
   ingress: z.string().nullable(),
@@ -30,23 +31,29 @@ export const localAllocationSchema = z.object({
 
 const names = z.array(z.string());
 
-/** With these, a node can close an allocation of which the service has not told it. */
-export const governedSchema = z.object({
-  namespace: z.string(),
+const selectorSchema = z.object({
+  namespace: z.union([z.string(), names]),
   job: names.optional(),
   group: names.optional(),
   meta: z.record(z.string(), names).optional(),
-  ingress: z.boolean(),
-  egress: z.boolean(),
+  get except() {
+    return z.array(selectorSchema).optional();
+  },
 });
 
-export const enforcingNodeSchema = z.object({
+/** With these, a node can close an allocation of which the service has not told it. */
+export const governedSchema = selectorSchema.extend({ ingress: z.boolean(), egress: z.boolean() });
+
+export const knownNodeSchema = z.object({
   id: z.string(),
   tag: z.string(),
-  /** Those that its agent has reported, without any that another node has too. */
+  name: z.string(),
+  /** Those that its agent has reported, without any that another node has too. With no agent, the one that Nomad has. */
   addresses: z.array(ip),
+  /** It has no agent that enforces. */
+  off: z.literal(true).optional(),
 });
 
 export type LocalAllocation = z.infer<typeof localAllocationSchema>;
 export type Governed = z.infer<typeof governedSchema>;
-export type EnforcingNode = z.infer<typeof enforcingNodeSchema>;
+export type KnownNode = z.infer<typeof knownNodeSchema>;

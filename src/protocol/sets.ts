@@ -8,9 +8,9 @@ import { isIP } from "node:net";
 export const SET_KEYS = {
   /** Each allocation that the feed has on this node, as the JSON of a `LocalAllocation`. */
   allocations: "allocations",
-  /** Whom each enforced policy governs, as the JSON of a `Governed`. */
+  /** Who must start closed, as the JSON of a `Governed`. */
   governed: "governed",
-  /** Each node that enforces, as the JSON of an `EnforcingNode`. */
+  /** Each node, as the JSON of a `KnownNode`. */
   nodes: "nodes",
   /** One text: the JSON of a class's `Chain`. */
   chain: (classId: string) => `chain:${classId}`,
@@ -34,8 +34,10 @@ export interface DeclaredPort {
   label: string;
   /** The number on which the allocation listens. */
   port: number;
+  /** See `LabelledPort`. */
+  fronts?: number | undefined;
   hostPort: number;
-  /** The node's addresses at which `hostPort` leads to `port`, over TCP and UDP. The declared one is first. */
+  /** The node's addresses at which `hostPort` leads to `port`. The declared one is first. */
   hostIps: string[];
 }
 
@@ -50,15 +52,18 @@ export interface Endpoints {
 
 /** A set can have a hundred thousand of these, so they are shorter than JSON: `@tag 10.0.0.1 sql,5432,25432,192.0.2.1`. */
 export function writeEndpoints({ node, addresses, ports }: Endpoints): string {
-  const declared = ports.map(({ label, port, hostPort, hostIps }) => [label, port, hostPort, ...hostIps].join());
+  const declared = ports.map(({ label, port, fronts, hostPort, hostIps }) =>
+    [label, fronts === undefined ? port : `${port}>${fronts}`, hostPort, ...hostIps].join(),
+  );
   return [node, addresses.join(), ...declared].join(" ");
 }
 
 export function readEndpoints(text: string): Endpoints {
   const [node = "", addresses = "", ...declared] = text.split(" ");
   const ports = declared.map((each) => {
-    const [label = "", port, hostPort, ...hostIps] = each.split(",");
-    return { label, port: Number(port), hostPort: Number(hostPort), hostIps };
+    const [label = "", ports = "", hostPort, ...hostIps] = each.split(",");
+    const [port = Number.NaN, fronts] = ports.split(">").map(Number);
+    return { label, port, fronts, hostPort: Number(hostPort), hostIps };
   });
   return { node, addresses: addresses === "" ? [] : addresses.split(","), ports };
 }

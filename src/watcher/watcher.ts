@@ -50,7 +50,11 @@ export class Watcher {
     const ledger = new Ledger({ region, scopes, consul: consul !== undefined, consulTenancy: consul?.tenancy });
     this.ledger = ledger;
     const { metaKeys } = options.jobs;
-    this.settings = { metaKeys, policies: options.policies !== undefined };
+    this.settings = {
+      metaKeys,
+      policies: options.policies !== undefined,
+      ...(options.policies && { operatorNamespace: options.policies.operatorNamespace }),
+    };
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
     const api = new NomadApi(options.nomad, region);
 
@@ -157,7 +161,7 @@ export class Watcher {
     this.ledger.setTable(NODE_NAMES_TABLE, nodeNamesTable(nodes.map(({ node }) => node)));
     this.#consul?.setNodes(nodes);
     this.#agents?.setNodes(nodes);
-    this.#policies?.enforcers.setNodes(new Map(nodes.map(({ node, down }) => [node.id, down])));
+    this.#policies?.setNodes(nodes);
   }
 }
 

@@ -8,14 +8,15 @@ import { loadRules, rulesPath, saveRules } from "../../src/agent/enforce/saved-r
 import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
 import { Ungovernable } from "../../src/agent/enforce/ungovernable.ts";
 import { updated } from "../../src/agent/enforce/updates.ts";
+import { closingRule } from "../../src/protocol/chain.ts";
 
-const CLOSED = { mode: "enforce", rules: [] };
+const CLOSED = { rules: expect.arrayContaining([expect.objectContaining({ action: "deny", mode: "enforce" })]) };
 const listed = (id, nodeScoped, more = {}) => ({
   id,
   clusterScoped: [],
   nodeScoped,
   ports: [],
-  nodeAddress: "192.0.2.1",
+  onHost: false,
   peerOf: [],
   ingress: null,
   egress: null,
@@ -28,11 +29,12 @@ const namespace = (allocationId, addresses, more = {}) => ({
   interfaces: [{ name: "eth0", addresses }],
   ...more,
 });
-const RULE = { policy: "default/db", line: 1, peers: "api", ranges: [], ports: null, maxStaleMs: null };
+const DENY = closingRule("default/db", "enforce");
+const RULE = { ...DENY, line: 1, action: "allow", any: false, peers: "api" };
 
 /** These sets, and the class `db`, which admits the list `api`. */
 function rulesOf(sets) {
-  const all = { "chain:db": [{ direction: "ingress", mode: "enforce", rules: [RULE] }], "sources:api": [], ...sets };
+  const all = { "chain:db": [{ direction: "ingress", rules: [RULE, DENY] }], "sources:api": [], ...sets };
   const text = (each) => (typeof each === "string" ? each : JSON.stringify(each));
   const changes = Object.entries(all).map(([set, add]) => ({ set, whole: true, add: add.map(text), version: "v" }));
   return updated(null, changes, 1);
@@ -41,7 +43,16 @@ function rulesOf(sets) {
 function planned(sets, namespaces, newcomers = {}) {
   const identify = (id) => newcomers[id] ?? null;
   const [rules, unconfirmed] = [rulesOf(sets), NOTHING_UNCONFIRMED];
-  return plan({ rules, unconfirmed, ownTag: "@own", namespaces, node: ["192.0.2.1"], identify, memo: new Memo() });
+  return plan({
+    rules,
+    unconfirmed,
+    ownTag: "@own",
+    namespaces,
+    host: { groups: [], parent: null },
+    node: ["192.0.2.1"],
+    identify,
+    memo: new Memo(),
+  });
 }
 
 const keysOf = (map) => [...map[4]].map((element) => element.split(" :")[0]);
@@ -72,9 +83,8 @@ test("an address whose owner has let go of it is in no set on this node, and is 
     listed("db", ["172.17.0.4"], { ingress: "db" }),
   ];
   const namespaces = [namespace("db", ["172.17.0.4"]), namespace("api", ["172.17.0.3"]), namespace("heir", [])];
-  const { workloads, guards } = planned({ allocations, "sources:api": ["10.0.0.1"], "members:db": [] }, namespaces);
-  expect([...workloads[0].rules.ingress.rules[0].addresses.members[4]]).toEqual(["10.0.0.1", "172.17.0.3"]);
-  expect([...guards.chains.values()].map(({ rules }) => [...rules[0].addresses.members[4]])).toEqual([["172.17.0.3"]]);
+  const { workloads } = planned({ allocations, "sources:api": ["10.0.0.1"], "members:db": [] }, namespaces);
+  expect([...workloads[0].rules.ingress.rules[1].addresses.members[4]]).toEqual(["10.0.0.1", "172.17.0.3"]);
   expect(workloads.map(({ rules }) => rules.heldBack)).toEqual([[], [], ["172.17.0.2", "172.17.0.3"]]);
 });
 

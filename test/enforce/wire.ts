@@ -24,14 +24,24 @@ export async function bareNamespace(lab, v6) {
     v6,
     write(rules, sets = {}, currentAt = performance.now()) {
       const named = (name) => ({ name, members: membersOf(sets[name]) });
-      const resolved = ({ set, endpointSet, ...rule }) => ({
+      const resolved = ({ set, endpointSet, cidr, except, ...rule }) => ({
         ...rule,
         ...(set && { addresses: named(set) }),
         ...(endpointSet && { endpoints: named(endpointSet) }),
+        ...(cidr && { range: { cidr, except } }),
       });
-      const filter = (given) => (given ? { ...given, rules: given.rules.map(resolved) } : null);
+      /** As a team's policy: these rules allow, and the rest is denied. */
+      const filter = (given) =>
+        given && {
+          rules: [...given.rules.map(resolved), { action: "deny" }].map((rule) => ({
+            tier: "team",
+            mode: given.mode,
+            action: "allow",
+            ...rule,
+          })),
+        };
       const open = { heldBack: [], keptFrom: { addresses: [], ports: [] }, node: [] };
-      const whole = { ...open, ...rules, ingress: filter(rules.ingress), egress: filter(rules.egress) };
+      const whole = { ...open, ...rules, ingress: filter(rules.ingress ?? null), egress: filter(rules.egress ?? null) };
       return table.write(workloadTable(whole), currentAt);
     },
     probe: async (targets) => JSON.parse(await machine.run([...PACKETS, "probe", "500", JSON.stringify(targets)])),

@@ -3,7 +3,7 @@ import { dockerTask, job } from "../lab/jobs.ts";
 import type { Machine } from "../lab/machine.ts";
 import type { Node } from "../lab/node.ts";
 import type { Nomad } from "../lab/nomad.ts";
-import type { Party } from "./evaluator.ts";
+import type { Connection, Party } from "./evaluator.ts";
 import type { Vocabulary } from "./generate.ts";
 import { type Prober, startProber } from "./probers.ts";
 
@@ -33,6 +33,8 @@ const GROUPS = [
 ];
 
 export interface Member extends Party {
+  /** Of its allocation. */
+  id?: string;
   /** `node`: behind its node's address. `lan`: on the wire that the machines share. `machine`: a machine's own. */
   reach: "node" | "lan" | "machine";
   ips: string[];
@@ -40,6 +42,8 @@ export interface Member extends Party {
   mapped: Record<number, { ip: string; port: number }>;
   prober: Prober;
 }
+
+export type Path = Connection & { from: Member; to: Member };
 
 const numberOf = ({ address }: { address: string }) => address.split(".")[3];
 const subnetOf = ({ address }: { address: string }) => address.replace(/\d+$/, "0/24");
@@ -100,6 +104,7 @@ async function runJob(nomad: Nomad, nodes: Node[], groups: typeof GROUPS): Promi
     if (!behindNode) await node.machine.run([...enter, "sh", "-ec", wiring]);
     const ports = behindNode ? AllocatedResources.Shared.Ports : [];
     return {
+      id: ID,
       name: `${namespace}/${id}/${group} (${network} on ${node.name})`,
       node: node.name,
       workload: { namespace, job: id, group, meta: role ? { role } : {}, labels, behindNode },

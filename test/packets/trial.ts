@@ -1,11 +1,11 @@
 import { isIPv6 } from "node:net";
-import { AGENT_URL } from "../lab/allocwatch.ts";
 import { startEnforcing } from "../lab/enforcing.ts";
 import type { Lab } from "../lab/lab.ts";
 import { until } from "../lab/until.ts";
-import { type Connection, type Policy, type Verdict, verdict } from "./evaluator.ts";
+import { type Policy, type Verdict, verdict } from "./evaluator.ts";
+import { explained } from "./explain.ts";
 import { policySet, smaller } from "./generate.ts";
-import { connectionsAmong, type Member, startParties, vocabularyOf } from "./parties.ts";
+import { connectionsAmong, type Path, startParties, vocabularyOf } from "./parties.ts";
 import { replacePolicies, saidToBeEnforced } from "./policies.ts";
 import { probeAll } from "./probers.ts";
 
@@ -13,8 +13,6 @@ import { probeAll } from "./probers.ts";
 const PATIENCE_MS = 15_000;
 /** While a set is made smaller there is only one probe, and the machine is calm. */
 const SHRINKING_PATIENCE_MS = 500;
-
-type Path = Connection & { from: Member; to: Member };
 
 export interface WrongVerdict {
   path: Path;
@@ -39,7 +37,7 @@ const send = (paths: Path[], verdicts: Verdict[], patienceMs: number) =>
 export async function startTrials(lab: Lab) {
   const { nomad, nodes, serve } = await startEnforcing(lab, {
     docker: true,
-    serve: { args: ["--meta", "role", "--agent-url", AGENT_URL] },
+    serve: { args: ["--meta", "role"] },
   });
   const members = await startParties(nomad, nodes);
   await until(async () => {
@@ -55,10 +53,13 @@ export async function startTrials(lab: Lab) {
     await replacePolicies(nomad.api, policies);
     const verdicts = verdictsOf(policies, on);
     await saidToBeEnforced(nomad.api, serve.api);
-    const wrong = (await send(on, verdicts, patienceMs)).flatMap(({ result }, n): WrongVerdict[] => {
+    const outcomes = await send(on, verdicts, patienceMs);
+    const said = await explained(serve.api, on);
+    const wrong = outcomes.flatMap(({ result }, n): WrongVerdict[] => {
       const expected = verdicts[n];
       const right = expected === "either" ? result === "pass" || result === "drop" : result === expected;
-      return right ? [] : [{ path: on[n], expected, result }];
+      if (!right) return [{ path: on[n], expected, result }];
+      return said[n] === result ? [] : [{ path: on[n], expected, result: `${result}, but explain says ${said[n]}` }];
     });
     return { verdicts, wrong };
   }

@@ -120,7 +120,10 @@ describe("the policy commands, with ACLs on", () => {
       file("legacy.yaml", "select: { job: legacy }\ningress: []"),
       "--wait",
     ]);
-    expect([code, stderr]).toEqual([1, expect.stringContaining("is not governed: it uses its node's own network")]);
+    expect([code, stderr]).toEqual([
+      1,
+      expect.stringContaining("is not governed: it is on its node's own network with no cgroup v2"),
+    ]);
     const { findings } = JSON.parse((await cli.run(["doctor", "--json"], env)).stdout);
     expect(findings.filter(({ check }) => check === "policies").map(({ result }) => result)).toEqual([
       "ok",

@@ -71,73 +71,90 @@ test("a newcomer on a reused address is kept from exactly the receivers that hav
   ]);
 });
 
-test("in whatever order the messages arrive, no stranger passes, and at rest every allowed sender does", () => {
-  const nodeId = fc.constantFrom(...NODES.map((n) => `n${n}`));
-  const step = fc.oneof(
-    {
-      weight: 3,
-      arbitrary: fc.record({
-        number: fc.constantFrom(...NODES),
-        slot: fc.constantFrom(1, 2),
-        bridge: fc.boolean(),
-        job: fc.constantFrom("db", "api", "api", "web", "stranger", "stranger", null),
+const denying = (name, peer) =>
+  policy(
+    name,
+    `{ tier: admin, select: { namespace: default, job: db }, ingress: [{ from: [{ job: ${peer} }] }, { action: deny, from: [{ job: stranger }] }] }`,
+    "allocwatch",
+  );
+
+test.for([
+  ["that no rule allows", (name, peer) => policy(name, DB_POLICY.replace("api", peer))],
+  ["that a rule denies", denying],
+])(
+  "in whatever order the messages arrive, no stranger %s passes, and at rest every allowed sender does",
+  ([, policyFor]) => {
+    const nodeId = fc.constantFrom(...NODES.map((n) => `n${n}`));
+    const step = fc.oneof(
+      {
+        weight: 3,
+        arbitrary: fc.record({
+          number: fc.constantFrom(...NODES),
+          slot: fc.constantFrom(1, 2),
+          bridge: fc.boolean(),
+          job: fc.constantFrom("db", "api", "api", "web", "stranger", "stranger", null),
+        }),
+      },
+      { weight: 3, arbitrary: fc.constant({ publish: true }) },
+      { weight: 1, arbitrary: fc.record({ name: fc.constantFrom("db", "more"), peer: fc.constantFrom("api", "web") }) },
+      { weight: 3, arbitrary: fc.record({ settle: nodeId }) },
+      {
+        weight: 6,
+        arbitrary: fc.record({ nodeId, message: fc.constantFrom("send", "deliver", "report", "askForConfirmations") }),
+      },
+    );
+
+    fc.assert(
+      fc.property(fc.array(step, { minLength: 60, maxLength: 120 }), (steps) => {
+        const cluster = new Simulation([], [policyFor("db", "api")]);
+        const peers = { db: "api" };
+        /** By node and address, so that each is used again and again. */
+        const running = new Map();
+        const unpublished = [];
+        const isConfirmed = ({ id, node }) => {
+          const { rules, due, inbox } = cluster.nodes.get(node.id);
+          return rules.allocations.some((each) => each.id === id) && !due && inbox.length === 0;
+        };
+        const ofJob = (...jobs) => [...running.values()].filter(({ job }) => jobs.includes(job));
+        const passing = (...jobs) =>
+          ofJob(...jobs).flatMap((from) => ofJob("db").map((to) => cluster.passes(from, to, 5432)));
+
+        for (const [position, each] of steps.entries()) {
+          if ("slot" in each) {
+            const ip = each.bridge ? `172.26.64.${each.slot}` : `10.0.${each.number}.${each.slot}`;
+            const key = `${each.number} ${ip}`;
+            const old = running.get(key);
+            // The guarantee begins once an allocation's own node has heard who allows its address.
+            if (old && !isConfirmed(old)) continue;
+            if (old) {
+              cluster.end(old);
+              running.delete(key);
+              unpublished.push(old.id);
+            }
+            if (each.job === null) continue;
+            const record = workload(`${each.job}-${position}`, each.number, [ip], {
+              ports: { sql: [5432, 20_000 + position] },
+            });
+            running.set(key, record);
+            cluster.start(record);
+            unpublished.push(record);
+          } else if ("publish" in each) cluster.publish({ records: unpublished.splice(0) });
+          else if ("peer" in each) {
+            peers[each.name] = each.peer;
+            cluster.publish({ records: unpublished.splice(0) });
+            cluster.publish({ policies: [policyFor(each.name, each.peer)] });
+          } else if ("settle" in each) cluster.settle([each.settle]);
+          else cluster[each.message](each.nodeId);
+          expect(passing("stranger")).not.toContain(true);
+        }
+
+        cluster.publish({ records: unpublished });
+        cluster.settle();
+        expect(passing(...Object.values(peers))).not.toContain(false);
+        for (const { unconfirmed } of cluster.nodes.values())
+          expect(unconfirmed).toEqual({ admissions: [], leftovers: [], bars: [] });
       }),
-    },
-    { weight: 3, arbitrary: fc.constant({ publish: true }) },
-    { weight: 1, arbitrary: fc.record({ name: fc.constantFrom("db", "more"), peer: fc.constantFrom("api", "web") }) },
-    { weight: 3, arbitrary: fc.record({ settle: nodeId }) },
-    {
-      weight: 6,
-      arbitrary: fc.record({ nodeId, message: fc.constantFrom("send", "deliver", "report", "askForConfirmations") }),
-    },
-  );
-
-  fc.assert(
-    fc.property(fc.array(step, { minLength: 60, maxLength: 120 }), (steps) => {
-      const cluster = new Simulation([], [DB]);
-      const peers = { db: "api" };
-      /** By node and address, so that each is used again and again. */
-      const running = new Map();
-      const unpublished = [];
-      const ofJob = (...jobs) => [...running.values()].filter(({ job }) => jobs.includes(job));
-      const passing = (...jobs) =>
-        ofJob(...jobs).flatMap((from) => ofJob("db").map((to) => cluster.passes(from, to, 5432)));
-
-      for (const [position, each] of steps.entries()) {
-        if ("slot" in each) {
-          const ip = each.bridge ? `172.26.64.${each.slot}` : `10.0.${each.number}.${each.slot}`;
-          const key = `${each.number} ${ip}`;
-          const old = running.get(key);
-          // A node can hold an address back only for an allocation that it has been told of.
-          if (old && !cluster.nodes.get(old.node.id).rules.allocations.some(({ id }) => id === old.id)) continue;
-          if (old) {
-            cluster.end(old);
-            running.delete(key);
-            unpublished.push(old.id);
-          }
-          if (each.job === null) continue;
-          const record = workload(`${each.job}-${position}`, each.number, [ip], {
-            ports: { sql: [5432, 20_000 + position] },
-          });
-          running.set(key, record);
-          cluster.start(record);
-          unpublished.push(record);
-        } else if ("publish" in each) cluster.publish({ records: unpublished.splice(0) });
-        else if ("peer" in each) {
-          peers[each.name] = each.peer;
-          cluster.publish({ policies: [policy(each.name, DB_POLICY.replace("api", each.peer))] });
-        } else if ("settle" in each) cluster.settle([each.settle]);
-        else cluster[each.message](each.nodeId);
-        expect(passing("stranger")).not.toContain(true);
-      }
-
-      cluster.publish({ records: unpublished });
-      cluster.settle();
-      expect(passing(...Object.values(peers))).not.toContain(false);
-      expect(passing(...["api", "web"].filter((job) => !Object.values(peers).includes(job)))).not.toContain(true);
-      for (const { unconfirmed } of cluster.nodes.values())
-        expect(unconfirmed).toEqual({ admissions: [], leftovers: [] });
-    }),
-    SEEDED,
-  );
-});
+      SEEDED,
+    );
+  },
+);

@@ -40,7 +40,7 @@ test.each([
   ["10.9.0.7", "db", "9187", true, "ingress", /a CIDR in the rule on line 5/],
   ["10.9.9.7", "db", "9187", false, "ingress", /^no rule of default\/db allows it$/],
   ["192.0.2.1", "db", "22", true, "ingress", /its own node/],
-  ["192.0.2.2", "db", "5432", true, "ingress", /counts as the node/],
+  ["192.0.2.2", "db", "5432", false, "ingress", /^no rule of default\/db allows it$/],
   ["192.0.2.3", "db", "5432", false, "ingress", /no rule/],
   ["report", "db", "5432", false, "ingress", /allows it nothing, since node worker-4 has no agent that enforces/],
   ["shop", "db", "5432", false, "egress", /no rule of default\/shop/],
@@ -64,7 +64,7 @@ test("pairs with one verdict are told once", async () => {
 test("a denial that nothing enforces says so", async () => {
   const { body } = await ask(await servedPolicies(RECORDS, POLICIES), "api", "legacy", "80");
   expect(body).toMatchObject({ allowed: false, enforced: false });
-  expect(body.verdicts[0].ingress.reason).toContain("not enforced: it uses its node's own network");
+  expect(body.verdicts[0].ingress.reason).toContain("not enforced: it is on its node's own network with no cgroup v2");
 });
 
 test("a verdict is not called enforced until both nodes have their part", async () => {

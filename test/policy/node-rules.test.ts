@@ -16,8 +16,9 @@ function allowed(cluster, record, direction = "ingress") {
       .get(record.node.id)
       .tableOf(record)
       [direction]?.rules.flatMap((rule) => {
+        if (rule.tier !== "team" || rule.action === "deny") return [];
         if (rule.endpoints) return all(rule.endpoints);
-        return (rule.addresses ? all(rule.addresses) : [rule.cidr]).map((ip) => `${ip} ${ports(rule.ports)}`);
+        return (rule.addresses ? all(rule.addresses) : [rule.range.cidr]).map((ip) => `${ip} ${ports(rule.ports)}`);
       })
       .sort() ?? null
   );
@@ -76,7 +77,7 @@ describe("the meaning", () => {
   test("policies add up, and one in audit adds nothing to an enforced one", () => {
     const cluster = new Simulation([db, api], [policy("trial", `${DB_POLICY}mode: audit`)]);
     const agent = cluster.nodes.get("n1");
-    expect([agent.tableOf(db).ingress.mode, agent.rules.governed]).toEqual(["audit", []]);
+    expect([agent.tableOf(db).ingress.rules.at(-1).mode, agent.rules.governed]).toEqual(["audit", []]);
     change(cluster, { policies: [policy("all", "select: {}\ningress: []")] });
     expect(allowed(cluster, db)).toEqual([]);
     change(cluster, { policies: [DB] });
@@ -86,14 +87,20 @@ describe("the meaning", () => {
   test("maxStale goes with its own policy's rules for allocations", () => {
     const text = "select: {job: db}\ningress: [{from: [{job: api}, {cidr: 10.9.0.0/16}]}]\nmaxStale: 1m";
     const { rules } = new Simulation([db, api], [policy("brief", text), DB]).nodes.get("n1").tableOf(db).ingress;
-    expect(rules.map(({ maxStaleMs }) => maxStaleMs)).toEqual([60_000, undefined, null]);
+    expect(rules.map(({ maxStaleMs, range }) => range?.cidr ?? maxStaleMs).slice(1, -1)).toEqual([
+      60_000,
+      60_000,
+      "10.9.0.0/16",
+      null,
+      null,
+    ]);
   });
 
   test.each([
     ["its node has no agent", api, null],
     ["it started after its agent fell silent", api, enforcer(2, { state: "silent", allocations: [] })],
     ["its agent cannot govern it", api, enforcer(2, { unenforced: [{ id: "api-1", reason: "gVisor" }] })],
-    ["it uses the host's network", { ...api, addresses: [], addressStatus: "host" }, enforcer(2)],
+    ["it is on the host's network with no cgroup", { ...api, addresses: [], addressStatus: "host" }, enforcer(2)],
     ["its address is in conflict", { ...api, addresses: [address("10.0.0.2", { conflict: true })] }, enforcer(2)],
   ])("a peer is allowed nothing when %s", (_, peer, row) => {
     const cluster = new Simulation([db, peer], [DB]);

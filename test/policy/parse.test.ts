@@ -1,11 +1,20 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { parsePolicy } from "../../src/policy/parse.ts";
-import { resolvePorts } from "../../src/policy/ports.ts";
+import { resolvePorts } from "../../src/protocol/ports.ts";
 import { SEEDED } from "../model/samples.ts";
 import { DB_POLICY } from "./samples.ts";
 
-const parse = (text) => parsePolicy(text, { namespace: "shop", name: "db", publishes: (key) => key !== "secret" });
+const CONTEXT = {
+  namespace: "shop",
+  name: "db",
+  publishes: (key) => key !== "secret",
+  operatorNamespace: "allocwatch",
+};
+const parse = (text) => {
+  const { policy, mistakes } = parsePolicy(text, CONTEXT);
+  return { policy, mistakes };
+};
 const withRule = (rule) => `select: { job: db }\ningress:\n  - ${rule}\n`;
 const withPort = (port) => withRule(`from: [{ job: api }]\n    ports: [${port}]`);
 const withPeer = (peer) => withRule(`from:\n      - ${peer}`);
@@ -147,7 +156,7 @@ test.each([
   ["iptables' range", withPort('"80:90"'), 4, "80-90"],
   ["the protocol first", withPort("udp/53"), 4, "write 53/udp"],
   ["a protocol alone", withPort("udp"), 4, "write 1-65535/udp"],
-  ["another protocol", withPort("53/sctp"), 4, "tcp or udp"],
+  ["another protocol", withPort("53/dccp"), 4, "tcp, udp or sctp"],
   ["ports in one text", withPort('"80, 443"'), 4, "[80, 443]"],
   ["any port", withPort("any"), 4, "leave `ports` out"],
   [
@@ -162,7 +171,12 @@ test.each([
   ["host bits", withPeer("cidr: 10.9.1.7/16"), 4, "10.9.0.0/16 for the range, or 10.9.1.7 for the host"],
   ["an exception outside", withPeer("{ cidr: 10.9.0.0/16, except: [10.8.0.0/24] }"), 4, "is not a part of"],
   ["an exception of another family", withPeer('{ cidr: 10.9.0.0/16, except: ["fd00::/64"] }'), 4, "is not a part of"],
-  ["an exception as a peer of its own", withPeer("cidr: 10.9.0.0/16\n      - except: [10.9.9.0/24]"), 5, "beside one"],
+  [
+    "an exception as a peer of its own",
+    withPeer("cidr: 10.9.0.0/16\n      - except: [10.9.9.0/24]"),
+    5,
+    "out of a `cidr` beside it",
+  ],
   ["a CIDR and a job", withPeer("{ cidr: 10.9.0.0/16, job: api }"), 4, "two peers"],
   ["too many peers", withRule(`from: [${"{ job: a }, ".repeat(300)}]`), 3, "at most 256 peers"],
   ["a duplicate key", `${DB_POLICY}ingress: []`, 5, "already given on line 2"],

@@ -14,7 +14,7 @@ import { policyKey } from "../../src/policy/policy.ts";
 import { served } from "../api/served.ts";
 import { until } from "../lab/until.ts";
 import { batch } from "../model/samples.ts";
-import { node, REPORT, readUpdate, stored } from "./samples.ts";
+import { listed, node, REPORT, readUpdate, stored } from "./samples.ts";
 
 const NOMAD = {
   name: "nomad",
@@ -49,6 +49,8 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
   const setTable = (name, rows) => feed.apply(batch(feed.index), diffTables(feed.tables, new Map([[name, rows]])));
   const setPolicies = (...all) => setTable("policies", new Map(all.map((each) => [policyKey(each), stored(each)])));
   setTable(WRITER_TABLE, writerTable({ metaKeys: ["role"], policies: true }));
+  setTable("nodes", new Map([1, 2, 3, 4].map(listed)));
+  setTable("namespaces", new Map());
   setPolicies(...policies);
 
   const [registry, stop] = [new Registry(), new AbortController()];
@@ -92,7 +94,19 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
   await settle();
 
   return {
-    ...{ feed, url: api.url, get: api.get, park: api.park, send, report, rulesOf, enforce, settle, setPolicies },
+    ...{
+      feed,
+      url: api.url,
+      get: api.get,
+      park: api.park,
+      send,
+      report,
+      rulesOf,
+      enforce,
+      settle,
+      setPolicies,
+      setTable,
+    },
     metric: async (name) => (await registry.getSingleMetric(`allocwatch_${name}`).get()).values[0].value,
     /** Sets records, or removes those given by ID. */
     publish: (...changes) =>

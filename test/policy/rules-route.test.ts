@@ -61,7 +61,8 @@ test("an agent that comes back gets what it has missed, or the whole set if its 
   rig.publish("api-1");
   expect((await subscribe(rig, 1, held)).first.changes).toMatchObject([{ add: [], remove: ["10.0.0.2"] }]);
   for (const [key, set] of held.sets) if (key.startsWith("sources:")) set.version = "other";
-  expect((await subscribe(rig, 1, held)).first.changes).toMatchObject([{ whole: true, add: ["10.0.0.3"] }]);
+  const { changes, rules } = (await subscribe(rig, 1, held)).first;
+  expect([changes[0].whole, rules.texts(changes[0].set)]).toEqual([true, ["10.0.0.3"]]);
 });
 
 test("editing a rule leaves other nodes asleep, but a new `select` reaches all", async () => {
@@ -169,7 +170,7 @@ describe("the table of enforcers", () => {
         for (let round = 0; round < count; round++) {
           if (round > 0) await vi.advanceTimersByTimeAsync(10_000);
           for (const n of numbers) await reports.put(REPORTS.agent, `n${n}`, REPORT);
-          await vi.advanceTimersByTimeAsync(0);
+          await vi.advanceTimersByTimeAsync(1);
         }
       },
     };

@@ -37,13 +37,23 @@ export function workload(id: string, nodeNumber: number, ips: string[], { ports 
   });
 }
 
+/** A row of the table of nodes. */
+export function listed(number: number) {
+  return [`n${number}`, { name: node(number).name, address: node(number).address }];
+}
+
 export function enforcer(number: number, fields = {}) {
   const addresses = [node(number).address];
   return { state: "enforcing", gate: true, addresses, unenforced: [], ...fields };
 }
 
 export function policy(name: string, text: string, namespace = "default") {
-  const { policy, mistakes } = parsePolicy(text, { namespace, name, publishes: () => true });
+  const { policy, mistakes } = parsePolicy(text, {
+    namespace,
+    name,
+    publishes: () => true,
+    operatorNamespace: "allocwatch",
+  });
   if (policy === null) throw new Error(JSON.stringify(mistakes));
   return policy;
 }

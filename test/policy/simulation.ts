@@ -1,6 +1,7 @@
+import { afterUpdate } from "../../src/agent/enforce/after-update.ts";
 import { Memo } from "../../src/agent/enforce/memo.ts";
 import { plan } from "../../src/agent/enforce/plan.ts";
-import { afterAnswer, afterUpdate, NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
+import { afterAnswer, NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
 import { Agents } from "../../src/controller/agents.ts";
 import { ConfirmationQuery } from "../../src/controller/confirmations.ts";
 import { PolicyIndex } from "../../src/controller/policy-index.ts";
@@ -8,7 +9,7 @@ import { RuleStream } from "../../src/controller/stream.ts";
 import { policyKey } from "../../src/policy/policy.ts";
 import { inRanges } from "../../src/protocol/chain.ts";
 import { covers } from "../../src/protocol/ports.ts";
-import { enforcer, node, readUpdate, stored } from "./samples.ts";
+import { enforcer, listed, node, readUpdate, stored } from "./samples.ts";
 
 // The controller and the agents' own logic, with no I/O between them. A test decides when each message arrives, which
 // real programs do not allow. `passes` reads the agents' plans as the kernel would.
@@ -53,7 +54,16 @@ class SimulatedAgent {
     const { rules, unconfirmed, memo } = this;
     const identify = (id) => ({ ...this.running.get(id), ports: [] });
     const ownTag = rules.tagOf(this.node.id);
-    return plan({ rules, unconfirmed, ownTag, namespaces, node: [this.node.address], identify, memo });
+    return plan({
+      rules,
+      unconfirmed,
+      ownTag,
+      namespaces,
+      host: { groups: [], parent: null },
+      node: [this.node.address],
+      identify,
+      memo,
+    });
   }
 
   tableOf({ id }) {
@@ -69,7 +79,12 @@ export class Simulation {
   /** It starts at rest, with nodes 1 to 3 enforcing. */
   constructor(records = [], policies = []) {
     for (const record of records) this.start(record);
-    this.publish({ records, policies, enforcers: NODES.map((number) => [`n${number}`, enforcer(number)]) });
+    this.publish({
+      records,
+      policies,
+      nodes: NODES.map(listed),
+      enforcers: NODES.map((number) => [`n${number}`, enforcer(number)]),
+    });
     this.settle();
   }
 
@@ -83,14 +98,14 @@ export class Simulation {
   }
 
   /** One index of the feed. A record or a policy is removed by its ID or its key. Gives the nodes that it concerns. */
-  publish({ records = [], policies = [], enforcers = [] }) {
+  publish({ records = [], policies = [], ...tables }) {
     const index = this.index.index + 1;
     const concerned = finish(
       this.index.apply({
         index,
         records: records.map((each) => (each.id ? [each.id, each] : [each, null])),
         policies: policies.map((each) => (each.name ? [policyKey(each), stored(each)] : [each, null])),
-        enforcers,
+        ...tables,
       }),
     );
     this.agents.concern(concerned, index, { byPolicy: false });
@@ -149,11 +164,15 @@ export class Simulation {
     const own = sender.tableOf(from);
     const isKept =
       own.keptFrom.addresses.includes(dialled.ip) || own.keptFrom.ports.includes(`${dialled.ip} . ${dialled.port}`);
+    const isKeptOut = receiver
+      .tableOf(to)
+      .keptFrom.addresses.includes(isRemote && source.scope === "node" ? from.node.address : source.ip);
     const isMasqueraded = isRemote && source.scope === "node";
     return (
       !isKept &&
+      !isKeptOut &&
       allows(own.egress, dialled.ip, dialled.port) &&
-      (!isMasqueraded || allows(guardFor(sender.kernel.guards, dialled), source.ip, dialled.port)) &&
+      (!isMasqueraded || allows(guardFor(sender.kernel.guards, dialled), source.ip, dialled.port, from.node.address)) &&
       allows(receiver.tableOf(to).ingress, isMasqueraded ? from.node.address : source.ip, port)
     );
   }
@@ -165,11 +184,21 @@ function guardFor(guards, { ip, port }) {
   return guards?.chains.get(element?.split("jump ")[1]) ?? null;
 }
 
-function allows(filter, ip, port) {
-  if (filter === null || filter.mode === "audit") return true;
-  return filter.rules.some((rule) => {
-    if (rule.endpoints) return rule.endpoints.members[4].has(`${ip} . 6 . ${port}`);
-    const isPeer = rule.addresses ? rule.addresses.members[4].has(ip) : inRanges(ip, [rule]);
-    return isPeer && covers(rule.ports, { protocol: "tcp", port });
-  });
+function allows(filter, ip, port, seenAs = ip) {
+  const has = (set, element) => set?.members[4].has(element);
+  let skipped = null;
+  for (const rule of filter?.rules ?? []) {
+    const matches =
+      (has(rule.addresses, ip) ?? true) &&
+      (has(rule.endpoints, `${ip} . 6 . ${port}`) ?? true) &&
+      !has(rule.exceptAddresses, ip) &&
+      !has(rule.exceptEndpoints, `${ip} . 6 . ${port}`) &&
+      (!rule.range || inRanges(seenAs, [rule.range])) &&
+      (rule.senders?.includes(0) ?? true) &&
+      covers(rule.ports ?? null, { protocol: "tcp", port });
+    if (!matches || rule.mode === "audit" || rule.tier === skipped) continue;
+    if (rule.action !== "pass") return rule.action === "allow";
+    skipped = rule.tier;
+  }
+  return true;
 }

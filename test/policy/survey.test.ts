@@ -73,7 +73,7 @@ describe("a preview", () => {
     const { warnings } = await preview([], DB_POLICY.replace("{ job: api }", "{ job: shpo }, { job: legacy }"));
     expect(warnings.map(({ message }) => message)).toEqual([
       "the peer { job: shpo } matches no live allocation: did you mean the job shop in the namespace default?",
-      "the peer { job: legacy } is allowed nothing for 1 of its allocations: it uses its node's own network",
+      expect.stringMatching(/^the peer { job: legacy } is allowed nothing for 1 of its allocations: .* no cgroup v2/),
     ]);
   });
 

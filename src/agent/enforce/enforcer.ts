@@ -4,20 +4,25 @@ import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { Retries } from "../../loop/retries.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
+import { watchDeletions } from "../../nftables/monitor.ts";
 import { type AgentReport, KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { MAX_AWAITED } from "../../protocol/enforcement-report.ts";
 import { describeError } from "../../util/errors.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { Observer } from "../observer.ts";
 import { GateCheck } from "./gate-check.ts";
+import { HOLD_TABLE, Hold } from "./hold.ts";
+import { HostTasks } from "./host-network.ts";
 import { KernelTables } from "./kernel-tables.ts";
 import { Memo } from "./memo.ts";
 import { type Newcomer, readNewcomer } from "./newcomer.ts";
 import { nodeAddresses } from "./node-addresses.ts";
 import { plan } from "./plan.ts";
 import { Reporter } from "./reporter.ts";
+import { isBehindNode } from "./rules.ts";
 import { RulesFollower } from "./rules-follower.ts";
 import { type Directories, type Knowledge, saveRules } from "./saved-rules.ts";
+import { GUARD_TABLE } from "./tables/guards.ts";
 import { awaitedNodes, NOTHING_UNCONFIRMED, settledIndex } from "./unconfirmed.ts";
 import { Ungovernable } from "./ungovernable.ts";
 
@@ -43,6 +48,8 @@ export class Enforcer {
   readonly #reporter: Reporter;
   readonly #tables: KernelTables;
   readonly #gate: GateCheck;
+  readonly #hostTasks: HostTasks;
+  readonly #hold = new Hold();
   readonly #memo = new Memo();
   readonly #ungovernable = new Ungovernable();
   readonly #wakeup = new Wakeup();
@@ -51,6 +58,7 @@ export class Enforcer {
   #enforced: Knowledge | null = null;
   #saved: Knowledge | null = null;
   #saveError: string | null = null;
+  #holdError: string | null = null;
 
   constructor(observer: Observer, options: EnforcerOptions) {
     const { service, directories, log } = options;
@@ -60,12 +68,26 @@ export class Enforcer {
     this.#follower = new RulesFollower(this.#services[0], directories.own, log);
     this.#reporter = new Reporter(this.#services[1], () => this.#follower.knowledge?.rules, log);
     this.#tables = new KernelTables(log);
+    this.#hostTasks = new HostTasks(log);
     this.#gate = new GateCheck(directories.own);
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    await together(signal, [(scope) => this.#enforce(scope), (scope) => this.#talk(scope)]);
+    await this.#hostTasks.prepare();
+    await together(signal, [
+      (scope) => this.#enforce(scope),
+      (scope) => this.#talk(scope),
+      (scope) => this.#hostTasks.watch(() => this.#wakeup.notify(), scope),
+      (scope) => watchDeletions((table) => this.#ruleDeleted(table), scope),
+    ]);
     await Promise.all(this.#services.map((service) => service.close()));
+  }
+
+  #ruleDeleted(table: string): void {
+    if (table === GUARD_TABLE) this.#tables.distrustGuards();
+    else if (table === HOLD_TABLE) this.#hold.ruleDeleted();
+    else return;
+    this.#wakeup.notify();
   }
 
   async #talk(signal: AbortSignal): Promise<void> {
@@ -97,13 +119,14 @@ export class Enforcer {
       if (performance.now() >= recheckAt) {
         recheckAt = performance.now() + this.#options.recheckMs;
         this.#tables.recheck();
+        await this.#hostTasks.recheck(this.#follower.knowledge?.rules.allocations ?? []);
       }
       if (namespaces.value !== null && report.value !== null) await this.#pass(namespaces.value, report.value);
       if (this.#tables.error !== null || this.#tables.failures.length > 0) retries.failed();
       else retries.succeeded();
       const now = performance.now();
       const waits = [recheckAt - now, this.#tables.dueAt(this.#follower.currentAt) - now];
-      if (now < settledAt) waits.push(SETTLE_STEP_MS);
+      if (now < settledAt || this.#hold.isWaiting) waits.push(SETTLE_STEP_MS);
       if (retries.failing) waits.push(retries.waitMs);
       await this.#wakeup.wait(signal, Math.min(...waits));
     }
@@ -123,8 +146,10 @@ export class Enforcer {
         return newcomer;
       };
       const ownTag = knowledge.rules.tagOf(observed.nodeId);
-      const wanted = plan({ ...knowledge, ownTag, namespaces, node: node.all, identify, memo: this.#memo });
+      const host = this.#hostTasks.look(this.#observer.containers, namespaces);
+      const wanted = plan({ ...knowledge, ownTag, namespaces, host, node: node.all, identify, memo: this.#memo });
       await this.#tables.write(wanted, node.all, currentAt);
+      await this.#writeHold(knowledge, namespaces);
       // An index is confirmed only once it is on disk too, so that a restart never goes back behind it.
       this.#save(knowledge);
       if (this.#tables.error === null) this.#enforced = knowledge;
@@ -134,9 +159,10 @@ export class Enforcer {
     const allocations = knowledge?.rules.allocations ?? [];
     const { error } = this.#tables;
     // Without its guards, a node that other nodes admit would let all of its allocations in.
-    const unguarded = allocations.flatMap(({ id, nodeScoped }) =>
-      error && nodeScoped.length > 0 ? { id, reason: error } : [],
+    const unguarded = allocations.flatMap((each) =>
+      error && isBehindNode(each) ? { id: each.id, reason: error } : [],
     );
+    const { hostNetwork, unenforced: onHost } = this.#hostTasks.report(allocations, observed);
     const kernel = observed.probes.find(({ name, state }) => name === KERNEL_PROBE && state !== "ok");
     const report = {
       enforcing: true,
@@ -149,10 +175,29 @@ export class Enforcer {
         ...this.#ungovernable.find(allocations, namespaces, observed),
         ...this.#tables.failures,
         ...unguarded,
+        ...onHost,
       ],
-      error: error ?? kernel?.message ?? this.#saveError,
+      hostNetwork,
+      error: error ?? kernel?.message ?? this.#holdError ?? this.#saveError,
     };
-    this.#reporter.set({ report, currentAt, denials: this.#tables.denials, observed });
+    this.#reporter.set({
+      report,
+      currentAt,
+      denials: this.#tables.denials((number) => this.#hostTasks.allocationNumbered(number)),
+      observed,
+    });
+  }
+
+  async #writeHold({ rules }: Knowledge, namespaces: WorkloadNamespace[]): Promise<void> {
+    const failed = new Set(this.#tables.failures.map(({ id }) => id));
+    const judged =
+      this.#tables.error === null ? namespaces.filter(({ allocationId }) => !failed.has(allocationId)) : [];
+    this.#holdError = await this.#hold
+      .write(rules.governed.length > 0, { namespaces, judged }, () => this.#observer.isAheadOf(namespaces))
+      .then(
+        () => null,
+        (error: unknown) => `cannot hold new allocations back: ${describeError(error)}`,
+      );
   }
 
   #save(knowledge: Knowledge): void {

@@ -1,32 +1,31 @@
-import { type AddressRange, type Chain, inRanges, masqueradeAddresses } from "../../protocol/chain.ts";
+import { type Chain, namesNode } from "../../protocol/chain.ts";
 import { type Ports, resolvePorts } from "../../protocol/ports.ts";
 import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import { type DeclaredPort, nodeOfEndpoints, readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
-import { filterOf, matchesOf, portsAt } from "./filters.ts";
-import type { Memo } from "./memo.ts";
-import type { Rules } from "./rules.ts";
-import { type Filter, type Members, membersOf, type NamedSet } from "./tables/builder.ts";
-import { type Guards, guardChainName } from "./tables/guards.ts";
-import type { Leftover } from "./unconfirmed.ts";
+import { type DeclaredPort, isAddress, nodeOfEndpoints, readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
+import { type FilterContext, filterOf, portsAt, rangeMatches, smallSet } from "./filters.ts";
+import { ingressFilter, type Receiver, sendersIn, strangersFilter } from "./ingress-filter.ts";
+import { ipsOf, isBehindNode } from "./rules.ts";
+import { type Match, type Members, membersOf } from "./tables/builder.ts";
+import { type Guard, type Guards, guardChainName, type Ways } from "./tables/guards.ts";
+import { NOBODY } from "./tables/marks.ts";
+import type { Unconfirmed } from "./unconfirmed.ts";
 
 // Which connections the node's own table judges, and by which rules. tables/guards.ts says why it must.
 
-/** A governed allocation on this node, and the ways to it on which its own table cannot tell who is calling. */
-export interface LocalReceiver {
-  chain: Chain;
+/** The ways to a receiver on which it cannot tell who is calling. */
+interface Reachable {
   addresses: string[];
   declared: DeclaredPort[];
-  /** The ports that a proxy on the node passes on. */
+  /** The ports of its node at which the guard sees it. */
   proxied: DeclaredPort[];
 }
 
-export interface GuardContext {
-  rules: Rules;
-  leftovers: Leftover[];
-  ownTag: string | undefined;
+export type LocalReceiver = Reachable & { receiver: Receiver };
+
+export interface GuardContext extends FilterContext {
+  unconfirmed: Unconfirmed;
   /** Whether an allocation's namespace has this address now. */
   holds(id: string, ip: string): boolean;
-  memo: Memo;
 }
 
 /** The chain to which each address, and each `address . port`, leads. A chain is given as the ports of each rule. */
@@ -36,57 +35,55 @@ interface Targets {
   portsByChain: Map<string, Ports[]>;
 }
 
-/** Null if there is nothing to guard. Of two receivers at one address the first counts. */
-export function planGuards(local: LocalReceiver[], context: GuardContext): Guards | null {
-  const { rules, leftovers, ownTag, memo } = context;
-  const chains = new Map<string, Filter>();
+/** Of two receivers at one address the first counts. */
+export function planGuards(local: LocalReceiver[], context: GuardContext): Omit<Guards, "hostNetwork"> {
+  const { rules, unconfirmed, ownTag, memo } = context;
+  const chains = new Map<string, Guard>();
   const all: Targets[] = [];
-  const add = (targets: Targets, filterFor: (ports: Ports[]) => Filter): void => {
-    for (const [name, ports] of targets.portsByChain) chains.set(name, filterFor(ports));
+  const add = (targets: Targets, guardFor: (ports: Ports[]) => Guard): void => {
+    for (const [name, ports] of targets.portsByChain) chains.set(name, guardFor(ports));
     all.push(targets);
   };
 
-  for (const [i, { chain, addresses, declared, proxied }] of local.entries()) {
-    const filterFor = guardFilters(chain, rules.allocations, "", (ranges) => ranges, context);
-    const inputs = [chain, JSON.stringify([addresses, declared, proxied])];
+  const strangers = new Map<string, string>();
+  for (const [i, { receiver, ...reachable }] of local.entries()) {
+    const { chain } = receiver;
+    const guardFor = (ports: Ports[]): Guard => ({ ...ingressFilter(receiver, ports, "node", context), remote: false });
+    const inputs = [chain, JSON.stringify([receiver.id, reachable])];
     add(
-      memo.get(`local ${i}`, inputs, () => targetsOf(chain, [{ addresses, declared, proxied }], filterFor)),
-      filterFor,
+      memo.get(`local ${i}`, inputs, () => targetsOf(chain, [reachable], guardFor)),
+      guardFor,
     );
+    if (!chain.rules.some(({ peers, nodes }) => peers !== null || nodes.length > 0)) continue;
+    const ports = chain.rules.map((rule) => resolvePorts(rule.ports, reachable.declared));
+    const guard = { ...strangersFilter(chain, ports, context), remote: false };
+    const name = guardChainName(guard);
+    chains.set(name, guard);
+    for (const ip of reachable.addresses) if (!strangers.has(ip)) strangers.set(ip, `${ip} : jump ${name}`);
   }
 
-  const nodeAddress = rules.allocations[0]?.nodeAddress ?? null;
-  const reported = rules.nodes.find(({ tag }) => tag === ownTag)?.addresses ?? [];
-  /** A range that holds this node's address allows all who are behind it. */
-  const asThisNode = (ranges: AddressRange[]): AddressRange[] =>
-    ([4, 6] as const).flatMap((family) => {
-      const seenAs = masqueradeAddresses(nodeAddress, reported, family);
-      const holdsNode = seenAs.length > 0 && seenAs.every((ip) => inRanges(ip, ranges));
-      return holdsNode ? { cidr: family === 4 ? "0.0.0.0/0" : "::/0", except: [] } : [];
-    });
-  const hasSenders = rules.allocations.some(({ nodeScoped }) => nodeScoped.length > 0);
-  const inForce = (hasSenders ? rules.knownClasses : []).flatMap((key) => {
-    const chain = rules.chain(key);
-    const members = rules.texts(SET_KEYS.members(key));
-    return chain?.direction === "ingress" ? { key, chain, members, peers: rules.allocations, suffix: "" } : [];
+  const ownName = rules.nodes.find(({ tag }) => tag === ownTag)?.name ?? "";
+  const hasSenders = rules.allocations.some(isBehindNode);
+  const inForce = rules.knownClasses.flatMap((key) => {
+    const [chain, members] = [rules.chain(key), rules.texts(SET_KEYS.members(key))];
+    const isNeeded =
+      chain?.direction === "ingress" && (hasSenders || chain.rules.some((rule) => namesNode(rule, ownName)));
+    return isNeeded ? { key, chain, members, peers: rules.allocations } : [];
   });
-  const kept = leftovers.flatMap((each, i) =>
-    each.guarded ? { ...each, key: `leftover ${i}`, suffix: ` leftover ${i}` } : [],
-  );
-  for (const { key, chain, members, peers, suffix } of [...inForce, ...kept]) {
-    const filterFor = guardFilters(chain, peers, suffix, asThisNode, context);
+  const kept = unconfirmed.leftovers.flatMap((each, i) => (each.guarded ? { ...each, key: `leftover ${i}` } : []));
+  for (const { key, chain, members, peers } of [...inForce, ...kept]) {
+    const guardFor = remoteGuards(chain, peers, peers === rules.allocations ? "" : key, ownName, context);
     const make = (): Targets => {
       const remote = members.filter((text) => nodeOfEndpoints(text) !== ownTag).map(readEndpoints);
       return targetsOf(
         chain,
         remote.map(({ addresses, ports }) => ({ addresses, declared: ports, proxied: ports })),
-        filterFor,
+        guardFor,
       );
     };
-    add(memo.get(`guard ${key}`, [chain, members, nodeAddress, reported.join()], make), filterFor);
+    add(memo.get(`guard ${key}`, [chain, members], make), guardFor);
   }
 
-  if (chains.size === 0) return null;
   const map = (kind: "addresses" | "ports"): Members =>
     memo.get(`guarded ${kind}`, all, () => {
       const first = new Map<string, string>();
@@ -94,34 +91,76 @@ export function planGuards(local: LocalReceiver[], context: GuardContext): Guard
         for (const [key, chain] of targets[kind]) if (!first.has(key)) first.set(key, `${key} : jump ${chain}`);
       return membersOf(first.values());
     });
-  return { chains, addresses: map("addresses"), ports: map("ports") };
+  const isGoverned = local.length > 0 || rules.allocations.some(({ ingress }) => ingress !== null);
+  const ways = isGoverned ? knownWays([...strangers.values()], context) : null;
+  return { chains, addresses: map("addresses"), ports: map("ports"), ways };
 }
 
-/** Gives the chain's filter for these ports of each rule. A guard judges only senders here, so its sets hold no others. */
-function guardFilters(
+/** Gives a chain's guard for these ports of each rule. It judges only senders here, so its sets hold no others. */
+function remoteGuards(
   chain: Chain,
   allocations: LocalAllocation[],
   suffix: string,
-  rangesFor: (ranges: AddressRange[]) => AddressRange[],
-  { holds, memo }: GuardContext,
-): (ports: Ports[]) => Filter {
-  const senders = (peersId: string): NamedSet => {
-    const peers = allocations.filter(({ peerOf }) => peerOf.includes(peersId));
-    const ips = peers.flatMap(({ id, clusterScoped, nodeScoped }) =>
-      [...clusterScoped, ...nodeScoped].filter((ip) => holds(id, ip)),
-    );
-    const name = peersId + suffix;
-    return memo.get(`senders ${name}`, [ips.join()], () => ({ name, members: membersOf(ips) }));
-  };
-  return (ports) =>
-    filterOf(chain, (rule, i) => matchesOf({ ...rule, ranges: rangesFor(rule.ranges) }, ports[i] as Ports, senders));
+  ownName: string,
+  context: GuardContext,
+): (ports: Ports[]) => Guard {
+  return (ports) => ({
+    remote: true,
+    ...filterOf(chain, [], (rule, i) => {
+      const [{ peers, maxStaleMs }, onPorts] = [rule, ports[i] as Ports];
+      const matches: Match[] = [];
+      if (peers !== null) {
+        const ips = allocations.flatMap((each) =>
+          each.peerOf.includes(peers) ? ipsOf(each).filter((ip) => context.holds(each.id, ip)) : [],
+        );
+        matches.push({ addresses: smallSet(`senders ${peers} ${suffix}`, ips, context), maxStaleMs });
+        matches.push({ senders: sendersIn(peers, context, allocations), maxStaleMs });
+      }
+      if (namesNode(rule, ownName))
+        matches.push({ addresses: smallSet("node", context.node, context), senders: [NOBODY] });
+      return [...matches.map((match) => ({ ...match, ports: onPorts })), ...rangeMatches(rule, onPorts)];
+    }),
+  });
 }
 
-function targetsOf(
-  chain: Chain,
-  receivers: Omit<LocalReceiver, "chain">[],
-  filterFor: (ports: Ports[]) => Filter,
-): Targets {
+function knownWays(strangers: string[], context: GuardContext): Ways {
+  const { rules, ownTag, unconfirmed, memo } = context;
+  const set = (name: string, elements: string[]): Members => smallSet(`ways ${name}`, elements, context).members;
+  const addressesOf = (tags: string[]): string[] => {
+    const wanted = new Set(tags);
+    return rules.nodes.flatMap(({ tag, addresses }) => (wanted.has(tag) ? addresses : []));
+  };
+  const waiting = new Map<string, Set<string>>();
+  for (const { ways = [], nodes } of unconfirmed.admissions) {
+    for (const way of ways) waiting.set(way, new Set([...(waiting.get(way) ?? []), ...nodes]));
+  }
+  const unconfirmedWays = (ofAddress: boolean): string[] =>
+    [...waiting].flatMap(([way, tags]) =>
+      isAddress(way) !== ofAddress
+        ? []
+        : addressesOf([...tags]).flatMap((ip) =>
+            !ofAddress || ip.includes(":") === way.includes(":") ? `${ip} . ${way}` : [],
+          ),
+    );
+  const ports = rules.allocations.flatMap(({ ports }) =>
+    ports.flatMap(({ hostIps, hostPort }) => hostIps.map((ip) => `${ip} . ${hostPort}`)),
+  );
+  return {
+    otherNodes: memo.get("other nodes", [rules.nodes, ownTag], () =>
+      membersOf(rules.nodes.flatMap(({ tag, addresses, off }) => (tag === ownTag || off ? [] : addresses))),
+    ),
+    knownAddresses: set(
+      "addresses",
+      rules.allocations.flatMap(({ clusterScoped }) => clusterScoped),
+    ),
+    knownPorts: set("ports", ports),
+    unconfirmedAddresses: set("new addresses", unconfirmedWays(true)),
+    unconfirmedPorts: set("new ports", unconfirmedWays(false)),
+    strangers: set("strangers", strangers),
+  };
+}
+
+function targetsOf(chain: Chain, receivers: Reachable[], filterFor: (ports: Ports[]) => Guard): Targets {
   const targets: Targets = { addresses: [], ports: [], portsByChain: new Map() };
   const names = new Map<string, string>();
   const chainFor = (ports: Ports[]): string => {
@@ -140,7 +179,12 @@ function targetsOf(
 
   for (const { addresses, declared, proxied } of receivers) {
     const chainAt = (port: number): string => {
-      const key = [port, ...declared.filter((each) => each.port === port).map(({ label }) => label)].join();
+      const key = [
+        port,
+        ...declared
+          .filter((each) => each.port === port)
+          .flatMap(({ label, fronts }) => [label, fronts, declared.find((each) => each.port === fronts)?.label]),
+      ].join();
       const name = byPort.get(key) ?? chainFor(chain.rules.map((rule) => portsAt(rule, port, declared)));
       byPort.set(key, name);
       return name;
@@ -148,8 +192,8 @@ function targetsOf(
     for (const ip of addresses) {
       numbered ??= chainFor(chain.rules.map(({ ports }) => resolvePorts(ports, [])));
       targets.addresses.push([ip, numbered]);
-      for (const { label, port } of declared)
-        if (labels.has(label)) targets.ports.push([`${ip} . ${port}`, chainAt(port)]);
+      for (const { label, port, fronts } of declared)
+        if (labels.has(label) || fronts !== undefined) targets.ports.push([`${ip} . ${port}`, chainAt(port)]);
     }
     for (const { port, hostPort, hostIps } of proxied)
       for (const ip of hostIps) targets.ports.push([`${ip} . ${hostPort}`, chainAt(port)]);

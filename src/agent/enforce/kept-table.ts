@@ -1,10 +1,12 @@
+import { randomInt } from "node:crypto";
 import { listTable } from "../../nftables/listing.ts";
 import { type Namespace, transact } from "../../nftables/nft.ts";
-import { changes, type Held, heldIn, removal, type Table } from "../../nftables/table.ts";
+import { changes, type Held, heldIn, removal, type Table, type TableChange } from "../../nftables/table.ts";
 import { olderConnections } from "./older-connections.ts";
 import { type Counted, denialsIn } from "./tables/denials.ts";
 import { type Leases, renewalAt, renewals } from "./tables/leases.ts";
-import { OLDER } from "./tables/workload.ts";
+import { MAX_NUMBER } from "./tables/marks.ts";
+import { GENERATION, OLDER, stamp } from "./tables/workload.ts";
 
 /** One table in one namespace, and what we know the kernel to hold of it. */
 export class KeptTable {
@@ -13,7 +15,11 @@ export class KeptTable {
   readonly #namespace: Namespace | undefined;
   /** Null: there is no table. `unread`: someone may have changed it. `unusable`: differences will not mend it. */
   #held: Held | null | "unread" | "unusable" = "unread";
+  /** Apart from `#held`, since the doubt may come during a write. */
+  #distrusted = false;
   #leases: Leases = new Map();
+  /** Connections may still bear the generations of an earlier table, so the first is not always the same. */
+  #generation = randomInt(MAX_NUMBER) + 1;
 
   constructor(name: string, namespace?: Namespace) {
     this.#name = name;
@@ -32,23 +38,25 @@ export class KeptTable {
 
   /** Whether `write` has work to do even for the same table as last time. */
   needsWrite(currentAt: number): boolean {
-    return typeof this.#held === "string" || this.dueAt(currentAt) <= performance.now();
+    return this.#distrusted || typeof this.#held === "string" || this.dueAt(currentAt) <= performance.now();
   }
 
   /** Has the next `write` compare with the kernel, which also brings `denials` up to date. */
   distrust(): void {
-    if (this.#held !== "unusable") this.#held = "unread";
+    this.#distrusted = true;
   }
 
   /** Makes the kernel hold `wanted`, or no table, in one transaction. Gives whether anything differed. */
   async write(wanted: Table | null, currentAt: number): Promise<boolean> {
-    const before = this.#held;
+    const before = this.#distrusted && this.#held !== "unusable" ? "unread" : this.#held;
+    this.#distrusted = false;
     // So it stays if anything below fails. The next try then makes the table anew.
     this.#held = "unusable";
     const known = before === "unread" ? await this.#read() : before;
     const held = known === "unusable" ? null : known;
     const start = known === "unusable" || (held !== null && wanted === null) ? removal(this.#name) : [];
-    const edits = wanted && changes(this.#name, held, wanted);
+    let edits = wanted && changes(this.#name, held, stamp(wanted, this.#generation));
+    if (wanted && edits?.mayNarrow && held !== null) edits = this.#withNewGeneration(wanted, edits);
     const leases = wanted && renewals(this.#name, wanted, held === null ? new Map() : this.#leases, currentAt);
     const differences = [...start, ...(edits?.commands ?? [])];
     const commands = [...differences, ...(leases?.commands ?? [])];
@@ -57,7 +65,10 @@ export class KeptTable {
     const older = `${OLDER.ingress}_v4`;
     if (this.#namespace && wanted?.sets.has(older) && !held?.sets.has(older)) {
       const connections = await olderConnections(this.#namespace);
-      if (connections.length > 0) await transact(connections, this.#namespace);
+      if (edits && connections.length > 0) {
+        edits = this.#withNewGeneration(wanted, { ...edits, commands: connections });
+        await transact(edits.commands, this.#namespace);
+      }
     }
     this.#held = edits?.after ?? null;
     this.#leases = leases?.after ?? new Map();
@@ -65,10 +76,17 @@ export class KeptTable {
     return differences.length > 0;
   }
 
+  #withNewGeneration(wanted: Table, first: TableChange): TableChange {
+    this.#generation = (this.#generation % MAX_NUMBER) + 1;
+    const second = changes(this.#name, first.after, stamp(wanted, this.#generation));
+    return { ...second, commands: [...first.commands, ...second.commands] };
+  }
+
   async #read(): Promise<Held | null | "unusable"> {
     const listing = await listTable(this.#name, this.#namespace);
     if (listing === null) return null;
     this.denials = denialsIn(listing, this.denials);
+    this.#generation = Number(listing.sets.get(GENERATION)?.elements[0]?.text ?? this.#generation);
     this.#leases = new Map([...this.#leases].filter(([set]) => listing.sets.get(set)?.elements.length));
     return listing.dormant ? "unusable" : heldIn(listing);
   }

@@ -55,14 +55,15 @@ export class KernelTables {
   }
 
   /** As of each table's last recheck. */
-  get denials(): Denial[] {
-    const guarded = this.#guards.table.denials.map(({ source, destination, ...rest }) => ({
-      ...rest,
-      subject: { ip: destination },
-      peer: source,
-    }));
+  denials(allocationNumbered: (number: number) => string | undefined): Denial[] {
+    const guarded = this.#guards.table.denials.flatMap(({ source, destination, senderNumber, ...rest }): Denial[] => {
+      const sender = allocationNumbered(senderNumber);
+      if (rest.direction === "ingress")
+        return [{ ...rest, subject: { ip: destination }, peer: source, ...(sender && { sender }) }];
+      return sender === undefined ? [] : [{ ...rest, subject: { allocation: sender }, peer: destination }];
+    });
     const own = [...this.#workloads.values()].flatMap(({ namespace, table }) =>
-      table.denials.map(({ source, destination, ...rest }) => ({
+      table.denials.map(({ source, destination, senderNumber: _, ...rest }) => ({
         ...rest,
         subject: { allocation: namespace.allocationId },
         peer: rest.direction === "ingress" ? source : destination,
@@ -82,10 +83,20 @@ export class KernelTables {
     if (this.#guards.table.exists) this.#guards.table.distrust();
   }
 
+  /** Someone, perhaps we, has deleted a rule of the guards. */
+  distrustGuards(): void {
+    this.#guards.table.distrust();
+  }
+
   /** One table's failure does not stop the others. `currentAt` is when the rules were last known to be current. */
   async write({ workloads, guards, guarded }: Plan, node: string[], currentAt: number): Promise<void> {
-    await this.#write(this.#guards, [guards, node], () => guards && guardTable(guards, node), currentAt);
-    if (this.#guards.error === null) this.#guarded = guarded;
+    const guardsWritten = this.#write(this.#guards, [guards], () => guards && guardTable(guards), currentAt).then(
+      () => {
+        if (this.#guards.error === null) this.#guarded = guarded;
+      },
+    );
+    // When only the members of sets have changed, no table has to wait for another.
+    if (!isDeepStrictEqual(guarded, this.#guarded)) await guardsWritten;
 
     const keys = new Set(workloads.map(({ namespace }) => keyOf(namespace)));
     for (const key of this.#workloads.keys()) if (!keys.has(key)) this.#workloads.delete(key);
@@ -104,7 +115,7 @@ export class KernelTables {
     const isNewcomer = ({ namespace, reusesAddress }: Plan["workloads"][number]): boolean =>
       reusesAddress || !this.#workloads.has(keyOf(namespace));
     const [newcomers, others] = [workloads.filter(isNewcomer), workloads.filter((each) => !isNewcomer(each))];
-    await Promise.all(others.map(write));
+    await Promise.all([guardsWritten, ...others.map(write)]);
     await Promise.all(newcomers.map(write));
   }
 

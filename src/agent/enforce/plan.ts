@@ -1,15 +1,21 @@
-import type { Chain, Direction } from "../../protocol/chain.ts";
+import { type Chain, closingRule, type Direction } from "../../protocol/chain.ts";
+import { type Ports, resolvePorts } from "../../protocol/ports.ts";
 import type { LocalAllocation } from "../../protocol/set-schemas.ts";
+import { type DeclaredPort, nodeOfEndpoints } from "../../protocol/sets.ts";
 import { MultiMap } from "../../util/multimap.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
-import { egressFilter, ingressFilter } from "./filters.ts";
-import { type LocalReceiver, planGuards } from "./guard-plan.ts";
+import { egressFilter } from "./egress-filter.ts";
+import { type GuardContext, type LocalReceiver, planGuards } from "./guard-plan.ts";
+import type { HostGroup, HostSituation } from "./host-network.ts";
+import { ingressFilter, type Receiver, strangersFilter } from "./ingress-filter.ts";
 import type { Memo } from "./memo.ts";
 import { closedDirections, type Newcomer } from "./newcomer.ts";
-import { grantsIn, keptFrom, reservedAgainst } from "./reuse.ts";
-import type { Rules } from "./rules.ts";
-import { CLOSED } from "./tables/builder.ts";
+import { type Grant, grantsIn, keptFrom, mistaking, reservedAgainst } from "./reuse.ts";
+import { classesDenying, ipsOf, type Rules } from "./rules.ts";
+import { CLOSED, type Filter } from "./tables/builder.ts";
 import type { Guards } from "./tables/guards.ts";
+import type { HostTasks } from "./tables/host-tasks.ts";
+import { NOBODY } from "./tables/marks.ts";
 import type { WorkloadRules } from "./tables/workload.ts";
 import type { Unconfirmed } from "./unconfirmed.ts";
 
@@ -20,6 +26,7 @@ export interface Situation {
   unconfirmed: Unconfirmed;
   ownTag: string | undefined;
   namespaces: WorkloadNamespace[];
+  host: HostSituation;
   /** The node's own addresses. */
   node: string[];
   identify(allocationId: string): Newcomer | null;
@@ -34,78 +41,170 @@ export interface Plan {
   guarded: Set<string>;
 }
 
-const CLOSED_CHAIN: Chain = { direction: "ingress", mode: "enforce", rules: [] };
+/** One allocation's rules, wherever its tasks are. */
+interface Subject {
+  receiver: Receiver | null;
+  egress: Filter | null;
+  declared: DeclaredPort[];
+}
+
+const CLOSED_CHAIN: Chain = { direction: "ingress", rules: [closingRule("", "enforce")] };
 
 export function addressesOf({ interfaces }: WorkloadNamespace): string[] {
   return interfaces.flatMap(({ addresses }) => addresses);
 }
 
-export function plan({ rules, unconfirmed, ownTag, namespaces, node, identify, memo }: Situation): Plan {
-  const listed = new Map(rules.allocations.map((allocation) => [allocation.id, allocation]));
-  const holders = new MultiMap<string>();
-  for (const namespace of namespaces) for (const ip of addressesOf(namespace)) holders.add(ip, namespace.allocationId);
-  const holds = (id: string, ip: string): boolean => [...holders.get(ip)].includes(id);
-  const vacated = new Set(rules.allocations.flatMap((each) => ipsOf(each).filter((ip) => !holds(each.id, ip))));
-  const context = { rules, ownTag, vacated, memo };
-  const unadmitted = new MultiMap<string>();
-  for (const { receiver, nodes } of unconfirmed.admissions) for (const tag of nodes) unadmitted.add(receiver, tag);
-  const grants = grantsIn(rules, unconfirmed);
-  const reserved = new MultiMap<string>();
-  for (const peer of new Set(grants.flatMap(({ peers }) => peers)))
-    for (const ip of ipsOf(peer)) reserved.add(ip, peer.id);
-  const receivers: LocalReceiver[] = [];
+export function plan(situation: Situation): Plan {
+  return new Planner(situation).plan();
+}
 
-  const workloads = namespaces.map((namespace) => {
+class Planner {
+  readonly #situation: Situation;
+  readonly #context: GuardContext;
+  readonly #listed: Map<string, LocalAllocation>;
+  /** The allocations that hold each address, and the addresses of each. */
+  readonly #holders = new MultiMap<string>();
+  readonly #held = new MultiMap<string>();
+  readonly #grants: Grant[];
+  /** The peers to which each address is granted. */
+  readonly #reserved = new MultiMap<string>();
+  readonly #receivers: LocalReceiver[] = [];
+
+  constructor(situation: Situation) {
+    const { rules, unconfirmed, ownTag, namespaces, host, node, memo } = situation;
+    this.#situation = situation;
+    this.#listed = new Map(rules.allocations.map((allocation) => [allocation.id, allocation]));
+    for (const namespace of namespaces) {
+      for (const ip of addressesOf(namespace)) {
+        this.#holders.add(ip, namespace.allocationId);
+        // Whatever a workload puts on its interfaces, its rules must not come to govern the node.
+        if (!node.includes(ip)) this.#held.add(namespace.allocationId, ip);
+      }
+    }
+    const holds = (id: string, ip: string): boolean => [...this.#holders.get(ip)].includes(id);
+    const vacated = new Set(rules.allocations.flatMap((each) => ipsOf(each).filter((ip) => !holds(each.id, ip))));
+    const numbers = new Map(host.groups.map(({ allocationId, number }) => [allocationId, number]));
+    this.#context = { rules, unconfirmed, ownTag, node, vacated, numbers, holds, memo };
+    this.#grants = grantsIn(rules, unconfirmed);
+    for (const peer of new Set(this.#grants.flatMap(({ peers }) => peers))) {
+      for (const ip of ipsOf(peer)) this.#reserved.add(ip, peer.id);
+    }
+  }
+
+  plan(): Plan {
+    const { rules, namespaces, host, node, memo } = this.#situation;
+    const workloads = namespaces.map((namespace) => this.#workload(namespace));
+    const allocations = host.groups.map((group) => this.#hostTasks(group));
+    for (const allocation of rules.allocations) {
+      // Where a probe cannot see a namespace just now, its table still stands, and so must its guard. A task on the
+      // node's network with no cgroup has only its declared ports.
+      const addresses = ipsOf(allocation).filter((ip) => !this.#holders.has(ip) && !node.includes(ip));
+      const hasOnlyPorts = allocation.onHost && !this.#context.numbers.has(allocation.id);
+      const { receiver, declared } = addresses.length > 0 || hasOnlyPorts ? this.#subject(allocation.id) : {};
+      if (receiver && declared) this.#receivers.push({ receiver, addresses, declared, proxied: declared });
+    }
+    const guards = planGuards(this.#receivers, this.#context);
+    memo.endPass();
+    const isEnforced = rules.governed.length > 0;
+    const judgesTasks =
+      isEnforced || guards.chains.size > 0 || allocations.some(({ ingress, egress }) => ingress ?? egress);
+    const parent = isEnforced ? host.parent : null;
+    const hostNetwork = judgesTasks && (allocations.length > 0 || parent !== null) ? { allocations, parent } : null;
+    return {
+      workloads,
+      guards: guards.chains.size > 0 || hostNetwork !== null ? { ...guards, hostNetwork } : null,
+      guarded: new Set(this.#receivers.flatMap(({ addresses }) => addresses)),
+    };
+  }
+
+  #workload(namespace: WorkloadNamespace): Plan["workloads"][number] {
+    const { rules, unconfirmed, ownTag, node } = this.#situation;
     const id = namespace.allocationId;
     const addresses = addressesOf(namespace);
-    const allocation = listed.get(id);
-    const newcomer = allocation === undefined ? identify(id) : null;
-    const closed = allocation === undefined ? closedDirections(newcomer, rules.governed) : [];
-    const chainOf = (direction: Direction): Chain | null =>
-      closed.includes(direction) ? CLOSED_CHAIN : rules.chain(allocation?.[direction] ?? null);
-    const [ingress, egress] = [chainOf("ingress"), chainOf("egress")];
-
-    if (ingress !== null) {
-      const declared = (allocation ?? newcomer)?.ports ?? [];
+    const allocation = this.#listed.get(id);
+    const { receiver, egress, declared } = this.#subject(id);
+    if (receiver !== null) {
       // Only a container's own network has a proxy on the node. A group's ports are guarded after DNAT, by its addresses,
       // so that merely naming a static port does not close it on the node.
       const proxied = namespace.task === null ? [] : declared;
-      // Whatever a workload puts on its interfaces, its rules must not come to govern the node.
-      receivers.push({ chain: ingress, addresses: addresses.filter((ip) => !node.includes(ip)), declared, proxied });
+      this.#receivers.push({ receiver, addresses: addresses.filter((ip) => !node.includes(ip)), declared, proxied });
     }
-    const reusesAddress = addresses.some((ip) => [...reserved.get(ip)].some((owner) => owner !== id));
+    const reusesAddress = addresses.some((ip) => [...this.#reserved.get(ip)].some((owner) => owner !== id));
+    const denying = allocation === undefined ? [] : classesDenying(allocation, rules);
+    const behind = new Set(unconfirmed.bars.flatMap((bar) => (bar.allocation === id ? bar.nodes : [])));
+    const barred = (behind.size === 0 ? [] : denying).map(({ chain, members }) => ({
+      chain,
+      members: members.filter((text) => behind.has(nodeOfEndpoints(text))),
+    }));
     // Until the feed has it with an address, its network may still be given any address.
-    const settled = allocation !== undefined && addresses.length > 0;
+    const isWired = allocation !== undefined && addresses.length > 0;
+    const reserved = isWired ? [] : reservedAgainst(id, this.#grants).filter((ip) => !addresses.includes(ip));
+    // Nobody can deny an address of which nobody has heard.
+    const unheard = allocation && denying.length > 0 ? addresses.filter((ip) => !ipsOf(allocation).includes(ip)) : [];
     return {
       namespace,
       reusesAddress,
       rules: {
-        ingress:
-          ingress && (allocation ? ingressFilter(allocation, ingress, new Set(unadmitted.get(id)), context) : CLOSED),
-        egress: egress && (allocation ? egressFilter(egress, context) : CLOSED),
-        heldBack: settled ? [] : reservedAgainst(id, grants).filter((ip) => !addresses.includes(ip)),
+        ingress: receiver && ingressFilter(receiver, portsOf(receiver, declared), "own", this.#context),
+        egress,
+        heldBack: [...reserved, ...unheard],
         keptFrom: keptFrom(
-          { id, addresses: reusesAddress ? addresses : [] },
-          reusesAddress ? grants : [],
+          [...(reusesAddress ? mistaking({ id, addresses }, this.#grants) : []), ...barred],
           rules,
           ownTag,
         ),
+        innerLinks: namespace.innerLinks ?? [],
+        ownSourcesOnly: rules.governed.length > 0 && addresses.some((ip) => ip.includes(":")),
       },
     };
-  });
-
-  // Where a probe cannot see a namespace just now, its table still stands, and so must its guard.
-  for (const allocation of rules.allocations) {
-    const chain = rules.chain(allocation.ingress);
-    const addresses = ipsOf(allocation).filter((ip) => !holders.has(ip) && !node.includes(ip));
-    const { ports } = allocation;
-    if (chain !== null && addresses.length > 0) receivers.push({ chain, addresses, declared: ports, proxied: ports });
   }
-  const guards = planGuards(receivers, { rules, leftovers: unconfirmed.leftovers, ownTag, holds, memo });
-  memo.endPass();
-  return { workloads, guards, guarded: new Set(receivers.flatMap(({ addresses }) => addresses)) };
+
+  #hostTasks({ allocationId, number, cgroups }: HostGroup): HostTasks {
+    const { receiver = null, egress = null, declared = [] } = number === NOBODY ? {} : this.#subject(allocationId);
+    return {
+      number,
+      cgroups: cgroups.map(({ level, inode, handle }) => ({ level, inode, handle })),
+      ingress: receiver && ingressFilter(receiver, portsOf(receiver, declared), "node", this.#context),
+      strangers: receiver && strangersFilter(receiver.chain, portsOf(receiver, declared), this.#context),
+      egress,
+    };
+  }
+
+  #subject(id: string): Subject {
+    const { rules, unconfirmed, identify } = this.#situation;
+    const allocation = this.#listed.get(id);
+    const newcomer = allocation === undefined ? identify(id) : null;
+    const closed: Direction[] =
+      allocation === undefined
+        ? closedDirections(newcomer, rules.governed)
+        : unconfirmed.bars.flatMap((bar) => (bar.allocation === id && !bar.answered ? bar.direction : []));
+    const addresses = [...this.#held.get(id)];
+    const tags = (...meanwhile: string[]): Set<string> =>
+      new Set(
+        unconfirmed.admissions.flatMap((each) =>
+          each.receiver === id && meanwhile.includes(each.meanwhile) ? each.nodes : [],
+        ),
+      );
+    const chain = closed.includes("ingress") ? CLOSED_CHAIN : rules.chain(allocation?.ingress ?? null);
+    const egress = rules.chain(allocation?.egress ?? null);
+    return {
+      receiver: chain && {
+        id,
+        chain,
+        addresses,
+        unadmitted: tags("distrusts", "refuses"),
+        distrusted: tags("distrusts"),
+      },
+      egress: closed.includes("egress")
+        ? CLOSED
+        : egress && allocation
+          ? egressFilter(allocation, addresses, egress, this.#context)
+          : null,
+      declared: (allocation ?? newcomer)?.ports ?? [],
+    };
+  }
 }
 
-export function ipsOf({ clusterScoped, nodeScoped }: LocalAllocation): string[] {
-  return [...clusterScoped, ...nodeScoped];
+function portsOf({ chain }: Receiver, declared: DeclaredPort[]): Ports[] {
+  return chain.rules.map(({ ports }) => resolvePorts(ports, declared));
 }

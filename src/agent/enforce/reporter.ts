@@ -118,7 +118,7 @@ export class Reporter {
       staleMs: Number.isFinite(news.currentAt) ? Math.round(performance.now() - news.currentAt) : null,
       denials: isDeepStrictEqual(news.denials, sent?.denials) ? undefined : news.denials,
       policies: asked.includes("policies") ? (rules?.policies ?? []) : undefined,
-      nodes: asked.includes("nodes") ? rules?.nodes : undefined,
+      nodes: asked.includes("nodes") ? rules?.nodes.filter(({ off }) => !off) : undefined,
     };
     this.#wanted = (await sendReport(this.#service, id, report, signal)).wanted;
     if (this.#wanted.every((each) => asked.includes(each))) return;

@@ -1,7 +1,7 @@
-import type { Chain } from "../../protocol/chain.ts";
+import { type Chain, canDrop } from "../../protocol/chain.ts";
 import type { LocalAllocation } from "../../protocol/set-schemas.ts";
 import { readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
-import type { Rules } from "./rules.ts";
+import { namedBy, type Rules } from "./rules.ts";
 import type { Unconfirmed } from "./unconfirmed.ts";
 
 // A peer's address is often given out again before every node has heard that the peer is gone.
@@ -18,12 +18,17 @@ export function grantsIn(rules: Rules, { leftovers }: Unconfirmed): Grant[] {
   const inForce = rules.knownClasses.flatMap((classId) => {
     const chain = rules.chain(classId);
     const members = rules.texts(SET_KEYS.members(classId));
-    return chain?.mode === "enforce" ? { chain, members, peers: rules.peersIn(chain) } : [];
+    return chain !== null && canDrop(chain)
+      ? { chain, members, peers: namedBy(chain, ["allow", "pass"], rules.allocations) }
+      : [];
   });
   // On this node, a node-scoped address has left every set by the time that its allocation has.
   return [
     ...inForce,
-    ...leftovers.map((each) => ({ ...each, peers: each.peers.map((peer) => ({ ...peer, nodeScoped: [] })) })),
+    ...leftovers.map((each) => ({
+      ...each,
+      peers: namedBy(each.chain, ["allow", "pass"], each.peers).map((peer) => ({ ...peer, nodeScoped: [] })),
+    })),
   ];
 }
 
@@ -35,19 +40,23 @@ export function reservedAgainst(id: string, grants: Grant[]): string[] {
   ];
 }
 
-/** Whom an allocation must not talk to, because their kernels still take one of its addresses for its last holder's. */
+/** The classes' members whose kernels still take one of an allocation's addresses for its last holder's. */
+export function mistaking(newcomer: { id: string; addresses: string[] }, grants: Grant[]): Omit<Grant, "peers">[] {
+  const hadAddress = ({ id, clusterScoped }: LocalAllocation): boolean =>
+    id !== newcomer.id && clusterScoped.some((ip) => newcomer.addresses.includes(ip));
+  return grants.filter(({ peers }) => peers.some(hadAddress));
+}
+
+/** The addresses and the ports by which an allocation would talk to these members. */
 export function keptFrom(
-  newcomer: { id: string; addresses: string[] },
-  grants: Grant[],
+  classes: Omit<Grant, "peers">[],
   rules: Rules,
   ownTag: string | undefined,
 ): { addresses: string[]; ports: string[] } {
   const kept = { addresses: [] as string[], ports: [] as string[] };
-  const hadAddress = ({ id, clusterScoped }: LocalAllocation): boolean =>
-    id !== newcomer.id && clusterScoped.some((ip) => newcomer.addresses.includes(ip));
-  for (const { chain, members } of grants.filter(({ peers }) => peers.some(hadAddress))) {
+  for (const { chain, members } of classes) {
     const nodes = new Map(rules.nodes.map(({ tag, addresses }) => [tag, addresses]));
-    // The sets in this node's own tables lose an address as soon as its owner lets go of it.
+    // This node's own tables change before a newcomer is let go.
     for (const { node, addresses, ports } of members.map(readEndpoints).filter(({ node }) => node !== ownTag)) {
       kept.addresses.push(...addresses);
       if (chain.direction === "ingress") {

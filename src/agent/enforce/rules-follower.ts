@@ -14,8 +14,9 @@ import {
   type UpdateEnd,
 } from "../../protocol/stream.ts";
 import { describeError } from "../../util/errors.ts";
+import { afterUpdate } from "./after-update.ts";
 import { type Knowledge, loadRules, rulesPath } from "./saved-rules.ts";
-import { afterAnswer, afterUpdate, NOTHING_UNCONFIRMED } from "./unconfirmed.ts";
+import { afterAnswer, allWaiting, NOTHING_UNCONFIRMED } from "./unconfirmed.ts";
 import { checkText, updated } from "./updates.ts";
 
 /** Two heartbeats may be late before the service counts as gone. */
@@ -122,7 +123,7 @@ export class RulesFollower {
     if (!stale && this.#state !== "current") this.#log.info({ index }, "this node's rules are current");
     if (stale && this.#state === "current") this.#log.warn("the feed is stale: the last rules stand");
     if (!stale) this.currentAt = performance.now();
-    const isNew = [...unconfirmed.admissions, ...unconfirmed.leftovers].some(({ answered }) => !answered);
+    const isNew = allWaiting(unconfirmed).some(({ answered }) => !answered);
     if (isNew || this.#state === "away") this.#newlyUnconfirmed.notify();
     this.#state = stale ? "stale" : "current";
   }
@@ -131,7 +132,7 @@ export class RulesFollower {
     let tries = 0;
     while (!signal.aborted) {
       const { rules, unconfirmed: asked = NOTHING_UNCONFIRMED } = this.knowledge ?? {};
-      if (this.#state === "away" || asked.admissions.length + asked.leftovers.length === 0) {
+      if (this.#state === "away" || allWaiting(asked).length === 0) {
         await this.#newlyUnconfirmed.wait(signal);
         tries = 0;
         continue;

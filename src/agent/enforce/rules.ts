@@ -1,5 +1,5 @@
-import type { Chain } from "../../protocol/chain.ts";
-import type { EnforcingNode, Governed, LocalAllocation } from "../../protocol/set-schemas.ts";
+import { type Action, type Chain, canDrop } from "../../protocol/chain.ts";
+import type { Governed, KnownNode, LocalAllocation } from "../../protocol/set-schemas.ts";
 import { SET_KEYS } from "../../protocol/sets.ts";
 
 /** One of the node's sets. It is never changed in place, so a set that has not changed is the same object. */
@@ -30,7 +30,7 @@ export class Rules {
     return this.#parsed(SET_KEYS.governed);
   }
 
-  get nodes(): EnforcingNode[] {
+  get nodes(): KnownNode[] {
     return this.#parsed(SET_KEYS.nodes);
   }
 
@@ -61,9 +61,8 @@ export class Rules {
   }
 
   /** The local allocations that a chain's rules name as peers. */
-  peersIn({ rules }: Chain): LocalAllocation[] {
-    const lists = new Set(rules.map(({ peers }) => peers));
-    return this.allocations.filter(({ peerOf }) => peerOf.some((id) => lists.has(id)));
+  peersIn(chain: Chain): LocalAllocation[] {
+    return namedBy(chain, ["allow", "deny", "pass"], this.allocations);
   }
 
   #idsOf(keyOf: (id: string) => string): string[] {
@@ -77,4 +76,31 @@ export class Rules {
     parsedSets.set(texts, parsed);
     return parsed as T[];
   }
+}
+
+/** Those of the allocations that a chain's rules with these actions name as peers. */
+export function namedBy({ rules }: Chain, actions: Action[], allocations: LocalAllocation[]): LocalAllocation[] {
+  const lists = new Set(rules.flatMap(({ peers, action }) => (actions.includes(action) ? peers : [])));
+  return allocations.filter(({ peerOf }) => peerOf.some((id) => lists.has(id)));
+}
+
+/** The classes whose rules would let a local allocation through if they did not know who it is. */
+export function classesDenying(
+  allocation: LocalAllocation,
+  rules: Rules,
+): { chain: Chain; members: readonly string[] }[] {
+  return (allocation.peerOf.length === 0 ? [] : rules.knownClasses).flatMap((id) => {
+    const chain = rules.chain(id);
+    const denies = chain !== null && canDrop(chain) && namedBy(chain, ["deny", "pass"], [allocation]).length > 0;
+    return denies ? { chain, members: rules.texts(SET_KEYS.members(id)) } : [];
+  });
+}
+
+export function ipsOf({ clusterScoped, nodeScoped }: LocalAllocation): string[] {
+  return [...clusterScoped, ...nodeScoped];
+}
+
+/** Whether other nodes see it as this node. */
+export function isBehindNode({ nodeScoped, onHost }: LocalAllocation): boolean {
+  return onHost || nodeScoped.length > 0;
 }

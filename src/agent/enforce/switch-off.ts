@@ -6,6 +6,7 @@ import { KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import { Observer, type ObserverOptions } from "../observer.ts";
 import type { EnforcerOptions } from "./enforcer.ts";
+import { HOLD_TABLE } from "./hold.ts";
 import { observeOnce } from "./observe-once.ts";
 import { sendReport } from "./reporter.ts";
 import { Rules } from "./rules.ts";
@@ -38,7 +39,10 @@ export async function switchOff(
       : [],
   );
   for (const namespace of [...namespaces, undefined]) {
-    await transact(removal(namespace ? WORKLOAD_TABLE : GUARD_TABLE), namespace).catch((error: unknown) => {
+    await transact(
+      namespace ? removal(WORKLOAD_TABLE) : [...removal(GUARD_TABLE), ...removal(HOLD_TABLE, "bridge")],
+      namespace,
+    ).catch((error: unknown) => {
       if (!(error instanceof NamespaceGone)) problems.push(`${namespace?.path ?? "the node"}: ${describeError(error)}`);
     });
   }

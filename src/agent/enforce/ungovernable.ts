@@ -22,9 +22,9 @@ export class Ungovernable {
     const seen = new Set(namespaces.map(({ allocationId }) => allocationId));
     const running = new Set(report.allocations.flatMap(({ id, tasks }) => (tasks.length > 0 ? id : [])));
     const missing = allocations.filter(
-      ({ id, clusterScoped, nodeScoped, ingress, egress }) =>
+      ({ id, clusterScoped, nodeScoped, onHost, ingress, egress }) =>
         !seen.has(id) &&
-        (clusterScoped.length + nodeScoped.length > 0 || (running.has(id) && (ingress ?? egress) !== null)),
+        (clusterScoped.length + nodeScoped.length > 0 || (!onHost && running.has(id) && (ingress ?? egress) !== null)),
     );
     this.#missingSince = new Map(missing.map(({ id }) => [id, this.#missingSince.get(id) ?? now]));
     return [

@@ -1,7 +1,7 @@
 import type { z } from "zod";
 import { chainSchema } from "../../protocol/chain.ts";
 import { portNumber } from "../../protocol/ports.ts";
-import { enforcingNodeSchema, governedSchema, localAllocationSchema } from "../../protocol/set-schemas.ts";
+import { governedSchema, knownNodeSchema, localAllocationSchema } from "../../protocol/set-schemas.ts";
 import { isAddress, isNodeTag, readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
 import type { SetChange } from "../../protocol/stream.ts";
 import { Rules } from "./rules.ts";
@@ -59,7 +59,7 @@ export function checkText(key: string, text: string): void {
 const JSON_SCHEMAS = new Map<string, z.ZodType>([
   [SET_KEYS.allocations, localAllocationSchema],
   [SET_KEYS.governed, governedSchema],
-  [SET_KEYS.nodes, enforcingNodeSchema],
+  [SET_KEYS.nodes, knownNodeSchema],
   ["chain", chainSchema],
 ]);
 
@@ -68,6 +68,8 @@ function areEndpoints(text: string): boolean {
   const isPort = (number: number): boolean => portNumber.safeParse(number).success;
   return (
     addresses.every(isAddress) &&
-    ports.every((each) => isPort(each.port) && isPort(each.hostPort) && each.hostIps.every(isAddress))
+    ports.every(
+      (each) => isPort(each.port) && isPort(each.fronts ?? 0) && isPort(each.hostPort) && each.hostIps.every(isAddress),
+    )
   );
 }

@@ -10,6 +10,8 @@ import { isAbsent, type ProbeOptions, ProbeState } from "./probe.ts";
 
 /** So that one slow container does not hold up the others. */
 const PARALLEL_INSPECTS = 4;
+/** Nomad starts a container as soon as it has made it. One that has not run after this long is a leftover. */
+const START_WITHIN_S = 120;
 
 /** Follows the containers that Nomad runs in Docker, or in Podman. */
 export class ContainerProbe {
@@ -38,6 +40,16 @@ export class ContainerProbe {
       this.#retries.failed();
       await pause(this.#retries.waitMs, signal);
     }
+  }
+
+  /** Whether one of Nomad's containers may have a network of which we do not know yet. */
+  async isStarting(): Promise<boolean> {
+    if (this.state.status?.state === "off") return false;
+    return new DockerApi(this.#socketPath, new Agent()).listLive(START_WITHIN_S).then(
+      (live) => live.some(({ id, names }) => names.some(ownerOf) && !this.containers.has(id)),
+      // An engine that has stopped starts nothing. One that hangs may.
+      (error: unknown) => !isAbsent(error) && (error as NodeJS.ErrnoException).code !== "ECONNREFUSED",
+    );
   }
 
   /** Lists and follows until something fails. */

@@ -27,8 +27,11 @@ const MAX_EVENT_BYTES = 1 << 20;
 /** The others, such as a health check's `exec_start`, come all the time and change no address. */
 const ACTIONS = new Set(["start", "restart", "die", "died", "destroy", "remove", "rename", "connect", "disconnect"]);
 
+const UNSTARTED = new Set(["created", "configured", "initialized"]);
+
 const optional = z.string().nullish();
 const listSchema = z.array(z.object({ Id: z.string(), Names: z.array(z.string()).nullish() }));
+const allSchema = z.array(listSchema.element.extend({ State: z.string(), Created: z.number() }));
 const eventSchema = z.object({
   Action: z.string(),
   Actor: z.object({ ID: z.string(), Attributes: z.object({ container: optional }).nullish() }),
@@ -52,7 +55,7 @@ const containerSchema = z.object({
   }),
 });
 
-/** The three reads that we make of Docker's API, which Podman serves too. It uses node:http to keep the agent small. */
+/** The reads that we make of Docker's API, which Podman serves too. It uses node:http to keep the agent small. */
 export class DockerApi {
   readonly #socketPath: string;
   readonly #agent: Agent;
@@ -66,6 +69,16 @@ export class DockerApi {
   async list(): Promise<{ id: string; names: string[] }[]> {
     const containers = listSchema.parse(await json(await this.#get("/containers/json")));
     return containers.map(({ Id, Names }) => ({ id: Id, names: (Names ?? []).map(withoutSlash) }));
+  }
+
+  /** The containers that run, and those that were made within this time and have not run yet. */
+  async listLive(withinS: number): Promise<{ id: string; names: string[] }[]> {
+    const all = allSchema.parse(await json(await this.#get("/containers/json?all=1")));
+    return all
+      .filter(
+        ({ State, Created }) => State === "running" || (UNSTARTED.has(State) && Date.now() / 1000 - Created < withinS),
+      )
+      .map(({ Id, Names }) => ({ id: Id, names: (Names ?? []).map(withoutSlash) }));
   }
 
   /** Null unless it is running. */

@@ -10,6 +10,8 @@ export interface Link {
   mac: string | null;
   /** Its network exists only inside the namespace, so no other machine knows its addresses. */
   inner: boolean;
+  /** Of a veth, the index of its other end in another namespace. */
+  peerIndex?: number;
   addresses: string[];
   /** The addresses that failed duplicate address detection. */
   duplicates: string[];
@@ -28,6 +30,7 @@ const linkSchema = z.object({
   address: z.string().optional(),
   master: z.string().optional(),
   link: z.string().nullish(),
+  link_index: z.number().optional(),
   link_netnsid: z.number().optional(),
   linkinfo: z.object({ info_kind: z.string().optional() }).optional(),
   addr_info: z.array(
@@ -48,11 +51,12 @@ export function parseLinks(json: string): Link[] {
     })),
   );
   return links
-    .map(({ ifindex, ifname, address, addr_info }) => ({
+    .map(({ ifindex, ifname, address, addr_info, link_index, linkinfo }) => ({
       index: ifindex,
       name: ifname,
       mac: address ?? null,
       inner: inner.has(ifname),
+      ...(linkinfo?.info_kind === "veth" && link_index !== undefined && { peerIndex: link_index }),
       addresses: ipsOf(addr_info.filter(({ tentative, dadfailed }) => !tentative && !dadfailed)),
       duplicates: ipsOf(addr_info.filter(({ dadfailed }) => dadfailed)),
     }))

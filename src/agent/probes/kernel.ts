@@ -174,7 +174,7 @@ function markIfNews(namespace: FollowedNamespace, change: KernelChange): boolean
   return news;
 }
 
-function listGroups(): string[] {
+export function listGroups(): string[] {
   try {
     return readdirSync(NETNS_DIR).filter((name) => ALLOCATION_ID.test(name));
   } catch (error) {

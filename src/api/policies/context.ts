@@ -47,7 +47,8 @@ export async function or503<T>(call: Promise<T>): Promise<T> {
 
 /** The nodes that a caller may know of: for a team, those that run its allocations. */
 export function hostsSeenBy({ index }: Controller, view: Pick<View, "seesAll" | "scan">): Host[] {
-  if (view.seesAll) return [...index.hosts.all];
+  if (view.seesAll)
+    return [...index.hosts.all].filter(({ members, enforcer }) => members.size > 0 || enforcer !== null);
   const nodeIds = new Set(Array.from(view.scan(), ({ node }) => node.id));
   return [...nodeIds].flatMap((id) => index.hosts.get(id) ?? []);
 }

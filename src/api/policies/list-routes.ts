@@ -14,7 +14,7 @@ import {
   policyListSchema,
   type Reach,
 } from "../../policy/answers.ts";
-import { policyKey, type StoredPolicy } from "../../policy/policy.ts";
+import { type Policy, policyKey, type StoredPolicy } from "../../policy/policy.ts";
 import { DIRECTIONS } from "../../protocol/chain.ts";
 import { hostsSeenBy, known, type PolicyContext, slicesOn } from "./context.ts";
 import { nameParameter } from "./parameters.ts";
@@ -49,7 +49,7 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       // The rows are taken before the nodes' states, so no node is called current for a version that it has not had.
       const { index } = view;
       const rows = [...controller.rows.values()]
-        .filter((row) => wanted(row.namespace) && row.name === (name ?? row.name))
+        .filter((row) => (wanted(row.namespace) || row.policy?.tier) && row.name === (name ?? row.name))
         .sort((a, b) => compareText(policyKey(a), policyKey(b)));
       const slices = slicesOn(controller, work);
       const progress = new Progress(controller, view);
@@ -59,11 +59,16 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       await slices.each([...controller.index.hosts.all], (host) => lateGuards.add(host));
 
       const survey = new Survey(controller.index, (each) => view.seesNamespace(each));
+      const governs = (policy: Policy | null): boolean =>
+        policy !== null && survey.find(policy.select).some((identity) => wanted(identity.namespace));
       const statuses: PolicyStatus[] = [];
       for (const row of rows) {
-        await slices.finish(survey.prepare(row.policy));
-        const reach = survey.reach(row.policy);
-        const guarded = row.policy?.ingress ? survey.find(row.policy.select) : [];
+        const policy = survey.resolve(row.policy);
+        await slices.finish(survey.prepare(policy));
+        // Every team may read the cluster policies that govern it.
+        if (!wanted(row.namespace) && !governs(policy)) continue;
+        const reach = survey.reach(policy);
+        const guarded = policy?.ingress ? survey.find(policy.select) : [];
         const hasLateGuard = guarded.some((identity) => lateGuards.concern(identity));
         const state = stateOf(row, reach, nodes, hasLateGuard);
         statuses.push({ ...headOf(row), modifyIndex: row.modifyIndex, state, ...reach });
@@ -100,7 +105,8 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
 
 function headOf({ namespace, name, policy, mistakes }: StoredPolicy): AllocationPolicies["policies"][number] {
   const directions = DIRECTIONS.filter((direction) => policy?.[direction]);
-  return { namespace, name, mode: policy?.mode ?? null, directions, mistakes };
+  const { mode = null, tier = "team", priority = null } = policy ?? {};
+  return { namespace, name, mode, tier, priority, directions, mistakes };
 }
 
 function stateOf(
@@ -109,7 +115,7 @@ function stateOf(
   nodes: Map<string, NodeStatus>,
   hasLateGuard: boolean,
 ): PolicyStatus["state"] {
-  if (row.policy === null) return "invalid";
+  if (row.policy === null || row.policy.incomplete) return "invalid";
   if (reach.ungovernedCount > 0) return "partial";
   // A peer's node that enforces nothing has no part to play: its allocations are allowed nothing.
   const late = reach.nodes.some((id) => nodes.get(id)?.state !== "off" && !nodes.get(id)?.current);

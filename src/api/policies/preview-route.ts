@@ -36,7 +36,14 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
       const survey = new Survey(controller.index, (each) => view.seesNamespace(each));
       const refuse = (mistakes: Mistake[]): Preview => ({ ...survey.reach(null), mode: null, mistakes, changes: [] });
       const { policy: next = null, mistakes = [] } =
-        text === null ? {} : parsePolicy(text, { namespace, name, publishes: (key) => controller.publishes(key) });
+        text === null
+          ? {}
+          : parsePolicy(text, {
+              namespace,
+              name,
+              publishes: (key) => controller.publishes(key),
+              operatorNamespace: controller.operatorNamespace,
+            });
       if (mistakes.length > 0) return refuse(mistakes);
 
       const usage = new NamespaceUsage();
@@ -45,11 +52,12 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
       if (excess !== null) return refuse([excess]);
 
       const old = controller.rows.get(policyKey({ namespace, name }))?.policy ?? null;
-      for (const version of [old, next]) await slices.finish(survey.prepare(version));
-      const unknownLabels = next === null ? [] : survey.unknownLabels(next);
+      const [before, after] = [survey.resolve(old), survey.resolve(next)];
+      for (const version of [before, after]) await slices.finish(survey.prepare(version));
+      const unknownLabels = after === null ? [] : survey.unknownLabels(after);
       if (unknownLabels.length > 0) return refuse(unknownLabels);
 
-      const reach = survey.reach(next);
+      const reach = survey.reach(after);
       const changes = new Map<string, Change>();
       for (const change of changesFrom(old, next, survey)) {
         if (change !== null && changes.set(JSON.stringify(change), change).size > MAX_CHANGES) {
@@ -61,7 +69,7 @@ export function previewRoute(app: FastifyInstance, { policies }: PolicyContext):
       return {
         ...reach,
         // The nodes of the old version have rules to take away.
-        nodes: [...new Set([...reach.nodes, ...survey.reach(old).nodes])],
+        nodes: [...new Set([...reach.nodes, ...survey.reach(before).nodes])],
         mode: next?.mode ?? null,
         mistakes,
         changes: [...changes.values()].slice(0, MAX_CHANGES),

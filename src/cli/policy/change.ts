@@ -82,7 +82,7 @@ async function apply(file: string, flags: ChangeFlags & { name?: string }): Prom
   });
   const policy = { namespace: flags.namespace, name };
   // Most mistakes need no service to be found.
-  const { mistakes } = parsePolicy(text, { ...policy, publishes: () => true });
+  const { mistakes } = parsePolicy(text, { ...policy, publishes: () => true, operatorNamespace: policy.namespace });
   if (mistakes.length > 0) return refuse(policy, file, mistakes, flags);
   await change(policy, { file, text }, flags);
 }

@@ -1,6 +1,6 @@
 import { Command } from "commander";
 import type { PolicyList, PolicyStatus } from "../../policy/answers.ts";
-import { policyKey } from "../../policy/policy.ts";
+import { policyKey, whatStands } from "../../policy/policy.ts";
 import { withService } from "../consume/connection.ts";
 import { columns, noteIfStale, print, printJson, remarks } from "../consume/output.ts";
 import { EXIT } from "../exit.ts";
@@ -32,7 +32,7 @@ async function list(flags: PolicyFlags & { namespace?: string }): Promise<void> 
 
   const concerned = new Set(answer.policies.flatMap(({ nodes }) => nodes));
   for (const policy of answer.policies) {
-    const outcome = policy.mode === null ? "it governs nothing" : "its last valid version stands";
+    const outcome = whatStands(policy.mode === null ? null : { incomplete: policy.state === "invalid" || undefined });
     const warnings = policy.mistakes.map(({ line, message }) => ({ line, message: `${message} (${outcome})` }));
     warnAbout({ ...policy, warnings: [...warnings, ...policy.warnings] }, policyKey(policy));
   }
@@ -52,12 +52,12 @@ function table({ policies, nodes }: PolicyList): string[] {
   const current = new Set(nodes.flatMap(({ id, current }) => (current ? id : [])));
   const row = (policy: PolicyStatus): string[] => [
     policy.namespace,
-    policy.name,
+    policy.tier === "team" ? policy.name : `${policy.name}(${policy.tier}:${policy.priority})`,
     policy.mode ?? "-",
     policy.directions.join(",") || "-",
     String(policy.selected),
     `${policy.nodes.filter((id) => current.has(id)).length}/${policy.nodes.length}`,
-    policy.mode !== null && policy.mistakes.length > 0 ? `${policy.state}(last-valid)` : policy.state,
+    policy.state !== "invalid" && policy.mistakes.length > 0 ? `${policy.state}(last-valid)` : policy.state,
   ];
   return columns([["NAMESPACE", "NAME", "MODE", "LIMITS", "SELECTS", "NODES", "STATE"], ...policies.map(row)]);
 }

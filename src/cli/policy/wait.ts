@@ -44,9 +44,10 @@ export async function awaitEnforcement(
 }
 
 function judge(
-  { policies: [policy], nodes, problems }: PolicyList,
+  { policies, nodes, problems }: PolicyList,
   written: Written,
 ): Omit<Outcome, "enforced"> & { final: boolean } {
+  const policy = policies.find(({ namespace }) => namespace === written.namespace);
   const arrived =
     written.modifyIndex === null ? policy === undefined : (policy?.modifyIndex ?? 0) >= written.modifyIndex;
   if (!arrived) {

@@ -2,6 +2,7 @@ import { type Command, InvalidArgumentError } from "commander";
 import type { Controller } from "../../controller/controller.ts";
 import type { PolicyOptions } from "../../controller/policy-intake.ts";
 import type { Feed } from "../../feed/feed.ts";
+import { DEFAULT_OPERATOR_NAMESPACE, isNamespaceName } from "../../policy/policy.ts";
 import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
 import { durationMs, flag } from "../flags.ts";
 
@@ -10,6 +11,7 @@ import { durationMs, flag } from "../flags.ts";
 export interface ServePolicyFlags {
   policies?: true;
   enforcerTimeout: number;
+  operatorNamespace: string;
 }
 
 /** Two reports may be lost. */
@@ -22,11 +24,22 @@ export function addPolicyFlags(command: Command): Command {
       flag("--enforcer-timeout <duration>", "how long an agent may go without a report before it counts as silent")
         .argParser(timeoutMs)
         .default(MIN_TIMEOUT_MS, "30s"),
+    )
+    .addOption(
+      flag("--operator-namespace <name>", "the one namespace whose policies may govern the whole cluster")
+        .argParser(namespaceName)
+        .default(DEFAULT_OPERATOR_NAMESPACE),
     );
 }
 
 export function policyOptions(flags: ServePolicyFlags, { agents, reports }: Controller, feed: Feed): PolicyOptions {
-  return { agents, reports, timeoutMs: flags.enforcerTimeout, canHear: () => feed.freshness.problem === null };
+  const { enforcerTimeout: timeoutMs, operatorNamespace } = flags;
+  return { agents, reports, timeoutMs, operatorNamespace, canHear: () => feed.freshness.problem === null };
+}
+
+function namespaceName(text: string): string {
+  if (!isNamespaceName(text)) throw new InvalidArgumentError("Give the name of one namespace.");
+  return text;
 }
 
 function timeoutMs(text: string): number {

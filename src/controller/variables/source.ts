@@ -92,7 +92,7 @@ export class PolicySource {
   async #list(signal: AbortSignal): Promise<number> {
     const beganAt = performance.now();
     const { nomadIndex, listing } = await this.#variables.list({ signal });
-    const names = await this.#variables.namespaces(signal);
+    const names = (await this.#variables.namespaces({ signal })).meta.keys();
     const holding = [...this.#held].flatMap(([namespace, held]) => (held.size > 0 ? namespace : []));
     const namespaces = new Set([...names, ...listing.keys(), ...holding].filter(isNamespaceName));
     if (namespaces.size === 0) throw new Error("the token has no right in any namespace");

@@ -4,6 +4,7 @@ import { bodyOf, type Call, indexIn, statusOf, type Upstream } from "../../http/
 import { type PolicyName, VARIABLE_PREFIX } from "../../policy/policy.ts";
 
 const stubSchema = z.object({ Namespace: z.string(), Path: z.string(), ModifyIndex: z.number() });
+const namespaceSchema = z.object({ Name: z.string(), Meta: z.record(z.string(), z.string()).nullish() });
 const variableSchema = z.object({
   CreateIndex: z.number(),
   ModifyIndex: z.number(),
@@ -50,16 +51,25 @@ export class Variables {
     });
   }
 
-  /** Those in which the token has any right. */
-  async namespaces(signal: AbortSignal): Promise<string[]> {
-    const rows = await this.#nomad.request(
-      { route: "/v1/namespaces", query: { region: this.#region }, signal },
-      (body) => readJson(body),
-    );
-    return z
-      .array(z.object({ Name: z.string() }))
-      .parse(rows)
-      .map(({ Name }) => Name);
+  /** The meta of each namespace in which the token has any right. */
+  namespaces(call: Omit<Call, "route">): Promise<{ nomadIndex: number; meta: Map<string, Record<string, string>> }> {
+    const query = { region: this.#region };
+    return this.#nomad.request({ ...call, route: "/v1/namespaces", query }, async (body, headers) => {
+      const rows = z.array(namespaceSchema).parse(await readJson(body));
+      const meta = new Map(rows.map(({ Name, Meta }) => [Name, Meta ?? {}]));
+      return { nomadIndex: indexIn(headers, "x-nomad-index"), meta };
+    });
+  }
+
+  /** Whether Nomad itself says that there is no such namespace. */
+  lacksNamespace(name: string, signal: AbortSignal): Promise<boolean> {
+    const call = { route: "/v1/namespace/:name", params: { name }, query: { region: this.#region }, signal };
+    return this.#nomad
+      .request({ ...call, usualStatus: 404 }, (body) => readJson(body))
+      .then(
+        () => false,
+        (error: unknown) => statusOf(error) === 404 && /namespace not found/i.test(bodyOf(error)),
+      );
   }
 
   /** Null only if Nomad itself says that there is none: a proxy's 404 is an error. */

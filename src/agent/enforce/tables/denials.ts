@@ -1,6 +1,7 @@
 import type { Listing } from "../../../nftables/listing.ts";
 import type { Direction, Mode } from "../../../protocol/chain.ts";
 import type { Denial } from "../../../protocol/enforcement-report.ts";
+import { numberIn } from "./marks.ts";
 
 // The kernel counts what no rule allowed in sets of its own, which takes no daemon and no log.
 
@@ -8,20 +9,27 @@ import type { Denial } from "../../../protocol/enforcement-report.ts";
 const REMEMBERED_S = { enforce: 3_600, audit: 86_400 };
 /** A full set counts on, but takes in nothing new until something expires. */
 const SIZE = 2_048;
-const NAME = /^denied_(ingress|egress)_(enforce|audit)_v[46]$/;
-const PROTOCOLS: Record<string, string> = { 1: "icmp", 6: "tcp", 17: "udp", 58: "icmp" };
+const NAME = /^(?:denied|refused)_(ingress|egress)_(enforce|audit)_v[46]$/;
+const PROTOCOLS: Record<string, string> = { 1: "icmp", 6: "tcp", 17: "udp", 58: "icmp", 132: "sctp" };
 
 /** A denial as the kernel has it, before anyone is named. */
-export interface Counted extends Omit<Denial, "subject" | "peer"> {
+export interface Counted extends Omit<Denial, "subject" | "peer" | "sender"> {
+  /** See marks.ts. */
+  senderNumber: number;
   source: string;
   destination: string;
 }
 
 /** The set's name, and its definition after the type of the source's address. */
-export function denialSet(direction: Direction, mode: Mode, address: string): { name: string; rest: string } {
+export function denialSet(
+  direction: Direction,
+  mode: Mode,
+  address: string,
+  sender: boolean,
+): { name: string; rest: string } {
   return {
-    name: `denied_${direction}_${mode}`,
-    rest: ` . ${address} . inet_proto . inet_service; flags dynamic, timeout; timeout ${REMEMBERED_S[mode]}s; size ${SIZE}`,
+    name: `${sender ? "refused" : "denied"}_${direction}_${mode}`,
+    rest: ` . ${address} . inet_proto . inet_service${sender ? " . mark" : ""}; flags dynamic, timeout; timeout ${REMEMBERED_S[mode]}s; size ${SIZE}`,
   };
 }
 
@@ -33,7 +41,7 @@ export function denialsIn({ sets }: Listing, before: readonly Counted[]): Counte
     const [, direction, mode] = (NAME.exec(name) ?? []) as [string?, Direction?, Mode?];
     if (direction === undefined || mode === undefined) return [];
     return elements.map(({ text, packets = 0, expiresS = 0 }) => {
-      const [source = "", destination = "", number = "", port] = text.split(" . ");
+      const [source = "", destination = "", number = "", port, mark = "0"] = text.split(" . ");
       const protocol = PROTOCOLS[number] ?? number;
       const counted = {
         direction,
@@ -41,7 +49,8 @@ export function denialsIn({ sets }: Listing, before: readonly Counted[]): Counte
         source,
         destination,
         protocol,
-        port: protocol === "tcp" || protocol === "udp" ? Number(port) : null,
+        port: ["tcp", "udp", "sctp"].includes(protocol) ? Number(port) : null,
+        senderNumber: numberIn(mark),
         packets,
         lastSeen: new Date(Date.now() - Math.max(0, REMEMBERED_S[mode] - expiresS - 1) * 1000).toISOString(),
       };

@@ -1,48 +1,91 @@
 import { digest, type Table } from "../../../nftables/table.ts";
-import { FAMILIES, type Family, type Filter, type Members, membersOf, TableBuilder } from "./builder.ts";
+import { FAMILIES, type Family, type Filter, HAS_PORTS, type Members, TableBuilder } from "./builder.ts";
+import { addHostTasks, type HostNetworkRules } from "./host-tasks.ts";
+import { judgeConnection, RECEIVER, SENDER_ADDRESS } from "./node-chains.ts";
 
 // A receiver cannot tell senders apart once this node has put its own address in place of theirs. That happens when it
-// masquerades, also towards a port mapped on itself, and when Docker's proxy passes a connection on. So for those
-// connections the node applies the receiver's ingress rules itself, while it still knows the sender.
+// masquerades, also towards a port mapped on itself, and when Docker's proxy passes a connection on. Nor can it tell the
+// node's own processes from the tasks on its network. So for those connections the node applies the receiver's ingress
+// rules itself, while it still knows the sender.
 
 /** The table in the node's own network namespace. */
 export const GUARD_TABLE = "allocwatch_guards";
 
+export interface Guard extends Filter {
+  /** Its receivers are on other nodes. They see a sender as the node leaves it, so a range is held against that. */
+  remote: boolean;
+}
+
+/**
+ * A receiver here admits another node because that node guards it. The guard knows some ways to the receiver. By any
+ * other, the node's senders are judged as strangers.
+ */
+export interface Ways {
+  otherNodes: Members;
+  /** Elements `address`, and `address . port`. */
+  knownAddresses: Members;
+  knownPorts: Members;
+  /** Elements `node's address . address`, and `node's address . port`: what that node has not confirmed yet. */
+  unconfirmedAddresses: Members;
+  unconfirmedPorts: Members;
+  /** Elements `receiver's address : jump chain`. */
+  strangers: Members;
+}
+
 export interface Guards {
   /** By `guardChainName`. */
-  chains: Map<string, Filter>;
+  chains: Map<string, Guard>;
   /** Elements `address : jump chain`. */
   addresses: Members;
   /** Elements `address . port : jump chain`. These are looked up first. */
   ports: Members;
+  ways: Ways | null;
+  hostNetwork: HostNetworkRules | null;
 }
-
-// Conntrack's view is the same for a request and its reply: the sender before SNAT, the receiver after DNAT.
-const sender = ({ ip }: Family): string => `ct original ${ip} saddr`;
-const receiver = ({ ip }: Family): string => `ct reply ${ip} saddr`;
-const PORT = "ct reply proto-src";
 
 /** A chain is named by its rules, so that all receivers with the same ones share it. */
-export function guardChainName(filter: Filter): string {
-  return `guard_${digest(JSON.stringify(filter))}`;
+export function guardChainName(guard: Guard): string {
+  return `guard_${digest(JSON.stringify(guard))}`;
 }
 
-export function guardTable({ chains, addresses, ports }: Guards, node: string[]): Table {
+export function guardTable({ chains, addresses, ports, ways, hostNetwork }: Guards): Table {
   const table = new TableBuilder();
-  for (const [name, { mode, rules }] of chains) {
-    const record = table.record("ingress", mode, sender, "ct direction original");
-    const allow = table.allow(rules, { peer: sender, port: PORT });
-    table.chains.set(name, { rules: [...allow, ...record, mode === "enforce" ? "drop" : "accept"] });
-  }
+  for (const [name, guard] of chains) judgeConnection(table, name, guard, guard.remote ? "remote" : "ingress");
   const rules = FAMILIES.flatMap((family) => [
-    `${sender(family)} ${table.set("node", family, membersOf(node))} accept`,
-    `meta l4proto { tcp, udp } ${receiver(family)} . ${PORT} vmap ${table.set("mapped", family, ports, " . inet_service : verdict")}`,
-    `${receiver(family)} vmap ${table.set("receivers", family, addresses, " : verdict")}`,
+    `${HAS_PORTS} ${RECEIVER.address(family)} . ${RECEIVER.port} vmap ${table.set("mapped", family, ports, " . inet_service : verdict")}`,
+    `${RECEIVER.address(family)} vmap ${table.set("receivers", family, addresses, " : verdict")}`,
   ]);
-  table.chains.set("guard", { rules: ["ct state related accept", ...rules] });
-  // Just after SNAT, which a connection's first packet has only then been through.
-  table.chains.set("masqueraded", { hook: "postrouting priority 150", rules: ["ct status snat goto guard"] });
-  table.chains.set("to_proxy", { hook: "input priority 0", rules: ["ct direction original goto guard"] });
-  table.chains.set("from_proxy", { hook: "output priority 0", rules: ["ct direction reply goto guard"] });
+  if (chains.size > 0) {
+    table.chains.set("guard", { rules: ["ct state related accept", ...rules] });
+    // Just after SNAT, which a connection's first packet has only then been through.
+    table.chains.set("masqueraded", { hook: "postrouting priority 150", rules: ["ct status snat goto guard"] });
+    table.chains.set("to_node", { hook: "input priority 10", rules: ["goto guard"] });
+    table.chains.set("from_node", { hook: "output priority 160", rules: ["goto guard"] });
+  }
+  const byWay = (name: string, hook: string, strangers: string[]): void => {
+    if (ways === null) return;
+    table.chains.set(`${name}_strangers`, { rules: strangers });
+    table.chains.set(`${name}_ways`, { rules: FAMILIES.flatMap((each) => wayRules(table, ways, each, name)) });
+    const fromNodes = (family: Family): string =>
+      `ct direction original ${SENDER_ADDRESS(family)} ${table.set("other_nodes", family, ways.otherNodes)} goto ${name}_ways`;
+    table.chains.set(name, { hook, rules: FAMILIES.map(fromNodes) });
+  };
+  const receivers = (family: Family): string =>
+    `${RECEIVER.address(family)} vmap ${table.set("strangers", family, ways?.strangers ?? null, " : verdict")}`;
+  if (ways !== null) byWay("forwarded", "forward priority 10", FAMILIES.map(receivers));
+  if (hostNetwork !== null) byWay("served", "input priority 20", addHostTasks(table, hostNetwork).strangers);
   return table;
+}
+
+function wayRules(table: TableBuilder, ways: Ways, family: Family, name: string): string[] {
+  const [sender, address, port] = [SENDER_ADDRESS(family), `ct original ${family.ip} daddr`, "ct original proto-dst"];
+  const set = (key: keyof Ways, rest = ""): string => table.set(key, family, ways[key], rest);
+  const stranger = `goto ${name}_strangers`;
+  return [
+    `${sender} . ${address} ${set("unconfirmedAddresses", ` . ${family.address}`)} ${stranger}`,
+    `${HAS_PORTS} ${sender} . ${port} ${set("unconfirmedPorts", " . inet_service")} ${stranger}`,
+    `${address} ${set("knownAddresses")} accept`,
+    `${HAS_PORTS} ${address} . ${port} ${set("knownPorts", " . inet_service")} accept`,
+    `meta nfproto ipv${family.version} ${stranger}`,
+  ];
 }

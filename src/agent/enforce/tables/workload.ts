@@ -1,6 +1,7 @@
-import type { Table } from "../../../nftables/table.ts";
-import type { Direction } from "../../../protocol/chain.ts";
-import { FAMILIES, type Family, type Filter, membersOf, TableBuilder } from "./builder.ts";
+import type { Chain, Table } from "../../../nftables/table.ts";
+import { canDrop, type Direction } from "../../../protocol/chain.ts";
+import { FAMILIES, type Family, type Filter, HAS_PORTS, membersOf, TableBuilder } from "./builder.ts";
+import { SENDER, senderMark, setMark } from "./marks.ts";
 
 /** The table in an allocation's network namespace. */
 export const WORKLOAD_TABLE = "allocwatch_policy";
@@ -14,17 +15,26 @@ export interface WorkloadRules {
   keptFrom: { addresses: string[]; ports: string[] };
   /** The addresses of its node, from which it may always be reached. */
   node: string[];
+  /** The indexes of the links that stay inside it, such as a `docker0` of its own. */
+  innerLinks?: number[];
+  /** Whether to keep it from sending with an IPv6 address that is not its own, which takes no privilege. */
+  ownSourcesOnly?: boolean;
 }
 
 /** The sets of the connections that are older than the table, by who opened them. See `older-connections.ts`. */
 export const OLDER = { ingress: "older_inbound", egress: "older_outbound" } as const;
+/** For a moment after the table is made, the ports of its UDP servers. */
+export const OLDER_SERVERS = "older_servers";
+/** Its one element is the generation of the rules. See `stamp`. */
+export const GENERATION = "generation";
 
 /** Packets are judged as they are on the wire: before any NAT inside the namespace on the way in, after it going out. */
 const WAYS = [
   {
     chain: "arriving",
     hook: "prerouting priority -150",
-    always: ["iif lo accept", "udp sport . udp dport { 67 . 68, 547 . 546 } accept"],
+    link: "iif",
+    dhcp: ["ip daddr 255.255.255.255 udp sport 67 udp dport 68", "ip6 saddr fe80::/10 udp sport 547 udp dport 546"],
     own: { address: "daddr", port: "th dport" },
     remote: { address: "saddr", port: "th sport" },
     /** The direction of the connections whose requests go this way. */
@@ -33,7 +43,8 @@ const WAYS = [
   {
     chain: "leaving",
     hook: "postrouting priority 150",
-    always: ["oif lo accept", "udp sport . udp dport { 68 . 67, 546 . 547 } accept"],
+    link: "oif",
+    dhcp: ["ip daddr 255.255.255.255 udp sport 68 udp dport 67", "ip6 daddr ff02::1:2 udp sport 546 udp dport 547"],
     own: { address: "saddr", port: "th sport" },
     remote: { address: "daddr", port: "th dport" },
     requests: "egress",
@@ -41,92 +52,129 @@ const WAYS = [
 ] as const;
 type Way = (typeof WAYS)[number];
 
-/** ICMP errors, and neighbour discovery with the multicast reports that it needs. */
-const ICMP_THAT_PASSES = [
+/** ICMP errors, neighbour discovery, and what keeps a membership of a multicast group alive. */
+const ALWAYS = [
+  "meta l4proto 2 accept",
   "icmp type { destination-unreachable, time-exceeded, parameter-problem } accept",
   "icmpv6 type { 1-4, 130-137, 143 } accept",
 ];
 
 /**
- * Null if the allocation needs no table. There is no "ct state established accept": every packet, replies included, is
- * judged by the rules for its connection's direction, so that a connection stops both ways when it is no longer allowed.
+ * Null if the allocation needs no table. There is no "ct state established accept": a packet is judged by the rules for
+ * its connection's direction, replies included, so that a connection stops both ways when it is no longer allowed.
  */
 export function workloadTable(rules: WorkloadRules): Table | null {
   const governed = rules.ingress !== null || rules.egress !== null;
-  const { heldBack, keptFrom } = rules;
-  if (!governed && heldBack.length + keptFrom.addresses.length + keptFrom.ports.length === 0) return null;
+  const { heldBack, keptFrom, innerLinks = [] } = rules;
+  const isKept = heldBack.length + keptFrom.addresses.length + keptFrom.ports.length > 0;
+  if (!governed && !isKept && !rules.ownSourcesOnly) return null;
   const table = new TableBuilder();
-  const nodeMembers = membersOf(rules.node);
-  const node = (family: Family): string => table.set("node", family, nodeMembers);
-  for (const way of WAYS) {
+  if (rules.ownSourcesOnly) {
+    const forged = `meta nfproto ipv6 ${HAS_PORTS} fib saddr type != local drop`;
+    table.chains.set("sources", { hook: "output priority -300", rules: [forged] });
+  }
+  const node = { name: "admitted node", members: membersOf(rules.node) };
+  const fromNode = { tier: "admin", mode: "enforce", action: "allow", addresses: node } as const;
+  const ingress = rules.ingress && { rules: [fromNode, ...rules.ingress.rules] };
+  for (const way of governed || isKept ? WAYS : []) {
     // Most allocations need none of these for most of their lives, so they are there only while they have members.
     const holdBack = (family: Family): string[] => {
       const [own, remote] = [way.own, way.remote].map(({ address }) => `${family.ip} ${address}`);
       const set = (name: string, members: string[], rest?: string): string[] =>
         members.length === 0 ? [] : [table.set(name, family, membersOf(members), rest)];
       return [
-        ...set("held_back", heldBack).map((held) => `${own} ${held} ${remote} != ${node(family)} drop`),
+        ...set("held_back", heldBack).map(
+          (held) => `${own} ${held} ${remote} != ${table.set("node", family, node.members)} drop`,
+        ),
         ...set("kept_from", keptFrom.addresses).map((kept) => `${remote} ${kept} drop`),
         ...set("kept_from_ports", keptFrom.ports, " . inet_service").map(
-          (kept) => `meta l4proto { tcp, udp } ${remote} . ${way.remote.port} ${kept} drop`,
+          (kept) => `${HAS_PORTS} ${remote} . ${way.remote.port} ${kept} drop`,
         ),
       ];
     };
-    // Conntrack runs in a namespace only once a rule asks for it, so one that is merely held back goes without.
-    const judge = governed ? judgeByDirection(table, way, rules, node) : [];
-    const chain = [...way.always, ...ICMP_THAT_PASSES, ...FAMILIES.flatMap(holdBack), ...judge];
-    table.chains.set(way.chain, { hook: way.hook, rules: chain });
+    const chain = [
+      `${way.link} lo accept`,
+      ...(innerLinks.length > 0 ? [`${way.link} { ${innerLinks.join(", ")} } accept`] : []),
+      ...way.dhcp.map((match) => `${match} accept`),
+      ...ALWAYS,
+      ...FAMILIES.flatMap(holdBack),
+      // Conntrack runs in a namespace only once a rule asks for it, so one that is merely held back goes without.
+      ...(governed ? judgeByDirection(table, way, { ingress, egress: rules.egress }) : []),
+    ];
+    table.chains.set(`judge_${way.chain}`, { rules: chain });
+    table.chains.set(way.chain, { hook: way.hook, rules: [`goto judge_${way.chain}`] });
   }
+  if (governed) table.chains.set("allowed", { rules: ["accept"] });
   return table;
 }
 
-function judgeByDirection(
-  table: TableBuilder,
-  way: Way,
-  rules: WorkloadRules,
-  node: (family: Family) => string,
-): string[] {
+/**
+ * The table with a short cut for connections that this generation of its rules has allowed already. Its keeper starts a
+ * new generation whenever a change could deny one of them, and each is then judged once more.
+ */
+export function stamp(table: Table, generation: number): Table {
+  if (!table.chains.has("allowed")) return table;
+  const mark = senderMark(generation);
+  const chains = new Map<string, Chain>(table.chains).set("allowed", {
+    rules: [`${setMark(generation)} accept`, "accept"],
+  });
+  for (const { chain, hook } of WAYS)
+    chains.set(chain, { hook, rules: [`${SENDER} == ${mark} accept`, `goto judge_${chain}`] });
+  const sets = new Map(table.sets).set(GENERATION, {
+    definition: "type mark",
+    elements: new Set([String(generation)]),
+  });
+  return { sets, chains };
+}
+
+function judgeByDirection(table: TableBuilder, way: Way, filters: Record<Direction, Filter | null>): string[] {
   const verdict = (direction: Direction): string => {
-    const filter = rules[direction];
-    if (filter === null) return "accept";
+    const filter = filters[direction];
+    if (filter === null) return "goto allowed";
     const name = `${direction}_${way.chain}`;
-    table.chains.set(name, { rules: filterRules(table, way, direction, filter, node) });
+    const recording = {
+      // On a shared segment everyone's broadcasts arrive, and would crowd out what is worth knowing.
+      when: direction === "ingress" ? "meta pkttype host" : "",
+      source: ({ ip }: Family) => `${ip} saddr`,
+      destination: ({ ip }: Family) => `${ip} daddr`,
+      port: "th dport",
+      sender: false,
+    };
+    table.judge(name, filter, {
+      peer: ({ ip }) => `${ip} ${way.remote.address}`,
+      port: direction === "ingress" ? way.own.port : way.remote.port,
+      record: (mode) => (way.requests === direction ? table.record(direction, mode, recording) : []),
+      // The kernel ends a rule with `maxStale` by itself, so what such a rule may have allowed gets no short cut.
+      allowed: filter.rules.some(({ maxStaleMs }) => maxStaleMs) ? "accept" : "goto allowed",
+    });
     return `goto ${name}`;
   };
   const verdicts = { ingress: verdict("ingress"), egress: verdict("egress") };
+  table.sets.set(OLDER_SERVERS, { definition: "type inet_service; flags timeout", elements: null });
   const older = (["ingress", "egress"] as const).flatMap((direction) =>
-    FAMILIES.map((family) => {
-      const set = table.set(OLDER[direction], family, null, " . inet_proto . inet_service . inet_service");
+    FAMILIES.flatMap((family) => {
+      const set = table.set(
+        OLDER[direction],
+        family,
+        null,
+        " . inet_proto . inet_service . inet_service; flags dynamic",
+      );
       const key = `${family.ip} ${way.remote.address} . meta l4proto . ${way.remote.port} . ${way.own.port}`;
-      return `meta l4proto { tcp, udp } ${key} ${set} ${verdicts[direction]}`;
+      const isAnswer = direction === "ingress" && way.chain === "leaving";
+      return [
+        ...(isAnswer ? [`udp sport @${OLDER_SERVERS} add ${set} { ${key} }`] : []),
+        `${HAS_PORTS} ${key} ${set} ${verdicts[direction]}`,
+      ];
     }),
   );
-  // Conntrack takes whoever speaks first for the client. Mid-connection that can be the server of a revoked client.
-  const unknownDirection = ["ct state invalid drop", "ct state new tcp flags & (syn | ack) != syn drop"];
+  // Conntrack takes whoever speaks first for the client. Mid-connection that can be the server of a revoked client. Where
+  // ingress is enforced, it judges such a packet instead: a client of this address's last holder is then reset at once.
+  const isTakenForClient = way.chain === "leaving" || !canDrop(filters.ingress);
+  const midstream = isTakenForClient ? ["ct state new tcp flags & (syn | ack) != syn drop"] : [];
   return [
     ...older,
-    ...([rules.ingress?.mode, rules.egress?.mode].includes("enforce") ? unknownDirection : []),
+    ...(canDrop(filters.ingress) || canDrop(filters.egress) ? ["ct state invalid drop", ...midstream] : []),
     `ct direction reply ${verdicts[way.requests === "ingress" ? "egress" : "ingress"]}`,
     verdicts[way.requests],
-  ];
-}
-
-function filterRules(
-  table: TableBuilder,
-  way: Way,
-  direction: Direction,
-  { mode, rules }: Filter,
-  node: (family: Family) => string,
-): string[] {
-  const peer = ({ ip }: Family): string => `${ip} ${way.remote.address}`;
-  const port = direction === "ingress" ? way.own.port : way.remote.port;
-  // On a shared segment everyone's broadcasts arrive, and would crowd out what is worth knowing.
-  const unicast = direction === "ingress" ? "meta pkttype host" : "";
-  return [
-    ...(direction === "ingress" ? FAMILIES.map((family) => `${peer(family)} ${node(family)} accept`) : []),
-    ...table.allow(rules, { peer, port }),
-    ...(way.requests === direction ? table.record(direction, mode, ({ ip }) => `${ip} saddr`, unicast) : []),
-    // Dropped and not rejected, so that a client whose rule is on its way gets through with its next try.
-    mode === "enforce" ? "drop" : "accept",
   ];
 }

@@ -1,0 +1,128 @@
+import { readdirSync, readFileSync } from "node:fs";
+import { type Namespace, runIn, transact } from "../../nftables/nft.ts";
+import { removal } from "../../nftables/table.ts";
+import type { WorkloadNamespace } from "../namespaces.ts";
+
+// A new allocation on a bridge sends before any agent can have seen it. So the node drops the packets of every veth on a
+// bridge until that port has been released, which is to put its link into a group. An address would not do to tell a
+// port by: Docker gives a restarted task the same one. A group ends with its link, and outlasts a flush of the ruleset.
+
+/** In the family `bridge`. */
+export const HOLD_TABLE = "allocwatch_hold";
+const RELEASED = 4656;
+/** A port that no allocation claims is someone else's once nothing of Nomad's has been starting for this long. */
+const UNCLAIMED_MS = 250;
+/** A group's namespace is there before its link. One that has none after this long has no network. */
+const WIRING_MS = 15_000;
+const LINKS = "/sys/class/net";
+
+const chain = (name: string, hook: string, link: string): string[] => [
+  `add chain bridge ${HOLD_TABLE} ${name} { type filter hook ${hook} priority -300; policy accept; }`,
+  `add rule bridge ${HOLD_TABLE} ${name} ${link}group 0 ${link}name "veth*" meta protocol { ip, ip6 } drop`,
+];
+const TABLE = [
+  ...removal(HOLD_TABLE, "bridge"),
+  `add table bridge ${HOLD_TABLE}`,
+  ...chain("sent", "prerouting", "iif"),
+  ...chain("delivered", "postrouting", "oif"),
+];
+
+interface Port {
+  index: number;
+}
+
+/** Lets a namespace's packets through the hold. For the gate, once it has written what that namespace needs. */
+export async function release(namespace: Namespace): Promise<void> {
+  const links = JSON.parse(await runIn(namespace, ["ip", "-json", "link", "show", "type", "veth"])) as {
+    link_index?: number;
+  }[];
+  await releasePorts(heldPorts().filter(({ index }) => links.some(({ link_index }) => link_index === index)));
+}
+
+export class Hold {
+  /** Null until we have written it, or removed it. */
+  #installed: boolean | null = null;
+  /** Someone has deleted a rule of it. */
+  #damaged = false;
+  /** When each held port, and each namespace without a link, was first seen. */
+  #seenAt = new Map<string, number>();
+
+  /** Whether a port is held that `write` must look at again. */
+  get isWaiting(): boolean {
+    return [...this.#seenAt.keys()].some((key) => key.startsWith("port "));
+  }
+
+  ruleDeleted(): void {
+    this.#damaged = this.#installed === true;
+  }
+
+  /**
+   * `judged` have their tables. `isStarting` says whether Nomad may have a namespace that is not among `namespaces`.
+   * With `wanted` false no policy is enforced anywhere, and nothing is held.
+   */
+  async write(
+    wanted: boolean,
+    { namespaces, judged }: { namespaces: WorkloadNamespace[]; judged: WorkloadNamespace[] },
+    isStarting: () => Promise<boolean>,
+  ): Promise<void> {
+    if (!wanted) {
+      this.#seenAt.clear();
+      if (this.#installed !== false && (await isInstalled())) await transact(removal(HOLD_TABLE, "bridge"));
+      this.#installed = false;
+      return;
+    }
+    if (this.#installed !== true || this.#damaged) await this.#install();
+
+    const [ports, now, before] = [heldPorts(), performance.now(), this.#seenAt];
+    const unwired = namespaces
+      .filter(({ interfaces }) => interfaces.length === 0)
+      .map(({ inode }) => `namespace ${inode}`);
+    const keys = [...ports.map(({ index }) => `port ${index}`), ...unwired];
+    this.#seenAt = new Map(keys.map((key) => [key, before.get(key) ?? now]));
+    const ageOf = (key: string): number => now - (this.#seenAt.get(key) ?? now);
+    const isOf = (some: WorkloadNamespace[], { index }: Port): boolean =>
+      some.some(({ hostLinks }) => hostLinks?.includes(index));
+    await releasePorts(ports.filter((port) => isOf(judged, port)));
+
+    const others = ports.filter((port) => !isOf(namespaces, port) && ageOf(`port ${port.index}`) >= UNCLAIMED_MS);
+    if (others.length === 0 || unwired.some((key) => ageOf(key) < WIRING_MS) || (await isStarting())) return;
+    await releasePorts(others);
+  }
+
+  async #install(): Promise<void> {
+    const wasThere = await isInstalled();
+    // What ran before there was a policy goes on running.
+    if (!wasThere && !this.#damaged) await releasePorts(heldPorts());
+    this.#damaged = false;
+    if (!wasThere) await transact(TABLE);
+    this.#installed = true;
+  }
+}
+
+async function isInstalled(): Promise<boolean> {
+  const ruleset = await runIn(undefined, ["nft", "list", "table", "bridge", HOLD_TABLE]).catch(() => "");
+  return ruleset.match(/ drop$/gm)?.length === 2;
+}
+
+function heldPorts(): Port[] {
+  return readdirSync(LINKS).flatMap((name) => {
+    const read = (file: string): number => Number(readFileSync(`${LINKS}/${name}/${file}`, "utf8"));
+    try {
+      return name.startsWith("veth") && read("netdev_group") === 0 && read("brport/port_no") > 0
+        ? { index: read("ifindex") }
+        : [];
+    } catch {
+      // It is on no bridge, or has just gone.
+      return [];
+    }
+  });
+}
+
+async function releasePorts(ports: Port[]): Promise<void> {
+  if (ports.length === 0) return;
+  const commands = ports.map(({ index }) => `link set dev if${index} group ${RELEASED}\n`).join("");
+  await runIn(undefined, ["ip", "-force", "-batch", "-"], commands).catch((error: unknown) => {
+    // A port may have gone meanwhile.
+    if (heldPorts().some((held) => ports.some(({ index }) => index === held.index))) throw error;
+  });
+}

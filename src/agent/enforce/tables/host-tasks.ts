@@ -1,0 +1,92 @@
+import { digest } from "../../../nftables/table.ts";
+import { canDrop } from "../../../protocol/chain.ts";
+import type { Cgroup } from "../cgroups.ts";
+import { type Filter, HAS_PORTS, type TableBuilder } from "./builder.ts";
+import { INTERNAL, NOBODY, SENDER, senderMark, setMark } from "./marks.ts";
+import { judgeConnection } from "./node-chains.ts";
+
+// The tasks on the node's own network, which the kernel tells apart by the cgroup of their sockets. A socket shows only
+// on its own side of a connection. So the sender's number goes into the connection's mark, and the receiver is found by
+// its socket. A packet whose socket is not a whole one, as in the middle of a handshake, matches no cgroup and passes.
+
+/** One allocation's tasks on the node's network. */
+export interface HostTasks {
+  /** See marks.ts. `NOBODY` for those that count as the node. */
+  number: number;
+  cgroups: Cgroup[];
+  ingress: Filter | null;
+  /** Its ingress for another node's senders that come by a way which that node does not guard. */
+  strangers: Filter | null;
+  egress: Filter | null;
+}
+
+export interface HostNetworkRules {
+  allocations: HostTasks[];
+  /** Any other task under this cgroup waits. */
+  parent: Cgroup | null;
+}
+
+/** Gives the rules that hand a packet to its receiver's `strangers`. */
+export function addHostTasks(table: TableBuilder, { allocations, parent }: HostNetworkRules): { strangers: string[] } {
+  const byCgroup = (name: string, verdictOf: (tasks: HostTasks) => string | null, last: string[] = []): string => {
+    const entries = allocations.flatMap((tasks) =>
+      tasks.cgroups.map((cgroup) => ({ cgroup, verdict: verdictOf(tasks) })),
+    );
+    const levels = [...new Set(entries.flatMap(({ cgroup, verdict }) => (verdict ? cgroup.level : [])))];
+    const rules = levels.map((level) => {
+      const elements = entries.flatMap(({ cgroup, verdict }) =>
+        verdict && cgroup.level === level ? `"${cgroup.handle}" : ${verdict}` : [],
+      );
+      return `socket cgroupv2 level ${level} vmap { ${elements.join(", ")} }`;
+    });
+    // A handle can come to stand for another cgroup, so the rules' texts alone do not show every change.
+    const chain = `${name}_${digest([parent?.inode, ...entries.map(({ cgroup }) => cgroup.inode)].join())}`;
+    table.chains.set(chain, { rules: [...rules, ...last] });
+    return `goto ${chain}`;
+  };
+  const waits = parent === null ? [] : [`socket cgroupv2 level ${parent.level} "${parent.handle}" drop`];
+  const internal = `${SENDER} == ${senderMark(INTERNAL)} accept`;
+
+  for (const { number, ingress, strangers, egress } of allocations.filter(({ number }) => number !== NOBODY)) {
+    const untracked = canDrop(ingress) || canDrop(egress) ? [`${HAS_PORTS} ct state invalid,untracked drop`] : [];
+    const forged = `meta nfproto ipv6 ${HAS_PORTS} fib saddr type != local drop`;
+    table.chains.set(`sent_by_${number}`, {
+      rules: [forged, ...untracked, `ct direction original ${setMark(number)}`],
+    });
+    const own = `${SENDER} == ${senderMark(number)} ${setMark(INTERNAL)} accept`;
+    table.chains.set(`served_by_${number}`, {
+      rules: [own, ...untracked, ...(ingress ? [`goto ingress_${number}`] : [])],
+    });
+    if (ingress) judgeConnection(table, `ingress_${number}`, ingress, "ingress");
+    if (strangers) judgeConnection(table, `strangers_${number}`, strangers, "ingress");
+    if (egress) judgeConnection(table, `egress_${number}`, egress, "egress");
+  }
+  const known = (chain: string) => (tasks: HostTasks) =>
+    tasks.number === NOBODY ? "accept" : `goto ${chain}_${tasks.number}`;
+  const [senders, receivers] = [
+    byCgroup("senders", known("sent_by"), waits),
+    byCgroup("receivers", known("served_by"), waits),
+  ];
+  table.chains.set("tasks_sending", {
+    hook: "output priority 140",
+    rules: [internal, `ct direction reply ${receivers}`, senders],
+  });
+  table.chains.set("tasks_serving", {
+    hook: "input priority 0",
+    rules: [internal, "ct state related accept", "ct direction reply accept", receivers],
+  });
+
+  const governed = allocations.flatMap(({ number, egress }) =>
+    egress ? `${senderMark(number)} : goto egress_${number}` : [],
+  );
+  if (governed.length > 0) {
+    const egress = ["ct state related accept", `${SENDER} vmap { ${governed.join(", ")} }`];
+    // Only on its way in does a first packet show whether it goes to the sender's own allocation.
+    table.chains.set("egress_out", {
+      hook: "output priority 150",
+      rules: ["ct state new fib daddr type local accept", ...egress],
+    });
+    table.chains.set("egress_in", { hook: "input priority 5", rules: egress });
+  }
+  return { strangers: [byCgroup("strangers", ({ number, strangers }) => strangers && `goto strangers_${number}`)] };
+}
