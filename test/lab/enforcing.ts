@@ -9,6 +9,7 @@ import { type Node, startNode } from "./node.ts";
 import { type NomadOptions, startNomad } from "./nomad.ts";
 import type { Env, Process } from "./process.ts";
 import { program } from "./programs.ts";
+import { VIRTUAL_TIMEOUT_MS } from "./virtual.ts";
 
 /** See the file for its modes. */
 export const PACKETS = [process.execPath, fileURLToPath(new URL("packets.js", import.meta.url))];
@@ -102,7 +103,10 @@ export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
     const [, dockerNetwork] = /^docker\/(.+)/.exec(network) ?? [];
     const tasks = [dockerTask({ network_mode: dockerNetwork, ports: Object.keys(more.ports ?? {}) })];
     const spec = job(id, { node: node.name, ...(dockerNetwork ? { tasks } : { network }), ...jobOptions });
-    const [{ ID, AllocatedResources }] = await nomad.run(spec);
+    const [{ ID, AllocatedResources }] = await nomad.run(
+      spec,
+      node.machine === virtual ? VIRTUAL_TIMEOUT_MS : undefined,
+    );
     const task = dockerNetwork && "main";
     const enter = await node.enter(ID, task);
     const ips = (await node.addresses(ID, task)).map(({ ip }) => ip);

@@ -38,6 +38,8 @@ UNIT
   ln -s ../lab.service etc/systemd/system/multi-user.target.wants
   # What the packages' own scripts would do. Neither firewall starts until a test asks for it.
   cp usr/share/ufw/ufw.conf usr/share/ufw/iptables/*.rules etc/ufw
+  ln -sf org.fedoraproject.FirewallD1.server.policy.choice usr/share/polkit-1/actions/org.fedoraproject.FirewallD1.policy
+  grep -q ^polkitd: etc/passwd || echo polkitd:x:991:65534::/:/bin/false >> etc/passwd
   grep -q ^messagebus: etc/passwd || echo messagebus:x:990:65534::/:/bin/false >> etc/passwd
   sync
 fi
