@@ -7,9 +7,10 @@ const ROOT = "/sys/fs/cgroup";
 export function cgroupsNamed(name: string): [string, string][] {
   // Version 2 gives no controllers to the children of a cgroup that has processes, so ours cannot be the parent.
   if (existsSync(join(ROOT, "cgroup.controllers"))) return [[ROOT, join(ROOT, name)]];
-  const memberships = readFileSync("/proc/self/cgroup", "utf8").matchAll(/^\d+:(?:name=)?([^:]+):(.*)$/gm);
+  const memberships = readFileSync("/proc/self/cgroup", "utf8").matchAll(/^\d+:(?:name=)?([^:]*):(.*)$/gm);
+  // Beside version 1, the version 2 hierarchy is the one with no controllers. Docker puts its containers there too.
   return [...memberships]
-    .map(([, controllers = "", own = ""]) => ({ point: join(ROOT, controllers), own }))
+    .map(([, controllers, own = ""]) => ({ point: join(ROOT, controllers || "unified"), own }))
     .filter(({ point }) => existsSync(point))
     .map(({ point, own }) => [point, join(point, existsSync(join(point, own)) ? own : "", name)]);
 }

@@ -12,7 +12,7 @@ export const lightListener = (port: number | string) => ({
 export const lightProbe = (ip: string, port: number | string, seconds = 2) =>
   `[ -n "$(/bin/busybox nc -w ${seconds} ${ip} ${port} </dev/null 2>/dev/null)" ] && echo open || echo closed`;
 
-/** The cgroup v2 path of a running task, of any driver, below /sys/fs/cgroup. Its environment gives it away. */
+/** The cgroup v2 path of a running task, of any driver. Its environment gives it away. */
 export async function cgroupOfTask(machine: Machine, allocId: string, task = "main") {
   const script = `for file in $(grep -lsxz NOMAD_ALLOC_ID=$0 /proc/[0-9]*/environ); do
     if grep -qsxz "NOMAD_TASK_NAME=$1" $file; then sed -n s/^0:://p \${file%/*}/cgroup; exit; fi
@@ -21,4 +21,10 @@ export async function cgroupOfTask(machine: Machine, allocId: string, task = "ma
 }
 
 /** The words that put a command in a cgroup, so that its sockets count as those of the task there. */
-export const inCgroup = (path: string) => ["sh", "-ec", 'echo $$ > "/sys/fs/cgroup$0/cgroup.procs"; exec "$@"', path];
+export function inCgroup(path: string) {
+  // A machine that is not virtual has only its own part of the hierarchy mounted.
+  const script = `while read -r _ _ _ root point rest; do
+    case $rest in *"- cgroup2 "*) directory=$point/\${0#"$root"} ;; esac
+  done < /proc/self/mountinfo; echo $$ > "\${directory:?no cgroup v2}/cgroup.procs"; exec "$@"`;
+  return ["sh", "-ec", script, path];
+}
