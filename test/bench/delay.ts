@@ -70,16 +70,19 @@ export function percentiles(delays: Map<string, number>) {
 
 export type Delay = Awaited<ReturnType<typeof measureDelay>>;
 
-/** Ten changes a second, and a reconcile after 15 s and each minute from then. `also` is what else happens to each changed allocation. */
+/**
+ * Ten changes a second, to each of `own` in turn, and a reconcile after 15 s and each minute from then. `also` is what
+ * else happens to each changed allocation.
+ */
 export async function measureDelay(
   rig: Rig,
   serve: Serve,
   seconds: number,
   also?: (placed: Placed) => Promise<unknown>,
+  own = rig.fleet.placed.filter(({ job }) => job === "job-0"),
 ) {
   const { fleet } = rig;
   const listening = await listen(rig, serve, "&job=job-0");
-  const own = fleet.placed.filter(({ job }) => job === "job-0");
   const reconciles = () => serve.metric("reconciles_total");
   const before = await reconciles();
   await steadily(10, seconds, async (n) => {

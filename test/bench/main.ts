@@ -2,11 +2,14 @@
 import { cpus, totalmem } from "node:os";
 import { type Lab, openLab } from "../lab/lab.ts";
 import { row, seconds } from "./rows.ts";
-import { SECTIONS, type Section } from "./sections.ts";
+import type { Section } from "./section.ts";
+import { SECTIONS } from "./sections.ts";
 
 const routine = Object.keys(SECTIONS).filter((name) => !SECTIONS[name].onlyWhenNamed);
-const asked = process.argv.length > 2 ? process.argv.slice(2) : routine;
-const unknown = asked.find((name) => !Object.hasOwn(SECTIONS, name));
+/** `policies/100` stands for all the sections whose names start with `policies/100/`. */
+const sectionsIn = (name: string) => Object.keys(SECTIONS).filter((each) => `${each}/`.startsWith(`${name}/`));
+const asked = process.argv.length > 2 ? process.argv.slice(2).flatMap(sectionsIn) : routine;
+const unknown = process.argv.slice(2).find((name) => sectionsIn(name).length === 0);
 if (unknown !== undefined) {
   console.error(`There is no section ${unknown}. Choose from ${Object.keys(SECTIONS).join(", ")}.`);
   process.exit(2);

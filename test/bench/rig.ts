@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { TSX } from "../lab/allocwatch.ts";
@@ -47,8 +47,8 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadE
   const [main, redis] = await Promise.all([build(lab), startRedis(lab)]);
 
   /** Starts the compiled service, and waits until it is ready and fresh. `confined`: in the shipped job's memory. */
-  async function serve(env: Env = redis.env, args: string[] = [], { confined = false } = {}) {
-    const listen = `127.0.0.1:${await lab.freePort()}`;
+  async function serve(env: Env = redis.env, args: string[] = [], { confined = false, port = 0 } = {}) {
+    const listen = `127.0.0.1:${port || (await lab.freePort())}`;
     const api = new Api(lab, `http://${listen}`);
     if (env.ALLOCWATCH_TOKEN) api.headers.authorization = `Bearer ${env.ALLOCWATCH_TOKEN}`;
     const startedAt = performance.now();
@@ -56,6 +56,7 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadE
       ...(confined ? confinement(lab) : []),
       process.execPath,
       ...PROFILE,
+      `--import=${new URL("live-heap.js", import.meta.url)}`,
       main,
       "serve",
       "--listen",
@@ -76,7 +77,13 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadE
       return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
     }
     const bytesFromNomad = () => metric('upstream_received_bytes_total{source="nomad"');
-    return { process: child, api, readyMs, metric, bytesFromNomad };
+    /** What is still in use after a full collection. */
+    async function liveMb() {
+      const before = child.log.length;
+      child.signal("SIGUSR2");
+      return Number((await child.until(() => /^live (\d+)$/m.exec(child.log.slice(before))))[1]) / 1e6;
+    }
+    return { process: child, api, readyMs, metric, bytesFromNomad, liveMb };
   }
   return { lab, fleet, nomadPid, redis, serve };
 }
@@ -103,6 +110,12 @@ export function script(name: string, ...args: (string | number)[]) {
 export function cpuSeconds(pid: number) {
   const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1].split(" ");
   return fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks), 0) / 100;
+}
+
+/** The same for a process alone, to well under a millisecond. */
+export function exactCpuMs(pid: number) {
+  const ofThread = (id: string) => Number.parseInt(readFileSync(`/proc/${pid}/task/${id}/schedstat`, "utf8"), 10);
+  return readdirSync(`/proc/${pid}/task`).reduce((sum, id) => sum + ofThread(id), 0) / 1e6;
 }
 
 /** Resident memory: now, or the most that it has been. */

@@ -10,10 +10,11 @@ import { measureLoad } from "./load.ts";
 import { measureMassChange, measureOneAddress } from "./mass-changes.ts";
 import { measureSetChange } from "./nft-set.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
-import { measurePolicies, startPolicyRig } from "./policies.ts";
+import { POLICY_SECTIONS } from "./policy/sections.ts";
 import { measureLookingBack, measureReaders } from "./reader-loads.ts";
 import { cpuSeconds, type Rig, residentMb, type Serve, startRig } from "./rig.ts";
 import { delayText, mb, ms, row, seconds, times } from "./rows.ts";
+import type { Section } from "./section.ts";
 import { measureSoak } from "./soak.ts";
 import { measureSources } from "./sources.ts";
 import { startStandIn } from "./stand-in/rig.ts";
@@ -62,14 +63,6 @@ async function isIdle(pid: number) {
   return cpuSeconds(pid) - before < 0.1;
 }
 
-export interface Section {
-  /** Makes what `run` is given. */
-  rig?: (lab: Lab) => Promise<unknown>;
-  /** It takes too long for a routine run. */
-  onlyWhenNamed?: true;
-  run(rig: unknown): Promise<void>;
-}
-
 const realSmall = (lab: Lab) => startRig(lab, 200, 50);
 const realLarge = (lab: Lab) => startRig(lab, 1_000, 100);
 const withConsul = (lab: Lab) => startRig(lab, 1_000, 10, { consul: true });
@@ -96,7 +89,7 @@ export const SECTIONS: Record<string, Section> = {
     },
   },
   views: { rig: startViews, onlyWhenNamed: true, run: measureViews },
-  policies: { rig: (lab) => startPolicyRig(lab, 1_000), onlyWhenNamed: true, run: measurePolicies },
+  ...POLICY_SECTIONS,
   enforcement: { rig: async (lab) => lab, onlyWhenNamed: true, run: (lab: Lab) => measureEnforcement(lab) },
   store: {
     async run() {

@@ -14,7 +14,7 @@ const CHECK = { Name: "up", Type: "tcp", Interval: 10 * SECOND_NS, Timeout: SECO
  * A rig around a stand-in for Nomad, for a size or a rate that the real one cannot reach. Unless it is `tidy`, it has
  * nine dead allocations to each live one, some large jobs, several namespaces, and a checked service for each job.
  */
-export async function startStandIn(lab: Lab, size: { nodes: number; jobs: number; tidy?: boolean; jobSize?: number }) {
+export async function startStandIn(lab: Lab, size: Parameters<typeof shapeOf>[0]) {
   const shape = shapeOf(size);
   const real = await startFleet(lab, { acl: true });
   await real.fleet.register(1);

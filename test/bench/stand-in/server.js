@@ -7,7 +7,7 @@ import { createServer, request as forward } from "node:http";
 import { pipeline } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { constants, createGzip } from "node:zlib";
-import { nodeId, numberOf, shapeOf } from "./shape.js";
+import { nodeAddress, nodeId, numberOf, shapeOf } from "./shape.js";
 
 /** Nomad commits the reports of its nodes together, this long after the first. */
 const BATCH_MS = 50;
@@ -27,6 +27,25 @@ const commits = new EventEmitter().setMaxListeners(0);
 const nodeName = (id) => `node-${numberOf(id)}`;
 const kindOf = ({ dead, large }) => Number(dead) + 2 * Number(large);
 
+/** Network policy depends on the network's mode, on each node's address and on each mapped port. */
+function networkSlots({ AllocatedResources: { Shared } }) {
+  const mode = `"Mode":"${Shared.Networks[0].Mode}"`;
+  return [
+    [mode, () => (shape.network === "bridge" ? '"Mode":"bridge"' : mode)],
+    [`"${node.Address}"`, (allocation) => `"${nodeAddress(numberOf(allocation.nodeId))}"`],
+    [`"Value":${Shared.Ports[0].Value}`, ({ hostPort }) => `"Value":${hostPort}`],
+  ];
+}
+
+function nodeOf(n) {
+  return JSON.stringify({
+    ...node,
+    ID: nodeId(n),
+    Name: `node-${n}`,
+    ...(shape.network && { Address: nodeAddress(n) }),
+  });
+}
+
 /** Gives the function that writes allocation `n` as Nomad wrote the sample of its kind; null if that is not in `rows`. */
 function template(rows) {
   const byKind = [];
@@ -39,6 +58,7 @@ function template(rows) {
       ['"Namespace":"default"', ({ namespace }) => `"Namespace":"${namespace}"`],
       [`"${row.NetworkStatus?.Address}"`, ({ ip }, change) => `"${change?.ip ?? ip}"`],
       [`"ModifyIndex":${row.ModifyIndex}`, (_, change) => `"ModifyIndex":${change?.index ?? FIRST_INDEX}`],
+      ...(shape.network ? networkSlots(samples.find(({ ID }) => ID === row.ID)) : []),
     ]);
     const parts = JSON.stringify(row).split(new RegExp(`(${[...slots.keys()].join("|")})`));
     const kind = kindOf({ dead: row.ClientStatus === "complete", large: row.JobID.endsWith("large") });
@@ -46,6 +66,7 @@ function template(rows) {
   }
   return (n) => {
     const [allocation, change] = [shape.allocation(n), changed.get(n)];
+    if (n >= shape.total && change === undefined) return null;
     return byKind[kindOf(allocation)]?.reduce((text, part) => text + part(allocation, change), "") ?? null;
   };
 }
@@ -87,7 +108,7 @@ async function listAllocations(response, query) {
   const stubs = await answer.json();
   const stubOf = template(stubs);
   const inNamespace = (n) => (namespace === "*" || shape.allocation(n).namespace === namespace ? stubOf(n) : null);
-  return list(response, index, stubs.length === 0 ? 0 : shape.total, inNamespace);
+  return list(response, index, stubs.length === 0 ? 0 : shape.total + shape.spare, inNamespace);
 }
 const firstRows = template(await read("/v1/allocations?task_states=false"));
 
@@ -151,9 +172,8 @@ const ROUTES = {
   "/v1/allocation/:id/services": (response, _, id) =>
     list(response, FIRST_INDEX, shape.tidy ? 0 : 1, () => registrationOf(numberOf(id))),
   "/v1/node/:id/allocations": (response, _, id) =>
-    list(response, index, shape.total / shape.nodes, (n) => fullOf(n * shape.nodes + numberOf(id))),
-  "/v1/nodes": (response) =>
-    list(response, FIRST_INDEX, shape.nodes, (n) => JSON.stringify({ ...node, ID: nodeId(n), Name: `node-${n}` })),
+    list(response, index, (shape.total + shape.spare) / shape.nodes, (n) => fullOf(n * shape.nodes + numberOf(id))),
+  "/v1/nodes": (response) => list(response, FIRST_INDEX, shape.nodes, nodeOf),
   "/v1/services": listServiceNames,
   "/v1/service/:id": (response, _, name) =>
     list(response, FIRST_INDEX, shape.nodes, (n) => registrationOf(Number(name.slice(4)) * shape.nodes + n)),

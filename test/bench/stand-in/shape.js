@@ -10,27 +10,43 @@ const uuid = (n, kind) => `${n.toString(16).padStart(8, "0")}-0000-4000-8000-000
 export const nodeId = (node) => uuid(node, 0);
 /** The number of the allocation or node with this ID. */
 export const numberOf = (id) => Number.parseInt(id.slice(0, 8), 16);
+export const nodeAddress = (node) => `100.64.${node >> 8}.${node & 255}`;
 
-/** Each of `jobs` jobs has one live allocation on each of `nodes` nodes. A tidy cluster may cut them into jobs of `jobSize`. */
-export function shapeOf({ nodes, jobs, tidy = false, jobSize = nodes }) {
+/**
+ * Each of `jobs` jobs has one live allocation on each of `nodes` nodes. A tidy cluster may cut them into jobs of
+ * `jobSize`, deal those out to `namespaces`, and keep one job on every node as `monitor`. Its `network` is `bridge` or
+ * `cluster`. It has `spare` more allocations of `job-0`, which start when they are first given an address.
+ */
+export function shapeOf(size) {
+  const { nodes, jobs, tidy = false, jobSize = nodes, namespaces = 1, monitor = false, network, spare = 0 } = size;
   const live = nodes * jobs;
-  const namespaceOf = (job) => (tidy || job % 2 === 0 ? "default" : TEAMS[(job >> 1) % TEAMS.length]);
+  const total = tidy ? live : live * (1 + DEAD_PER_LIVE);
+  const namespaceOf = (job) => {
+    if (tidy) return job % namespaces === 0 ? "default" : `team-${job % namespaces}`;
+    return job % 2 === 0 ? "default" : TEAMS[(job >> 1) % TEAMS.length];
+  };
   return {
     nodes,
     jobs,
     tidy,
     live,
-    total: tidy ? live : live * (1 + DEAD_PER_LIVE),
+    total,
+    network,
+    spare,
     namespaceOf,
     allocation(n) {
-      const job = Math.floor((n % live) / jobSize);
+      const [node, round] = [n % nodes, Math.floor(n / nodes)];
+      const isMonitor = monitor && round === jobs - 1;
+      const job = n >= total || isMonitor ? 0 : Math.floor((n % live) / jobSize);
       return {
         id: uuid(n, 2),
-        job: `job-${job}`,
+        job: isMonitor ? "monitor" : `job-${job}`,
         namespace: namespaceOf(job),
-        nodeId: nodeId(n % nodes),
-        ip: `10.${(n >> 16) & 255}.${(n >> 8) & 255}.${n & 255}`,
-        dead: n >= live,
+        nodeId: nodeId(node),
+        ip: network === "bridge" ? `172.26.64.${round + 2}` : `10.${(n >> 16) & 255}.${(n >> 8) & 255}.${n & 255}`,
+        // Scattered over Nomad's range of dynamic ports, and different for each allocation of a node.
+        hostPort: 20_000 + ((round * 113 + node * 37) % 12_000),
+        dead: n >= live && n < total,
         large: !tidy && job % LARGE_EVERY === LARGE_EVERY - 1,
       };
     },

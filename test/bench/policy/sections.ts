@@ -1,0 +1,68 @@
+// The sections `policies/NODES/NETWORK/SHAPE`. BENCH_ONLY=write,start takes only some of the measures of each.
+
+import type { Lab } from "../../lab/lab.ts";
+import { count } from "../rows.ts";
+import type { Section } from "../section.ts";
+import { type Layout, startCluster } from "./cluster.ts";
+import { comebackRow, delayRow, inForce, memoryOf, memoryRow, startRows, writeRow } from "./measures.ts";
+import { SHAPES } from "./shapes.ts";
+
+const MEASURES = ["write", "start", "delay", "memory", "takeover", "restart"];
+const wanted = new Set(process.env.BENCH_ONLY?.split(",") ?? MEASURES);
+const unknown = [...wanted].find((name) => !MEASURES.includes(name));
+if (unknown !== undefined) throw new Error(`BENCH_ONLY has ${unknown}. Choose from ${MEASURES.join(", ")}.`);
+
+/** The CPU time of a start, by the name of its section. */
+const startCpuMs = new Map<string, number>();
+
+/** Measures the feed alone, and then the service with no agents. Then the agents join. */
+async function startWithBaselines(lab: Lab, layout: Layout) {
+  const cluster = await startCluster(lab, layout);
+  const alone = { memory: null, restartMs: 0, takeoverMs: 0 };
+  if (wanted.has("memory") || wanted.has("delay")) {
+    cluster.service = await cluster.serve(cluster.redis.env, [], { confined: true });
+    if (wanted.has("delay")) await delayRow(cluster, `the feed alone on ${count(layout.nodes)} nodes`);
+    alone.memory = await memoryOf(cluster.service);
+    await cluster.service.process.stop();
+  }
+  await cluster.start();
+  if (wanted.has("takeover")) alone.takeoverMs = (await cluster.takeOver()).tookMs;
+  if (wanted.has("restart")) alone.restartMs = (await cluster.restart()).tookMs;
+  await cluster.join();
+  return { cluster, alone };
+}
+
+async function measureShape({ cluster, alone }: Awaited<ReturnType<typeof startWithBaselines>>, shape: string) {
+  const nameAt = (nodes: number) => `${nodes}/${cluster.network}/${shape}`;
+  const name = nameAt(cluster.nodes);
+  const policies = SHAPES[shape].policies(cluster.nodes);
+  const earlier = policies.slice(wanted.has("write") ? 1 : 0);
+  await cluster.write(earlier);
+  await inForce(cluster, earlier);
+
+  if (wanted.has("write")) await writeRow(cluster, name, policies[0]);
+  if (wanted.has("start"))
+    startCpuMs.set(name, await startRows(cluster, name, startCpuMs.get(nameAt(cluster.nodes / 10))));
+  if (wanted.has("delay")) await delayRow(cluster, name);
+  if (wanted.has("memory")) await memoryRow(cluster, name, alone.memory);
+  if (wanted.has("takeover")) comebackRow(`A takeover, ${name}`, await cluster.takeOver(), alone.takeoverMs);
+  if (wanted.has("restart")) comebackRow(`A restart, ${name}`, await cluster.restart(), alone.restartMs);
+
+  await cluster.delete(policies);
+  await inForce(cluster, []);
+}
+
+export const POLICY_SECTIONS: Record<string, Section> = {};
+for (const nodes of [100, 1_000]) {
+  for (const network of ["bridge", "cluster"] as const) {
+    const rigs = new Map<number, Section["rig"]>();
+    for (const [shape, { namespaces }] of Object.entries(SHAPES)) {
+      if (!rigs.has(namespaces)) rigs.set(namespaces, (lab) => startWithBaselines(lab, { nodes, network, namespaces }));
+      POLICY_SECTIONS[`policies/${nodes}/${network}/${shape}`] = {
+        rig: rigs.get(namespaces),
+        onlyWhenNamed: true,
+        run: (rig: Parameters<typeof measureShape>[0]) => measureShape(rig, shape),
+      };
+    }
+  }
+}
