@@ -71,10 +71,10 @@ async function startScene(lab: Lab, nodes: number, jobs: number) {
 /** A peer gets its rights only while its own node enforces, so each simulated node says that it does. */
 async function standInForAgents(lab: Lab, service: Api, fleet: Fleet) {
   const ids = [...new Set(fleet.placed.map(({ nodeId }) => nodeId))];
-  const idle = { enforcing: true, index: null, version: null, gate: false, error: null };
+  const idle = { enforcing: true, index: null, settled: null, awaited: [], staleMs: null, gate: false, error: null };
   service.headers["content-type"] = "application/json";
   const report = (id: string) =>
-    service.put(`/v1/node/${id}/enforcement`, { ...idle, addresses: [], guards: [], unenforced: [] });
+    service.put(`/v1/node/${id}/enforcement`, { ...idle, addresses: [], unenforced: [], policies: [] });
   for (const id of ids) await report(id);
   let turn = 0;
   const timer = setInterval(() => void report(ids[turn++ % ids.length]).catch(() => {}), REPORT_EVERY_MS / ids.length);

@@ -6,6 +6,7 @@ import type { Section } from "../section.ts";
 import { type Layout, startCluster } from "./cluster.ts";
 import { comebackRow, delayRow, inForce, memoryOf, memoryRow, startRows, writeRow } from "./measures.ts";
 import { SHAPES } from "./shapes.ts";
+import { manyPolicyRows, scanRow, startTenants, widePeerRows } from "./tenants.ts";
 
 const MEASURES = ["write", "start", "delay", "memory", "takeover", "restart"];
 const wanted = new Set(process.env.BENCH_ONLY?.split(",") ?? MEASURES);
@@ -52,7 +53,11 @@ async function measureShape({ cluster, alone }: Awaited<ReturnType<typeof startW
   await inForce(cluster, []);
 }
 
-export const POLICY_SECTIONS: Record<string, Section> = {};
+export const POLICY_SECTIONS: Record<string, Section> = {
+  "tenants/scan": { rig: startTenants, onlyWhenNamed: true, run: scanRow },
+  "tenants/wide": { rig: startTenants, onlyWhenNamed: true, run: widePeerRows },
+  "tenants/many": { rig: startTenants, onlyWhenNamed: true, run: manyPolicyRows },
+};
 for (const nodes of [100, 1_000]) {
   for (const network of ["bridge", "cluster"] as const) {
     const rigs = new Map<number, Section["rig"]>();
