@@ -1,3 +1,4 @@
+import { deflateRawSync, inflateRawSync } from "node:zlib";
 import { agentReportSchema, OBSERVED } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
@@ -15,8 +16,8 @@ export interface PushedSink extends AgentSink {
 }
 
 interface Sender {
-  /** Its latest report, as it was sent; undefined if we have had none. */
-  value?: unknown;
+  /** Its latest report; undefined if we have had none. As objects, those of 1,000 nodes would take over 40 MB. */
+  packed?: Buffer;
   silent: boolean;
 }
 
@@ -67,19 +68,19 @@ export class PushedAgentSource implements Source {
       this.#sink.withdrawn(nodeId);
       return;
     }
-    const sender = { silent: false, ...this.#senders.get(nodeId), value };
+    const sender = { silent: false, ...this.#senders.get(nodeId), packed: pack(value) };
     this.#senders.set(nodeId, sender);
-    this.#judge(nodeId, sender);
+    this.#judge(nodeId, sender, value);
   }
 
-  #judge(id: string, { value, silent }: Sender): void {
+  #judge(id: string, { packed, silent }: Sender, value?: unknown): void {
     const name = this.#names.get(id);
     if (name === undefined) return;
-    if (value === undefined && !silent) {
+    if (packed === undefined && !silent) {
       this.monitor.forget(id);
       return;
     }
-    const { data: report, error } = agentReportSchema.safeParse(value);
+    const { data: report, error } = agentReportSchema.safeParse(value ?? (packed && unpack(packed)));
     if (report !== undefined && !silent) {
       deliver(report, { id, name }, this.#sink, this.monitor);
       return;
@@ -88,4 +89,13 @@ export class PushedAgentSource implements Source {
     this.monitor.fail(id, `the agent on ${name} ${trouble}`, true);
     this.#sink.failed(id);
   }
+}
+
+function pack(value: unknown): Buffer {
+  // zlib's result is a view of a larger buffer, which the copy lets go.
+  return Buffer.from(deflateRawSync(JSON.stringify(value), { level: 1 }));
+}
+
+function unpack(packed: Buffer): unknown {
+  return JSON.parse(inflateRawSync(packed).toString());
 }
