@@ -1,28 +1,32 @@
 import { existsSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { GUARD_TABLE } from "../../src/agent/enforce/tables/guards.ts";
 import type { AgentReport } from "../../src/protocol/agent-report.ts";
 import { startServe } from "../lab/allocwatch.ts";
 import { build } from "../lab/build.ts";
 import { Api } from "../lab/http.ts";
 import { job } from "../lab/jobs.ts";
 import { openLab } from "../lab/lab.ts";
+import type { Machine } from "../lab/machine.ts";
 import { startNode } from "../lab/node.ts";
 import { type Nomad, startNomad } from "../lab/nomad.ts";
 import { run } from "../lab/process.ts";
+import { program } from "../lab/programs.ts";
 import { until } from "../lab/until.ts";
 import { putPolicy, saidToBeEnforced } from "../packets/policies.ts";
-import { cpuSeconds, residentMb } from "./rig.ts";
+import { cpuSeconds, residentMb, script } from "./rig.ts";
 
 const NET = "/v1/client/allocations/net";
 const CHANGES = 20;
+const FLUSHES = 7;
 
 /**
  * Runs real allocations, each in a CNI network, and measures the agent with its child processes while one query is
- * parked on it. The window is one period of its rescan, so it holds exactly one; 300 s is the default period.
+ * parked on it. The window is one period of its rescan, so it holds exactly one. The default period is longer.
  * With `enforce`, a policy governs every allocation in both directions, and has the others as its peers.
  */
-export async function measureIdleAgent({ allocations = 100, seconds = 300, enforce = false } = {}) {
+export async function measureIdleAgent({ allocations = 100, seconds = 120, enforce = false } = {}) {
   const lab = await openLab();
   try {
     const [main, nomad] = await Promise.all([build(lab), startNomad(lab)]);
@@ -69,10 +73,34 @@ export async function measureIdleAgent({ allocations = 100, seconds = 300, enfor
       if (!(await api.text(`${NET}?index=${index}`)).includes(`"10.99.0.${n + 1}"`)) throw new Error("missed a change");
       delaysMs.push(performance.now() - changedAt);
     }
-    return { allocations, seconds, cpuPercent, rssMb, slowestChangeMs: Math.max(...delaysMs) };
+    const repairsMs = enforce ? await measureRepairs(node.machine) : [];
+    return { allocations, seconds, cpuPercent, rssMb, slowestChangeMs: Math.max(...delaysMs), repairsMs };
   } finally {
     await lab.close();
   }
+}
+
+/** From the kernel's word that the node's guards are gone, as a firewall's reload leaves them, until they are back. */
+async function measureRepairs(machine: Machine) {
+  const nft = await program("nft");
+  const monitor = await machine.start(script("monitor.js", nft));
+  await until(async () => {
+    await machine.run([nft, "add table inet probe; delete table inet probe"]);
+    return monitor.stdout.includes("probe");
+  }, "the monitor to listen");
+  const repair = new RegExp(
+    `^(\\S+) delete table inet ${GUARD_TABLE}\\b.*?^(\\S+) add table inet ${GUARD_TABLE}\\b`,
+    "ms",
+  );
+  const repairsMs: number[] = [];
+  while (repairsMs.length < FLUSHES) {
+    await sleep(1_000);
+    const before = monitor.stdout.length;
+    await machine.run([nft, "flush ruleset"]);
+    const [, goneAt, backAt] = await until(() => repair.exec(monitor.stdout.slice(before)), "the guards to be back");
+    repairsMs.push(Number(backAt) - Number(goneAt));
+  }
+  return repairsMs;
 }
 
 async function servePolicy(nomad: Nomad, main: string) {

@@ -6,7 +6,7 @@ import type { Api } from "../lab/http.ts";
 import { job } from "../lab/jobs.ts";
 import type { Lab } from "../lab/lab.ts";
 import type { Machine } from "../lab/machine.ts";
-import { startNode } from "../lab/node.ts";
+import { type Node, startNode } from "../lab/node.ts";
 import { program } from "../lab/programs.ts";
 import { startRedis } from "../lab/redis.ts";
 import { until } from "../lab/until.ts";
@@ -17,55 +17,60 @@ import type { Fleet } from "./fleet.ts";
 import { script, startFleet } from "./rig.ts";
 import { count, ms, row, times } from "./rows.ts";
 
-const [BULK_PORT, SHORT_PORT] = [5201, 5202];
+export const [BULK_PORT, SHORT_PORT] = [5201, 5202];
+const [NODES, JOBS] = [200, 50];
 
-/** What network policy costs a database on a real node, which admits every allocation of the simulated nodes. */
-export async function measureEnforcement(lab: Lab, { nodes = 200, jobs = 50, delaySeconds = 40, rounds = 21 } = {}) {
-  const scene = await startScene(lab, nodes, jobs);
-  const peers = `${count(scene.fleet.placed.length)} peers`;
-  const { ours, limit, changes, lost } = await measureRuleDelay(scene, delaySeconds);
-  const basis = `limit ${ms(limit.p50)} and ${ms(limit.p99)}; ${changes} changes, ${lost} lost`;
+export type Scene = Awaited<ReturnType<typeof startScene>>;
+
+export async function ruleDelayRow(scene: Scene) {
+  const { ours, limit, changes, lost } = await measureRuleDelay(scene, 30);
+  const basis = `${ms(ours.p50)} and ${ms(ours.p99)} against ${ms(limit.p50)} and ${ms(limit.p99)}`;
   const ratios = `p50 ${times(ours.p50, limit.p50)}, p99 ${times(ours.p99, limit.p99)}`;
-  row(`From a node's report to the rule, ${peers}`, `${ratios} (${basis})`);
-
-  for (const [measure, { ours, limit }] of Object.entries(await measureTraffic(scene, rounds))) {
-    const figures = `${count(Math.round(ours))} against ${count(Math.round(limit))} without policy`;
-    row(`${measure}, ${peers}`, `${times(ours, limit)} (${figures})`);
-  }
+  const measure = `From a node's report to the rule, ${count(NODES * JOBS)} peers`;
+  row(measure, `${ratios} (${basis}; ${changes} changes, ${lost} lost)`);
 }
 
-type Scene = Awaited<ReturnType<typeof startScene>>;
-
-async function startScene(lab: Lab, nodes: number, jobs: number) {
+/**
+ * A database on a real node admits every allocation of the simulated nodes. A twin of that node runs the same jobs,
+ * with no agent.
+ */
+export async function startScene(lab: Lab) {
   const [{ nomad, fleet }, main, machine, nft] = await Promise.all([
     startFleet(lab),
     build(lab),
     lab.machine("service"),
     program("nft"),
   ]);
-  await fleet.populate(nodes, jobs, false);
+  await fleet.populate(NODES, JOBS, false);
 
   const argv = [process.execPath, main];
   const redis = await startRedis(lab, { machine });
   const serve = await startServe(lab, { argv, machine, args: ["--policies"], env: { ...nomad.env, ...redis.env } });
   // A pool of its own keeps the fleet's system jobs off the real node.
-  const node = await startNode(nomad, { config: 'client { node_pool = "real" }' });
+  const config = 'client { node_pool = "real" }';
+  const [node, twinNode] = await Promise.all([startNode(nomad, { config }), startNode(nomad, { config })]);
   await startAgent(node, { argv, args: ["--enforce"], env: serve.env });
   await standInForAgents(lab, serve.api, fleet);
 
-  const [client, guarded, open] = await Promise.all(
-    ["client", "guarded", "open"].map(async (name) => {
-      const [{ ID }] = await nomad.run(job(name, { network: "cni/frontend", extra: { NodePool: "real" } }));
-      return { enter: await node.enter(ID), ip: (await node.addresses(ID))[0].ip };
-    }),
-  );
+  const runJobs = async (on: Node, prefix: string) => {
+    const [client, guarded, open] = await Promise.all(
+      ["client", "guarded", "open"].map(async (name) => {
+        const options = { node: on.machine.name, network: "cni/frontend", extra: { NodePool: "real" } };
+        const [{ ID }] = await nomad.run(job(prefix + name, options));
+        return { enter: await on.enter(ID), ip: (await on.addresses(ID))[0].ip };
+      }),
+    );
+    return { machine: on.machine, client, guarded, open };
+  };
+  const [enforcing, twin] = await Promise.all([runJobs(node, ""), runJobs(twinNode, "twin-")]);
+  const { client, guarded } = enforcing;
   const body = { select: { job: "guarded" }, ingress: [{ from: [{}], ports: [BULK_PORT, SHORT_PORT] }] };
   await putPolicy(nomad.api, { namespace: "default", name: "guarded", body });
   await until(async () => {
     const words = new Set((await node.machine.run([...guarded.enter, nft, "list", "ruleset"])).split(/[\s,]+/));
     return [client, ...fleet.placed].every(({ ip }) => words.has(ip));
   }, "every peer to be in the kernel");
-  return { lab, fleet, nft, machine: node.machine, client, guarded, open };
+  return { lab, fleet, nft, enforcing, twin };
 }
 
 /** A peer gets its rights only while its own node enforces, so each simulated node says that it does. */
@@ -85,7 +90,7 @@ async function standInForAgents(lab: Lab, service: Api, fleet: Fleet) {
  * From a node's report of a new address until the kernel announces it in a set: in the database's namespace, and in one
  * that a bare reader of Nomad's stream keeps with one `nft` call a change.
  */
-async function measureRuleDelay({ lab, fleet, nft, machine, guarded }: Scene, seconds: number) {
+async function measureRuleDelay({ lab, fleet, nft, enforcing: { machine, guarded } }: Scene, seconds: number) {
   const bare = await lab.machine("bare");
   await bare.start(script("bare-rules.js", fleet.api.url, nft), { ready: ({ stdout }) => stdout.includes("ready") });
   const sentAt = new Map<string, number>();
@@ -116,32 +121,5 @@ async function measureRuleDelay({ lab, fleet, nft, machine, guarded }: Scene, se
     limit: percentiles(limit()),
     changes: sentAt.size,
     lost: sentAt.size - ours().size,
-  };
-}
-
-/** One client, to the guarded allocation and to one with no policy, in turn. Each figure is the median of its rounds. */
-async function measureTraffic({ machine, client, guarded, open }: Scene, rounds: number) {
-  const iperf = await program("iperf3");
-  const ready = ({ stdout }) => /listening/i.test(stdout);
-  for (const { enter } of [guarded, open]) {
-    await machine.start([...enter, iperf, "--server", "--forceflush", `--port=${BULK_PORT}`], { ready });
-    await machine.start([...enter, ...script("connections.js", SHORT_PORT)], { ready });
-  }
-  const run = (argv: string[]) => machine.run([...client.enter, ...argv]).then(JSON.parse);
-  const compare = async (measure: (ip: string) => Promise<number>) => {
-    const [withPolicy, without]: number[][] = [[], []];
-    for (let round = 0; round < rounds; round++) {
-      withPolicy.push(await measure(guarded.ip));
-      without.push(await measure(open.ip));
-    }
-    const median = (values: number[]) => values.sort((a, b) => a - b)[values.length >> 1];
-    return { ours: median(withPolicy), limit: median(without) };
-  };
-  return {
-    "Megabits a second": await compare(async (ip) => {
-      const { end } = await run([iperf, `--client=${ip}`, `--port=${BULK_PORT}`, "--time=1", "--json"]);
-      return end.sum_received.bits_per_second / 1e6;
-    }),
-    "New connections a second": await compare((ip) => run(script("connections.js", SHORT_PORT, ip))),
   };
 }

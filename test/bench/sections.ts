@@ -5,7 +5,7 @@ import { measureIdleAgent } from "./agent.ts";
 import { measureHealth } from "./consul.ts";
 import { measureBurst, measureDelay } from "./delay.ts";
 import { checkToAnswerRows, queryRateRows, reportToAnswerRow } from "./dns.ts";
-import { measureEnforcement } from "./enforcement.ts";
+import { ruleDelayRow, startScene } from "./enforcement.ts";
 import { measureLoad } from "./load.ts";
 import { measureMassChange, measureOneAddress } from "./mass-changes.ts";
 import { measureSetChange } from "./nft-set.ts";
@@ -13,7 +13,7 @@ import { measureParked, measureSharedAnswer } from "./parked.ts";
 import { POLICY_SECTIONS } from "./policy/sections.ts";
 import { measureLookingBack, measureReaders } from "./reader-loads.ts";
 import { cpuSeconds, type Rig, residentMb, type Serve, startRig } from "./rig.ts";
-import { delayText, mb, ms, row, seconds, times } from "./rows.ts";
+import { delayText, mb, median, ms, row, seconds, times } from "./rows.ts";
 import type { Section } from "./section.ts";
 import { measureSoak } from "./soak.ts";
 import { measureSources } from "./sources.ts";
@@ -21,6 +21,7 @@ import { startStandIn } from "./stand-in/rig.ts";
 import { measureDownload, measureStart, measureStartAmongDead } from "./start.ts";
 import * as store from "./store.ts";
 import { taskStartRows } from "./task-start.ts";
+import { trafficRows } from "./traffic.ts";
 import { startUntidy, type UntidyRig } from "./untidy.ts";
 import { measureViews, startViews } from "./views.ts";
 import { vitalsText, withVitals } from "./vitals.ts";
@@ -90,7 +91,8 @@ export const SECTIONS: Record<string, Section> = {
   },
   views: { rig: startViews, onlyWhenNamed: true, run: measureViews },
   ...POLICY_SECTIONS,
-  enforcement: { rig: async (lab) => lab, onlyWhenNamed: true, run: (lab: Lab) => measureEnforcement(lab) },
+  "enforcement/delay": { rig: startScene, onlyWhenNamed: true, run: ruleDelayRow },
+  "enforcement/traffic": { rig: startScene, onlyWhenNamed: true, run: trafficRows },
   store: {
     async run() {
       const { peakMb, dataMb } = await store.measureMassChange(35_000);
@@ -218,10 +220,14 @@ export const SECTIONS: Record<string, Section> = {
   agent: {
     onlyWhenNamed: true,
     async run() {
-      const { allocations, cpuPercent, rssMb, slowestChangeMs } = await measureIdleAgent({ enforce: true });
+      const { allocations, cpuPercent, rssMb, slowestChangeMs, repairsMs } = await measureIdleAgent({ enforce: true });
       row(
         `Idle enforcing agent, ${allocations} allocations`,
         `${cpuPercent.toFixed(2)}% of a core, ${mb(rssMb)}; slowest change ${ms(slowestChangeMs)}`,
+      );
+      row(
+        "A flushed table on the node is back",
+        `median ${ms(median(repairsMs))}, slowest ${ms(Math.max(...repairsMs))}`,
       );
     },
   },
