@@ -1,4 +1,4 @@
-import { createHash, timingSafeEqual } from "node:crypto";
+import { hash, timingSafeEqual } from "node:crypto";
 import type { IncomingHttpHeaders } from "node:http";
 import { isLoopback } from "../model/ip.ts";
 import { HttpError } from "./errors.ts";
@@ -17,7 +17,7 @@ export function basicAsBearer(headers: IncomingHttpHeaders): void {
 
 export function isToken(given: string, token: Token): boolean {
   // Hashing first makes the comparison independent of the token's length too.
-  const digest = (text: string): Buffer => createHash("sha256").update(text).digest();
+  const digest = (text: string): Buffer => hash("sha256", text, "buffer");
   return timingSafeEqual(digest(given), digest(token()));
 }
 

@@ -60,7 +60,8 @@ export function reportRoutes(app: FastifyInstance, { policies }: PolicyContext):
 
   app.put<{ Params: NodeParams }>(
     "/v1/node/:id/observed",
-    { ...options, schema: observed },
+    // After a restart all agents send this at once. Each waits for a turn with its body unread, and so holds no memory.
+    { ...options, schema: observed, preParsing: ({ work }) => work.turn() },
     async ({ params, body }) => {
       await or503(enabled(policies).reports.put(OBSERVED, params.id, body));
       return {};

@@ -1,6 +1,7 @@
-import { setImmediate } from "node:timers/promises";
+import { setImmediate, setTimeout } from "node:timers/promises";
 import { pause } from "../../loop/pause.ts";
 import { Retries } from "../../loop/retries.ts";
+import { Slices } from "../../loop/slices.ts";
 import { parseJson } from "../../model/stored.ts";
 import { type Hear, REPORT_LIFE_MS, type Report, type Reports } from "../reports.ts";
 import { StoreError } from "../store.ts";
@@ -12,13 +13,16 @@ import type { RedisTarget } from "./url.ts";
 const BLOCK_MS = 1_000;
 /** How many reports a follower reads in one call. */
 const PAGE = 200;
+/** A call to Redis costs more than the reports in it, and each replica's follower makes two more. So calls are spaced. */
+const PUT_EVERY_MS = 10;
 
 interface Batch {
   args: string[];
   sent: Promise<unknown>;
 }
 
-type Reply = [cursor: string, ...reports: [nodeId: string, ageMs: number, json: string][]];
+type Row = [nodeId: string, ageMs: number, json: string];
+type Reply = [cursor: string, ...rows: Row[]];
 
 /** The nodes' reports, in one hash for each kind. */
 export class RedisReports implements Reports {
@@ -27,6 +31,7 @@ export class RedisReports implements Reports {
   readonly #script: Script;
   /** By kind. */
   readonly #unsent = new Map<string, Batch>();
+  #nextPutMs = 0;
 
   constructor(stored: StoredFeed, target: RedisTarget) {
     this.#target = target;
@@ -40,10 +45,12 @@ export class RedisReports implements Reports {
     await batch.sent;
   }
 
-  /** A thousand agents confirm a change at about the same time. The reports of one turn go in one call. */
+  /** A thousand agents confirm a change at about the same time. Their reports share calls, and one alone goes at once. */
   #startBatch(kind: string): Batch {
     const args = ["put"];
-    const sent = setImmediate().then(() => {
+    const restMs = this.#nextPutMs - performance.now();
+    const sent = (restMs > 0 ? setTimeout(restMs) : setImmediate()).then(() => {
+      this.#nextPutMs = performance.now() + PUT_EVERY_MS;
       this.#unsent.delete(kind);
       return this.#run(kind, args);
     });
@@ -52,19 +59,23 @@ export class RedisReports implements Reports {
   }
 
   async get(kind: string, nodeId: string): Promise<Report | null> {
-    const { reports } = await this.#run(kind, ["get", nodeId]);
-    return reports[0]?.[1] ?? null;
+    const [, row] = await this.#run(kind, ["get", nodeId]);
+    return row === undefined ? null : reportIn(row);
   }
 
   async all(kind: string): Promise<Map<string, Report>> {
     const all = new Map<string, Report>();
+    await this.#scan(kind, (nodeId, report) => all.set(nodeId, report));
+    return all;
+  }
+
+  async #scan(kind: string, hear: Hear): Promise<void> {
     let cursor = "0";
     do {
-      const page = await this.#run(kind, ["scan", cursor]);
-      for (const [nodeId, report] of page.reports) all.set(nodeId, report);
-      cursor = page.cursor;
+      const [next, ...rows] = await this.#run(kind, ["scan", cursor]);
+      await handOver(rows, hear);
+      cursor = next;
     } while (cursor !== "0");
-    return all;
   }
 
   async follow(kind: string, hear: Hear, signal: AbortSignal): Promise<void> {
@@ -92,7 +103,7 @@ export class RedisReports implements Reports {
     const [, arrivals] = this.#keys(kind);
     const [newest] = await connection.use((redis) => redis.xrevrange(arrivals, "+", "-", "COUNT", 1));
     let reached = newest?.[0] ?? "0";
-    for (const [nodeId, report] of await this.all(kind)) hear(nodeId, report);
+    await this.#scan(kind, hear);
     for (;;) {
       const reply = await connection.use((redis) =>
         redis.xread("COUNT", PAGE, "BLOCK", BLOCK_MS, "STREAMS", arrivals, reached),
@@ -101,7 +112,8 @@ export class RedisReports implements Reports {
       reached = entries.at(-1)?.[0] ?? reached;
       const nodeIds = new Set(entries.flatMap(([, [, nodeId]]) => nodeId ?? []));
       if (nodeIds.size === 0) continue;
-      for (const [nodeId, report] of (await this.#run(kind, ["get", ...nodeIds])).reports) hear(nodeId, report);
+      const [, ...rows] = await this.#run(kind, ["get", ...nodeIds]);
+      await handOver(rows, hear);
     }
   }
 
@@ -110,10 +122,20 @@ export class RedisReports implements Reports {
     return [key, `${key}:arrivals`];
   }
 
-  async #run(kind: string, args: string[]): Promise<{ cursor: string; reports: [string, Report][] }> {
-    const reply = await this.#script(this.#keys(kind), [REPORT_LIFE_MS, ...args]);
-    const [cursor, ...rows] = reply as Reply;
-    const reports = rows.map(([nodeId, ageMs, json]): [string, Report] => [nodeId, { value: parseJson(json), ageMs }]);
-    return { cursor, reports: reports.filter(([, { value }]) => value !== undefined) };
+  async #run(kind: string, args: string[]): Promise<Reply> {
+    return (await this.#script(this.#keys(kind), [REPORT_LIFE_MS, ...args])) as Reply;
   }
+}
+
+function reportIn([, ageMs, json]: Row): Report | null {
+  const value = parseJson(json);
+  return value === undefined ? null : { value, ageMs };
+}
+
+/** What a node observes takes milliseconds to file, so a page of that is parsed and heard in slices. */
+function handOver(rows: Row[], hear: Hear): Promise<void> {
+  return new Slices().each(rows, (row) => {
+    const report = reportIn(row);
+    if (report !== null) hear(row[0], report);
+  });
 }
