@@ -89,11 +89,11 @@ export class SharedSet {
   }
 
   /** Works out the version. From then on each change is kept as a difference. */
-  *measure(): Steps<string> {
+  *measure(texts?: Iterable<string>): Steps<string> {
     if (this.#version !== null) return this.#version;
     const checksum = new Checksum();
     let count = 0;
-    for (const text of this.#texts()) {
+    for (const text of texts ?? this.#texts()) {
       checksum.count(text, 1);
       if (++count % 100 === 0) yield;
     }
@@ -104,14 +104,16 @@ export class SharedSet {
 
   /** The lines that bring an agent from the version that it holds to this one. */
   *linesFrom(held: string | undefined, { shared }: { shared: boolean }): Steps<(string | Buffer)[]> {
-    const version = yield* this.measure();
+    // A node's own set is small and its texts are costly, so they are listed once for the version and the lines.
+    const texts = shared || this.#version !== null ? undefined : [...this.#texts()];
+    const version = yield* this.measure(texts);
     const differences = this.#differencesFrom(held);
     if (differences !== null) return differences;
     // Under constant change, the encoding of an earlier version serves with the differences since.
     const since = this.#differencesFrom(this.#whole?.version);
     if (this.#whole !== null && since !== null) return [this.#whole.lines, ...since];
 
-    const lines = yield* this.#encode(version);
+    const lines = yield* this.#encode(texts ?? this.#texts(), version);
     if (shared) {
       clearTimeout(this.#whole?.expiry);
       this.#whole = { version, lines, expiry: setTimeout(() => (this.#whole = null), KEEP_WHOLE_MS).unref() };
@@ -125,14 +127,14 @@ export class SharedSet {
     return start < 0 ? null : this.#log.slice(start).map(({ line }) => line);
   }
 
-  *#encode(version: string): Steps<Buffer> {
+  *#encode(texts: Iterable<string>, version: string): Steps<Buffer> {
     const lines: Buffer[] = [];
     let add: string[] = [];
     const endLine = (): void => {
       lines.push(Buffer.from(lineOf({ set: this.key, whole: lines.length === 0 || undefined, add, version })));
       add = [];
     };
-    for (const text of this.#texts()) {
+    for (const text of texts) {
       if (add.push(text) < LINE_TEXTS) continue;
       endLine();
       yield;
