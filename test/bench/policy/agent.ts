@@ -43,7 +43,7 @@ export class SimulatedAgent {
   readonly #toReport = new Wakeup();
   readonly #toAsk = new Wakeup();
   #index: number | null = null;
-  /** The index of its last change, until the service has its confirmation. */
+  /** The index of its last change, until the service has its confirmation. Infinite while that is arriving. */
   #owed: number | null = null;
   /** Set while something waits for other nodes: the index before that began, and the one at which it last grew. */
   #waiting: { since: number | null; at: number; behind: string[] | null } | null = null;
@@ -96,6 +96,7 @@ export class SimulatedAgent {
       }
       if (line.set !== null) {
         changed = true;
+        this.#owed = Number.POSITIVE_INFINITY;
         if (line.version === null) this.#versions.delete(line.set);
         else this.#versions.set(line.set, line.version);
         // A real agent asks before it admits a node, and before it forgets a peer or a member that has left its class.
@@ -109,7 +110,7 @@ export class SimulatedAgent {
         this.#waiting = { since: this.#waiting?.since ?? this.#index, at: index, behind: null };
         this.#toAsk.notify();
       }
-      if (changed) this.#owed = index;
+      if (this.#owed === Number.POSITIVE_INFINITY) this.#owed = index;
       if (!stale && this.currentFrom !== url) this.tally.currentAt = now();
       this.currentFrom = stale ? null : url;
       this.#index = index;
