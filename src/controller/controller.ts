@@ -20,6 +20,7 @@ import {
 import type { Receipt } from "../protocol/enforcement-report.ts";
 import { selects } from "../protocol/policy-selector.ts";
 import { Agents } from "./agents.ts";
+import { OpenQuestions } from "./confirmations.ts";
 import type { Host } from "./member.ts";
 import { PolicyIndex } from "./policy-index.ts";
 import type { SharedSet, Steps } from "./shared-set.ts";
@@ -62,6 +63,8 @@ export class Controller {
   readonly reports: Reports;
   readonly agents: Agents;
   readonly streams: Streams;
+  readonly questions: OpenQuestions;
+  readonly #stopped = new AbortController();
   readonly #feed: Feed;
   readonly #wakeup = new Wakeup();
   #index = new PolicyIndex();
@@ -82,6 +85,7 @@ export class Controller {
     this.#feed = feed;
     this.reports = reports;
     this.agents = new Agents(reports);
+    this.questions = new OpenQuestions(this, this.#stopped.signal);
     this.streams = new Streams(this, () => this.#wakeup.notify(), registry);
   }
 
@@ -173,6 +177,7 @@ export class Controller {
       await together(signal, [(scope) => this.#follow(scope), (scope) => this.agents.run(scope)]);
     } finally {
       for (const stop of stops) stop();
+      this.#stopped.abort();
       for (const resolve of this.#waiters) resolve();
       this.streams.endAll();
     }

@@ -99,6 +99,18 @@ test("a question about confirmations waits for the node that is behind, and name
   expect((await rig.get(path)).body).toEqual({ behind: [] });
 });
 
+test("nodes that ask about one index wait together, and a later question gets an answer of its own", async () => {
+  const rig = await servedPolicies(RECORDS, [DB]);
+  rig.publish(workload("api-2", 3, ["172.26.64.2"]));
+  const { index, nodes } = await rig.rulesOf(1);
+  await Promise.all([rig.enforce(1), rig.enforce(2)]);
+  const ask = async (node) => (await rig.get(`/v1/node/${node}/confirmations?index=${index}`)).body.behind;
+  const late = [nodes.find(({ id }) => id === "n3").tag];
+  expect(await Promise.all([ask("n1"), ask("n2")])).toEqual([late, late]);
+  await rig.enforce(3);
+  expect(await Promise.all([ask("n1"), ask("n2")])).toEqual([[], []]);
+});
+
 test("a node hears at once that the feed is stale, so that maxStale starts to count", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
   const { next } = await subscribe(rig, 1);

@@ -1,6 +1,5 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from "fastify";
 import { z } from "zod";
-import { ConfirmationQuery } from "../../controller/confirmations.ts";
 import type { Controller } from "../../controller/controller.ts";
 import { errorSchema } from "../../http/errors.ts";
 import { indexParameter } from "../../http/parking.ts";
@@ -16,10 +15,6 @@ import { type NodeParams, nodeParams } from "./parameters.ts";
 
 /** Room for the versions of some 50,000 sets. */
 const MAX_SUBSCRIPTION_BYTES = 4 * 2 ** 20;
-/** A node can become overdue without any report, so a question about confirmations looks again this often. */
-const LOOK_AGAIN_MS = 250;
-/** Under constant change some node is always about to confirm. The answer then names it, and the agent asks again. */
-const MAX_WAIT_MS = 5_000;
 
 const response = { 200: streamLineSchema, default: errorSchema };
 const follow = {
@@ -70,15 +65,10 @@ export function rulesRoutes(app: FastifyInstance, { policies }: PolicyContext): 
   app.get<{ Params: NodeParams; Querystring: z.infer<typeof confirmationsQuery> }>(
     "/v1/node/:id/confirmations",
     { config: options.config, schema: confirmations },
-    async ({ waiter, params: { id }, query }): Promise<Confirmations> => {
-      const controller = await ready(id);
-      const question = new ConfirmationQuery(controller.index, controller.agents, id, query.index);
-      const deadline = performance.now() + MAX_WAIT_MS;
-      while (!question.isDue && !waiter.over && performance.now() < deadline) {
-        await waiter.park<true>(LOOK_AGAIN_MS, (wake) => controller.agents.listen(() => question.isDue && wake(true)));
-      }
+    async ({ params: { id }, query }): Promise<Confirmations> => {
+      const answer = await (await ready(id)).questions.ask(id, query.index);
       await ready(id);
-      return question.answer;
+      return answer;
     },
   );
 }
