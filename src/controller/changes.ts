@@ -48,7 +48,7 @@ export class Changes {
     for (const identity of running) known?.running.add(identity);
   }
 
-  *commit(): Generator<void, Concerned> {
+  *commit(cluster: Pick<ReadonlyMap<string, Host>, "get" | "size">): Generator<void, Concerned> {
     for (const [set, readers] of this.#touched) {
       if (set.commit()) this.concern("all", readers());
       yield;
@@ -57,7 +57,10 @@ export class Changes {
     let inner = new Set<Host>();
     for (const [degree, { hosts, running }] of this.#readers) {
       inner = new Set([...inner, ...hosts]);
+      // A few large jobs bring in every node of the cluster. The other allocations then need not be looked at.
+      const gone = [...inner].filter((host) => cluster.get(host.id) !== host).length;
       for (const identity of running) {
+        if (inner.size - gone === cluster.size) break;
         for (const { host } of identity.members) inner.add(host);
         yield;
       }

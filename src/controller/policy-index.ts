@@ -123,7 +123,7 @@ export class PolicyIndex {
     for (const [id, record] of records) yield* this.#place(id, record, step);
     for (const [nodeId, listed] of nodes) yield this.#setNode(nodeId, { listed }, step);
     for (const [nodeId, enforcer] of enforcers) yield this.#setNode(nodeId, { enforcer }, step);
-    const concerned = yield* step.changes.commit();
+    const concerned = yield* step.changes.commit(this.hosts);
     if (this.#loading) this.reclassifiedAt = index;
     this.index = index;
     return concerned;
