@@ -147,6 +147,7 @@ export class SimulatedAgent {
           addresses: [nodeAddress(this.#node)],
           unenforced: [],
           error: null,
+          hostNetwork: { cgroups: true, ownPorts: [22, 4646, 4657], allocations: [] },
           ...Object.fromEntries(asked.map((what) => [what, []])),
         });
         this.tally.reportBytes = Math.max(this.tally.reportBytes, body.length);

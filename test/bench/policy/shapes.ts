@@ -28,4 +28,14 @@ export const SHAPES: Record<string, Shape> = {
     namespaces: 1,
     policies: () => [inDefault("scrape", { select: {}, ingress: [{ from: [{ job: "monitor" }], ports: ["http"] }] })],
   },
+  /** One cluster policy closes 100 namespaces, and lets each talk to itself. */
+  "default-deny": {
+    namespaces: 100,
+    policies() {
+      const ingress = [{ from: [{ job: "*" }] }, { action: "deny", from: ["any"] }];
+      return [
+        { namespace: "allocwatch", name: "deny", body: { tier: "baseline", select: { namespace: "*" }, ingress } },
+      ];
+    },
+  },
 };
