@@ -78,6 +78,6 @@ for (const [node, agent] of agents.entries()) {
   if (shape !== null) observe(node);
   void agent.run();
 }
-createServer({ keepAliveTimeout: 120_000 }, async (request, response) => {
-  response.end(JSON.stringify(COMMANDS[request.url](await json(request))));
+createServer({ keepAliveTimeout: 120_000 }, (request, response) => {
+  void json(request).then((body) => response.end(JSON.stringify(COMMANDS[request.url](body))));
 }).listen(Number(port), "127.0.0.1", () => console.log("ready"));
