@@ -1,5 +1,7 @@
 import { setMaxListeners } from "node:events";
+import { pause } from "../loop/pause.ts";
 import { Wakeup } from "../loop/wakeup.ts";
+import { MAX_AWAITED } from "../protocol/enforcement-report.ts";
 import type { Confirmations } from "../protocol/stream.ts";
 import { type Agents, hasRulesOf, isOverdue } from "./agents.ts";
 import { type Host, hasRules } from "./member.ts";
@@ -84,6 +86,8 @@ export class OpenQuestions {
   readonly #source: Source;
   readonly #signal: AbortSignal;
   readonly #byIndex = new Map<number, Promise<Confirmations["behind"]>>();
+  /** The last answer that named many nodes. Their askers all come back, and are then answered together again. */
+  #crowded = { at: 0, nextMs: 0 };
 
   /** All waiting ends when the signal aborts. */
   constructor(source: Source, signal: AbortSignal) {
@@ -101,6 +105,7 @@ export class OpenQuestions {
   }
 
   async #whenDue(query: ConfirmationQuery): Promise<Confirmations["behind"]> {
+    if (query.at === this.#crowded.at) await pause(this.#crowded.nextMs - performance.now(), this.#signal);
     const due = new Wakeup();
     const stop = this.#source.agents.listen(() => query.isDue && due.notify());
     const deadline = performance.now() + MAX_WAIT_MS;
@@ -110,6 +115,8 @@ export class OpenQuestions {
     stop();
     await this.#source.caughtUp();
     this.#byIndex.delete(query.at);
-    return query.behind;
+    const { at, behind } = query;
+    if ((behind?.length ?? 0) > MAX_AWAITED) this.#crowded = { at, nextMs: performance.now() + LOOK_AGAIN_MS };
+    return behind;
   }
 }
