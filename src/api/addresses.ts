@@ -12,6 +12,8 @@ import type { Selection } from "./request/selection.ts";
 import type { View } from "./request/view.ts";
 
 const STALE_HEADER = "x-allocwatch-stale";
+/** The sources that can know an address which Nomad does not. */
+const ADDRESS_SOURCES: SourceStatus["name"][] = ["consul", "agents"];
 
 const querystring = selectorWith({
   ...blockingParameters,
@@ -94,7 +96,7 @@ async function requireNothingHidden(
 /** Whether this source could tell of an address that the list would otherwise lack. */
 function awaits(record: Allocation, { name, nodes }: SourceStatus): boolean {
   const { addressStatus, addresses, node } = record;
-  if (sendsAsNode(record) || nodes?.includes(node.id) === false) return false;
+  if (!ADDRESS_SOURCES.includes(name) || sendsAsNode(record) || nodes?.includes(node.id) === false) return false;
   if (addressStatus !== "known") return true;
   // Nomad and Consul show one address of a network. Only the agent sees them all.
   return name === "agents" && addresses.some(({ sources }) => !sources.includes("agent"));

@@ -70,6 +70,7 @@ function warnings(): Child[] {
   const { unknown = null, problems = [], invalid = [] } = live.status?.policies ?? {};
   const texts = [
     ...failingSources().map((source) => `${affected(source)} may be out of date (${cause(source)})`),
+    live.status?.historyProblem,
     unknown,
     ...problems,
     invalid.length > 0 && `these policies have mistakes: ${invalid.join(", ")}`,

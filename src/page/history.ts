@@ -5,6 +5,7 @@ import type { Gap, HistoryPage, Holding } from "../model/holding.ts";
 import { byId, type Child, element } from "./dom.ts";
 import { chosen, link, type Parameters } from "./navigation.ts";
 import {
+  abridged,
   allocationLabel,
   heading,
   ip,
@@ -102,8 +103,15 @@ function row({ ip: address, conflict, allocation, from, to }: Holding): TableRow
   };
 }
 
-function gap({ from, to, reason }: Gap): HTMLElement {
+function gap({ from, to, reason, nodes }: Gap): HTMLElement {
+  const where = nodes === undefined ? "" : ` on ${abridged(nodes.map(({ name }) => name))}`;
   const end = to === null ? "now" : moment(to);
   const when = from === null ? ["Before ", end] : ["From ", moment(from), " to ", end];
-  return element("li", {}, ...when, ` ${GAP_REASONS[reason]}`, from === null ? "." : ", so a holder may be missing.");
+  return element(
+    "li",
+    {},
+    ...when,
+    ` ${GAP_REASONS[reason]}${where}`,
+    from === null ? "." : ", so a holder may be missing.",
+  );
 }

@@ -19,6 +19,7 @@ import { failedWith, get } from "./service.ts";
 const LATEST_DENIALS = 20;
 /** The most that the service gives. */
 const MOST_DENIALS = 10_000;
+const WITH_A_MISTAKE = "Its last valid version stands. If it has had none, the faulty rule allows nothing.";
 
 async function switchedOn(): Promise<boolean> {
   await firstStatus;
@@ -41,17 +42,23 @@ export async function policiesPanel(id: string, nodeName: string | null, signal:
     const none = note("dim", "No policy governs it. The other end of a connection may have one.");
     return [heading("Policies"), none, agentAdvice];
   }
-  const rows = policies.map(({ namespace, name, mode, directions }) => ({
-    key: name,
-    cells: [`${namespace}/${name}`, mode === "audit" ? "audit: drops nothing" : mode, directions.join(", ")],
+  const hasTiers = policies.some(({ tier }) => tier !== "team");
+  const rows = policies.map(({ namespace, name, mode, tier, priority, directions }) => ({
+    key: `${namespace}/${name}`,
+    cells: [
+      `${namespace}/${name}`,
+      mode === "audit" ? "audit: drops nothing" : mode,
+      directions.join(", "),
+      ...(hasTiers ? [priority === null ? tier : `${tier}, priority ${priority}`] : []),
+    ],
   }));
   return [
     heading("Policies"),
-    table(["Policy", "Mode", "Governs"], rows),
+    table(["Policy", "Mode", "Governs", ...(hasTiers ? ["Tier"] : [])], rows),
     enforced ? note("good", "In force: its node has these rules.") : note("bad", ...prose(`Not enforced: ${reason}.`)),
     agentAdvice,
     ...policies.flatMap(({ name, mistakes: [first] }) =>
-      first ? note("bad", `${name} has a mistake, so its last valid version stands: ${first.message}`) : [],
+      first ? note("bad", `${name} has a mistake: ${first.message}. ${WITH_A_MISTAKE}`) : [],
     ),
   ];
 }

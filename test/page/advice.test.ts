@@ -114,6 +114,8 @@ describe("advice, followed as it is written", () => {
     await nomad.run(job("later", { node: other.name }));
     await says("#list", "later.web[0]");
     expect(await text("#problem")).not.toContain("Stale since");
+    await page.fill("#search", "10.1.2.3");
+    await says("#holders", `a source was failing on ${node.name}`);
   });
 
   test("a failing check is named, with the command that shows its output", async () => {

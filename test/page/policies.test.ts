@@ -1,7 +1,9 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { served } from "../api/served.ts";
-import { startEnforcing } from "../lab/enforcing.ts";
-import { describeWith, eventually, job, openLab, until } from "../lab/index.ts";
+import { PACKETS, startEnforcing } from "../lab/enforcing.ts";
+import { describeWith, eventually, job, openLab, REPO, until } from "../lab/index.ts";
 import { useBrowser } from "./browser.ts";
 import { allocation } from "./records.ts";
 
@@ -95,6 +97,33 @@ describe("network policy on the page", () => {
     await cluster.putPolicy("hosted", "select: {}\ningres: []");
     await says("#policies", /hosted has a mistake.*ingres/);
     await says("#problem", "these policies have mistakes: default/hosted");
+  });
+
+  test("shows the cluster policy by which the firewall recipe keeps a job's neighbour from a machine outside", async () => {
+    const [outside, allowed, neighbour] = await Promise.all([
+      lab.machine("outside"),
+      cluster.run("caller", cluster.nodes[0], "bridge"),
+      cluster.run("neighbour", cluster.nodes[0], "bridge"),
+      cluster.nomad.createNamespace("allocwatch"),
+    ]);
+    await outside.start([...PACKETS, "listen", "5432"]);
+    const set = ["--set", "api=namespace=default&job=caller"];
+    await outside.run([...cluster.argv, "nft", ...set, "--shared", "--once"], cluster.serve.env);
+    await outside.run(["nft", "-f", join(REPO, "deploy/examples/database.nft")]);
+    const outcomes = async () =>
+      String(
+        await Promise.all(
+          [allowed, neighbour].map((from) => cluster.probe(from, [{ ip: outside.address, port: 5432 }])),
+        ),
+      );
+    await until(async () => (await outcomes()) === "open,open");
+
+    const [, policy] = /```yaml\n(tier.*?)```/s.exec(readFileSync(join(REPO, "docs/recipes.md"), "utf8"));
+    const adapted = policy.replace("192.0.2.50", outside.address).replace("job: api", "job: caller");
+    await cluster.putPolicy("database", adapted, "allocwatch");
+    const { says } = await open(`${cluster.serve.url}/?allocation=${neighbour.id}`);
+    await says("#policies", "allocwatch/database enforce egress admin, priority 100 In force");
+    await until(async () => (await outcomes()) === "open,dropped");
   });
 
   test("with policies and history off, nothing of them is shown or asked for again", async () => {
