@@ -147,6 +147,13 @@ class WayVerdict {
       declared: to.member === null ? [] : declaredPorts(to.member.record, to.member.host),
       dialled: target?.dialled ?? destination,
     };
+    const admitted = packet.remoteIps.filter((ip) => evaluate(kind.chain, { ...packet, remoteIps: [ip] }).allowed);
+    if (admitted.length > 0 && admitted.length < packet.remoteIps.length) {
+      const others = packet.remoteIps.filter((ip) => !admitted.includes(ip));
+      const reason = `that depends on its node's routes: it is allowed from ${admitted.join(", ")}, and denied from ${others.join(", ")}`;
+      return { verdict: "unknown", mode, tier: null, rule: null, reason };
+    }
+    packet.remoteIps = packet.remoteIps.slice(0, 1);
     const enforced = evaluate(kind.chain, packet);
     const audited = evaluate(kind.chain, packet, "audit");
     const isAudit = enforced.allowed && (!audited.allowed || mode === "audit");

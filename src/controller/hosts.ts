@@ -2,7 +2,7 @@ import { digest } from "../policy/compile.ts";
 import { SET_KEYS } from "../protocol/sets.ts";
 import { MultiMap } from "../util/multimap.ts";
 import type { Host, Member } from "./member.ts";
-import { declaredPorts } from "./member-facts.ts";
+import { declaredPorts, isLeftToNode } from "./member-facts.ts";
 import { allocationText, nodeTexts } from "./set-texts.ts";
 import { SharedSet } from "./shared-set.ts";
 import type { Enforcer } from "./tables.ts";
@@ -64,7 +64,7 @@ export class Hosts {
     for (const member of (host ? [host] : this.at(ip)).flatMap(({ members }) => [...members])) {
       const mayHaveIt = member.onHost || member.record.ports.some((port) => port.hostPort === hostPort);
       for (const port of mayHaveIt ? declaredPorts(member.record, member.host) : []) {
-        if (port.hostPort !== hostPort || port.hostIps.length === 0) continue;
+        if (port.hostPort !== hostPort || port.hostIps.length === 0 || isLeftToNode(port, ip)) continue;
         if (port.hostIps[0] === ip) return { member, port: port.port };
         elsewhere ??= { member, port: port.port };
       }

@@ -1,3 +1,4 @@
+import { isLoopback } from "../model/ip.ts";
 import type { Allocation } from "../model/record.ts";
 import { isLabel } from "../policy/ports.ts";
 import { type DeclaredPort, writeEndpoints } from "../protocol/sets.ts";
@@ -11,6 +12,7 @@ export const NO_CGROUP =
   "it is on its node's own network with no cgroup v2, so only its declared ports are governed: run the node with cgroup v2";
 
 const CONNECT_PROXY = "connect-proxy-";
+const LOOPBACK = ["127.0.0.1", "::1"];
 
 export function factsOf(record: Allocation, host: Host): Facts {
   const onHost = record.addressStatus === "host" || tasksOnHost(record, host) !== undefined;
@@ -54,6 +56,7 @@ function obstacleOf(record: Allocation, host: Host): string | null {
 export function declaredPorts(record: Allocation, host: Host): DeclaredPort[] {
   const { ports, node, addresses, addressStatus } = record;
   const isTranslated = addressStatus !== "host" && !addresses.some(({ scope }) => scope === "cluster");
+  const { ownPorts = [], loopbackPorts = [], bridgeAddresses = [] } = host.enforcer?.hostNetwork ?? {};
   const undeclared = (tasksOnHost(record, host)?.ports ?? [])
     .filter((port) => !ports.some(({ hostPort }) => hostPort === port))
     .map((port) => ({ label: "", port, hostPort: port, hostIp: null }));
@@ -63,12 +66,25 @@ export function declaredPorts(record: Allocation, host: Host): DeclaredPort[] {
       [...host.members].some(({ record }) =>
         record.ports.some((its) => its.hostPort === hostPort && its.hostIp === ip),
       );
-    const isNodes = host.enforcer?.hostNetwork?.ownPorts.includes(hostPort) ?? false;
+    const isNodes = ownPorts.includes(hostPort);
+    const exceptIps = isNodes ? [...LOOPBACK, ...bridgeAddresses] : loopbackPorts.includes(hostPort) ? LOOPBACK : null;
     const others = isNodes ? [] : host.addresses.filter((ip) => ip !== declared && !isTaken(ip));
     const hostIps = declared !== null && (isTranslated || !isNodes) ? [declared, ...others] : others;
     const fronts = frontedPort(record, label);
-    return { label: isLabel(label) ? label : "", port, ...(fronts !== undefined && { fronts }), hostPort, hostIps };
+    return {
+      label: isLabel(label) ? label : "",
+      port,
+      ...(fronts !== undefined && { fronts }),
+      hostPort,
+      hostIps,
+      ...(exceptIps && { exceptIps }),
+    };
   });
+}
+
+/** Whether, at this one of the node's addresses, a declared port is left to one of the node's own processes. */
+export function isLeftToNode({ exceptIps = [] }: DeclaredPort, ip: string): boolean {
+  return exceptIps.some((each) => each === ip || (isLoopback(each) && isLoopback(ip)));
 }
 
 /** Consul Connect's traffic for a service arrives on its proxy's port. A service is registered with a host port or its own. */

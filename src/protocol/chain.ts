@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { familyOf, inAnyCidr, parseCidr } from "../model/ip.ts";
+import { inAnyCidr, parseCidr } from "../model/ip.ts";
 import { matchesParts } from "../util/glob.ts";
 import { policyPortSchema } from "./ports.ts";
 
@@ -86,14 +86,4 @@ export function inRanges(ip: string, ranges: readonly AddressRange[]): boolean {
       cidrs.map(parseCidr).filter((each) => each !== null),
     );
   return ranges.some(({ cidr, except }) => holds([cidr]) && !holds(except));
-}
-
-/**
- * The addresses, of one IP version, behind which a node's senders appear elsewhere: the one that Nomad has for the
- * node, or else any of those that its agent has reported.
- */
-export function masqueradeAddresses(nomadAddress: string | null, reported: readonly string[], family: 4 | 6): string[] {
-  const own = reported.filter((ip) => familyOf(ip) === family);
-  const known = nomadAddress !== null && familyOf(nomadAddress) === family ? [nomadAddress] : [];
-  return own.length === 0 || known.some((ip) => own.includes(ip)) ? known : own;
 }

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { directionSchema, modeSchema } from "./chain.ts";
 import { portNumber } from "./ports.ts";
 import { knownNodeSchema } from "./set-schemas.ts";
+import { isAddress } from "./sets.ts";
 
 /** An agent reports after each update, and at least this often. */
 export const REPORT_EVERY_MS = 10_000;
@@ -32,6 +33,8 @@ export const denialSchema = z.object({
 export const hostNetworkSchema = z.object({
   cgroups: z.boolean().describe("Whether Nomad gives each task a cgroup by which the firewall can tell it"),
   ownPorts: z.array(portNumber).describe("Those on which the node's own processes listen"),
+  loopbackPorts: z.array(portNumber).optional().describe("Those on which they listen on loopback alone"),
+  bridgeAddresses: z.array(z.string().refine(isAddress)).optional().describe("The node's, on its containers' bridges"),
   allocations: z
     .array(z.object({ id: z.string(), ports: z.array(portNumber) }))
     .describe("Those whose tasks there it tells apart, where the feed would not say so, with their undeclared ports"),

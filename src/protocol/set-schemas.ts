@@ -12,6 +12,7 @@ const declaredPortSchema = z.object({
   fronts: portNumber.optional(),
   hostPort: portNumber,
   hostIps: z.array(ip),
+  exceptIps: z.array(ip).optional(),
 });
 
 export const localAllocationSchema = z.object({

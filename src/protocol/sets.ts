@@ -39,6 +39,8 @@ export interface DeclaredPort {
   hostPort: number;
   /** The node's addresses at which `hostPort` leads to `port`. The declared one is first. */
   hostIps: string[];
+  /** On its own node it also does so at loopback and the bridges' addresses, but for these: there the port is the node's. */
+  exceptIps?: string[] | undefined;
 }
 
 /** Where other nodes reach one allocation. */

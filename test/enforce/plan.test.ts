@@ -40,7 +40,7 @@ function rulesOf(sets) {
   return updated(null, changes, 1);
 }
 
-function planned(sets, namespaces, newcomers = {}) {
+function planned(sets, namespaces, newcomers = {}, node = ["192.0.2.1"]) {
   const identify = (id) => newcomers[id] ?? null;
   const [rules, unconfirmed] = [rulesOf(sets), NOTHING_UNCONFIRMED];
   return plan({
@@ -49,7 +49,7 @@ function planned(sets, namespaces, newcomers = {}) {
     ownTag: "@own",
     namespaces,
     host: { groups: [], parent: null },
-    node: ["192.0.2.1"],
+    node,
     identify,
     memo: new Memo(),
   });
@@ -135,4 +135,26 @@ test("saved rules come back as they were, and of an older release's file the sel
   writeFileSync(rulesPath(directory), JSON.stringify({ selectors, policies: ["{}"], sets: {} }));
   const { rules } = loadRules(directory);
   expect([rules.index, rules.governed, rules.policies]).toEqual([null, selectors, ["{}"]]);
+});
+
+test("`own-node` does not lead to a neighbour by the node's inner addresses, unless the port there is the node's", () => {
+  const port = (hostPort, more) => ({ label: "p", port: 80, hostPort, hostIps: ["192.0.2.1"], ...more });
+  const sets = {
+    nodes: [{ id: "n1", tag: "@own", name: "one", addresses: ["192.0.2.1"] }],
+    allocations: [
+      listed("api", ["172.26.64.2"], { egress: "out" }),
+      listed("db", ["172.26.64.3"], { ports: [port(25_432), port(8_500, { exceptIps: ["127.0.0.1"] })] }),
+    ],
+    "chain:out": [{ direction: "egress", rules: [{ ...RULE, peers: null, ownNode: true }, DENY] }],
+  };
+  const namespaces = [namespace("api", ["172.26.64.2"]), namespace("db", ["172.26.64.3"])];
+  const { rules } = planned(sets, namespaces, {}, ["127.0.0.1", "172.26.64.1", "192.0.2.1"]).workloads[0].rules.egress;
+  const excepted = [...rules.find((rule) => rule.exceptEndpoints).exceptEndpoints.members[4]];
+  expect(excepted.filter((each) => each.includes(" . 6 . ")).sort()).toEqual([
+    "127.0.0.1 . 6 . 25432",
+    "172.26.64.1 . 6 . 25432",
+    "172.26.64.1 . 6 . 8500",
+    "192.0.2.1 . 6 . 25432",
+    "192.0.2.1 . 6 . 8500",
+  ]);
 });

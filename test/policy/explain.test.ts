@@ -92,6 +92,44 @@ test("each way to reach a receiver has a verdict of its own", async () => {
   ]);
 });
 
+test.each([
+  ["api", "172.26.64.1", "123/udp", true, null],
+  ["api", "172.26.64.1", "25432", false, "db-1"],
+  ["lb", "127.0.0.53", "53/udp", true, null],
+  ["lb", "127.0.0.53", "9100", false, "exporter-1"],
+  ["lb", "192.0.2.1", "53/udp", false, "exporter-1"],
+])("under `own-node`, %s to its node's %s on %s: allowed is %s", async (from, to, port, allowed, receiver) => {
+  const records = [
+    workload("api-1", 1, ["172.26.64.2"]),
+    workload("db-1", 1, ["172.26.64.3"], { ports: { sql: [5432, 25432] } }),
+    workload("lb-1", 1, [], { addressStatus: "host" }),
+    workload("exporter-1", 1, [], { addressStatus: "host", ports: { metrics: [9100, 9100], dns: [53, 53] } }),
+  ];
+  const rig = await servedPolicies(records, [policy("out", "select: {}\negress: [{ to: [own-node] }]")]);
+  const hostNetwork = {
+    cgroups: true,
+    ownPorts: [],
+    loopbackPorts: [53],
+    bridgeAddresses: ["172.26.64.1"],
+    allocations: [],
+  };
+  await rig.enforce(1, { hostNetwork });
+  await until(async () => (await rig.rulesOf(1)).allocations.some(({ ports }) => ports[1]?.exceptIps));
+  const { body } = await ask(rig, from, to, port);
+  expect([body.allowed, body.verdicts.map(({ to }) => to.allocation?.id ?? null)]).toEqual([allowed, [receiver]]);
+});
+
+test("it cannot tell if a range holds only some of the addresses that the sender's node may send from", async () => {
+  const rig = await servedPolicies(RECORDS, [
+    policy("db", "select: { job: db }\ningress: [{ from: [{ cidr: 192.0.2.0/24 }] }]"),
+  ]);
+  await rig.report(2, { addresses: ["192.0.2.2", "198.51.100.2"] });
+  await until(async () => (await rig.rulesOf(1)).nodes.some(({ addresses }) => addresses.length === 2));
+  const { body } = await ask(rig, "api", "db", "5432");
+  expect(body.allowed).toBe(null);
+  expect(body.verdicts[0].ingress.reason).toContain("allowed from 192.0.2.2, and denied from 198.51.100.2");
+});
+
 test("the rules of a silent agent are still enforced, and those with maxStale have closed", async () => {
   const brief = policy("brief", `${DB_POLICY.replace("5432", "80")}maxStale: 5s`);
   const records = [RECORDS[0], workload("api-1", 2, ["10.0.0.2"]), RECORDS[3]];

@@ -88,17 +88,22 @@ function isMappedList(listId: string, { rules }: FilterContext): boolean {
   return rules.allocations.some(({ egress }) => rules.chain(egress)?.rules.some(({ mapped }) => mapped === listId));
 }
 
-/** Where this node's senders reach one of its allocations. A task on the node's network is at all of the node's addresses. */
+/** Where this node's senders reach one of its allocations. They have more of the node's addresses to dial than others do. */
 function asEndpoints(
   { clusterScoped, nodeScoped, ports, onHost }: LocalAllocation,
-  { vacated, node }: FilterContext,
+  { rules, ownTag, vacated, node, memo }: FilterContext,
 ): Endpoints {
   const all = [...clusterScoped, ...nodeScoped];
   const addresses = all.filter((ip) => !vacated.has(ip));
   const hasEnded = all.length > 0 && addresses.length === 0;
-  const reached = ports.map((port) =>
-    onHost && port.hostIps.length > 0 ? { ...port, hostIps: [...port.hostIps, ...node] } : port,
-  );
+  const inner = memo.get("inner addresses", [rules.nodes, ownTag, node.join()], () => {
+    const known = rules.nodes.find(({ tag }) => tag === ownTag)?.addresses ?? [];
+    return node.filter((ip) => !known.includes(ip));
+  });
+  const reached = ports.map(({ exceptIps = [], ...port }) => {
+    const more = port.hostIps.length === 0 ? [] : (onHost ? node : inner).filter((ip) => !exceptIps.includes(ip));
+    return { ...port, hostIps: [...port.hostIps, ...more] };
+  });
   return { node: "", addresses, ports: hasEnded ? [] : reached };
 }
 

@@ -11,6 +11,7 @@ import type { Container } from "../probes/docker-api.ts";
 import { ownerOf } from "../probes/names.ts";
 import { type Cgroup, Cgroups, type TaskCgroup } from "./cgroups.ts";
 import { FIRST_EPHEMERAL_PORT, Listeners } from "./listeners.ts";
+import { nodeAddresses } from "./node-addresses.ts";
 import { MAX_NUMBER, NOBODY } from "./tables/marks.ts";
 
 /** The cgroups of one allocation's tasks that are, or may be, on the node's own network. */
@@ -106,7 +107,7 @@ export class HostTasks {
     const hasCgroups = this.#cgroups?.hasTasks ?? false;
     const groups = new Map(this.#groups.map((group) => [group.allocationId, group]));
     const listed = new Map(allocations.map((allocation) => [allocation.id, allocation]));
-    const ports = this.#portsByOwner();
+    const ports = this.#portsByOwner(false);
     const unenforced = this.#groups.flatMap(({ allocationId: id, number }) =>
       number === NOBODY ? { id, reason: IS_AGENT } : [],
     );
@@ -130,14 +131,22 @@ export class HostTasks {
       else if (isToldApart && (hasOwnNetwork || !hasCgroups || undeclared.length > 0))
         told.push({ id, ports: undeclared });
     }
-    const ownPorts = (ports.get("") ?? []).filter((port) => port < FIRST_EPHEMERAL_PORT);
-    return { hostNetwork: { cgroups: hasCgroups, ownPorts, allocations: told }, unenforced };
+    const nodes = (all: Map<string, number[]>): number[] =>
+      (all.get("") ?? []).filter((port) => port < FIRST_EPHEMERAL_PORT);
+    const hostNetwork = {
+      cgroups: hasCgroups,
+      ownPorts: nodes(ports),
+      loopbackPorts: nodes(this.#portsByOwner(true)),
+      bridgeAddresses: nodeAddresses().onBridges,
+      allocations: told,
+    };
+    return { hostNetwork, unenforced };
   }
 
   /** By allocation. The node's own are under "". */
-  #portsByOwner(): Map<string, number[]> {
+  #portsByOwner(onLoopback: boolean): Map<string, number[]> {
     const ports = new MultiMap<number>();
-    for (const { port, cgroups } of this.#listeners.found) {
+    for (const { port, cgroups } of this.#listeners.found.filter((each) => each.onLoopback === onLoopback)) {
       const container = this.#containers.find(({ id }) => cgroups.includes(id));
       const [, scope] = /nomad[^\n]*\/([\da-f-]{36})[.-]/.exec(cgroups) ?? [];
       const owner = scope ?? ownerOf(container?.name ?? "")?.allocationId ?? "";

@@ -7,6 +7,7 @@ import { runIn } from "../../nftables/nft.ts";
 
 export interface Listener {
   port: number;
+  onLoopback: boolean;
   /** The paths of its process's cgroups, in which Nomad and the container runtimes put their IDs. */
   cgroups: string;
 }
@@ -18,7 +19,6 @@ const PROXIES = /"(docker-proxy|dockerd|conmon|podman|rootlessport)"/;
 const LIST = ["ss", "--no-header", "--numeric", "--listening", "--tcp", "--udp", "--extended"];
 
 export class Listeners {
-  /** Those that other machines can reach. */
   found: Listener[] = [];
   #sockets = "";
 
@@ -29,21 +29,21 @@ export class Listeners {
       .join();
     if (sockets === this.#sockets) return;
     // Naming the processes takes a look at every open file of the node.
-    this.found = serversIn(await runIn(undefined, [...LIST, "--processes"])).flatMap(({ port, line }) => {
+    this.found = serversIn(await runIn(undefined, [...LIST, "--processes"])).flatMap(({ line, ...server }) => {
       const [, pid] = /pid=(\d+)/.exec(line) ?? [];
-      return PROXIES.test(line) ? [] : { port, cgroups: `${/cgroup:\S+/.exec(line)?.[0]} ${cgroupsOf(pid)}` };
+      return PROXIES.test(line) ? [] : { ...server, cgroups: `${/cgroup:\S+/.exec(line)?.[0]} ${cgroupsOf(pid)}` };
     });
     this.#sockets = sockets;
   }
 }
 
-function serversIn(output: string): { port: number; line: string }[] {
+function serversIn(output: string): { port: number; onLoopback: boolean; line: string }[] {
   return output.split("\n").flatMap((line) => {
     const [protocol, , , , local = ""] = line.trim().split(/\s+/);
     const colon = local.lastIndexOf(":");
     const [ip, port] = [canonicalIp(local.slice(0, colon).replace(/%[^\]]*/, "")), Number(local.slice(colon + 1))];
     const isServer = protocol === "tcp" || (protocol === "udp" && port < FIRST_EPHEMERAL_PORT);
-    return isServer && !(ip !== null && isLoopback(ip)) ? { port, line } : [];
+    return isServer ? { port, onLoopback: ip !== null && isLoopback(ip), line } : [];
   });
 }
 

@@ -9,6 +9,8 @@ export interface NodeAddresses {
   all: string[];
   /** Those by which other nodes can know it. */
   outward: string[];
+  /** Those that it has on its containers' bridges. */
+  onBridges: string[];
 }
 
 export function nodeAddresses(): NodeAddresses {
@@ -20,5 +22,6 @@ export function nodeAddresses(): NodeAddresses {
     // Each veth has a link-local address, so listing those would rewrite every table at each start of an allocation.
     all: distinct(addresses.filter(({ ip }) => !ip.startsWith("fe80:"))),
     outward: distinct(addresses.filter(({ name, ip }) => workloadIp(ip) !== null && !NODE_SCOPED.test(name))),
+    onBridges: distinct(addresses.filter(({ name, ip }) => workloadIp(ip) !== null && NODE_SCOPED.test(name))),
   };
 }

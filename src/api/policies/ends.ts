@@ -1,7 +1,7 @@
 import { ipsOf, type Member } from "../../controller/member.ts";
 import type { PolicyIndex } from "../../controller/policy-index.ts";
 import { Survey } from "../../controller/survey.ts";
-import type { Connection, End } from "../../controller/ways.ts";
+import { type Connection, type End, isInnerAddress, senderHostOf } from "../../controller/ways.ts";
 import { HttpError } from "../../http/errors.ts";
 import { addressMistake, loggedAddress } from "../../input/logged-address.ts";
 import { nearestName } from "../../input/spelling.ts";
@@ -33,19 +33,22 @@ export function connectionsOf(question: Question, view: View, index: PolicyIndex
     throw badParameter(`that is over ${MAX_PAIRS} pairs of allocations: name one allocation at either end`);
   }
   const connections = senders.flatMap((from) =>
-    asSeenFrom(from, receivers).flatMap((to) => receiverAt(to, port, view, index).map((each) => ({ from, ...each }))),
+    asSeenFrom(from, receivers, index).flatMap((to) =>
+      receiverAt({ from, to }, port, view, index).map((each) => ({ from, ...each })),
+    ),
   );
   if (connections.length === 0) throw badParameter(`${question.to} has no port with the label ${question.port}`);
   return connections;
 }
 
-/** A loopback address leads to the sender itself, and a node-scoped one to its holder on the sender's own node. */
-function asSeenFrom({ member: sender }: End, receivers: End[]): End[] {
-  const ip = receivers[0]?.ip ?? null;
-  if (sender === null || ip === null) return receivers;
-  if (isLoopback(ip)) return [{ member: sender, ip }];
+/** Loopback leads to a sender with a network of its own, and a node-scoped address to its holder on the sender's node. */
+function asSeenFrom(from: End, receivers: End[], index: PolicyIndex): End[] {
+  const [ip, host] = [receivers[0]?.ip ?? null, senderHostOf(from, index)];
+  if (ip === null) return receivers;
+  if (isLoopback(ip) && from.member !== null && from.member.record.addressStatus !== "host")
+    return [{ member: from.member, ip }];
   const local = receivers.filter(
-    ({ member }) => member?.host === sender.host && ipsOf(member.record, "node").includes(ip),
+    ({ member }) => member !== null && member.host === host && ipsOf(member.record, "node").includes(ip),
   );
   return local.length > 0 ? local : receivers;
 }
@@ -101,14 +104,23 @@ function calledBy(text: string, namespace: string, index: PolicyIndex): Member[]
 }
 
 /** A node's address and a mapped port stand for the allocation behind them. */
-function receiverAt(to: End, port: PolicyPort, view: View, index: PolicyIndex): Omit<Connection, "from">[] {
+function receiverAt(
+  { from, to }: Pick<Connection, "from" | "to">,
+  port: PolicyPort,
+  view: View,
+  index: PolicyIndex,
+): Omit<Connection, "from">[] {
   if (port.protocol === "icmp") return [{ to, destination: { protocol: "icmp", port: null } }];
   const { protocol } = port;
   if ("label" in port) {
     const declared = to.member?.record.ports.filter(({ label }) => label === port.label) ?? [];
     return declared.map(({ port }) => ({ to, destination: { protocol, port } }));
   }
-  const mapped = to.member === null ? index.hosts.mappedAt(to.ip, port.from) : undefined;
+  const host = senderHostOf(from, index);
+  const mapped =
+    to.member === null
+      ? index.hosts.mappedAt(to.ip, port.from, isInnerAddress(to.ip, host) ? host : undefined)
+      : undefined;
   return mapped !== undefined && view.seesNamespace(mapped.member.record.namespace)
     ? [{ to: { member: mapped.member, ip: to.ip }, destination: { protocol, port: mapped.port }, hostPort: port.from }]
     : [{ to, destination: { protocol, port: port.from } }];

@@ -59,7 +59,13 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
     });
     if (ingress) judgeConnection(table, `ingress_${number}`, ingress, "ingress");
     if (strangers) judgeConnection(table, `strangers_${number}`, strangers, "ingress");
-    if (egress) judgeConnection(table, `egress_${number}`, egress, "egress");
+    if (egress) {
+      judgeConnection(table, `outward_${number}`, egress, "egress");
+      judgeConnection(table, `loopback_${number}`, egress, "loopback");
+      table.chains.set(`egress_${number}`, {
+        rules: [`ct original ip daddr 127.0.0.0/8 goto loopback_${number}`, `goto outward_${number}`],
+      });
+    }
   }
   const known = (chain: string) => (tasks: HostTasks) =>
     tasks.number === NOBODY ? "accept" : `goto ${chain}_${tasks.number}`;
