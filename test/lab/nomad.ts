@@ -171,8 +171,8 @@ export class Nomad {
     );
   }
 
-  createNamespace(name: string) {
-    return this.api.put(`/v1/namespace/${name}`, { Name: name });
+  createNamespace(name: string, meta?: Record<string, string>) {
+    return this.api.put(`/v1/namespace/${name}`, { Name: name, Meta: meta });
   }
 
   async #explain(job: Job, stubs: { TaskStates?: Record<string, { Events: { DisplayMessage: string }[] }> }[]) {

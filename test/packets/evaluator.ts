@@ -3,24 +3,26 @@ import { BlockList, isIPv6 } from "node:net";
 // What a set of policies means for one connection, worked out the slow and obvious way. It is the second opinion that
 // the packets are compared with, so it imports nothing from src/.
 
+export const OPERATOR_NAMESPACE = "allocwatch";
+const USUAL_PRIORITY = 100;
+
 /** One end of a connection. */
 export interface Party {
   name: string;
   /** The node that it is on, or is; null for a machine outside the cluster. */
   node: string | null;
-  /** Null for a process on a node's own network, or outside the cluster. */
+  /** Null for one of a node's own processes, or a machine outside the cluster. */
   workload: Workload | null;
 }
 
 export interface Workload {
   namespace: string;
+  namespaceMeta: Record<string, string>;
   job: string;
   group: string;
   meta: Record<string, string>;
   /** The port that it listens on for each label. */
   labels: Record<string, number>;
-  /** Other nodes see it as its node. */
-  behindNode: boolean;
 }
 
 export interface Connection {
@@ -31,22 +33,34 @@ export interface Connection {
   port?: number;
   /** What the sender dials: the receiver's own address and port, or its node's and the mapped one. */
   dialed: { ip: string; port?: number };
-  /** The sender's own address, and the one that the receiver sees. */
+  /** The address that the sender gives its packets, and the one that they have once they have left its node, or crossed it. */
   source: { own: string; seen: string };
 }
 
 type Names = string | string[];
-type Selector = { namespace?: Names; job?: Names; group?: Names; [meta: `meta.${string}`]: Names };
-type Peer = Selector | { cidr: string; except?: string[] };
-type Ports = (string | number)[] | undefined;
+type Selector = {
+  except?: Selector[];
+  namespace?: Names;
+  job?: Names;
+  group?: Names;
+  [meta: `${string}.${string}`]: Names;
+};
+type Range = { cidr: string; except?: string[] };
+type Peer = Selector | Range | { node: Names } | "own-node" | "any";
+type Ports = (string | number)[];
+type Action = "allow" | "deny" | "pass";
+type Rule = { from?: Peer[]; to?: Peer[]; ports?: Ports; action?: Action };
+type Direction = "ingress" | "egress";
 
 export interface Policy {
   namespace: string;
   name: string;
   body: {
+    tier?: "admin" | "baseline";
+    priority?: number;
     select: Selector;
-    ingress?: { from: Peer[]; ports?: Ports }[];
-    egress?: { to: Peer[]; ports?: Ports }[];
+    ingress?: Rule[];
+    egress?: Rule[];
     mode?: "enforce" | "audit";
   };
 }
@@ -54,72 +68,84 @@ export interface Policy {
 /** `either`: the format leaves it open, so no packet can be wrong. */
 export type Verdict = "pass" | "drop" | "either";
 
-export function verdict(policies: Policy[], connection: Connection, everyone: Party[]): Verdict {
-  if (connection.from === connection.to) return "pass";
-  const sides = [egress(policies, connection), ingress(policies, connection, everyone)];
-  return sides.includes("drop") ? "drop" : sides.includes("either") ? "either" : "pass";
-}
-
-function egress(policies: Policy[], connection: Connection): Verdict {
-  const { from, to, dialed, port } = connection;
-  const governing = governingOf(policies, from, "egress");
-  if (governing.length === 0) return "pass";
-  const allows = (portOfCidr: number | undefined) =>
-    governing.some(({ namespace, body }) =>
-      body.egress?.some((rule) =>
-        rule.to.some((peer) =>
-          "cidr" in peer
-            ? inRange(peer, dialed.ip) && hasPort(rule.ports, { ...connection, port: portOfCidr })
-            : selects(peer, namespace, to) && hasPort(rule.ports, connection),
-        ),
-      ),
-    );
-  // A range that holds a node names no workload, so its ports could be the mapped ones as well as the workload's.
-  return agreed(allows(port), allows(dialed.port));
-}
-
-function ingress(policies: Policy[], connection: Connection, everyone: Party[]): Verdict {
-  const { from, to, source } = connection;
-  const governing = governingOf(policies, to, "ingress");
-  const isNode = from.workload === null && from.node !== null;
-  if (governing.length === 0 || (isNode && from.node === to.node)) return "pass";
-  const allows = (sender: Party, ip: string) =>
-    governing.some(({ namespace, body }) =>
-      body.ingress?.some(
-        (rule) =>
-          hasPort(rule.ports, connection) &&
-          rule.from.some((peer) => ("cidr" in peer ? inRange(peer, ip) : selects(peer, namespace, sender))),
-      ),
-    );
-  const allowed = allows(from, source.seen);
-  if (isNode && !allowed) {
-    // A stated limit: a node's own processes cannot be told from the allocations that are behind its address.
-    const behind = everyone.filter(({ node, workload }) => node === from.node && workload?.behindNode);
-    return behind.some((sender) => allows(sender, source.seen)) ? "either" : "drop";
-  }
+export function verdict(policies: Policy[], connection: Connection): Verdict {
+  const { from, to, dialed, source } = connection;
+  if (from === to) return "pass";
+  if (!allows(policies, "egress", connection, dialed.ip)) return "drop";
+  const isLocal = from.node === to.node;
+  if (isLocal && from.workload === null) return "pass";
+  const admitted = allows(policies, "ingress", connection, source.seen);
   // Within one node, a range could be about the sender's address as well as the one that the node puts in its place.
-  return agreed(allowed, from.node === to.node ? allows(from, source.own) : allowed);
+  if (isLocal && allows(policies, "ingress", connection, source.own) !== admitted) return "either";
+  return admitted ? "pass" : "drop";
 }
 
-function agreed(one: boolean, other: boolean): Verdict {
-  return one !== other ? "either" : one ? "pass" : "drop";
-}
-
-function governingOf(policies: Policy[], party: Party, direction: "ingress" | "egress") {
-  return policies.filter(
-    ({ namespace, body }) => body.mode !== "audit" && direction in body && selects(body.select, namespace, party),
+/** One direction, through the three tiers. `ip` is what ranges are held against. */
+function allows(policies: Policy[], direction: Direction, connection: Connection, ip: string): boolean {
+  const { workload } = direction === "ingress" ? connection.to : connection.from;
+  if (workload === null) return true;
+  const governing = policies.filter(
+    (each) => each.body.mode !== "audit" && each.body[direction] && governs(each, workload),
   );
+  const inTier = (tier: Policy["body"]["tier"]) => governing.filter(({ body }) => body.tier === tier);
+  const firstAction = (among: Policy[]) => {
+    const rules = among.toSorted(byPriority).flatMap(({ body }) => body[direction] ?? []);
+    const rule = rules.find((each) => matches(each, direction, connection, ip));
+    return rule ? (rule.action ?? "allow") : "pass";
+  };
+
+  const admin = firstAction(inTier("admin"));
+  if (admin !== "pass") return admin === "allow";
+  const teams = inTier(undefined);
+  if (teams.length > 0) return firstAction(teams) === "allow";
+  return firstAction(inTier("baseline")) !== "deny";
 }
 
-function selects(selector: Selector, ownNamespace: string, { workload }: Party) {
-  if (workload === null) return false;
-  return Object.entries({ namespace: ownNamespace, ...selector }).every(([key, names]) => {
-    const value = key.startsWith("meta.") ? workload.meta[key.slice("meta.".length)] : workload[key];
-    return value !== undefined && [names].flat().some((name) => name === "*" || name === value);
+function byPriority(a: Policy, b: Policy) {
+  return (a.body.priority ?? USUAL_PRIORITY) - (b.body.priority ?? USUAL_PRIORITY) || (a.name < b.name ? -1 : 1);
+}
+
+function governs({ namespace, body: { tier, select } }: Policy, workload: Workload) {
+  const isOperators = tier !== undefined && workload.namespace === OPERATOR_NAMESPACE;
+  if (isOperators && ![select.namespace].flat().includes(OPERATOR_NAMESPACE)) return false;
+  return selects(select, namespace, workload);
+}
+
+function matches(rule: Rule, direction: Direction, connection: Connection, ip: string) {
+  const { from, to, protocol, port, dialed } = connection;
+  const [governed, other] = direction === "ingress" ? [to, from] : [from, to];
+  const node = other.workload === null ? other.node : null;
+  const hasOwnPort = hasPort(rule.ports, protocol, port, to.workload?.labels);
+  return (rule.from ?? rule.to ?? []).some((peer) => {
+    if (peer === "any") return hasOwnPort;
+    if (peer === "own-node") return hasOwnPort && node === governed.node;
+    if ("node" in peer) return hasOwnPort && isNamed(peer.node, node ?? undefined);
+    // In egress a range names no workload, so its ports are those in the packet.
+    if ("cidr" in peer)
+      return inRange(peer, ip) && (direction === "ingress" ? hasOwnPort : hasPort(rule.ports, protocol, dialed.port));
+    return hasOwnPort && other.workload !== null && selects(peer, governed.workload.namespace, other.workload);
   });
 }
 
-function inRange({ cidr, except = [] }: { cidr: string; except?: string[] }, ip: string) {
+/** `implied` is the namespace of a selector that says nothing of one. */
+function selects({ except = [], ...keys }: Selector, implied: string, workload: Workload): boolean {
+  const saysWhere = Object.keys(keys).some((key) => key.startsWith("namespace"));
+  const valueAt = (key: string) => {
+    const [, ofNamespace, name] = /^(namespace\.)?meta\.(.+)/.exec(key) ?? [];
+    return name === undefined ? workload[key] : (ofNamespace ? workload.namespaceMeta : workload.meta)[name];
+  };
+  return (
+    (saysWhere || isNamed(implied, workload.namespace)) &&
+    Object.entries(keys).every(([key, names]) => isNamed(names, valueAt(key))) &&
+    !except.some((each) => selects(each, "*", workload))
+  );
+}
+
+function isNamed(names: Names, value: string | undefined) {
+  return value !== undefined && [names].flat().some((name) => RegExp(`^${name.replaceAll("*", ".*")}$`).test(value));
+}
+
+function inRange({ cidr, except = [] }: Range, ip: string) {
   const holds = (range: string) => {
     const [network = "", bits] = range.split("/");
     if (isIPv6(network) !== isIPv6(ip)) return false;
@@ -131,13 +157,13 @@ function inRange({ cidr, except = [] }: { cidr: string; except?: string[] }, ip:
   return holds(cidr) && !except.some(holds);
 }
 
-function hasPort(ports: Ports, { protocol, port = 0, to }: Connection) {
+function hasPort(ports: Ports | undefined, protocol: string, port = 0, labels: Record<string, number> = {}) {
   if (ports === undefined) return true;
   return ports.some((entry) => {
     if (entry === "icmp") return protocol === "icmp";
     const [what = "", itsProtocol = "tcp"] = String(entry).split("/");
     if (itsProtocol !== protocol) return false;
-    if (!/^\d/.test(what)) return to.workload?.labels[what] === port;
+    if (!/^\d/.test(what)) return labels[what] === port;
     const [low = 0, high = low] = what.split("-").map(Number);
     return low <= port && port <= high;
   });

@@ -16,18 +16,19 @@ const absent = await missing("nomad", "cni", "containers", "nft");
 if (absent.length > 0) throw new Error(`The policy run needs ${absent.join(", and ")}`);
 
 const seconds = () => Math.round(performance.now() / 1000);
-const total = { sets: 0, policies: 0, pass: 0, drop: 0, either: 0, wrong: 0, failures: 0 };
+const total = { sets: 0, policies: 0, pass: 0, drop: 0, either: 0, untold: 0, wrong: 0, failures: 0 };
 console.log(`${sets} sets, from seed ${first}`);
 const lab = await openLab();
 try {
   const trials = await startTrials(lab);
   for (let seed = first; seed < first + sets && total.failures < MOST_FAILURES; seed++) {
     const policies = trials.setOf(seed);
-    const { verdicts, wrong } = await trials.attempt(policies);
+    const { verdicts, wrong, untold } = await trials.attempt(policies);
     total.policies += policies.length;
+    total.untold += untold;
     total.wrong += wrong.length;
     for (const verdict of verdicts) total[verdict]++;
-    if (++total.sets % 20 === 0) console.log(`${seconds()} s: ${total.sets} sets`);
+    if (++total.sets % 10 === 0) console.log(`${seconds()} s: ${total.sets} sets`);
     if (wrong.length === 0) continue;
     total.failures++;
     console.log(
@@ -42,6 +43,7 @@ try {
 }
 console.log(
   `${seconds()} s, ${total.sets} sets, ${total.policies} policies. Of the probes, ${total.pass} had to pass,`,
-  `${total.drop} had to be dropped, and ${total.either} could do either. ${total.wrong} wrong verdicts.`,
+  `${total.drop} had to be dropped, and ${total.either} could do either. Explain could not tell for ${total.untold}.`,
+  `${total.wrong} wrong verdicts.`,
 );
 if (total.wrong > 0) process.exitCode = 1;

@@ -1,16 +1,19 @@
 import { isIPv6 } from "node:net";
 import { dockerTask, job } from "../lab/jobs.ts";
+import { cgroupOfTask, inCgroup } from "../lab/light.ts";
 import type { Machine } from "../lab/machine.ts";
 import type { Node } from "../lab/node.ts";
 import type { Nomad } from "../lab/nomad.ts";
-import type { Connection, Party } from "./evaluator.ts";
+import { OPERATOR_NAMESPACE, type Party } from "./evaluator.ts";
 import type { Vocabulary } from "./generate.ts";
 import { type Prober, startProber } from "./probers.ts";
 
-// Who takes part in the random policy sets: allocations on four kinds of network, the two nodes, and an outsider.
+// Who takes part in the random policy sets: allocations on five kinds of network, the two nodes, and an outsider.
 
-/** Everyone answers on these, over TCP and UDP. */
-export const PORTS = [5432, 8050, 9090];
+/** Everyone with a network of their own answers on these, over TCP and UDP. */
+const PORTS = [5432, 8050, 9090];
+/** A port of a node that policies name, and that leads to another port of an allocation. */
+const STATIC_PORT = 9091;
 
 /** A label means another port from one group to the next, and no group has all of them. */
 const [USUAL, SWAPPED, OTHER] = [
@@ -18,142 +21,185 @@ const [USUAL, SWAPPED, OTHER] = [
   { sql: 5432, metrics: 8050, http: 9090 },
   { admin: 5432, http: 8050, metrics: 9090 },
 ];
+/** For two neighbours on a node's own network. The first also listens on a port that it has not declared. */
+const ON_HOST = [
+  { network: "host", labels: { sql: 5433 }, listens: [5433, 8051] },
+  { network: "host", labels: { http: 8049 }, listens: [8049] },
+];
 
-/** Each name cuts across networks, nodes and namespaces. `lan` is a Docker macvlan on the subnets of `cni/dual`. */
+const NAMESPACE_META = { default: { env: "test" }, ops: { env: "prod" }, [OPERATOR_NAMESPACE]: {} };
+
+/**
+ * Each name cuts across networks, nodes and namespaces. `lan` is a Docker macvlan on the subnets of `cni/dual`. Those on
+ * `host` are containers, which have a v2 cgroup even where the machine also has v1.
+ */
 const GROUPS = [
   { namespace: "default", job: "api", group: "web", network: "bridge", on: [0, 1], role: "front", labels: USUAL },
-  { namespace: "default", job: "api", group: "main", network: "cni/dual", on: [0, 1], role: "back", labels: SWAPPED },
-  { namespace: "default", job: "db", group: "main", network: "bridge", on: [0], role: "back", labels: SWAPPED },
-  { namespace: "default", job: "db", group: "web", network: "docker0", on: [0, 1], role: "store", labels: OTHER },
+  { namespace: "default", job: "api", group: "main", network: "cni/dual", on: [0], role: "back", labels: SWAPPED },
+  { namespace: "default", job: "db", group: "main", network: "bridge", on: [0], labels: SWAPPED, fixed: "sql" },
+  { namespace: "default", job: "db", group: "web", network: "docker0", on: [1], role: "store", labels: OTHER },
   { namespace: "default", job: "report", group: "web", network: "lan", on: [1], labels: USUAL },
+  { namespace: "default", job: "report", group: "main", on: [0, 1], role: "back", ...ON_HOST[0] },
   { namespace: "ops", job: "api", group: "web", network: "cni/dual", on: [1], role: "store", labels: OTHER },
-  { namespace: "ops", job: "db", group: "main", network: "lan", on: [0], role: "front", labels: SWAPPED },
+  { namespace: "ops", job: "db", group: "web", on: [0], role: "front", ...ON_HOST[1] },
   { namespace: "ops", job: "report", group: "main", network: "bridge", on: [1], role: "front", labels: OTHER },
   { namespace: "ops", job: "report", group: "web", network: "docker0", on: [0], labels: USUAL },
+  { namespace: OPERATOR_NAMESPACE, job: "db", group: "main", network: "lan", on: [0], role: "front", labels: SWAPPED },
 ];
 
 export interface Member extends Party {
   /** Of its allocation. */
   id?: string;
-  /** `node`: behind its node's address. `lan`: on the wire that the machines share. `machine`: a machine's own. */
+  /** `node`: behind its node's address. `lan`: on the wire that the machines share. `machine`: on a node's own network. */
   reach: "node" | "lan" | "machine";
   ips: string[];
-  /** Where each port is reached at its node's address. */
-  mapped: Record<number, { ip: string; port: number }>;
+  /** The addresses that lead to it only from its own node: those of the node's bridges, and loopback. */
+  innerIps: string[];
+  /** Those of its node. */
+  nodeIps: string[];
+  listens: number[];
+  /** The ports of its node that lead to its own. */
+  mapped: { port: number; hostPort: number; ips: string[]; innerIps: string[] }[];
   prober: Prober;
 }
 
-export type Path = Connection & { from: Member; to: Member };
+/** A member whose prober is yet to start. */
+type Place = Omit<Member, "prober"> & { machine: Machine; enter: string[] };
 
 const numberOf = ({ address }: { address: string }) => address.split(".")[3];
 const subnetOf = ({ address }: { address: string }) => address.replace(/\d+$/, "0/24");
+const INNER_IPS = ["172.26.64.1", "127.0.0.53"];
+
+/** Gives the first node a second address, from which it also sends to the macvlans, and an IPv6 one. */
+async function addressesOf([first, second]: Node[]): Promise<Map<Node, string[]>> {
+  const [v4, v6] = [first.address.replace(/\d+$/, "200"), "fd00:20::251:1"];
+  const script = `ip addr add ${v4}/24 dev eth0; ip route replace 10.20.0.0/16 dev eth0 src ${v4}`;
+  await first.machine.run(["sh", "-ec", `${script}; ip addr add ${v6}/64 dev eth0 nodad`]);
+  return new Map([
+    [first, [first.address, v4, v6]],
+    [second, [second.address]],
+  ]);
+}
 
 /** Runs the jobs on the two nodes of `startEnforcing`, and starts a prober in each allocation and on each machine. */
 export async function startParties(nomad: Nomad, nodes: Node[]): Promise<Member[]> {
-  const outside = await nomad.lab.machine("outside");
-  await nomad.createNamespace("ops");
+  const [outside, addresses] = await Promise.all([
+    nomad.lab.machine("outside"),
+    addressesOf(nodes),
+    ...Object.entries(NAMESPACE_META).map(([name, meta]) => nomad.createNamespace(name, meta)),
+  ]);
   await outside.run(["sh", "-ec", "ip route add 10.20.0.0/16 dev eth0; ip addr add fd00:20::250:1/64 dev eth0 nodad"]);
 
-  const onMachine = async (machine: Machine, node: string | null, ...more: string[]): Promise<Member> => ({
+  const onMachine = (machine: Machine, node: string | null, ips: string[]): Place => ({
     name: machine.name,
     node,
     workload: null,
     reach: node === null ? "lan" : "machine",
-    ips: [machine.address, ...more],
-    mapped: {},
-    prober: await startProber(machine, [], PORTS),
+    ips,
+    innerIps: node === null ? [] : INNER_IPS,
+    nodeIps: ips,
+    listens: PORTS,
+    mapped: [],
+    machine,
+    enter: [],
   });
   const jobs = [...new Set(GROUPS.map(({ namespace, job }) => `${namespace}/${job}`))].map((name) =>
     GROUPS.filter(({ namespace, job }) => name === `${namespace}/${job}`),
   );
-  const members = await Promise.all([
-    ...jobs.map((groups) => runJob(nomad, nodes, groups)),
-    ...nodes.map(({ machine, name }) => onMachine(machine, name)),
-    onMachine(outside, null, "fd00:20::250:1"),
-  ]);
-  return members.flat();
+  const places = [
+    ...(await Promise.all(jobs.map((groups) => runJob(nomad, addresses, groups)))).flat(),
+    ...nodes.map((node) => onMachine(node.machine, node.name, addresses.get(node))),
+    onMachine(outside, null, [outside.address, "fd00:20::250:1"]),
+  ];
+  return Promise.all(
+    places.map(async ({ machine, enter, ...member }) => {
+      const ips = member.reach === "machine" ? [...member.ips, ...member.innerIps] : undefined;
+      return { ...member, prober: await startProber(machine, enter, member.listens, ips) };
+    }),
+  );
 }
 
-const inDocker = (network: string) => network === "docker0" || network === "lan";
+const inDocker = (network: string) => ["docker0", "lan", "host"].includes(network);
 
-async function runJob(nomad: Nomad, nodes: Node[], groups: typeof GROUPS): Promise<Member[]> {
+function taskGroupOf({ group, network, on, role, labels, fixed }, nodes: Node[]) {
+  const config = { ports: Object.keys(labels), ...(network !== "docker0" && { network_mode: network }) };
+  const Constraints = [
+    { LTarget: "${node.unique.name}", Operand: "set_contains_any", RTarget: on.map((n) => nodes[n].name).join() },
+    { Operand: "distinct_hosts" },
+  ];
+  const ports = Object.entries(labels).map(([Label, To]) =>
+    network === "host" ? { Label, Value: To } : { Label, To, Value: Label === fixed ? STATIC_PORT : 0 },
+  );
+  const Networks = [
+    {
+      Mode: inDocker(network) ? undefined : network,
+      ReservedPorts: ports.filter(({ Value }) => Value),
+      DynamicPorts: ports.filter(({ Value }) => !Value),
+    },
+  ];
+  return job("", {
+    ...(inDocker(network) && { tasks: [dockerTask(config)] }),
+    count: on.length,
+    group: { Name: group, Meta: role && { role }, Constraints, Networks },
+  }).TaskGroups[0];
+}
+
+async function runJob(nomad: Nomad, addresses: Map<Node, string[]>, groups: typeof GROUPS): Promise<Place[]> {
   const [{ namespace, job: id }] = groups;
-  const TaskGroups = groups.flatMap(({ group, network, on, role, labels }) => {
-    const config = { ports: Object.keys(labels), ...(network === "lan" && { network_mode: "lan" }) };
-    const names = on.map((n) => nodes[n].name).join();
-    const Constraints = [
-      { LTarget: "${node.unique.name}", Operand: "set_contains_any", RTarget: names },
-      { Operand: "distinct_hosts" },
-    ];
-    return job(id, {
-      ...(inDocker(network) ? { tasks: [dockerTask(config)] } : { network }),
-      count: on.length,
-      ports: labels,
-      group: { Name: group, Meta: role && { role }, Constraints },
-    }).TaskGroups;
-  });
+  const nodes = [...addresses.keys()];
+  const TaskGroups = groups.map((group) => taskGroupOf(group, nodes));
   const allocations = await nomad.run({ ...job(id, { namespace }), TaskGroups });
 
-  const members = allocations.map(async ({ ID, NodeID, TaskGroup, AllocatedResources }): Promise<Member> => {
-    const { group, network, role, labels } = groups.find((each) => each.group === TaskGroup);
+  const members = allocations.map(async ({ ID, NodeID, TaskGroup, AllocatedResources }): Promise<Place> => {
+    const { group, network, role, labels, listens = PORTS } = groups.find((each) => each.group === TaskGroup);
     const node = nodes.find((each) => each.id === NodeID);
     const task = inDocker(network) ? "main" : undefined;
-    const enter = await node.enter(ID, task);
-    const behindNode = network === "bridge" || network === "docker0";
+    const reach = { host: "machine", bridge: "node", docker0: "node" }[network] ?? "lan";
+    const onHost = reach === "machine";
+    const enter = onHost ? inCgroup(await cgroupOfTask(node.machine, ID)) : await node.enter(ID, task);
     const wiring = `ip link set lo up; ip route add ${subnetOf(node)} dev eth0`;
-    if (!behindNode) await node.machine.run([...enter, "sh", "-ec", wiring]);
-    const ports = behindNode ? AllocatedResources.Shared.Ports : [];
+    if (reach === "lan") await node.machine.run([...enter, "sh", "-ec", wiring]);
+    // Docker maps a port on the one address that Nomad has for the node, and `bridge` on all.
+    const mapped = (reach === "node" ? AllocatedResources.Shared.Ports : []).map(({ To, Value }) => ({
+      port: To,
+      hostPort: Value,
+      ips: network === "bridge" ? addresses.get(node).filter((ip) => !isIPv6(ip)) : [node.address],
+      innerIps: network === "bridge" ? INNER_IPS : [],
+    }));
+    const namespaceMeta = NAMESPACE_META[namespace];
     return {
       id: ID,
       name: `${namespace}/${id}/${group} (${network} on ${node.name})`,
       node: node.name,
-      workload: { namespace, job: id, group, meta: role ? { role } : {}, labels, behindNode },
-      reach: behindNode ? "node" : "lan",
-      ips: (await node.addresses(ID, task)).map(({ ip }) => ip),
-      mapped: Object.fromEntries(ports.map(({ To, HostIP, Value }) => [To, { ip: HostIP, port: Value }])),
-      prober: await startProber(node.machine, enter, PORTS),
+      workload: { namespace, namespaceMeta, job: id, group, meta: role ? { role } : {}, labels },
+      reach,
+      ips: onHost ? addresses.get(node) : (await node.addresses(ID, task)).map(({ ip }) => ip),
+      innerIps: onHost ? INNER_IPS : [],
+      nodeIps: addresses.get(node),
+      listens,
+      mapped,
+      machine: node.machine,
+      enter,
     };
   });
   return (await Promise.all(members)).sort((a, b) => a.name.localeCompare(b.name));
 }
 
-/** Every connection that the networks can carry while there is no policy. */
-export function connectionsAmong(members: Member[]) {
-  const targets = (ip: string) => [
-    { protocol: "icmp", dialed: { ip } },
-    ...PORTS.flatMap((port) => ["tcp", "udp"].map((protocol) => ({ protocol, port, dialed: { ip, port } }))),
-  ];
-  return members.flatMap((from) =>
-    members.flatMap((to) => {
-      if (from === to)
-        return targets("127.0.0.1")
-          .slice(0, 3)
-          .map((target) => ({ from, to, ...target }));
-      const sameNode = from.node === to.node;
-      // A macvlan and the machine that it is on cannot hear each other.
-      if (sameNode && (from.reach === "lan") !== (to.reach === "lan")) return [];
-      const direct =
-        to.reach === "node" && !sameNode ? [] : to.ips.filter((ip) => !isIPv6(ip) || from.ips.some(isIPv6));
-      const mapped = Object.entries(to.mapped).flatMap(([port, dialed]) =>
-        ["tcp", "udp"].map((protocol) => ({ protocol, port: Number(port), dialed })),
-      );
-      return [...direct.flatMap(targets), ...mapped].map((target) => ({ from, to, ...target }));
-    }),
-  );
-}
-
 export function vocabularyOf(members: Member[]): Vocabulary {
   const known = (key: string) => [...new Set(GROUPS.flatMap((group) => group[key] ?? []))];
-  const [first, second] = members.filter(({ reach }) => reach === "machine").map(({ ips: [address] }) => ({ address }));
+  const nodes = members.filter(({ reach, workload }) => reach === "machine" && !workload);
+  const [first, second] = nodes.map(({ ips: [address] }) => ({ address }));
   const onLan = members.filter(({ reach, workload }) => reach === "lan" && workload).flatMap(({ ips }) => ips);
   const alone = (ip: string) => `${ip}/${isIPv6(ip) ? 128 : 32}`;
   return {
     namespaces: known("namespace"),
+    envs: ["prod", "test"],
+    nodes: [...nodes.map(({ name }) => name), "absent"],
     jobs: [...known("job"), "absent"],
     groups: known("group"),
     roles: known("role"),
     labels: Object.keys({ ...USUAL, ...OTHER }),
-    ports: PORTS,
+    ports: [...PORTS, ...PORTS, ...ON_HOST.flatMap(({ listens }) => listens), STATIC_PORT],
     ranges: [
       { cidr: "0.0.0.0/0" },
       { cidr: "0.0.0.0/0", except: ["10.0.0.0/8", "172.16.0.0/12"] },
@@ -166,6 +212,7 @@ export function vocabularyOf(members: Member[]): Vocabulary {
       { cidr: subnetOf(first) },
       { cidr: subnetOf(first), except: [alone(first.address)] },
       { cidr: alone(second.address) },
+      { cidr: alone(nodes[0].ips[1]) },
       ...onLan.slice(2, 4).map((ip) => ({ cidr: alone(ip) })),
     ],
   };

@@ -1,5 +1,5 @@
 // Runs in one network namespace. It answers on some ports, and sends the probes that it is asked for over a Unix socket.
-// Arguments: the socket's path, the path of busybox, and the ports.
+// Arguments: the socket's path, the path of busybox, and the addresses and the ports to listen on, as JSON.
 import { spawn } from "node:child_process";
 import { createSocket } from "node:dgram";
 import { once } from "node:events";
@@ -7,27 +7,33 @@ import { createServer as createHttpServer } from "node:http";
 import { connect, createServer, isIPv6 } from "node:net";
 import { json } from "node:stream/consumers";
 
-const [path, busybox, ...ports] = process.argv.slice(2);
+const [path, busybox, listening] = process.argv.slice(2);
+const { ips, ports } = JSON.parse(listening);
 
 /** The datagrams that came in. One that arrives has passed, even if the answer to it is dropped. */
 let arrived = [];
 
 /** Every answer is the address that we saw. */
 const answerTo = (address = "") => address.replace(/^::ffff:/, "");
-for (const port of ports.map(Number)) {
+for (const port of ports) {
   const tcp = createServer((socket) => socket.on("error", () => {}).end(answerTo(socket.remoteAddress)));
-  const udp = createSocket("udp6").on("message", (id, from) => {
-    arrived.push(String(id));
-    udp.send(answerTo(from.address), from.port, from.address, () => {});
-  });
-  await Promise.all([once(tcp.listen(port), "listening"), once(udp.bind(port), "listening")]);
+  await once(tcp.listen(port), "listening");
+  for (const ip of ips) {
+    const udp = createSocket(isIPv6(ip) ? "udp6" : "udp4").on("message", (id, from) => {
+      arrived.push(String(id));
+      udp.send(answerTo(from.address), from.port, from.address, () => {});
+    });
+    await once(udp.bind(port, ip), "listening");
+  }
 }
 
 /** Each starts a probe, calls `done` with what came of it, and returns the function that gives up. */
 const senders = {
   tcp({ ip, port }, done) {
     const socket = connect(port, ip);
-    socket.on("data", (seen) => done({ seen: String(seen) })).on("error", ({ code }) => done({ error: code }));
+    socket
+      .on("data", (seen) => done({ seen: String(seen), own: socket.localAddress }))
+      .on("error", ({ code }) => done({ error: code }));
     return () => {
       if (!socket.connecting) done({ error: "connected, but no answer" });
       socket.destroy();

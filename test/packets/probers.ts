@@ -15,11 +15,21 @@ const LINGER_MS = 150;
 
 export type Prober = Awaited<ReturnType<typeof startProber>>;
 
-/** Starts a prober that answers on these ports, over TCP and UDP. `enter` puts it in a namespace on the machine. */
-export async function startProber(machine: Machine, enter: string[], ports: number[]) {
+/**
+ * Starts a prober that answers on these ports, over TCP and UDP. `enter` puts it in a namespace or a cgroup on the machine.
+ * Where it has several addresses, `ips` makes it answer a datagram from the one that was dialled.
+ */
+export async function startProber(machine: Machine, enter: string[], ports: number[], ips = ["::"]) {
   const { lab } = machine;
   const socketPath = join(lab.directory, `${lab.uniqueName("prober")}.sock`);
-  const argv = [...enter, process.execPath, PROBER, socketPath, await program("busybox"), ...ports.map(String)];
+  const argv = [
+    ...enter,
+    process.execPath,
+    PROBER,
+    socketPath,
+    await program("busybox"),
+    JSON.stringify({ ips, ports }),
+  ];
   const started = await machine.start(argv, { ready: ({ stdout }) => stdout.includes("ready") });
   const client = new Client("http://prober", { socketPath });
   lab.onClose(() => client.destroy());
@@ -49,6 +59,8 @@ export interface Outcome {
   result: string;
   /** The sender's address as the receiver saw it. */
   seen?: string;
+  /** Over TCP, the address that it sent from. */
+  own?: string;
 }
 
 let sent = 0;
@@ -68,8 +80,8 @@ export async function probeAll(probes: Probe[], patienceMs: number): Promise<Out
   const results = Object.assign({}, ...answers.map((answer) => answer.results));
   const arrived = new Set(answers.flatMap((answer) => answer.arrived));
   return numbered.map(({ id }) => {
-    const { seen, error } = results[id] ?? {};
-    if (seen !== undefined) return { result: "pass", seen };
+    const { seen, own, error } = results[id] ?? {};
+    if (seen !== undefined) return { result: "pass", seen, own };
     return { result: error ?? (arrived.has(id) ? "arrived, but no answer" : "drop") };
   });
 }

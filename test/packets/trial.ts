@@ -1,16 +1,13 @@
-import { isIPv6 } from "node:net";
 import { startEnforcing } from "../lab/enforcing.ts";
 import type { Lab } from "../lab/lab.ts";
 import { until } from "../lab/until.ts";
 import { type Policy, type Verdict, verdict } from "./evaluator.ts";
-import { explained } from "./explain.ts";
+import { agrees, explained, untilReceiversAreKnown } from "./explain.ts";
 import { policySet, smaller } from "./generate.ts";
-import { connectionsAmong, type Path, startParties, vocabularyOf } from "./parties.ts";
+import { startParties, vocabularyOf } from "./parties.ts";
+import { masqueradeForwarded, PATIENCE_MS, type Path, send, survey } from "./paths.ts";
 import { replacePolicies, saidToBeEnforced } from "./policies.ts";
-import { probeAll } from "./probers.ts";
 
-/** How long a probe that should pass may take. Only a wrong verdict uses it up. */
-const PATIENCE_MS = 15_000;
 /** While a set is made smaller there is only one probe, and the machine is calm. */
 const SHRINKING_PATIENCE_MS = 500;
 
@@ -25,14 +22,6 @@ export function describeWrong({ path: { from, to, protocol, port, dialed, source
   return `${from.name} -> ${to.name}, ${what}: should ${expected}, got ${result}`;
 }
 
-const send = (paths: Path[], verdicts: Verdict[], patienceMs: number) =>
-  probeAll(
-    paths.map(({ from, to, protocol, dialed }, n) => {
-      return { from: from.prober, to: to.prober, protocol, ...dialed, awaited: verdicts[n] === "pass" };
-    }),
-    patienceMs,
-  );
-
 /** Starts a cluster that enforces, on which sets of policies can be tried against the evaluator. */
 export async function startTrials(lab: Lab) {
   const { nomad, nodes, serve } = await startEnforcing(lab, {
@@ -43,11 +32,14 @@ export async function startTrials(lab: Lab) {
   await until(async () => {
     const { allocations } = await serve.api.get("/v1/allocations");
     const listed = allocations.flatMap(({ addresses }) => addresses);
-    return listed.length === members.flatMap(({ workload, ips }) => (workload ? ips : [])).length;
+    return listed.length === members.flatMap(({ id, reach, ips }) => (id && reach !== "machine" ? ips : [])).length;
   }, "the feed to have every address");
-  const paths = await survey(connectionsAmong(members));
+  const paths = await survey(members);
+  await masqueradeForwarded(nodes[1], paths);
+  // An agent takes a moment to find a port that a task has not declared.
+  await untilReceiversAreKnown(serve.api, paths);
   const vocabulary = vocabularyOf(members);
-  const verdictsOf = (policies: Policy[], on: Path[]) => on.map((path) => verdict(policies, path, members));
+  const verdictsOf = (policies: Policy[], on: Path[]) => on.map((path) => verdict(policies, path));
 
   async function attempt(policies: Policy[], on = paths, patienceMs = PATIENCE_MS) {
     await replacePolicies(nomad.api, policies);
@@ -59,9 +51,10 @@ export async function startTrials(lab: Lab) {
       const expected = verdicts[n];
       const right = expected === "either" ? result === "pass" || result === "drop" : result === expected;
       if (!right) return [{ path: on[n], expected, result }];
-      return said[n] === result ? [] : [{ path: on[n], expected, result: `${result}, but explain says ${said[n]}` }];
+      if (agrees(said[n], result, policies, on[n])) return [];
+      return [{ path: on[n], expected, result: `${result}, but explain says ${said[n].text}` }];
     });
-    return { verdicts, wrong };
+    return { verdicts, wrong, untold: said.filter(({ allowed }) => allowed === null).length };
   }
 
   return {
@@ -70,33 +63,17 @@ export async function startTrials(lab: Lab) {
     setOf(seed: number) {
       for (let n = 0; ; n++) {
         const policies = policySet(seed * 1_000 + n, vocabulary);
-        if (paths.some((path) => verdict(policies, path, members) === "drop")) return policies;
+        if (paths.some((path) => verdict(policies, path) === "drop")) return policies;
       }
     },
     /** The least part of a set that still gives this wrong verdict. */
     async shrink(policies: Policy[], { path, expected }: WrongVerdict): Promise<Policy[]> {
       for (const candidate of smaller(policies)) {
-        if (verdict(candidate, path, members) !== expected) continue;
+        if (verdict(candidate, path) !== expected) continue;
         const [still] = (await attempt(candidate, [path], SHRINKING_PATIENCE_MS)).wrong;
         if (still) return this.shrink(candidate, still);
       }
       return policies;
     },
   };
-}
-
-/** With no policy yet, shows that every path carries packets, and learns which address each receiver sees. */
-async function survey(paths: Omit<Path, "source">[]): Promise<Path[]> {
-  const outcomes = await until(async () => {
-    const all = await send(paths, Array(paths.length).fill("pass"), PATIENCE_MS);
-    const closed = paths.find((_, n) => all[n].result !== "pass");
-    if (closed) throw new Error(`${closed.from.name} cannot reach ${closed.to.name} at ${closed.dialed.ip}`);
-    return all;
-  }, "every path to be open");
-  return paths.map((path, n) => {
-    // A ping's answer does not say. It is seen as the next probe is, which goes to the same address.
-    const seen = outcomes[n].seen || outcomes[n + 1].seen;
-    const own = path.from.ips.find((ip) => isIPv6(ip) === isIPv6(path.dialed.ip));
-    return { ...path, source: { own, seen } };
-  });
 }
