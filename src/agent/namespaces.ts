@@ -28,6 +28,8 @@ export interface WorkloadNamespace {
   inode: number;
   /** The container runtime of what runs in it. Of several, one that is not a plain one, such as gVisor's `runsc`. */
   runtime: string | null;
+  /** The ID of the container that it was made for. A group's has none. */
+  container?: string;
   interfaces: NetInterface[];
   /** The indexes of the node's ends of its veths. */
   hostLinks?: number[];
@@ -37,7 +39,7 @@ export interface WorkloadNamespace {
 
 /** The modes in which a container's traffic bears the host's address. Under pasta, so does its interface. */
 export const HOST_MODES = /^(host|slirp4netns|pasta)(:|$)/;
-const PLAIN_RUNTIMES = /(^|[./])(runc|crun|oci)(\.|$)/;
+const PLAIN_RUNTIMES = /(^|[./])(runc|crun|oci|allocwatch)(\.|$)/;
 
 /** The path of a container's namespace, unless it shares another's. */
 export function ownNamespace({ name, networkMode, sandbox }: Container): string | null {
@@ -104,6 +106,7 @@ export function listNamespaces(findings: ProbeFindings, inodeOf: (path: string) 
       path,
       inode,
       runtime,
+      ...(owner && { container: owner.id }),
       interfaces,
       hostLinks: links.filter(isOuter).flatMap(({ peerIndex }) => peerIndex ?? []),
       innerLinks: links.filter((link) => link.inner && !isOuter(link)).map(({ index }) => index),

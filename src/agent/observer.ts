@@ -14,6 +14,7 @@ import { watchDirectory } from "./probes/directory.ts";
 import type { Container } from "./probes/docker-api.ts";
 import { KernelProbe, listGroups } from "./probes/kernel.ts";
 import { NETNS_DIR } from "./probes/names.ts";
+import { StartingContainers } from "./probes/starting.ts";
 import { describeAllocations } from "./report.ts";
 
 export interface ObserverOptions {
@@ -33,6 +34,7 @@ export class Observer {
   readonly report = new Latest<AgentReport>();
   readonly namespaces = new Latest<WorkloadNamespace[]>();
   readonly #wakeup = new Wakeup();
+  readonly starting = new StartingContainers(() => this.#wakeup.notify());
   readonly #clientState: ClientStateProbe;
   readonly #kernel: KernelProbe;
   readonly #runtimes: ContainerProbe[];
@@ -56,7 +58,7 @@ export class Observer {
   }
 
   get containers(): Container[] {
-    return this.#runtimes.flatMap((runtime) => [...runtime.containers.values()]);
+    return this.starting.with(this.#runtimes.flatMap((runtime) => [...runtime.containers.values()]));
   }
 
   /** Whether Nomad may have made a namespace that is not among these. */
@@ -76,7 +78,7 @@ export class Observer {
     signal.addEventListener("abort", () => kernel.stop());
     while (!signal.aborted) {
       // Taken before the kernel is read, so that no container is reported ahead of its interfaces.
-      const containers = this.#runtimes.flatMap((runtime) => [...runtime.containers.values()]);
+      const { containers } = this;
       const stored = this.#clientState.found;
       const others = [this.#clientState, ...this.#runtimes].map(({ state }) => state.status);
       const idleMs = await kernel.refresh([

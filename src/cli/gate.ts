@@ -1,59 +1,98 @@
-import { resolve } from "node:path";
-import { Command } from "commander";
-import { gate, installGate } from "../agent/enforce/gate.ts";
+import { readFileSync } from "node:fs";
+import { join, resolve } from "node:path";
+import { Command, Option } from "commander";
+import { gateNetwork } from "../agent/enforce/gate-cni.ts";
+import type { ContainerState } from "../agent/enforce/gate-container.ts";
 import { directoriesOf } from "../agent/enforce/saved-rules.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { EXIT, Exit } from "./exit.ts";
 import { flag } from "./flags.ts";
+import { dockerSocketFlag } from "./probe-flags.ts";
 
 interface GateFlags {
   install?: string;
+  as?: "cni" | "docker" | "podman";
   nomadDataDir: string;
   nomadStateDir?: string;
+  dockerSocket: string;
 }
 
 const HELP = `
 Example:
   allocwatch gate --install /opt/cni/allocwatch
 
-Then put that directory first in the Nomad client's cni_path, and restart the client. In a network
-of your own, make {"type": "loopback"} the first plugin.`;
+It then prints the settings with which Nomad, Docker and Podman run the gate.`;
 
 /** CNI leaves the codes from 100 up to plugins. */
 const CNI_ERROR = 100;
+/** Nomad's own, which setting `cni_path` replaces. */
+const DEFAULT_CNI_PATH = "/opt/cni/bin:/usr/libexec/cni";
 
 export function gateCommand(): Command {
   return new Command("gate")
-    .description("the CNI plugin that closes a governed allocation before its first task runs")
-    .option("--install <dir>", "write the plugin into this directory, which must be of its own")
+    .description("hold each task back until its network policy is in force")
+    .option("--install <dir>", "write the gate into this directory, which must be of its own")
+    .addOption(
+      new Option("--as <caller>", "for the gate's own scripts").choices(["cni", "docker", "podman"]).hideHelp(),
+    )
     .addOption(flag("--nomad-data-dir <dir>", "the Nomad client's data_dir").default("/opt/nomad/data"))
     .addOption(flag("--nomad-state-dir <dir>", "the Nomad client's state_dir, where it sets one"))
+    .addOption(dockerSocketFlag())
     .addHelpText("after", HELP)
-    .action((flags: GateFlags) => (flags.install === undefined ? run(flags) : install(flags.install, flags)));
+    .action((flags: GateFlags) => {
+      if (flags.install !== undefined) return install(resolve(flags.install), flags);
+      return flags.as === "docker" || flags.as === "podman" ? runForContainer(flags) : runAsPlugin(flags);
+    });
 }
 
-function install(directory: string, flags: GateFlags): void {
+async function install(directory: string, flags: GateFlags): Promise<void> {
+  const { GATE_PATHS, installGate } = await import("../agent/enforce/gate-install.ts");
   const { own, nomadState } = directoriesOf(flags);
   // In a single executable the script is the program itself.
   const self = new Set([process.execPath, ...process.execArgv, resolve(process.argv[1] ?? process.execPath)]);
-  const command = [...self, "gate", "--nomad-data-dir", resolve(flags.nomadDataDir), "--nomad-state-dir", nomadState];
+  const paths = ["--nomad-data-dir", resolve(flags.nomadDataDir), "--nomad-state-dir", nomadState];
   try {
-    console.log(`wrote ${installGate(resolve(directory), own, command)}`);
+    installGate(directory, own, [...self, "gate", ...paths, "--docker-socket", resolve(flags.dockerSocket)]);
   } catch (error) {
     throw new Exit(EXIT.failure, `cannot install the gate: ${describeError(error)}`);
   }
-  console.log(`put ${resolve(directory)} first in the Nomad client's cni_path, and restart the client`);
+  const inside = (path: string): string => JSON.stringify(join(directory, path));
+  console.log(`Wrote the gate to ${directory}. Add these settings, and restart the programs that they belong to.
+
+Nomad's client, for bridge. If it has a cni_path already, put the gate's directory in front:
+  cni_path = ${JSON.stringify(`${directory}:${DEFAULT_CNI_PATH}`)}
+Each CNI network of your own, as its last plugin:
+  { "type": "allocwatch" }
+Docker, in /etc/docker/daemon.json:
+  "default-runtime": "allocwatch", "runtimes": { "allocwatch": { "path": ${inside(GATE_PATHS.docker)} } }
+Podman, under [engine] in /etc/containers/containers.conf:
+  hooks_dir = ["/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hooks.d", ${inside(GATE_PATHS.podmanHooks)}]`);
 }
 
 /** The allocation is taken from CNI_CONTAINERID, which Nomad sets. A job can write CNI_ARGS. */
-async function run(flags: GateFlags): Promise<void> {
+async function runAsPlugin(flags: GateFlags): Promise<void> {
   const { CNI_CONTAINERID: id, CNI_NETNS: path } = process.env;
   if (!id || !path) throw new ConfigError("Nomad runs the gate, as a CNI plugin. To set that up, give --install DIR");
+  // The script that release d5a8354 installed keeps the plugin's input and output to itself.
+  const isPlugin = flags.as === "cni";
   try {
-    await gate(directoriesOf(flags), id, path);
+    const config = isPlugin ? readFileSync(0, "utf8") : "{}";
+    const result = await gateNetwork(directoriesOf(flags), { id, path, config });
+    if (isPlugin) console.log(JSON.stringify(result));
   } catch (error) {
     // Nomad shows this in the allocation's events.
     console.log(JSON.stringify({ code: CNI_ERROR, msg: `allocwatch gate: ${describeError(error)}` }));
     process.exitCode = EXIT.failure;
+  }
+}
+
+async function runForContainer(flags: GateFlags): Promise<void> {
+  const { dockerName, gateContainer, podmanName } = await import("../agent/enforce/gate-container.ts");
+  try {
+    const state = JSON.parse(readFileSync(0, "utf8")) as ContainerState;
+    const nameOf = flags.as === "docker" ? () => dockerName(flags.dockerSocket, state) : () => podmanName(state);
+    await gateContainer(directoriesOf(flags), state, nameOf);
+  } catch (error) {
+    throw new Exit(EXIT.failure, `allocwatch gate: ${describeError(error)}`);
   }
 }

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { type Command, InvalidArgumentError } from "commander";
+import { type Command, InvalidArgumentError, type Option } from "commander";
 import type { Logger } from "pino";
 import type { ObserverOptions } from "../agent/observer.ts";
 import { durationMs, flag } from "./flags.ts";
@@ -18,7 +18,7 @@ export function addProbeFlags(command: Command): Command {
   return command
     .addOption(flag("--nomad-data-dir <dir>", "the Nomad client's data_dir").default("/opt/nomad/data"))
     .addOption(flag("--nomad-state-dir <dir>", "the Nomad client's state_dir, where it sets one"))
-    .addOption(flag("--docker-socket <path>", "Docker's socket").argParser(socketPath).default("/var/run/docker.sock"))
+    .addOption(dockerSocketFlag())
     .addOption(
       flag("--podman-socket <path>", "Podman's socket").argParser(socketPath).default("/run/podman/podman.sock"),
     )
@@ -27,6 +27,10 @@ export function addProbeFlags(command: Command): Command {
         .argParser(rescanMs)
         .default(300_000, "5m"),
     );
+}
+
+export function dockerSocketFlag(): Option {
+  return flag("--docker-socket <path>", "Docker's socket").argParser(socketPath).default("/var/run/docker.sock");
 }
 
 export function probeOptions(flags: ProbeFlags, log: Logger): ObserverOptions {

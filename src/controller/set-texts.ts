@@ -28,6 +28,7 @@ export function allocationText(member: Member): string {
     ports: declaredPorts(record, host),
     onHost,
     peerOf: [...identity.peerOf].flatMap((list) => (isPeerIn(member, list) ? list.id : [])).sort(),
+    ...(member.obstacle !== null && identity.peerOf.size > 0 && { wouldBePeer: true }),
     ingress: identity.classes.ingress?.id ?? null,
     egress: identity.classes.egress?.id ?? null,
   } satisfies LocalAllocation);

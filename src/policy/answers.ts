@@ -56,10 +56,12 @@ export const policyStatusSchema = reachSchema.extend({
   priority: z.number().nullable().describe("Of a cluster policy"),
   directions: z.array(directionSchema),
   mistakes: z.array(mistakeSchema).describe("What is wrong with the Variable. Its last valid version stands"),
+  ungatedCount: z.number().describe("How many of its allocations are governed, but open for a moment as they start"),
+  ungated: z.array(ungovernedSchema).describe("The first of those, each with the fix"),
   state: z
     .enum(["enforced", "pending", "partial", "idle", "invalid"])
     .describe(
-      "`partial`: it selects what cannot be governed. `idle`: it selects nothing. `invalid`: no version has been valid",
+      "`partial`: it selects what cannot be governed, or starts open. `idle`: it selects nothing. `invalid`: no version has been valid",
     ),
 });
 

@@ -51,6 +51,10 @@ export const enforcementReportSchema = z.object({
   awaited: z.array(z.string()).max(MAX_AWAITED).describe("The tags of nodes whose confirmation is still missing"),
   staleMs: z.number().nullable().describe("How long ago the service last said that the rules are current"),
   gate: z.boolean().describe("Whether the CNI gate is installed"),
+  ungated: z
+    .array(z.object({ id: z.string(), kind: z.enum(["network", "container"]) }))
+    .optional()
+    .describe("Local allocations that passed no gate, on a network that the node cannot hold back"),
   addresses: z.array(z.string()).describe("The node's own, behind which its node-scoped senders can appear"),
   unenforced: z
     .array(z.object({ id: z.string(), reason: z.string() }))

@@ -25,6 +25,8 @@ export const localAllocationSchema = z.object({
   onHost: z.boolean(),
   /** The lists of peers that it is in. Only those that deny, if its node cannot keep others from using its addresses. */
   peerOf: z.array(z.string()),
+  /** A rule names it, but no rules can govern it yet. The task that is about to start may change that. */
+  wouldBePeer: z.literal(true).optional(),
   /** The IDs of its classes. Null is open. */
   ingress: z.string().nullable(),
   egress: z.string().nullable(),

@@ -40,6 +40,12 @@ export const confirmationsSchema = z.object({
     .describe("The tags of the nodes that may not enforce the rules of that index. Null: ask with a later index"),
 });
 
+/** The answer of `POST /v1/node/:id/start`. */
+export const startAnswerSchema = z.object({
+  missing: z.string().nullable().describe("What the rules still lacked when the wait ended. Null: they are in force"),
+});
+
+export type StartAnswer = z.infer<typeof startAnswerSchema>;
 export type Subscription = z.infer<typeof subscriptionSchema>;
 export type SetChange = z.infer<typeof setChangeSchema>;
 export type UpdateEnd = z.infer<typeof updateEndSchema>;

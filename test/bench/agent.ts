@@ -47,7 +47,7 @@ export async function measureIdleAgent({ allocations = 100, seconds = 120, enfor
       return report.allocations.filter((a) => a.interfaces?.length && a.tasks.length).length === allocations && report;
     };
     const report = await until(whole, "every allocation", 600_000);
-    if (serve) await saidToBeEnforced(nomad.api, serve.api);
+    if (serve) await saidToBeEnforced(nomad.api, serve.api, { ungated: true });
     // The client goes on writing its state for some seconds after its last task has started.
     const stateFile = join(node.dataDir, "client/state.db");
     await until(() => Date.now() - statSync(stateFile).mtimeMs > 5_000, "Nomad to be idle", 600_000);

@@ -15,6 +15,7 @@ import { measureLookingBack, measureReaders } from "./reader-loads.ts";
 import { cpuSeconds, type Rig, residentMb, type Serve, startRig } from "./rig.ts";
 import { delayText, mb, median, ms, row, seconds, times } from "./rows.ts";
 import type { Section } from "./section.ts";
+import { shortJobRows } from "./short-jobs.ts";
 import { measureSoak } from "./soak.ts";
 import { measureSources } from "./sources.ts";
 import { startStandIn } from "./stand-in/rig.ts";
@@ -111,6 +112,7 @@ export const SECTIONS: Record<string, Section> = {
   },
   dns: { rig: async (lab) => lab, run: queryRateRows },
   "dns-checks": { rig: async (lab) => lab, onlyWhenNamed: true, run: checkToAnswerRows },
+  "short-jobs": { rig: async (lab) => lab, onlyWhenNamed: true, run: shortJobRows },
   "task-start": { rig: async (lab) => lab, onlyWhenNamed: true, run: taskStartRows },
   dead: {
     rig: (lab) => startRig(lab, 12, 0),

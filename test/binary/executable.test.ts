@@ -96,7 +96,7 @@ describe("the single executable, on a node with no Node and no checkout", () => 
     await nomad.api.put("/v1/var/allocwatch/policies/db", {
       Items: { policy: "{ select: { job: db }, ingress: [] }" },
     });
-    const saved = ["grep", "-rqF", '"db"', join(node.dataDir, "allocwatch")];
+    const saved = ["grep", "-rqw", "db", join(node.dataDir, "allocwatch")];
     await until(() => node.machine.run(saved).then(() => true), "the agent to save the policy");
     await agent.process.kill();
 

@@ -24,7 +24,7 @@ describe("policy on each kind of network", () => {
     const jobs = [
       ["db-bridge1", "bridge", { ...DB, tasks: [dockerTask()] }],
       ["db-docker1", "docker/bridge", DB],
-      ["db-cni1", "cni/dual", DB],
+      ["db-cni1", "cni/ungated", DB],
       ["db-lan1", "docker/lan", DB],
       ...["api", "other"].flatMap((role) => [
         [`${role}-bridge1`, "bridge"],

@@ -50,7 +50,7 @@ describe("policy while something is away", () => {
     [db, web, api, bridged, other] = await Promise.all([
       cluster.run("db", node1, "cni/dual", DB),
       cluster.run("web", node1, "cni/dual", { listen: [80] }),
-      cluster.run("api", node2, "cni/gated"),
+      cluster.run("api", node2, "cni/dual"),
       cluster.run("api-bridged", node2, "bridge"),
       cluster.run("other", node2, "bridge"),
     ]);
@@ -73,7 +73,7 @@ describe("policy while something is away", () => {
     const [closed, onBridge, onCni] = await Promise.all([
       cluster.run("db-new", node2, "bridge", DB),
       cluster.run("quiet-bridge", node2, "bridge", quiet),
-      cluster.run("quiet-cni", node2, "cni/gated", quiet),
+      cluster.run("quiet-cni", node2, "cni/dual", quiet),
       cluster.run("usual", node2, "bridge", eager(web.at(80), "U")),
     ]);
     await Promise.all([isConnecting(onBridge), isConnecting(onCni), flows(web.listener, count(web.listener, "U"))]);

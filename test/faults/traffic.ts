@@ -133,7 +133,7 @@ export async function startTraffic({ lab, nomad, nodes, replicas, bridged }: Clu
     attend: () => Promise.all([...PARTIES.keys()].map(attend)),
     /** Once the service says that the policies are enforced as Nomad now has them, tries everyone. */
     async sendAtRest() {
-      await saidToBeEnforced(nomad.api, replicas[0].api);
+      await saidToBeEnforced(nomad.api, replicas[0].api, { ungated: true });
       await stop();
       const visitors = await nomad.api.fetch(`/v1/var/allocwatch/policies/visitors?namespace=${NAMESPACE}`);
       invited = (await visitors.text()).includes(String.raw`\"visitor\"`);

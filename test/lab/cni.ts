@@ -28,17 +28,19 @@ function standardNetworks(node: number) {
   };
 }
 
-/** Writes a node's networks, and gives the client settings that load them. */
-export async function configureCni(machine: Machine, extra: Record<string, object[]> = {}) {
+/** Writes a node's networks, and gives the client settings that load them. With the gate's directory, it ends each standard one. */
+export async function configureCni(machine: Machine, extra: Record<string, object[]> = {}, gate?: string) {
   const plugin = await program("macvlan");
   // A chain gives all of its plugins one interface name, so a second interface takes a wrapper.
   const wrapper = machine.write("cni-bin/macvlan-eth1", `#!/bin/sh\nCNI_IFNAME=eth1 exec ${plugin}\n`, 0o755);
-  const networks = { ...standardNetworks(Number(machine.address.split(".")[3])), ...extra };
+  const standard = Object.entries(standardNetworks(Number(machine.address.split(".")[3])));
+  const last = gate === undefined ? [] : [{ type: "allocwatch" }];
+  const networks = { ...Object.fromEntries(standard.map(([name, list]) => [name, [...list, ...last]])), ...extra };
   for (const [name, plugins] of Object.entries(networks)) {
     machine.write(`cni/${name}.conflist`, JSON.stringify({ cniVersion: "0.4.0", name, plugins }));
   }
   return `client {
-    cni_path = "${dirname(plugin)}:${dirname(wrapper)}"
+    cni_path = "${[gate ?? [], dirname(plugin), dirname(wrapper)].flat().join(":")}"
     cni_config_dir = "${join(machine.directory, "cni")}"
   }`;
 }

@@ -6,12 +6,13 @@ import { program } from "./programs.ts";
 export const IMAGE = "lab/busybox:local";
 
 /** Starts a Docker engine with one image. Its socket has the usual path, in the machine's private /run. */
-export async function startDocker(machine: Machine) {
+export async function startDocker(machine: Machine, gate?: string) {
   if (!machine.isolated) throw new Error("Docker needs a machine of its own, which takes root");
   const client = await program("docker");
   const docker = async (...args: string[]) =>
     (await machine.run([client, "--host=unix:///run/docker.sock", ...args])).trim();
   const argv = [await program("dockerd"), `--data-root=${join(machine.directory, "docker")}`, "--storage-driver=vfs"];
+  if (gate) argv.push(`--add-runtime=allocwatch=${gate}/docker/runtime`, "--default-runtime=allocwatch");
   const process = await machine.start(argv, { ready: () => docker("version") });
 
   // Built here because the lab reaches no registry.

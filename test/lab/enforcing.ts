@@ -1,4 +1,3 @@
-import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type Allocwatch, startAgent, startServe } from "./allocwatch.ts";
 import { build } from "./build.ts";
@@ -20,7 +19,7 @@ const PROBE_MS = 700;
 export interface EnforcingOptions {
   /** Runs Docker on the nodes, for the networks `docker/bridge` and `docker/lan`. */
   docker?: boolean;
-  /** The names of the nodes that get the CNI gate. On those, `cni/gated` is `cni/dual` with the gate in front. */
+  /** The names of the nodes that get the gate. `cni/ungated` is `cni/dual` without it. */
   gate?: string[];
   /** Makes `node1` a virtual machine, with cgroup v2 and systemd. */
   virtual?: boolean;
@@ -68,22 +67,16 @@ export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
 
   async function startEnforcingNode(number: number) {
     const name = `node${number}`;
-    const directory = join(lab.directory, name);
     const ranges = [
       { subnet: "10.20.0.0/16", rangeStart: `10.20.${200 + number}.2`, rangeEnd: `10.20.${200 + number}.254` },
       { subnet: "fd00:20::/64", rangeStart: `fd00:20::${200 + number}:2`, rangeEnd: `fd00:20::${200 + number}:ffff` },
     ];
-    const gated = options.gate?.includes(name);
-    const gate = join(directory, "gate");
-    if (gated) await lab.host.run([...argv, "gate", "--install", gate, "--nomad-data-dir", join(directory, "nomad")]);
     const node = await startNode(nomad, {
       name,
       machine: number === 1 ? virtual : undefined,
       docker: options.docker ?? false,
-      ...(gated && {
-        config: `client { cni_path = "${gate}:${dirname(await program("macvlan"))}" }`,
-      }),
-      cni: { gated: [{ type: "loopback" }, macvlan(...ranges)], ...options.cni },
+      ...(options.gate?.includes(name) && { gate: argv }),
+      cni: { ungated: [macvlan(...ranges)], ...options.cni },
     });
     await node.machine.run(["ip", "route", "add", "10.20.0.0/16", "dev", "eth0"]);
     if (options.docker) {

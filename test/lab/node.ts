@@ -1,3 +1,4 @@
+import { join } from "node:path";
 import { configureCni } from "./cni.ts";
 import type { Consul } from "./consul.ts";
 import { IMAGE, startDocker } from "./docker.ts";
@@ -15,6 +16,8 @@ export interface NodeOptions {
   /** Runs a Consul agent on the node, joined to this server. */
   consul?: Consul;
   docker?: boolean;
+  /** A built command line. Its gate is installed for `bridge`, the standard CNI networks and Docker. */
+  gate?: string[];
   /** More CNI networks: each name's list of plugins. */
   cni?: Record<string, object[]>;
 }
@@ -30,10 +33,15 @@ export type Node = Awaited<ReturnType<typeof startNode>>;
 export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
   const machine = options.machine ?? (await nomad.lab.machine(options.name ?? nomad.lab.uniqueName("node")));
   const { name, address } = machine;
+  const gate = options.gate && join(machine.directory, "gate");
+  if (options.gate) {
+    const paths = ["--install", `${gate}`, "--nomad-data-dir", join(machine.directory, "nomad")];
+    await nomad.lab.host.run([...options.gate, "gate", ...paths]);
+  }
   const [engine, consul, cni] = await Promise.all([
-    options.docker ? startDocker(machine) : undefined,
+    options.docker ? startDocker(machine, gate) : undefined,
     options.consul?.startClient(machine),
-    missing("cni").then((absent) => (absent.length === 0 ? configureCni(machine, options.cni) : undefined)),
+    missing("cni").then((absent) => (absent.length === 0 ? configureCni(machine, options.cni, gate) : undefined)),
   ]);
   const role = `
     client {
@@ -111,5 +119,5 @@ export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
     );
   }
 
-  return { ...agent, id, name, address, consul, dockerd: engine?.process, docker, enter, addresses };
+  return { ...agent, id, name, address, gate, consul, dockerd: engine?.process, docker, enter, addresses };
 }

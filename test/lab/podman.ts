@@ -4,7 +4,7 @@ import type { Machine } from "./machine.ts";
 import { program } from "./programs.ts";
 
 /** Sets Podman up on a machine. Nomad's driver for it is a separate download, so containers are started by hand. */
-export async function preparePodman(machine: Machine) {
+export async function preparePodman(machine: Machine, gate?: string) {
   const { directory } = machine;
   const image = join(directory, "podman-image");
   mkdirSync(image);
@@ -15,6 +15,7 @@ export async function preparePodman(machine: Machine) {
     [engine]
     cgroup_manager = "cgroupfs"
     events_logger = "file"
+    ${gate ? `hooks_dir = ["${gate}/podman"]` : ""}
     [network]
     network_config_dir = "${directory}/networks"`;
   const env = { CONTAINERS_CONF: machine.write("containers.conf", settings) };
@@ -30,18 +31,18 @@ export async function preparePodman(machine: Machine) {
     /** Starts the API, on its usual socket. */
     serve: () => machine.start([...argv, "system", "service", "--time=0", "unix:///run/podman/podman.sock"], { env }),
     /** Starts a container under the name that Nomad gives the task `main` of this allocation. */
-    run: (id: string, network: string) =>
+    run: (id: string, network: string, command = ["sleep", "86400"]) =>
       podman(
         "run",
         "--detach",
         `--name=main-${id}`,
         `--network=${network}`,
+        `--env=NOMAD_ALLOC_ID=${id}`,
         "--ulimit=host",
         "--rootfs",
         image,
         "/busybox",
-        "sleep",
-        "86400",
+        ...command,
       ),
   };
 }

@@ -22,8 +22,13 @@ export async function replacePolicies(nomad: Api, policies: Policy[]) {
   ]);
 }
 
-/** Resolves once the service says that every node enforces the policies as they are in Nomad. Packets judge that word. */
-export function saidToBeEnforced(nomad: Api, service: Api) {
+/**
+ * Resolves once the service says that every node enforces the policies as they are in Nomad. Packets judge that word.
+ * With `ungated`, allocations on macvlan have passed no gate, which alone may make a policy partial.
+ */
+export function saidToBeEnforced(nomad: Api, service: Api, { ungated = false } = {}) {
+  const isInForce = ({ state, ungovernedCount }) =>
+    ["enforced", "idle"].includes(state) || (ungated && state === "partial" && ungovernedCount === 0);
   return eventually(async () => {
     const variables = await variablesIn(nomad);
     const { stale, policies, nodes } = await service.get("/v1/policies");
@@ -34,7 +39,7 @@ export function saidToBeEnforced(nomad: Api, service: Api) {
           .map(({ namespace, name, modifyIndex }) => `${namespace} ${PREFIX}${name} ${modifyIndex}`)
           .sort(),
         late: [
-          ...policies.filter(({ state, mistakes }) => !["enforced", "idle"].includes(state) || mistakes.length > 0),
+          ...policies.filter((policy) => !isInForce(policy) || policy.mistakes.length > 0),
           ...nodes.filter(({ state, current }) => state !== "enforcing" || !current),
         ],
       },

@@ -26,6 +26,7 @@ export function describeWrong({ path: { from, to, protocol, port, dialed, source
 export async function startTrials(lab: Lab) {
   const { nomad, nodes, serve } = await startEnforcing(lab, {
     docker: true,
+    gate: ["node1", "node2"],
     serve: { args: ["--meta", "role"] },
   });
   const members = await startParties(nomad, nodes);

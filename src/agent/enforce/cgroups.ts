@@ -26,7 +26,7 @@ export interface TaskCgroup extends Cgroup {
   task: string;
 }
 
-const SLICE = "nomad.slice";
+export const SLICE = "nomad.slice";
 const TASK_SLICES = ["share.slice", "reserve.slice"].map((name) => join(SLICE, name));
 /** Where Docker and Podman put a container, with systemd and without. */
 const CONTAINER_PATHS = (id: string): string[] => [

@@ -11,6 +11,7 @@ import { describeError } from "../../util/errors.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { Observer } from "../observer.ts";
 import { GateCheck } from "./gate-check.ts";
+import { Gatekeeper } from "./gatekeeper.ts";
 import { HOLD_TABLE, Hold } from "./hold.ts";
 import { HostTasks } from "./host-network.ts";
 import { KernelTables } from "./kernel-tables.ts";
@@ -48,6 +49,7 @@ export class Enforcer {
   readonly #reporter: Reporter;
   readonly #tables: KernelTables;
   readonly #gate: GateCheck;
+  readonly #gatekeeper: Gatekeeper;
   readonly #hostTasks: HostTasks;
   readonly #hold = new Hold();
   readonly #memo = new Memo();
@@ -70,6 +72,8 @@ export class Enforcer {
     this.#tables = new KernelTables(log);
     this.#hostTasks = new HostTasks(log);
     this.#gate = new GateCheck(directories.own);
+    const wake = (): void => this.#wakeup.notify();
+    this.#gatekeeper = new Gatekeeper({ directory: directories.own, observer, service: this.#services[0], wake, log });
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -79,6 +83,7 @@ export class Enforcer {
       (scope) => this.#talk(scope),
       (scope) => this.#hostTasks.watch(() => this.#wakeup.notify(), scope),
       (scope) => watchDeletions((table) => this.#ruleDeleted(table), scope),
+      (scope) => this.#gatekeeper.run(scope),
     ]);
     await Promise.all(this.#services.map((service) => service.close()));
   }
@@ -148,11 +153,13 @@ export class Enforcer {
       const ownTag = knowledge.rules.tagOf(observed.nodeId);
       const host = this.#hostTasks.look(this.#observer.containers, namespaces);
       const wanted = plan({ ...knowledge, ownTag, namespaces, host, node: node.all, identify, memo: this.#memo });
+      this.#tables.distrust(this.#gatekeeper.beginPass());
       await this.#tables.write(wanted, node.all, currentAt);
       await this.#writeHold(knowledge, namespaces);
       // An index is confirmed only once it is on disk too, so that a restart never goes back behind it.
       this.#save(knowledge);
       if (this.#tables.error === null) this.#enforced = knowledge;
+      this.#gatekeeper.endPass(knowledge.rules, this.#tables.error === null ? namespaces : null, host.groups);
     }
 
     const { rules, unconfirmed = NOTHING_UNCONFIRMED } = this.#enforced ?? {};
@@ -169,7 +176,7 @@ export class Enforcer {
       index: rules?.index ?? null,
       settled: settledIndex(unconfirmed, rules?.index ?? null),
       awaited: awaitedNodes(unconfirmed).slice(0, MAX_AWAITED),
-      gate: this.#gate.works(namespaces),
+      ...this.#gate.check(namespaces, this.#hostTasks.groups, observed),
       addresses: node.outward,
       unenforced: [
         ...this.#ungovernable.find(allocations, namespaces, observed),
@@ -193,7 +200,9 @@ export class Enforcer {
     const judged =
       this.#tables.error === null ? namespaces.filter(({ allocationId }) => !failed.has(allocationId)) : [];
     this.#holdError = await this.#hold
-      .write(rules.governed.length > 0, { namespaces, judged }, () => this.#observer.isAheadOf(namespaces))
+      .write(rules.governed.length > 0, { namespaces, judged }, () =>
+        this.#gatekeeper.orStarting(() => this.#observer.isAheadOf(namespaces)),
+      )
       .then(
         () => null,
         (error: unknown) => `cannot hold new allocations back: ${describeError(error)}`,

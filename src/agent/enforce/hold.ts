@@ -105,11 +105,16 @@ async function isInstalled(): Promise<boolean> {
 }
 
 function heldPorts(): Port[] {
+  return holdablePorts().filter(({ held }) => held);
+}
+
+/** The links that the hold applies to, released or not. */
+export function holdablePorts(): (Port & { held: boolean })[] {
   return readdirSync(LINKS).flatMap((name) => {
     const read = (file: string): number => Number(readFileSync(`${LINKS}/${name}/${file}`, "utf8"));
     try {
-      return name.startsWith("veth") && read("netdev_group") === 0 && read("brport/port_no") > 0
-        ? { index: read("ifindex") }
+      return name.startsWith("veth") && read("brport/port_no") > 0
+        ? { index: read("ifindex"), held: read("netdev_group") === 0 }
         : [];
     } catch {
       // It is on no bridge, or has just gone.

@@ -49,6 +49,11 @@ export class HostTasks {
     this.#log = log;
   }
 
+  /** As of the last `look`. */
+  get groups(): HostGroup[] {
+    return this.#groups;
+  }
+
   async prepare(): Promise<void> {
     this.#cgroups = await Cgroups.find();
   }

@@ -88,6 +88,15 @@ export class KernelTables {
     this.#guards.table.distrust();
   }
 
+  /** Has the next `write` read these namespaces' tables first, since the gate has written there. */
+  distrust(inodes: number[]): void {
+    for (const slot of this.#workloads.values()) {
+      if (!inodes.includes(slot.namespace.inode)) continue;
+      slot.table.distrust();
+      slot.built = null;
+    }
+  }
+
   /** One table's failure does not stop the others. `currentAt` is when the rules were last known to be current. */
   async write({ workloads, guards, guarded }: Plan, node: string[], currentAt: number): Promise<void> {
     const guardsWritten = this.#write(this.#guards, [guards], () => guards && guardTable(guards), currentAt).then(
@@ -126,8 +135,6 @@ export class KernelTables {
       error: null,
       namespace,
     };
-    // Its network has just been set up, so the gate may have written to it since we looked.
-    if (!isDeepStrictEqual(slot.namespace, namespace)) slot.table.distrust();
     slot.namespace = namespace;
     this.#workloads.set(keyOf(namespace), slot);
     return slot;

@@ -100,6 +100,12 @@ export function ipsOf({ clusterScoped, nodeScoped }: LocalAllocation): string[] 
   return [...clusterScoped, ...nodeScoped];
 }
 
+/** Whether a policy governs it or names it as a peer, so that its start has rules to wait for. */
+export function isConcerned(allocation: LocalAllocation | undefined): boolean {
+  const { ingress, egress, peerOf = [], wouldBePeer } = allocation ?? {};
+  return peerOf.length > 0 || Boolean(ingress ?? egress ?? wouldBePeer);
+}
+
 /** Whether other nodes see it as this node. */
 export function isBehindNode({ nodeScoped, onHost }: LocalAllocation): boolean {
   return onHost || nodeScoped.length > 0;

@@ -1,5 +1,5 @@
-import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import { dirname, join, resolve } from "node:path";
 import { SET_KEYS } from "../../protocol/sets.ts";
 import { type HeldSet, Rules } from "./rules.ts";
 import { NOTHING_UNCONFIRMED, type Unconfirmed } from "./unconfirmed.ts";
@@ -70,13 +70,26 @@ export function loadRules(directory: string): Knowledge | null {
 export function saveRules(directory: string, { rules, unconfirmed }: Omit<Knowledge, "admitted">): void {
   const path = rulesPath(directory);
   const saved: SavedFile = { format: 2, index: rules.index, sets: [...rules.sets], unconfirmed };
+  const text = JSON.stringify(saved);
   try {
-    writeFileSync(`${path}.new`, JSON.stringify(saved), { mode: 0o600 });
-    renameSync(`${path}.new`, path);
-  } catch (error) {
-    // The older rules would bring back, at the next start, access that has ended.
-    rmSync(path, { force: true });
-    throw error;
+    replaceDurably(path, text);
+  } catch {
+    // The older rules would bring back, at the next start, access that has ended. An empty file tells the gate that
+    // there are rules which it cannot know. On a full disk, it also makes room for a second try.
+    writeFileSync(path, "", { mode: 0o600 });
+    replaceDurably(path, text);
+  }
+}
+
+/** After a loss of power, a file that was only renamed can be empty, or be the old one. */
+function replaceDurably(path: string, text: string): void {
+  writeFileSync(`${path}.new`, text, { mode: 0o600, flush: true });
+  renameSync(`${path}.new`, path);
+  const directory = openSync(dirname(path), "r");
+  try {
+    fsyncSync(directory);
+  } finally {
+    closeSync(directory);
   }
 }
 

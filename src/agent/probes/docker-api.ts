@@ -113,10 +113,16 @@ export class DockerApi {
     });
     const response = requireOk(await this.#get(`/events?${query}`));
     response.setTimeout(0);
+    // Docker connects a container as it starts it, and then answers nothing about it while the gate holds it back.
+    const unstarted = new Set<string>();
     const onEvent = (json: unknown): void => {
       const { Action, Actor } = eventSchema.parse(json);
       // On a container's own events the attributes are its labels, which a job can set.
-      if (ACTIONS.has(Action)) changed((Action.endsWith("connect") && Actor.Attributes?.container) || Actor.ID);
+      const id = (Action.endsWith("connect") && Actor.Attributes?.container) || Actor.ID;
+      if (Action === "create") unstarted.add(id);
+      if (!ACTIONS.has(Action) || (Action === "connect" && unstarted.has(id))) return;
+      unstarted.delete(id);
+      changed(id);
     };
     await readJsonLines(response, onEvent, MAX_EVENT_BYTES);
     throw new Error("the event stream ended");

@@ -3,6 +3,7 @@ import { z } from "zod";
 import { LateGuards } from "../../controller/late-guards.ts";
 import { Progress } from "../../controller/progress.ts";
 import { Survey } from "../../controller/survey.ts";
+import { Ungated } from "../../controller/ungated.ts";
 import { errorSchema } from "../../http/errors.ts";
 import { compareText } from "../../model/record.ts";
 import {
@@ -59,6 +60,7 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       await slices.each([...controller.index.hosts.all], (host) => lateGuards.add(host));
 
       const survey = new Survey(controller.index, (each) => view.seesNamespace(each));
+      const ungated = new Ungated(survey, controller.agents);
       const governs = (policy: Policy | null): boolean =>
         policy !== null && survey.find(policy.select).some((identity) => wanted(identity.namespace));
       const statuses: PolicyStatus[] = [];
@@ -67,7 +69,7 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
         await slices.finish(survey.prepare(policy));
         // Every team may read the cluster policies that govern it.
         if (!wanted(row.namespace) && !governs(policy)) continue;
-        const reach = survey.reach(policy);
+        const reach = { ...survey.reach(policy), ...ungated.of(policy) };
         const guarded = policy?.ingress ? survey.find(policy.select) : [];
         const hasLateGuard = guarded.some((identity) => lateGuards.concern(identity));
         const state = stateOf(row, reach, nodes, hasLateGuard);
@@ -111,7 +113,7 @@ function headOf({ namespace, name, policy, mistakes }: StoredPolicy): Allocation
 
 function stateOf(
   row: StoredPolicy,
-  reach: Reach,
+  reach: Reach & Pick<PolicyStatus, "ungatedCount">,
   nodes: Map<string, NodeStatus>,
   hasLateGuard: boolean,
 ): PolicyStatus["state"] {
@@ -119,5 +121,6 @@ function stateOf(
   if (reach.ungovernedCount > 0) return "partial";
   // A peer's node that enforces nothing has no part to play: its allocations are allowed nothing.
   const late = reach.nodes.some((id) => nodes.get(id)?.state !== "off" && !nodes.get(id)?.current);
-  return late || hasLateGuard ? "pending" : reach.selected === 0 ? "idle" : "enforced";
+  if (late || hasLateGuard) return "pending";
+  return reach.ungatedCount > 0 ? "partial" : reach.selected === 0 ? "idle" : "enforced";
 }

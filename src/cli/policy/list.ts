@@ -5,11 +5,11 @@ import { withService } from "../consume/connection.ts";
 import { columns, noteIfStale, print, printJson, remarks } from "../consume/output.ts";
 import { EXIT } from "../exit.ts";
 import { addPolicyFlags, namespaceFilter, type PolicyFlags } from "./flags.ts";
-import { warnAbout } from "./wording.ts";
+import { ungatedLines, warnAbout } from "./wording.ts";
 
 const HELP = `
 STATE is enforced; pending while a node lacks its rules; partial if it selects what no rules can
-govern; idle if it selects nothing; invalid if no version of it has been valid.
+govern, or what starts open; idle if it selects nothing; invalid if no version has been valid.
 Exits with 4 if the answer is stale, or the service cannot read some policies.
 
 Example:
@@ -35,6 +35,7 @@ async function list(flags: PolicyFlags & { namespace?: string }): Promise<void> 
     const outcome = whatStands(policy.mode === null ? null : { incomplete: policy.state === "invalid" || undefined });
     const warnings = policy.mistakes.map(({ line, message }) => ({ line, message: `${message} (${outcome})` }));
     warnAbout({ ...policy, warnings: [...warnings, ...policy.warnings] }, policyKey(policy));
+    for (const line of ungatedLines(policy)) remarks.warn(`${policyKey(policy)}: ${line}`);
   }
   const nodes = answer.nodes.filter(({ id }) => concerned.has(id));
   for (const { name, state, reason } of nodes) {

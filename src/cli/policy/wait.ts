@@ -2,7 +2,7 @@ import { type Service, ServiceError } from "../../client/service.ts";
 import { pause } from "../../loop/pause.ts";
 import type { NodeStatus, PolicyList } from "../../policy/answers.ts";
 import { describeMistake, type PolicyName } from "../../policy/policy.ts";
-import { counted, ungovernedLines } from "./wording.ts";
+import { counted, ungatedLines, ungovernedLines } from "./wording.ts";
 
 const POLL_MS = 200;
 
@@ -65,7 +65,7 @@ function judge(
     obstacles: [
       ...(policy?.mistakes.map(describeMistake) ?? []),
       ...late.map(({ name, reason }) => `node ${name}: ${reason}`),
-      ...(policy === undefined || late.length > 0 ? [] : ungovernedLines(policy)),
+      ...(policy === undefined || late.length > 0 ? [] : [...ungovernedLines(policy), ...ungatedLines(policy)]),
     ],
   };
 }

@@ -1,4 +1,4 @@
-import type { Change, Preview, Reach } from "../../policy/answers.ts";
+import type { Change, PolicyStatus, Preview, Reach } from "../../policy/answers.ts";
 import { columns, remarks, shortId } from "../consume/output.ts";
 
 // What several of the policy commands print alike.
@@ -22,6 +22,14 @@ export function ungovernedLines({ ungoverned, ungovernedCount }: Reach): string[
   );
   const more = ungovernedCount - ungoverned.length;
   return more > 0 ? [...lines, `nor are ${more} more`] : lines;
+}
+
+export function ungatedLines({ ungated, ungatedCount }: PolicyStatus): string[] {
+  const lines = ungated.map(
+    ({ allocation, reason }) => `${allocation.name} (${shortId(allocation)}) starts open: ${reason}`,
+  );
+  const more = ungatedCount - ungated.length;
+  return more > 0 ? [...lines, `so do ${more} more`] : lines;
 }
 
 /** `origin` is the file or the policy to which the lines belong. */
