@@ -5,7 +5,7 @@ import { NamespaceGone } from "../../src/nftables/nft.ts";
 import { describeWith, eventually, openLab } from "../lab/index.ts";
 import { bareNamespace, count, flows, stalls } from "./wire.ts";
 
-const describe = await describeWith("root", "nft");
+const describe = await describeWith("root", "nft", "python3");
 const tcp = (from, to = from) => ({ protocol: "tcp", from, to });
 const allow = (set, ports = null, maxStaleMs = null) => ({ set, ports, maxStaleMs });
 const enforce = (...rules) => ({ mode: "enforce", rules });
@@ -13,6 +13,14 @@ const enforce = (...rules) => ({ mode: "enforce", rules });
 describe("the table in an allocation's namespace", () => {
   let lab, db, api, other;
   const nft = (...args) => db.machine.run(["nft", ...args]);
+  /** A dropped datagram is an error to its sender, which a server outlives. */
+  const PRELUDE = `import contextlib, socket, time
+def udp(): return socket.socket(2, 2)
+def send(s, to):
+  with contextlib.suppress(OSError): s.sendto(b".", to)
+`;
+  const python = ({ machine }, script) =>
+    machine.start(["python3", "-c", PRELUDE + script], { ready: ({ stdout }) => stdout });
   const expectProbe = (from, targets, outcomes) =>
     eventually(async () => expect(await from.probe(targets)).toEqual(outcomes));
 
@@ -85,6 +93,51 @@ describe("the table in an allocation's namespace", () => {
     await db.write({ ingress: enforce(allow("s")) }, { s: [other.v6] });
     await flows(inbound, count(inbound, "."));
     await Promise.all([outbound.kill(), inbound.kill()]);
+  });
+
+  test("at switching on, cuts what a UDP server streams to a client from an unconnected socket", async () => {
+    const server = await python(
+      db,
+      `s = udp(); s.bind(("", 99)); print(flush=True); _, to = s.recvfrom(9)
+while True: send(s, to); time.sleep(0.02)`,
+    );
+    const client = await python(
+      other,
+      `s = udp(); s.sendto(b".", ("${db.v4}", 99))
+while True: print(s.recv(9).decode(), end="", flush=True)`,
+    );
+    const control = await db.start("stream", other.v4, 80);
+    await flows(client, count(client, "."));
+    await db.write({ ingress: enforce() });
+    await stalls(control, count(control, "."), count(client, "."));
+    await db.write({ ingress: enforce(allow("s")) }, { s: [other.v4] });
+    await flows(client, count(client, "."));
+    await Promise.all([server, client, control].map((each) => each.kill()));
+  });
+
+  test("lets DHCP's broadcasts and IGMP out, but not other packets between DHCP's ports", async () => {
+    await db.write({ egress: enforce() });
+    const sends = (socket, to) =>
+      db.machine.run([
+        "python3",
+        "-c",
+        `import socket; s = ${socket}; s.setsockopt(1, 6, 1); s.setsockopt(1, 25, b"eth0"); s.bind(("", 68)); s.sendto(b"12345678", ("${to}", 67))`,
+      ]);
+    await sends("socket.socket(2, 2)", "255.255.255.255");
+    await sends("socket.socket(2, 3, 2)", "224.0.0.22");
+    await expect(sends("socket.socket(2, 2)", other.v4)).rejects.toThrow("not permitted");
+  });
+
+  test("resets an allowed client's connection to the last holder of its address", async () => {
+    const heir = await bareNamespace(lab, "fd00:99::9");
+    await db.machine.run(["ip", "address", "add", "fd00:99::8/64", "dev", "eth0", "nodad"]);
+    const client = await api.start("stream", "fd00:99::8", 80, "A");
+    await flows(client, count(client, "."));
+    await heir.write({ ingress: enforce(allow("s", [tcp(80)])), egress: enforce() }, { s: [api.v6] });
+    await db.machine.run(["ip", "address", "del", "fd00:99::8/64", "dev", "eth0"]);
+    await heir.machine.run(["ip", "address", "add", "fd00:99::8/64", "dev", "eth0", "nodad"]);
+    await api.machine.run(["ip", "neighbour", "flush", "all"]);
+    await eventually(() => expect(client.log).toContain("ECONNRESET"));
   });
 
   test("in audit records what it would drop, and drops nothing", async () => {

@@ -108,6 +108,35 @@ describe("the meaning", () => {
     expect(allowed(cluster, db)).toEqual([]);
   });
 
+  test("a rule for a Consul Connect service's port also lets its peers reach the service's proxy", () => {
+    const ports = { "connect-proxy-sql": [21_000, 21_000], admin: [9000, 29_000] };
+    const meshed = workload("db-1", 1, ["172.26.64.2"], { ports, services: [{ name: "sql", port: 5432 }] });
+    const [sender, neighbour] = ["api-1", "shop-1"].map((id, n) => workload(id, 2, [`172.26.64.${n + 2}`]));
+    const out = policy("out", "select: {job: api}\negress: [{to: [{job: db}], ports: [5432]}]");
+    const cluster = new Simulation([meshed, sender, neighbour], [DB, out]);
+    const passes = (from, port) => cluster.passes(from, meshed, port);
+    expect([passes(sender, 21_000), passes(sender, 9000), passes(neighbour, 21_000)]).toEqual([true, false, false]);
+  });
+
+  test("egress to a port's label ends with the receiver's address", () => {
+    const near = workload("db-2", 2, ["172.26.64.2"], { ports: { sql: [5433, 25433] } });
+    const cluster = new Simulation(
+      [api, near],
+      [policy("out", "select: {job: api}\negress: [{to: [{job: db}], ports: [sql]}]")],
+    );
+    expect(allowed(cluster, api, "egress")).toHaveLength(2);
+    cluster.end(near);
+    expect(allowed(cluster, api, "egress")).toEqual([]);
+  });
+
+  test("a port of the node's own stays open on the addresses where a job has not mapped it", () => {
+    const sshd = workload("db-1", 1, ["172.26.64.2"], { ports: { ssh: [22, 22] } });
+    const cluster = new Simulation([sshd, workload("api-1", 2, ["172.26.64.2"])], [DB]);
+    const hostNetwork = { cgroups: true, ownPorts: [22], allocations: [] };
+    change(cluster, { enforcers: [["n1", enforcer(1, { addresses: ["192.0.2.1", "198.51.100.1"], hostNetwork })]] });
+    expect([...cluster.nodes.get("n2").kernel.guards.ports[4]]).toEqual([expect.stringMatching(/^192.0.2.1 \. 22 /)]);
+  });
+
   test("egress allows a receiver's port however the sender reaches it", () => {
     const records = [
       api,

@@ -1,0 +1,155 @@
+import { expect } from "vitest";
+import { startEnforcing } from "../lab/enforcing.ts";
+import {
+  cgroupOfTask,
+  dockerTask,
+  eventually,
+  inCgroup,
+  job,
+  lightListener,
+  lightProbe,
+  program,
+  service,
+  task,
+  VIRTUAL_TIMEOUT_MS,
+} from "../lab/index.ts";
+import { Hopeless } from "../lab/until.ts";
+
+export const TIMEOUT_MS = 3 * VIRTUAL_TIMEOUT_MS;
+export const soon = (assertions) => eventually(assertions, VIRTUAL_TIMEOUT_MS);
+
+const CHECK = { Name: "up", Type: "tcp", Interval: 2e9, Timeout: 5e9 };
+const HTTP = { command: "/bin/busybox", args: ["httpd", "-f", "-p", "80", "-h", "/"] };
+
+const onHost = (driver) => ({ ports: { main: 0 }, tasks: [task(driver, lightListener("${NOMAD_PORT_main}"))] });
+const onBridge = (config = lightListener(80)) => ({
+  network: "bridge",
+  ports: { main: 80 },
+  tasks: [task("raw_exec", config)],
+});
+const inDocker = (config = {}) => ({
+  ports: { main: 80 },
+  tasks: [dockerTask({ ...lightListener(80), ports: ["main"], ...config })],
+});
+
+/** `node1` is the virtual machine, so all that is on a host's network runs there. */
+export async function startOrdinaryCluster(lab) {
+  const cluster = await startEnforcing(lab, { virtual: true, docker: true });
+  const { nomad, nodes, serve } = cluster;
+  const [node1, node2] = nodes;
+  await nomad.createNamespace("other");
+
+  async function run(name, node, options) {
+    const [id, namespace = "default"] = name.split("@");
+    const spec = job(id, { node: node.name, namespace, ...options });
+    const [{ ID, AllocatedResources }] = await nomad.run(spec, VIRTUAL_TIMEOUT_MS);
+    const [{ Driver, Config }] = spec.TaskGroups[0].Tasks;
+    const isOnHost = !options.network && (Driver !== "docker" || Config.network_mode === "host");
+    return {
+      id: ID,
+      name,
+      spec,
+      node,
+      /** Where it is reached from anywhere. */
+      at: { ip: node.address, port: AllocatedResources.Shared.Ports?.[0]?.Value },
+      enter: () =>
+        isOnHost
+          ? soon(async () => inCgroup(await cgroupOfTask(node.machine, ID)))
+          : node.enter(ID, options.network ? undefined : "main"),
+    };
+  }
+
+  /** Whether a connection is made. Unlike `lightProbe`, it needs no listener that speaks first. */
+  const attempt = ({ ip, port }) => lightProbe(ip, port, 3).replace("</dev/null", "<$0");
+  const request = node1.machine.write("request", "GET / HTTP/1.0\r\n\r\n");
+
+  /** What is to be open gets more tries. What is to be closed must be so at every try. */
+  async function reaches(from, { open = [], closed = [] }) {
+    const enter = (await from.enter?.()) ?? [];
+    const script = [...closed, ...open].map((target, n) => `(echo ${n} $(${attempt(target)})) &`).join("\n");
+    await soon(async () => {
+      const output = await from.node.machine.run([...enter, "/bin/busybox", "sh", "-c", `${script}\nwait`, request]);
+      const isOpen = (n) => new RegExp(`^${n} open$`, "m").test(output);
+      const through = closed.filter((_, n) => isOpen(n));
+      if (through.length > 0) throw new Hopeless(`${from.name} got through to ${JSON.stringify(through)}`);
+      expect({ [from.name]: open.filter((_, n) => !isOpen(closed.length + n)) }).toEqual({ [from.name]: [] });
+    });
+  }
+
+  async function apply(policies) {
+    const written = await Promise.all(Object.entries(policies).map(([name, body]) => cluster.putPolicy(name, body)));
+    await soon(async () => {
+      const list = await serve.api.get("/v1/policies");
+      expect(list.policies.map(({ modifyIndex }) => modifyIndex)).toEqual(
+        expect.arrayContaining(written.map(({ ModifyIndex }) => ModifyIndex)),
+      );
+      expect(list.policies.filter(({ state }) => state !== "enforced" && state !== "idle")).toEqual([]);
+      expect(list.nodes.filter(({ current }) => !current)).toEqual([]);
+    });
+  }
+
+  const web = await run("web", node2, onBridge(HTTP));
+  const routes = {
+    http: {
+      routers: { web: { rule: "PathPrefix(`/`)", service: "web" } },
+      services: { web: { loadBalancer: { servers: [{ url: `http://${web.at.ip}:${web.at.port}` }] } } },
+    },
+  };
+  const args = [
+    "--global.checkNewVersion=false",
+    "--global.sendAnonymousUsage=false",
+    "--entryPoints.web.address=:${NOMAD_PORT_main}",
+    `--providers.file.filename=${node1.machine.write("routes.yml", JSON.stringify(routes))}`,
+  ];
+  const traefik = task(
+    "raw_exec",
+    { command: await program("traefik"), args },
+    { Resources: { CPU: 10, MemoryMB: 512 } },
+  );
+  const checked = { services: [service("report", "nomad", { PortLabel: "main", Checks: [CHECK] })] };
+  const others = await Promise.all([
+    run("traefik", node1, { ports: { main: 0 }, tasks: [traefik], extra: { Type: "system" } }),
+    run("db", node1, onBridge()),
+    run("cache", node2, inDocker()),
+    run("report", node1, { ...onHost("exec"), ...checked }),
+    run("traefik@other", node1, onHost("raw_exec")),
+    run("report@other", node1, onHost("exec")),
+    run("exporter@other", node1, {
+      ...inDocker({ ...lightListener("${NOMAD_PORT_main}"), network_mode: "host" }),
+      ports: { main: 0 },
+    }),
+    run("web@other", node2, onBridge()),
+    run("cache@other", node2, inDocker()),
+  ]);
+  const on = Object.fromEntries([web, ...others].map((each) => [each.name, each]));
+  return { ...cluster, on, run, reaches, apply };
+}
+
+export const POLICIES = {
+  web: { select: { job: "web" }, ingress: [{ from: [{ job: "traefik" }], ports: ["main"] }] },
+  db: { select: { job: "db" }, ingress: [{ from: [{ job: ["web", "report"] }], ports: [80] }] },
+  cache: { select: { job: "cache" }, ingress: [{ from: [{ job: "web" }] }] },
+  report: {
+    select: { job: "report" },
+    ingress: [{ from: [{ job: ["cache", "traefik"] }] }],
+    egress: [{ to: [{ job: "db" }], ports: ["main"] }],
+  },
+};
+
+/** Checks every pair by packets, the two nodes included. */
+export async function checkEveryPair({ on, nodes, reaches }) {
+  const callers = { web: ["traefik"], db: ["web", "report"], cache: ["web"], report: ["cache", "traefik"] };
+  const senders = [...Object.values(on), ...nodes.map((node) => ({ name: node.name, node }))];
+  const isAllowed = (from, to) =>
+    from === to ||
+    from.name === to.node.name ||
+    ((from.name !== "report" || to.name === "db") && (callers[to.name]?.includes(from.name) ?? true));
+  for (const from of senders) {
+    // Nomad's bridge does not lead an allocation back to itself, with or without a policy.
+    const receivers = Object.values(on).filter((to) => to !== from || !to.spec.TaskGroups[0].Networks[0].Mode);
+    await reaches(from, {
+      open: receivers.flatMap((to) => (isAllowed(from, to) ? to.at : [])),
+      closed: receivers.flatMap((to) => (isAllowed(from, to) ? [] : to.at)),
+    });
+  }
+}
