@@ -1,12 +1,18 @@
 import { delimiter } from "node:path";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { HOLD_COMMANDS } from "../../src/agent/enforce/hold.ts";
+import { CLOSED } from "../../src/agent/enforce/tables/builder.ts";
+import { GUARD_TABLE, guardTable } from "../../src/agent/enforce/tables/guards.ts";
+import { WORKLOAD_TABLE, workloadTable } from "../../src/agent/enforce/tables/workload.ts";
 import { describeWith, eventually, openLab } from "../lab/index.ts";
 import { NFT_VERSIONS, nftDirectory } from "../lab/nft-versions.ts";
+import { policy, workload } from "../policy/samples.ts";
+import { Simulation } from "../policy/simulation.ts";
 
 const describe = await describeWith("root");
 const tcp = (port) => ({ protocol: "tcp", from: port, to: port });
 
-describe("the table in an allocation's namespace, under other versions of nft", () => {
+describe("the tables, under other versions of nft", () => {
   let lab;
   beforeAll(async () => {
     [lab] = await Promise.all([openLab(), ...Object.keys(NFT_VERSIONS).map(nftDirectory)]);
@@ -17,7 +23,11 @@ describe("the table in an allocation's namespace, under other versions of nft", 
   async function loadWith(version) {
     vi.stubEnv("PATH", [await nftDirectory(version), process.env.PATH].join(delimiter));
     vi.resetModules();
-    const modules = { ...(await import("./wire.ts")), ...(await import("../../src/nftables/nft.ts")) };
+    const modules = {
+      ...(await import("./wire.ts")),
+      ...(await import("../../src/agent/enforce/kept-table.ts")),
+      ...(await import("../../src/nftables/nft.ts")),
+    };
     vi.unstubAllEnvs();
     return modules;
   }
@@ -65,4 +75,44 @@ describe("the table in an allocation's namespace, under other versions of nft", 
     await db.write({});
     expect(await runIn(db.namespace, ["nft", "list", "ruleset"])).toBe("");
   });
+
+  test.each(Object.keys(NFT_VERSIONS))(
+    "loads and reads back every kind of rule, and the node's tables: %s",
+    async (version) => {
+      const { bareNamespace, KeptTable, transact } = await loadWith(version);
+      const { namespace } = await bareNamespace(lab, `fd00:${version.at(-1)}::3`);
+      const rules = (key) => `[
+      { action: pass, ${key}: [{ job: api }], ports: [sql] },
+      { action: deny, ${key}: [{ job: shop }, { node: worker-2 }, own-node, { cidr: 10.9.0.0/16 }] },
+      { ${key}: [any], ports: [9003/sctp, icmp] }]`;
+      const text = (more) =>
+        `{ tier: admin, select: { namespace: "*" }, ingress: ${rules("from")}, egress: ${rules("to")}, ${more} }`;
+      const records = ["db", "api", "shop"].flatMap((job, n) =>
+        [1, 2].map((on) =>
+          workload(`${job}-${on}`, on, [`172.26.64.${n + 2}`], { ports: { sql: [5432, 25_000 + n] } }),
+        ),
+      );
+      const policies = [
+        policy("a", text("maxStale: 1m"), "allocwatch"),
+        policy("b", text("mode: audit"), "allocwatch"),
+      ];
+      const { guards, workloads } = new Simulation(records, policies).nodes.get("n1").kernel;
+      // 0.9.8 has no match for a cgroup, and there the agent tells no task on the host's network apart.
+      const cgroup = { level: 1, inode: 1, handle: "." };
+      const allocations = [
+        { number: 7, cgroups: [cgroup], ingress: CLOSED, strangers: CLOSED, egress: workloads[0].rules.egress },
+      ];
+      const hostNetwork = version === "0.9.8" ? null : { allocations, parent: cgroup };
+      for (const [name, table] of [
+        [GUARD_TABLE, guardTable({ ...guards, hostNetwork })],
+        [WORKLOAD_TABLE, workloadTable({ ...workloads[0].rules, node: [], innerLinks: [9], ownSourcesOnly: true })],
+      ]) {
+        const kept = new KeptTable(name, namespace);
+        expect(await kept.write(table, performance.now())).toBe(true);
+        kept.distrust();
+        expect(await kept.write(table, performance.now())).toBe(false);
+      }
+      await transact(HOLD_COMMANDS, namespace);
+    },
+  );
 });

@@ -53,7 +53,8 @@ export class Cgroups {
   static async find(): Promise<Cgroups | null> {
     const [, root, mount] =
       /^\S+ \S+ \S+ (\S+) (\S+) .* - cgroup2 /m.exec(readFileSync("/proc/self/mountinfo", "utf8")) ?? [];
-    if (root === undefined || mount === undefined) return null;
+    // From inside a cgroup namespace, the levels of cgroups outside it cannot be written.
+    if (root === undefined || mount === undefined || root.includes("..")) return null;
     const trial = [
       "add table inet trial",
       "add chain inet trial c",
@@ -74,8 +75,8 @@ export class Cgroups {
     return TASK_SLICES.map((slice) => join(this.#mount, slice));
   }
 
-  /** Whether our own process is in this cgroup, as when the agent runs as a Nomad job. */
-  holdsUs({ path }: TaskCgroup): boolean {
+  /** Whether our own process is in this cgroup, or else in that of any task, as when the agent runs as a Nomad job. */
+  holdsUs(path = SLICE): boolean {
     const [, own = ""] = /^0::(.*)$/m.exec(readFileSync("/proc/self/cgroup", "utf8")) ?? [];
     return `${own}/`.startsWith(join(this.#root, path, "/"));
   }

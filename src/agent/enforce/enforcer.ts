@@ -78,6 +78,7 @@ export class Enforcer {
 
   async run(signal: AbortSignal): Promise<void> {
     await this.#hostTasks.prepare();
+    if (this.#follower.knowledge === null) await this.#hostTasks.letOurselvesOut();
     await together(signal, [
       (scope) => this.#enforce(scope),
       (scope) => this.#talk(scope),

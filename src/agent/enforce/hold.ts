@@ -20,7 +20,7 @@ const chain = (name: string, hook: string, link: string): string[] => [
   `add chain bridge ${HOLD_TABLE} ${name} { type filter hook ${hook} priority -300; policy accept; }`,
   `add rule bridge ${HOLD_TABLE} ${name} ${link}group 0 ${link}name "veth*" meta protocol { ip, ip6 } drop`,
 ];
-const TABLE = [
+export const HOLD_COMMANDS = [
   ...removal(HOLD_TABLE, "bridge"),
   `add table bridge ${HOLD_TABLE}`,
   ...chain("sent", "prerouting", "iif"),
@@ -94,7 +94,7 @@ export class Hold {
     // What ran before there was a policy goes on running.
     if (!wasThere && !this.#damaged) await releasePorts(heldPorts());
     this.#damaged = false;
-    if (!wasThere) await transact(TABLE);
+    if (!wasThere) await transact(HOLD_COMMANDS);
     this.#installed = true;
   }
 }

@@ -1,5 +1,6 @@
 import type { Logger } from "pino";
 import { together } from "../../loop/together.ts";
+import { transact } from "../../nftables/nft.ts";
 import type { AgentReport } from "../../protocol/agent-report.ts";
 import type { EnforcementReport, HostNetwork } from "../../protocol/enforcement-report.ts";
 import type { LocalAllocation } from "../../protocol/set-schemas.ts";
@@ -12,6 +13,8 @@ import { ownerOf } from "../probes/names.ts";
 import { type Cgroup, Cgroups, type TaskCgroup } from "./cgroups.ts";
 import { FIRST_EPHEMERAL_PORT, Listeners } from "./listeners.ts";
 import { nodeAddresses } from "./node-addresses.ts";
+import { GUARD_TABLE } from "./tables/guards.ts";
+import { UNKNOWN_TASKS } from "./tables/host-tasks.ts";
 import { MAX_NUMBER, NOBODY } from "./tables/marks.ts";
 
 /** The cgroups of one allocation's tasks that are, or may be, on the node's own network. */
@@ -58,6 +61,11 @@ export class HostTasks {
     this.#cgroups = await Cgroups.find();
   }
 
+  /** An agent that runs as a task, and has lost its saved rules, would wait for ever under the last agent's table. */
+  async letOurselvesOut(): Promise<void> {
+    if (this.#cgroups?.holdsUs()) await transact([`flush chain inet ${GUARD_TABLE} ${UNKNOWN_TASKS}`]).catch(() => {});
+  }
+
   /** Calls `changed` when a task's cgroup comes or goes. */
   watch(changed: () => void, signal: AbortSignal): Promise<void> {
     const directories = this.#cgroups?.watched ?? [];
@@ -86,7 +94,7 @@ export class HostTasks {
       const own = [...byAllocation.get(allocationId)];
       const number =
         this.#numbers.get(allocationId) ??
-        (own.some((each) => cgroups?.holdsUs(each)) ? NOBODY : this.#free(allocationId));
+        (own.some((each) => cgroups?.holdsUs(each.path)) ? NOBODY : this.#free(allocationId));
       this.#numbers.set(allocationId, number);
       return { allocationId, number, cgroups: own };
     });

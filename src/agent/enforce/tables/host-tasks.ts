@@ -1,6 +1,7 @@
 import { digest } from "../../../nftables/table.ts";
 import { canDrop } from "../../../protocol/chain.ts";
 import type { Cgroup } from "../cgroups.ts";
+import { FIRST_EPHEMERAL_PORT } from "../listeners.ts";
 import { type Filter, HAS_PORTS, type TableBuilder } from "./builder.ts";
 import { INTERNAL, NOBODY, SENDER, senderMark, setMark } from "./marks.ts";
 import { judgeConnection } from "./node-chains.ts";
@@ -26,9 +27,21 @@ export interface HostNetworkRules {
   parent: Cgroup | null;
 }
 
+/** Holds the rule that makes unknown tasks wait. */
+export const UNKNOWN_TASKS = "unknown_tasks";
+
+/**
+ * Packets whose direction conntrack cannot vouch for. It takes whoever speaks first for the client, also in a connection
+ * from before it ran, so there we wait for a packet that goes to a server's port.
+ */
+const UNSURE = [
+  `${HAS_PORTS} ct state invalid,untracked`,
+  `ct state new tcp flags & (syn | ack) != syn tcp dport >= ${FIRST_EPHEMERAL_PORT}`,
+];
+
 /** Gives the rules that hand a packet to its receiver's `strangers`. */
 export function addHostTasks(table: TableBuilder, { allocations, parent }: HostNetworkRules): { strangers: string[] } {
-  const byCgroup = (name: string, verdictOf: (tasks: HostTasks) => string | null, last: string[] = []): string => {
+  const byCgroup = (name: string, verdictOf: (tasks: HostTasks) => string | null, last = "accept"): string => {
     const entries = allocations.flatMap((tasks) =>
       tasks.cgroups.map((cgroup) => ({ cgroup, verdict: verdictOf(tasks) })),
     );
@@ -41,21 +54,23 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
     });
     // A handle can come to stand for another cgroup, so the rules' texts alone do not show every change.
     const chain = `${name}_${digest([parent?.inode, ...entries.map(({ cgroup }) => cgroup.inode)].join())}`;
-    table.chains.set(chain, { rules: [...rules, ...last] });
+    table.chains.set(chain, { rules: [...rules, last] });
     return `goto ${chain}`;
   };
-  const waits = parent === null ? [] : [`socket cgroupv2 level ${parent.level} "${parent.handle}" drop`];
+  table.chains.set(UNKNOWN_TASKS, {
+    rules: [parent ? `socket cgroupv2 level ${parent.level} "${parent.handle}" drop` : "accept"],
+  });
+  const waits = `goto ${UNKNOWN_TASKS}`;
   const internal = `${SENDER} == ${senderMark(INTERNAL)} accept`;
 
   for (const { number, ingress, strangers, egress } of allocations.filter(({ number }) => number !== NOBODY)) {
-    const untracked = canDrop(ingress) || canDrop(egress) ? [`${HAS_PORTS} ct state invalid,untracked drop`] : [];
+    const unsure = canDrop(ingress) || canDrop(egress) ? UNSURE.map((match) => `${match} drop`) : [];
     const forged = `meta nfproto ipv6 ${HAS_PORTS} fib saddr type != local drop`;
-    table.chains.set(`sent_by_${number}`, {
-      rules: [forged, ...untracked, `ct direction original ${setMark(number)}`],
-    });
+    table.chains.set(`sent_by_${number}`, { rules: [forged, ...unsure, `goto opened_by_${number}`] });
+    table.chains.set(`opened_by_${number}`, { rules: [setMark(number)] });
     const own = `${SENDER} == ${senderMark(number)} ${setMark(INTERNAL)} accept`;
     table.chains.set(`served_by_${number}`, {
-      rules: [own, ...untracked, ...(ingress ? [`goto ingress_${number}`] : [])],
+      rules: [own, ...unsure, ...(ingress ? [`goto ingress_${number}`] : [])],
     });
     if (ingress) judgeConnection(table, `ingress_${number}`, ingress, "ingress");
     if (strangers) judgeConnection(table, `strangers_${number}`, strangers, "ingress");
@@ -79,7 +94,14 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
   });
   table.chains.set("tasks_serving", {
     hook: "input priority 0",
-    rules: [internal, "ct state related accept", "ct direction reply accept", receivers],
+    rules: [
+      internal,
+      "ct state related accept",
+      // A connection that is older than our rules may only receive, so its replies must get it a number too.
+      `ct direction reply ${SENDER} == ${senderMark(NOBODY)} ${byCgroup("clients", known("opened_by"))}`,
+      "ct direction reply accept",
+      receivers,
+    ],
   });
 
   const governed = allocations.flatMap(({ number, egress }) =>
