@@ -84,8 +84,9 @@ describe("policy on other people's nodes", () => {
     const at = (ip) => ({ ...db.mapped("sql"), ip });
     await sh(
       node2,
-      `ip route add 10.98.0.0/24 via ${node1.address}; ip route add ${db.ips[0]}/32 via ${node1.address}`,
+      `ip route add 10.98.0.0/24 via ${node1.address}; ip route add default via ${node1.address} table 9`,
     );
+    await sh(node2, `ip rule add iif lo to ${db.ips[0]} table 9`);
     await sh(node1, "ip route add local 10.98.0.1 dev lo");
     cluster.agents[1].process.pause();
     await sh(node1, "ip address add 10.98.0.2/32 dev eth0");
@@ -100,7 +101,7 @@ describe("policy on other people's nodes", () => {
 
     cluster.agents[1].process.resume();
     await Promise.all([reaches(api, { open: [at("10.98.0.2")] }), reaches(web, { dropped: ways })]);
-    await sh(node2, `ip route del ${db.ips[0]}/32`);
+    await sh(node2, "ip rule del table 9");
   });
 
   test("an allowed sender passes when the receiver's node masquerades what it forwards", async () => {
