@@ -1,3 +1,4 @@
+import PQueue from "p-queue";
 import { expect } from "vitest";
 import { startEnforcing } from "../lab/enforcing.ts";
 import {
@@ -39,10 +40,13 @@ export async function startOrdinaryCluster(lab) {
   const [node1, node2] = nodes;
   await nomad.createNamespace("other");
 
+  // Nomad gives a task's executor only so long to start, and several at once take longer under emulation.
+  const oneByOne = new PQueue({ concurrency: 1 });
   async function run(name, node, options) {
     const [id, namespace = "default"] = name.split("@");
     const spec = job(id, { node: node.name, namespace, ...options });
-    const [{ ID, AllocatedResources }] = await nomad.run(spec, VIRTUAL_TIMEOUT_MS);
+    const start = () => nomad.run(spec, VIRTUAL_TIMEOUT_MS);
+    const [{ ID, AllocatedResources }] = await (node === node1 ? oneByOne.add(start) : start());
     const [{ Driver, Config }] = spec.TaskGroups[0].Tasks;
     const isOnHost = !options.network && (Driver !== "docker" || Config.network_mode === "host");
     return {
@@ -108,7 +112,6 @@ export async function startOrdinaryCluster(lab) {
   );
   const checked = { services: [service("report", "nomad", { PortLabel: "main", Checks: [CHECK] })] };
   const others = await Promise.all([
-    run("traefik", node1, { ports: { main: 0 }, tasks: [traefik], extra: { Type: "system" } }),
     run("db", node1, onBridge()),
     run("cache", node2, inDocker()),
     run("report", node1, { ...onHost("exec"), ...checked }),
@@ -120,6 +123,7 @@ export async function startOrdinaryCluster(lab) {
     }),
     run("web@other", node2, onBridge()),
     run("cache@other", node2, inDocker()),
+    run("traefik", node1, { ports: { main: 0 }, tasks: [traefik], extra: { Type: "system" } }),
   ]);
   const on = Object.fromEntries([web, ...others].map((each) => [each.name, each]));
   return { ...cluster, on, run, reaches, apply };
