@@ -6,6 +6,7 @@ import { type NamedDenial, namedDenialSchema } from "../policy/answers.ts";
 import { type Denial, MAX_DENIALS } from "../protocol/enforcement-report.ts";
 import { fairShare } from "../util/fair-share.ts";
 import { MultiMap } from "../util/multimap.ts";
+import { DenyingRules } from "./denying-rules.ts";
 import { type Host, ipsOf, isBehindNode, type Member } from "./member.ts";
 import { partyOf, strangerAt } from "./parties.ts";
 import type { PolicyIndex } from "./policy-index.ts";
@@ -47,9 +48,11 @@ export class NodeDenials {
   /** The node's allocations by their node-scoped addresses, which mean something else on every other node. */
   readonly #local = new Map<string, Member>();
   readonly #denials: Placed[];
+  readonly #denying: DenyingRules;
 
   constructor(index: PolicyIndex, nodeId: string, denials: Denial[]) {
     this.#index = index;
+    this.#denying = new DenyingRules(index);
     this.#host = index.hosts.get(nodeId);
     for (const member of this.#host?.members ?? []) {
       for (const ip of ipsOf(member.record, "node")) this.#local.set(ip, member);
@@ -86,7 +89,8 @@ export class NodeDenials {
       if (old?.packets === packets) continue;
       const fresh = this.#name(denial);
       // An allocation can end between its last packet and the report of it.
-      const names = old !== undefined && (!fresh.from.allocation || !fresh.to.allocation) ? old : fresh;
+      const hasEnded = (end: "from" | "to"): boolean => !!old?.[end].allocation && !fresh[end].allocation;
+      const names = old !== undefined && (hasEnded("from") || hasEnded("to")) ? old : fresh;
       const stored = { ...names, key, packets, lastSeen, ...(ports && { ports }) };
       merged.set(identity(stored), stored);
     }
@@ -127,7 +131,11 @@ export class NodeDenials {
     const [from, to, receiver] = direction === "ingress" ? [other, own, subject.record] : [own, other, holder];
     const port = found?.port ?? denial.port;
     const label = receiver?.ports.find((each) => each.port === port)?.label ?? null;
-    return { direction, mode, from, to, protocol, port, label, packets, lastSeen };
+    const named = { direction, mode, from, to, protocol, port, label, packets, lastSeen };
+    const rule = this.#denying.find(named, subject.identity, mode);
+    if (rule === null) return named;
+    const { policy, line, tier, action } = rule;
+    return { ...named, tier, ...(line !== null && { rule: { policy, line, tier, action } }) };
   }
 }
 

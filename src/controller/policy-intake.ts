@@ -6,16 +6,17 @@ import { together } from "../loop/together.ts";
 import { publishesMeta } from "../model/meta.ts";
 import type { Node } from "../model/record.ts";
 import { parseJson } from "../model/stored.ts";
+import { IN_FORCE } from "../policy/in-force.ts";
 import { NamespaceUsage } from "../policy/limits.ts";
 import { type Parsed, parsePolicy } from "../policy/parse.ts";
 import {
   describeMistake,
+  inForce,
   isNamespaceName,
   type PolicyName,
   policyKey,
   type StoredPolicy,
   VARIABLE_ITEM,
-  whatStands,
 } from "../policy/policy.ts";
 import { Enforcers, type EnforcersContext } from "./enforcers.ts";
 import { NODES, POLICIES, PROBLEMS, type Remembered, readTable, rememberedSchema, type TableWriter } from "./tables.ts";
@@ -155,7 +156,8 @@ export class PolicyIntake {
     const readable = incomplete !== null && this.#usageIn(namespace).excess(incomplete) === null ? incomplete : null;
     const policy = held.find((each) => !each.incomplete) ?? readable ?? held[0] ?? null;
     const mistakes = excess === null ? parsed.mistakes : [excess];
-    log.error({ policy: key, mistakes: mistakes.map(describeMistake) }, `a policy is invalid: ${whatStands(policy)}`);
+    const outcome = IN_FORCE[inForce({ policy, mistakes })];
+    log.error({ policy: key, mistakes: mistakes.map(describeMistake) }, `a policy is invalid: ${outcome}`);
     return { ...parsed, policy, mistakes };
   }
 

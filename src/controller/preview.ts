@@ -1,28 +1,17 @@
 import { compareText } from "../model/record.ts";
 import { type Change, groupName } from "../policy/answers.ts";
-import { compile, peerListsOf } from "../policy/compile.ts";
-import { evaluate } from "../policy/evaluate.ts";
-import { type Policy, policyKey, type Selector } from "../policy/policy.ts";
+import { decider, outsidersOf, type Peer, rulesFor, type Span, spansOf } from "../policy/overlap.ts";
+import { type Policy, policyKey } from "../policy/policy.ts";
 import { describePort } from "../policy/ports.ts";
 import { hasRelativePeers } from "../policy/resolve.ts";
-import { type Chain, type ChainRule, DIRECTIONS, inRanges, namesNode } from "../protocol/chain.ts";
+import { Rulebook } from "../policy/rulebook.ts";
+import { type ChainRule, DIRECTIONS, inRanges } from "../protocol/chain.ts";
 import { selects } from "../protocol/policy-selector.ts";
-import { type Destination, type LabelledPort, resolvePorts, TRANSPORTS } from "../protocol/ports.ts";
+import { type LabelledPort, resolvePorts } from "../protocol/ports.ts";
+import { type Identity, ipsOf, isBehindNode } from "./member.ts";
 import { portsOf, type Survey } from "./survey.ts";
 
-const ANYONE = "anyone else";
-const LAST_PORT = 65_535;
-
-/** Someone whom a chain may treat unlike everybody else. */
-interface Peer {
-  name: string;
-  isIn(rule: ChainRule): boolean;
-  /** The ports that it declares, if it is an allocation. */
-  declared: LabelledPort[];
-}
-
-/** Ports that every rule treats alike. */
-type Span = { protocol: Destination["protocol"]; from: number; to: number };
+type Versions<T> = readonly [before: T, after: T];
 
 /**
  * Who gains and loses when one policy is replaced. It puts each peer to the chains that the nodes have, and to those that
@@ -30,14 +19,11 @@ type Span = { protocol: Destination["protocol"]; from: number; to: number };
  */
 export function* changesFrom(old: Policy | null, next: Policy | null, survey: Survey): Generator<Change | null> {
   const versions = [old, next].flatMap((each) => survey.resolve(each) ?? []);
-  const key = versions[0] && policyKey(versions[0]);
   /** Subjects with the same chains and ports have the same changes. */
   const known = new Map<string, Omit<Change, "subject">[]>();
   for (const subject of new Set(versions.flatMap(({ select }) => survey.find(select)))) {
-    const within = next !== null && hasRelativePeers(next) ? subject.namespace : undefined;
-    const part = survey.resolve(next, within);
-    const others = subject.policies.filter((policy) => policyKey(policy) !== key);
-    const future = part !== null && selects(part.select, subject) ? [...others, part] : others;
+    const future = survey.policiesAfter(subject, old, next);
+    const within = next !== null && hasRelativePeers(next) ? subject.namespace : null;
     for (const direction of DIRECTIONS) {
       for (const own of direction === "ingress" ? portsOf(subject) : [null]) {
         const labels = own?.map(({ label, port }) => [label, port]);
@@ -49,17 +35,11 @@ export function* changesFrom(old: Policy | null, next: Policy | null, survey: Su
           labels,
         ]);
         if (!known.has(alike)) {
-          const chains = [compile(subject.policies, direction), compile(future, direction)] as const;
-          const lists = new Map(
-            [...subject.policies, ...future].flatMap(peerListsOf).map((each) => [each.id, each.selectors]),
-          );
+          const books = [new Rulebook(subject.policies, direction), new Rulebook(future, direction)] as const;
+          const rules = [enforcedIn(books[0]), enforcedIn(books[1])] as const;
           const changes = new Map<string, Omit<Change, "subject">>();
-          for (const peer of peersOf(
-            chains.flatMap((chain) => chain?.rules ?? []),
-            lists,
-            survey,
-          )) {
-            const change = changeFor(peer, chains, own ?? peer.declared);
+          for (const peer of peersOf(books, survey)) {
+            const change = changeFor(peer, rules, own ?? peer.declared);
             if (change !== null) changes.set(JSON.stringify(change), { direction, ...change });
             yield null;
           }
@@ -75,66 +55,58 @@ export function* changesFrom(old: Policy | null, next: Policy | null, survey: Su
   }
 }
 
-function* peersOf(rules: ChainRule[], lists: Map<string, Selector[]>, survey: Survey): Generator<Peer> {
-  const enforced = rules.filter(({ mode }) => mode === "enforce");
-  const selectorsOf = ({ peers }: ChainRule): Selector[] => lists.get(peers ?? "") ?? [];
-  yield { name: ANYONE, isIn: () => false, declared: [] };
-  for (const identity of new Set(enforced.flatMap(selectorsOf).flatMap((selector) => survey.find(selector)))) {
-    const isIn = (rule: ChainRule): boolean => selectorsOf(rule).some((selector) => selects(selector, identity));
-    yield { name: groupName(identity), isIn, declared: portsOf(identity).flat() };
+function enforcedIn({ chain }: Rulebook): ChainRule[] {
+  return chain.rules.filter(({ mode }) => mode === "enforce");
+}
+
+function* peersOf(books: Versions<Rulebook>, survey: Survey): Generator<Peer> {
+  yield* outsidersOf(books.flatMap(enforcedIn));
+  const selectors = books.flatMap((book) => enforcedIn(book).flatMap((rule) => book.selectorsOf(rule)));
+  for (const identity of new Set(selectors.flatMap((selector) => survey.find(selector)))) {
+    yield livePeer(identity, books);
   }
-  for (const { cidr, except } of enforced.flatMap(({ ranges }) => ranges)) {
-    const [start = "", bits] = cidr.split("/");
-    const holdsIt = (range: ChainRule["ranges"][number]): boolean =>
-      range.cidr === cidr
-        ? range.except.every((hole) => except.includes(hole))
-        : Number(range.cidr.split("/")[1]) < Number(bits) && inRanges(start, [range]);
-    yield { name: [cidr, ...except].join(" except "), isIn: ({ ranges }) => ranges.some(holdsIt), declared: [] };
-  }
-  for (const name of enforced.flatMap(({ nodes }) => nodes)) {
-    yield { name: `node ${name}`, isIn: (rule) => namesNode(rule, name), declared: [] };
-  }
-  if (enforced.some(({ ownNode }) => ownNode)) {
-    yield { name: "own-node", isIn: (rule) => rule.ownNode || rule.nodes.includes("*"), declared: [] };
-  }
+}
+
+/** A range takes it in if it allows all of its addresses, or denies any. */
+export function livePeer(identity: Identity, books: readonly Rulebook[]): Peer {
+  const isInRange = ({ ranges, action, ports }: ChainRule): boolean => {
+    // At a mapped port, a sender's range is held against another number than the receiver's own.
+    const isDialled = ports !== null && books[0]?.chain.direction === "egress";
+    const ips = [...identity.members].flatMap((member) => {
+      const { record } = member;
+      if (!isBehindNode(member)) return ipsOf(record);
+      return isDialled || record.node.address === null ? [] : [...ipsOf(record), record.node.address];
+    });
+    const inside = ips.filter((ip) => inRanges(ip, ranges)).length;
+    return inside > 0 && (action === "deny" || inside === ips.length);
+  };
+  return {
+    name: groupName(identity),
+    declared: portsOf(identity).flat(),
+    isIn: (rule) =>
+      books.some((book) => book.selectorsOf(rule).some((selector) => selects(selector, identity))) ||
+      (rule.ranges.length > 0 && isInRange(rule)),
+  };
 }
 
 function changeFor(
   peer: Peer,
-  chains: readonly [before: Chain | null, after: Chain | null],
+  rules: Versions<ChainRule[]>,
   declared: LabelledPort[],
 ): Omit<Change, "subject" | "direction"> | null {
-  const concerning = (chain: Chain | null): Chain | null =>
-    chain && { ...chain, rules: chain.rules.filter((rule) => rule.any || peer.isIn(rule)) };
-  const [old, next] = [concerning(chains[0]), concerning(chains[1])];
-  const spans = spansOf([...(old?.rules ?? []), ...(next?.rules ?? [])], declared);
-  const allowed = (chain: Chain | null): Span[] =>
-    spans.filter(({ protocol, from }) => {
-      const destination: Destination = protocol === "icmp" ? { protocol, port: null } : { protocol, port: from };
-      const packet = { remoteIps: [], isPeer: () => true, destination, dialled: destination, declared };
-      return chain === null || evaluate(chain, packet).allowed;
-    });
+  const [old, next] = [rulesFor(peer, rules[0]), rulesFor(peer, rules[1])];
+  const spans = spansOf([...old, ...next], declared);
+  const allowed = (by: ChainRule[]): Span[] => spans.filter((span) => decider(by, span, declared)?.action !== "deny");
   const [before, after] = [allowed(old), allowed(next)];
   const [gains, loses] = [after.some((each) => !before.includes(each)), before.some((each) => !after.includes(each))];
   if (!gains && !loses) return null;
-  const written = (some: Span[], chain: Chain | null): string[] | null =>
-    some.length === spans.length ? null : describeSpans(some, chain);
+  const written = (some: Span[], by: ChainRule[]): string[] | null =>
+    some.length === spans.length ? null : describeSpans(some, by);
   return { peer: peer.name, before: written(before, old), after: written(after, next), gains, loses };
 }
 
-function spansOf(rules: ChainRule[], declared: LabelledPort[]): Span[] {
-  const ports = rules.flatMap((rule) => resolvePorts(rule.ports, declared) ?? []);
-  const ported = TRANSPORTS.flatMap((protocol) => {
-    const edges = ports.flatMap((each) => (each.protocol === protocol ? [each.from, each.to + 1] : []));
-    const starts = [...new Set([1, ...edges])].filter((port) => port <= LAST_PORT).sort((a, b) => a - b);
-    return starts.map((from, i) => ({ protocol, from, to: (starts[i + 1] ?? LAST_PORT + 1) - 1 }));
-  });
-  return [...ported, { protocol: "icmp", from: 0, to: 0 }];
-}
-
 /** As the rules write them, unless some rule takes ports away again. Then they are in numbers. */
-function describeSpans(spans: Span[], chain: Chain | null): string[] {
-  const rules = chain?.rules.filter(({ mode }) => mode === "enforce") ?? [];
+function describeSpans(spans: Span[], rules: ChainRule[]): string[] {
   const closesAt = rules.findIndex(({ action }) => action !== "allow");
   const closing = rules[closesAt];
   if (closing?.action === "deny" && closing.ports === null) {

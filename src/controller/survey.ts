@@ -1,10 +1,11 @@
 import { nearestName } from "../input/spelling.ts";
 import { compareText, type Port } from "../model/record.ts";
 import { groupName, named, type Reach } from "../policy/answers.ts";
-import { type Mistake, namesItsJobs, type Policy, type Selector, selectorsOf } from "../policy/policy.ts";
+import { type Mistake, namesItsJobs, type Policy, policyKey, type Selector, selectorsOf } from "../policy/policy.ts";
 import { resolved } from "../policy/resolve.ts";
 import { describeSelector } from "../policy/write.ts";
 import { DIRECTIONS, namesNode } from "../protocol/chain.ts";
+import { selects } from "../protocol/policy-selector.ts";
 import { hasRules, type Identity, isBehindNode, nameOf } from "./member.ts";
 import { NO_CGROUP } from "./member-facts.ts";
 import type { PolicyIndex } from "./policy-index.ts";
@@ -21,6 +22,8 @@ export class Survey {
   /** By the selector's JSON. Many policies have the same ones. */
   readonly #found = new Map<string, Identity[]>();
   readonly #senderNodes = new Map<Identity[], Set<string>>();
+  /** A warning quotes these. A resolved selector has names of namespaces that the caller may not know of. */
+  readonly #written = new WeakMap<Selector, Selector>();
   #jobs: Map<string, string> | undefined;
 
   constructor(index: PolicyIndex, seesNamespace: (namespace: string) => boolean) {
@@ -30,7 +33,20 @@ export class Survey {
 
   /** The policy as it applies to these allocations, or to those of one namespace. The other methods take this. */
   resolve(policy: Policy | null, within?: string): Policy | null {
-    return policy && resolved(policy, this.#index.policies.namespaces, within);
+    if (policy === null) return null;
+    const result = resolved(policy, this.#index.policies.namespaces, within);
+    const written = result === policy ? [] : selectorsOf(policy);
+    for (const [i, selector] of written.length > 0 ? selectorsOf(result).entries() : []) {
+      this.#written.set(selector, written[i] as Selector);
+    }
+    return result;
+  }
+
+  /** The policies that would govern these allocations, if `next` took the place of `old`. Both are as written. */
+  policiesAfter(subject: Identity, old: Policy | null, next: Policy | null): Policy[] {
+    const part = next && resolved(next, this.#index.policies.namespaces, subject.namespace);
+    const others = subject.policies.filter((policy) => old === null || policyKey(policy) !== policyKey(old));
+    return part !== null && selects(part.select, subject) ? [...others, part] : others;
   }
 
   /** Finds what a policy's selectors match ahead of its use, so that a caller can rest between one and the next. */
@@ -96,10 +112,12 @@ export class Survey {
    */
   unknownLabels(policy: Policy): Mistake[] {
     return DIRECTIONS.flatMap((direction) =>
-      (policy[direction] ?? []).flatMap(({ selectors, ports }) => {
+      (policy[direction] ?? []).flatMap(({ selectors, any, ports }) => {
         const labelled = (ports ?? []).filter((entry) => "label" in entry);
         const destinations = direction === "ingress" ? [policy.select] : selectors;
-        if (labelled.length === 0 || !destinations.every(namesItsJobs)) return [];
+        const isOpenEnded =
+          (policy.tier !== undefined && destinations.some(inManyNamespaces)) || (direction === "egress" && any);
+        if (labelled.length === 0 || isOpenEnded || !destinations.every(namesItsJobs)) return [];
         const receivers = destinations.flatMap((each) => this.find(each));
         const labels = new Set(receivers.flatMap(portsOf).flatMap((ports) => ports.map(({ label }) => label)));
         return labelled.flatMap(({ label, line }) => {
@@ -114,7 +132,7 @@ export class Survey {
     );
   }
 
-  #unmatched({ select, namespace, ingress, egress }: Policy): Mistake[] {
+  #unmatched({ select, namespace, tier, ingress, egress }: Policy): Mistake[] {
     const warnings: Mistake[] = [];
     const matches = (selector: Selector, line: number | null, what: string): Identity[] => {
       const found = this.find(selector);
@@ -125,7 +143,7 @@ export class Survey {
     matches(select, null, "`select`");
     for (const { selectors, line, action } of [...(ingress ?? []), ...(egress ?? [])]) {
       for (const peer of selectors) {
-        const what = `the peer ${describeSelector(peer, namespace)}`;
+        const what = `the peer ${describeSelector(this.#written.get(peer) ?? peer, tier ? "" : namespace)}`;
         const hindered = matches(peer, line, what).filter(({ ungoverned }) => ungoverned > 0);
         const reason = [...(hindered[0]?.members ?? [])].find(({ obstacle }) => obstacle !== null)?.obstacle;
         const count = hindered.reduce((sum, { ungoverned }) => sum + ungoverned, 0);
@@ -183,6 +201,10 @@ export class Survey {
     this.#senderNodes.set(identities, nodes);
     return nodes;
   }
+}
+
+function inManyNamespaces({ namespace }: Selector): boolean {
+  return namespace.some((name) => name.includes("*"));
 }
 
 /** The ports of one allocation of each version of the job. An identity has several only during a deployment. */

@@ -10,6 +10,7 @@ import type {
   Side,
   Verdict,
 } from "../policy/answers.ts";
+import { IN_FORCE } from "../policy/in-force.ts";
 import { byId, type Child, element } from "./dom.ts";
 import { firstStatus, live } from "./live.ts";
 import { chosen, link } from "./navigation.ts";
@@ -19,7 +20,6 @@ import { failedWith, get } from "./service.ts";
 const LATEST_DENIALS = 20;
 /** The most that the service gives. */
 const MOST_DENIALS = 10_000;
-const WITH_A_MISTAKE = "Its last valid version stands. If it has had none, the faulty rule allows nothing.";
 
 async function switchedOn(): Promise<boolean> {
   await firstStatus;
@@ -52,13 +52,20 @@ export async function policiesPanel(id: string, nodeName: string | null, signal:
       ...(hasTiers ? [priority === null ? tier : `${tier}, priority ${priority}`] : []),
     ],
   }));
+  const rules = policies.flatMap(({ namespace, name, rules }) =>
+    rules.map(({ direction, line, text }, i) => ({
+      key: `${namespace}/${name} ${i}`,
+      cells: [`${namespace}/${name}, line ${line}`, direction, text],
+    })),
+  );
   return [
     heading("Policies"),
     table(["Policy", "Mode", "Governs", ...(hasTiers ? ["Tier"] : [])], rows),
+    table(["Cluster policy", "Direction", "Rule"], rules),
     enforced ? note("good", "In force: its node has these rules.") : note("bad", ...prose(`Not enforced: ${reason}.`)),
     agentAdvice,
-    ...policies.flatMap(({ name, mistakes: [first] }) =>
-      first ? note("bad", `${name} has a mistake: ${first.message}. ${WITH_A_MISTAKE}`) : [],
+    ...policies.flatMap(({ name, inForce, mistakes: [first] }) =>
+      first ? note("bad", `${name} has a mistake, so ${IN_FORCE[inForce]}: ${first.message}`) : [],
     ),
   ];
 }
@@ -84,7 +91,10 @@ export async function denialsPanel(id: string, signal: AbortSignal): Promise<Chi
 }
 
 function denialRow(denial: NamedDenial): TableRow {
-  const { from, to, protocol, port, ports, label, packets, lastSeen, mode, direction } = denial;
+  const { from, to, protocol, port, ports, label, packets, lastSeen, mode, direction, rule } = denial;
+  const by = rule
+    ? `the ${rule.tier} rule on line ${rule.line} of ${rule.policy}`
+    : `the ${direction === "ingress" ? "receiver" : "sender"}'s policy`;
   const portText = port === null ? protocol : `${port}/${protocol}`;
   const [sender, receiver] = [from, to].map((end) => end.allocation?.id ?? end.ip);
   const explainable = port !== null || protocol === "icmp";
@@ -97,7 +107,7 @@ function denialRow(denial: NamedDenial): TableRow {
       ports === undefined ? `${portText}${label === null ? "" : ` (${label})`}` : `${count(ports)} ${protocol} ports`,
       count(packets),
       moment(lastSeen),
-      span("", outcome, ` by the ${direction === "ingress" ? "receiver" : "sender"}'s policy. `, explainable && why),
+      span("", outcome, ` by ${by}. `, explainable && why),
     ],
   };
 }

@@ -43,7 +43,9 @@ export const reachSchema = z.object({
   groups: z.array(z.object({ job: z.string(), group: z.string(), count: z.number() })).describe("The same, by group"),
   ungovernedCount: z.number().describe("How many of them no rules can govern"),
   ungoverned: z.array(ungovernedSchema).describe("The first of those, each with the reason"),
-  warnings: z.array(mistakeSchema).describe("Peers and port labels that match nothing"),
+  warnings: z
+    .array(mistakeSchema)
+    .describe("Peers and port labels that match nothing, and rules that the admin tier overrides"),
   nodes: z.array(z.string()).describe("The IDs of the nodes that have a part in enforcing it"),
 });
 
@@ -51,11 +53,17 @@ export const policyStatusSchema = reachSchema.extend({
   namespace: z.string(),
   name: z.string(),
   modifyIndex: z.number().describe("Nomad's, of the Variable as it was last read"),
-  mode: modeSchema.nullable().describe("Of the version in force; null if no version has been valid"),
+  mode: modeSchema.nullable().describe("Of the version in force; null if there is none"),
   tier: tierSchema.describe("`team` unless it is a cluster policy"),
   priority: z.number().nullable().describe("Of a cluster policy"),
   directions: z.array(directionSchema),
-  mistakes: z.array(mistakeSchema).describe("What is wrong with the Variable. Its last valid version stands"),
+  rules: z
+    .array(z.object({ direction: directionSchema, line: z.number(), text: z.string() }))
+    .describe("Of a cluster policy, whose Variable the teams that it governs cannot read. Empty for a team's"),
+  mistakes: z.array(mistakeSchema).describe("What is wrong with the Variable"),
+  inForce: z
+    .enum(["latest", "last-valid", "readable-part", "nothing"])
+    .describe("Which version governs. The last two are for a policy that has never been valid"),
   ungatedCount: z.number().describe("How many of its allocations are governed, but open for a moment as they start"),
   ungated: z.array(ungovernedSchema).describe("The first of those, each with the fix"),
   state: z
@@ -83,7 +91,9 @@ export const allocationPoliciesSchema = z.object({
       tier: true,
       priority: true,
       directions: true,
+      rules: true,
       mistakes: true,
+      inForce: true,
     }),
   ),
   enforced: z.boolean().describe("Whether its node has the rules that they ask for"),
@@ -104,7 +114,10 @@ export const previewSchema = reachSchema.extend({
   mode: modeSchema.nullable(),
   mistakes: z.array(mistakeSchema).describe("If there are any, the rest is empty"),
   changes: z.array(changeSchema),
+  namespaceKnown: z.boolean().describe("Whether the service has heard of the namespace"),
 });
+
+const decidingRuleSchema = z.object({ policy: z.string(), line: z.number(), tier: tierSchema, action: actionSchema });
 
 const sideSchema = z.object({
   verdict: z
@@ -113,8 +126,7 @@ const sideSchema = z.object({
   mode: modeSchema.nullable().describe("Under `audit`, what is denied is recorded and still passes"),
   policies: z.array(z.string()).describe("Those that govern it, as namespace/name"),
   tier: tierSchema.nullable().describe("The one that decides"),
-  rule: z
-    .object({ policy: z.string(), line: z.number(), tier: tierSchema, action: actionSchema })
+  rule: decidingRuleSchema
     .nullable()
     .describe("The rule that decides. None does where a team's policies deny by allowing nothing"),
   enforced: z.boolean().describe("Whether the kernel has this verdict"),
@@ -151,6 +163,8 @@ export const namedDenialSchema = z.object({
   port: z.number().nullable().describe("As the receiver listens on it, where the receiver is known"),
   ports: z.number().optional().describe("Of a scan, which has no `port`: how many ports it tried"),
   label: z.string().nullable().describe("The receiver's label for that port"),
+  tier: tierSchema.optional().describe("The one that denied it, where that can be told"),
+  rule: decidingRuleSchema.optional().describe("The cluster policy's rule that denied it"),
   packets: z.number(),
   lastSeen: z.string(),
 });
@@ -194,6 +208,11 @@ export function groupName({ namespace, job, parentJob, group }: Omit<Named, "id"
 export function describeParty({ ip, allocation, node }: Party): string {
   const who = allocation === null ? node && `node ${node}` : `${allocation.namespace}/${allocation.name}`;
   return who === null ? (ip ?? "?") : ip === null ? who : `${who} (${ip})`;
+}
+
+/** `team`, or a cluster policy's tier and priority. */
+export function describeTier({ tier, priority }: Pick<PolicyStatus, "tier" | "priority">): string {
+  return priority === null ? tier : `${tier}:${priority}`;
 }
 
 export function describeDeniedPort({ protocol, port, ports }: NamedDenial): string {

@@ -39,10 +39,12 @@ export function deciding(governing: readonly Policy[], direction: Direction): Po
   const counting = policies.some(isFinal)
     ? policies.filter((each) => isFinal(each) || each.tier === "admin")
     : policies;
+  return counting.sort(byPrecedence);
+}
+
+export function byPrecedence(a: Policy, b: Policy): number {
   const place = ({ tier }: Policy): number => TIERS.indexOf(tier ?? "team");
-  return counting.sort(
-    (a, b) => place(a) - place(b) || (a.priority ?? 0) - (b.priority ?? 0) || compareText(a.name, b.name),
-  );
+  return place(a) - place(b) || (a.priority ?? 0) - (b.priority ?? 0) || compareText(a.name, b.name);
 }
 
 /** The chain of one direction, for an allocation that these policies select. Null if the direction is open. */

@@ -109,7 +109,8 @@ class Parser {
     }
     if (namespace !== operatorNamespace) {
       const where = `only in the operator's namespace, ${operatorNamespace}, and this is ${namespace}`;
-      throw new MistakeError(tier.line, `a policy with a \`tier\` is valid ${where}`);
+      const fix = `apply it with --namespace ${operatorNamespace}`;
+      throw new MistakeError(tier.line, `a policy with a \`tier\` is valid ${where}: ${fix}`);
     }
     this.#isCluster = true;
     return {

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { actionSchema, modeSchema } from "../protocol/chain.ts";
 import { policyPortSchema } from "../protocol/ports.ts";
+import type { InForce } from "./in-force.ts";
 
 // A policy once it has been read. This is also how the feed stores it, so the shape may only gain optional fields.
 
@@ -95,10 +96,10 @@ export function describeMistake({ line, message }: Mistake): string {
   return line === null ? message : `line ${line}: ${message}`;
 }
 
-/** What is in force of a policy whose Variable is invalid. */
-export function whatStands(policy: Pick<Policy, "incomplete"> | null): string {
-  if (policy === null) return "it governs nothing";
-  return policy.incomplete ? "what could be read of it is in force" : "its last valid version stands";
+/** Which version of a policy governs. */
+export function inForce({ policy, mistakes }: Pick<StoredPolicy, "policy" | "mistakes">): InForce {
+  if (policy === null) return "nothing";
+  return policy.incomplete ? "readable-part" : mistakes.length > 0 ? "last-valid" : "latest";
 }
 
 /** These, and the selectors under their `except`. */

@@ -31,6 +31,12 @@ export function resolved(policy: Policy, namespaces: Namespaces, within?: string
   return { ...policy, select, ingress: rules(policy.ingress), egress: rules(policy.egress) };
 }
 
+/** Whether a resolved selector can match anything in a namespace, whatever runs there now. */
+export function reachesInto({ namespace, except = [] }: Selector, name: string): boolean {
+  const leavesAllOut = (each: Selector): boolean => isAnyOf(each.namespace, name) && Object.keys(each).length === 1;
+  return isAnyOf(namespace, name) && !except.some(leavesAllOut);
+}
+
 export function byName({ namespaceMeta, except, ...selector }: Selector, namespaces: Namespaces): Selector {
   const namespace =
     namespaceMeta === undefined

@@ -1,7 +1,8 @@
 import { familyOf } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
-import { DIRECTIONS, type Direction } from "../protocol/chain.ts";
+import { type ChainRule, DIRECTIONS, type Direction } from "../protocol/chain.ts";
 import { describeParty, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
+import { isRecorded, keptRules } from "./kept-rules.ts";
 import { type Policy, policyKey } from "./policy.ts";
 import { describePort, isLabel } from "./ports.ts";
 import { describePeers, describeRange, describeSelector, yamlList } from "./write.ts";
@@ -9,52 +10,58 @@ import { describePeers, describeRange, describeSelector, yamlList } from "./writ
 export interface Draft {
   namespace: string;
   job: string;
-  /** The policies that govern the job now. */
-  policies: Policy[];
+  /** The policies that govern each of the job's groups now. */
+  groups: Policy[][];
+  asWritten(policy: Policy): Policy;
   /** What their rules did not allow. */
   denials: NamedDenial[];
+  /** The admin rule that denies the same traffic now, which no team's rule can open. */
+  adminRuleAgainst(denial: NamedDenial): Pick<ChainRule, "policy" | "line"> | null;
 }
 
 /**
- * A policy that allows what a job's policies allow now, and the traffic that they were seen to deny. It has only the
- * directions that those policies have, since nothing is recorded in the others.
+ * A team's policy that allows what a job may do now, and the traffic that was seen to be denied. It has only the
+ * directions in which traffic is recorded. Null if there is none.
  */
-export function suggest(draft: Draft): Suggestion {
-  const { namespace, job, policies, denials } = draft;
+export function suggest(draft: Draft): Suggestion | null {
+  const { namespace, job, groups, denials } = draft;
+  const directions = DIRECTIONS.filter((direction) => groups.some((policies) => isRecorded(policies, direction)));
+  if (directions.length === 0) return null;
   const lines = [
     "# Drafted from the traffic that was seen. Read it first: it allows whoever has tried.",
     `select: ${describeSelector({ namespace: [namespace], job: [job] }, namespace)}`,
   ];
-  for (const direction of DIRECTIONS.filter((each) => policies.some((policy) => policy[each] !== null))) {
-    const { rules, skipped } = seenRules(draft, direction);
-    const all = [...keptRules(draft, direction), ...rules];
-    lines.push(...skipped, `${direction}:${all.length === 0 ? " []" : ""}`, ...all);
+  const maxStale: number[] = [];
+  for (const direction of directions) {
+    const [kept, seen] = [keptRules(groups, direction, draft.asWritten), seenRules(draft, direction)];
+    const repeated = kept.rules.flatMap(({ rule, policy }) => {
+      const ports = rule.ports?.map(describePort) ?? null;
+      return ruleLines(direction, describePeers(rule, namespace), ports, `as in ${policyKey(policy)}`);
+    });
+    const rules = [...repeated, ...seen.rules];
+    const leftOut = [...kept.leftOut, ...seen.leftOut].map((what) => comment(`Left out: ${what}`));
+    lines.push(...leftOut, `${direction}:${rules.length === 0 ? " []" : ""}`, ...rules);
+    maxStale.push(...kept.rules.flatMap(({ policy }) => policy.maxStaleMs ?? []));
   }
-  return { text: `${lines.join("\n")}\n`, flows: denials.length };
+  if (maxStale.length > 0) lines.push(`maxStale: ${maxStale.reduce((a, b) => Math.min(a, b)) / 1_000}s`);
+  const flows = denials.filter(({ direction }) => directions.includes(direction)).length;
+  return { text: `${lines.join("\n")}\n`, flows };
 }
 
-function keptRules({ namespace, policies }: Draft, direction: Direction): string[] {
-  return policies.flatMap((policy) =>
-    (policy[direction] ?? []).flatMap((rule) => {
-      return ruleLines(
-        direction,
-        describePeers(rule, namespace),
-        rule.ports?.map(describePort) ?? null,
-        `as in ${policyKey(policy)}`,
-      );
-    }),
-  );
-}
-
-function seenRules({ namespace, denials }: Draft, direction: Direction): { rules: string[]; skipped: string[] } {
+function seenRules(draft: Draft, direction: Direction): { rules: string[]; leftOut: string[] } {
+  const { namespace, denials } = draft;
   const flows = denials.filter((denial) => denial.direction === direction);
   const byPeer = new Map<string, { ports: Set<string>; packets: number; dropped: boolean }>();
   const skipped = new Set<string>();
   for (const denial of flows) {
     const party = direction === "ingress" ? denial.from : denial.to;
     const port = portOf(denial, party);
+    const admin = draft.adminRuleAgainst(denial);
     if (denial.ports !== undefined) skipped.add(`a scan of ${denial.ports} ports with ${describeParty(party)}`);
-    else if (direction === "ingress" && party.allocation === null && party.node !== null) {
+    else if (admin !== null) {
+      const rule = `the admin rule on line ${admin.line} of ${admin.policy}`;
+      skipped.add(`${port} with ${describeParty(party)}, which ${rule} denies before any team's policy`);
+    } else if (direction === "ingress" && party.allocation === null && party.node !== null) {
       // The receiver sees only the node of a masqueraded sender. That node's own report names it.
       const isNamed = flows.some(
         ({ from, port }) => from.allocation && from.node === party.node && port === denial.port,
@@ -79,7 +86,7 @@ function seenRules({ namespace, denials }: Draft, direction: Direction): { rules
       const remark = `packets ${dropped ? "DROPPED" : "seen"}: ${packets}`;
       return ruleLines(direction, [peer], [...ports].sort(compareText), remark);
     });
-  return { rules, skipped: [...skipped].sort(compareText).map((what) => comment(`Left out: ${what}`)) };
+  return { rules, leftOut: [...skipped].sort(compareText) };
 }
 
 function peerOf({ allocation, ip }: Party, home: string): string {

@@ -1,5 +1,6 @@
-import type { AddressRange } from "../protocol/chain.ts";
+import type { AddressRange, Direction } from "../protocol/chain.ts";
 import type { PolicyRule, Selector } from "./policy.ts";
+import { describePort } from "./ports.ts";
 
 // Parts of a policy, as its author would write them.
 
@@ -43,4 +44,11 @@ export function describePeers({ selectors, ranges, nodes = [], ownNode, any }: P
     ...(ownNode ? ["own-node"] : []),
     ...(any ? ["any"] : []),
   ];
+}
+
+/** A cluster policy's rule on one line. Its peers are in the governed allocation's namespace unless they name one. */
+export function describeRule(rule: PolicyRule, direction: Direction): string {
+  const peers = `${direction === "ingress" ? "from" : "to"}: [${describePeers(rule, "").join(", ")}]`;
+  const ports = rule.ports === null ? "" : `, ports: ${yamlList(rule.ports.map(describePort))}`;
+  return `{ action: ${rule.action ?? "allow"}, ${peers}${ports} }`;
 }

@@ -40,7 +40,7 @@ export const WRITER = {
 };
 
 /** The real routes and the writer's intake of reports, over a feed that the test writes. Nodes 1 to 3 enforce. */
-export async function servedPolicies(records, policies = [], { timeoutMs = 600_000 } = {}) {
+export async function servedPolicies(records, policies = [], { timeoutMs = 600_000, footing } = {}) {
   const feed = new Feed({ ms: 3_600_000, events: 1_000 }, null);
   let stale = false;
   const refresh = () => feed.setFreshness({ stale, problem: null, sources: [NOMAD] });
@@ -50,7 +50,7 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
   const setPolicies = (...all) => setTable("policies", new Map(all.map((each) => [policyKey(each), stored(each)])));
   setTable(WRITER_TABLE, writerTable({ metaKeys: ["role"], policies: true }));
   setTable("nodes", new Map([1, 2, 3, 4].map(listed)));
-  setTable("namespaces", new Map());
+  setTable("namespaces", new Map(records.map(({ namespace }) => [namespace, {}])));
   setPolicies(...policies);
 
   const [registry, stop] = [new Registry(), new AbortController()];
@@ -68,7 +68,7 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
     stop.abort();
     await running;
   });
-  const api = await served(null, { feed, callers, policies: controller });
+  const api = await served(null, { feed, callers, policies: controller, footing });
 
   async function send(method, path, body, headers = {}) {
     const init = { method, body: JSON.stringify(body), headers: { "content-type": "application/json", ...headers } };

@@ -58,6 +58,9 @@ export function policy(name: string, text: string, namespace = "default") {
   return policy;
 }
 
+/** A policy in the operator's namespace. */
+export const cluster = (name: string, text: string) => policy(name, text, "allocwatch");
+
 /** A policy as the feed stores it. */
 export function stored(policy) {
   return { namespace: policy.namespace, name: policy.name, createIndex: 1, modifyIndex: 1, mistakes: [], policy };

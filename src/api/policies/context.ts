@@ -1,4 +1,5 @@
 import type { Controller } from "../../controller/controller.ts";
+import type { Footing } from "../../controller/lifelines.ts";
 import type { Host } from "../../controller/member.ts";
 import { HttpError } from "../../http/errors.ts";
 import { Slices } from "../../loop/slices.ts";
@@ -11,6 +12,8 @@ import type { Work } from "../request/work.ts";
 export interface PolicyContext {
   /** Absent without `--policies`. */
   policies?: Controller | undefined;
+  /** What a preview checks that a policy does not cut. */
+  footing?: Footing | undefined;
 }
 
 export function enabled(controller: Controller | undefined): Controller {

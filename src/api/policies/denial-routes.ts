@@ -2,8 +2,8 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import type { Controller } from "../../controller/controller.ts";
 import { latestFirst, readDenials } from "../../controller/denials.ts";
+import { DenyingRules } from "../../controller/denying-rules.ts";
 import { errorSchema, HttpError } from "../../http/errors.ts";
-import { compareText } from "../../model/record.ts";
 import {
   type DenialList,
   denialListSchema,
@@ -13,10 +13,12 @@ import {
   type Suggestion,
   suggestionSchema,
 } from "../../policy/answers.ts";
+import { policyKey } from "../../policy/policy.ts";
 import { suggest } from "../../policy/suggest.ts";
+import type { ChainRule } from "../../protocol/chain.ts";
 import type { View } from "../request/view.ts";
 import type { Work } from "../request/work.ts";
-import { enabled, known, or503, type PolicyContext } from "./context.ts";
+import { enabled, known, or503, type PolicyContext, slicesOn } from "./context.ts";
 import { nameParameter } from "./parameters.ts";
 
 const MAX_LIMIT = 10_000;
@@ -71,16 +73,30 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
       if (identities.length === 0) {
         throw new HttpError(404, "not_found", `no job ${job} runs in the namespace ${namespace}`);
       }
-      const governing = [...new Set(identities.flatMap((identity) => identity.policies))];
-      governing.sort((a, b) => compareText(a.name, b.name));
-      if (governing.length === 0) {
-        const fix =
-          "apply one with `ingress: []` and `mode: audit`, which drops nothing, and let the job work for a while";
-        throw new HttpError(404, "not_recorded", `no policy selects ${job}, so its traffic is not recorded: ${fix}`);
-      }
       const wanted = (denial: NamedDenial): boolean => isIn(subjectOf(denial).allocation, { namespace, job });
       const { denials } = await collect(controller, view, work, wanted, MAX_LIMIT);
-      return suggest({ namespace, job, policies: governing, denials });
+      const denying = new DenyingRules(controller.index);
+      const adminRules = new Map<NamedDenial, Pick<ChainRule, "policy" | "line">>();
+      await slicesOn(controller, work).each(denials, (denial) => {
+        const subject = identities.find(({ group }) => group === subjectOf(denial).allocation?.group);
+        const rules = (["enforce", "audit"] as const).map((mode) => subject && denying.find(denial, subject, mode));
+        // A team has only the address of another team's allocation, so the rule that denied it then must do.
+        const isUnseen = !view.seesAll && (denial.from.allocation === null || denial.to.allocation === null);
+        const admin = [...rules, isUnseen ? denial.rule : null].find((rule) => rule?.tier === "admin");
+        if (admin) adminRules.set(denial, admin);
+      });
+      const draft = suggest({
+        namespace,
+        job,
+        groups: identities.map((identity) => identity.policies),
+        asWritten: (policy) => controller.rows.get(policyKey(policy))?.policy ?? policy,
+        denials,
+        adminRuleAgainst: (denial) => adminRules.get(denial) ?? null,
+      });
+      if (draft !== null) return draft;
+      const fix =
+        "apply one with `ingress: []` and `mode: audit`, which drops nothing, and let the job work for a while";
+      throw new HttpError(404, "not_recorded", `no policy closes ${job}, so its traffic is not recorded: ${fix}`);
     },
   );
 }

@@ -1,6 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { LateGuards } from "../../controller/late-guards.ts";
+import { Overrides } from "../../controller/overrides.ts";
 import { Progress } from "../../controller/progress.ts";
 import { Survey } from "../../controller/survey.ts";
 import { Ungated } from "../../controller/ungated.ts";
@@ -15,13 +16,18 @@ import {
   policyListSchema,
   type Reach,
 } from "../../policy/answers.ts";
-import { type Policy, policyKey, type StoredPolicy } from "../../policy/policy.ts";
+import { byPrecedence } from "../../policy/compile.ts";
+import { inForce, type Policy, policyKey, type StoredPolicy } from "../../policy/policy.ts";
+import { reachesInto } from "../../policy/resolve.ts";
+import { describeRule } from "../../policy/write.ts";
 import { DIRECTIONS } from "../../protocol/chain.ts";
 import { hostsSeenBy, known, type PolicyContext, slicesOn } from "./context.ts";
 import { nameParameter } from "./parameters.ts";
 
 const querystring = z.strictObject({
-  namespace: nameParameter.describe("Only this namespace's policies").optional(),
+  namespace: nameParameter
+    .describe("Only this namespace's policies, and the cluster policies that govern it")
+    .optional(),
   name: nameParameter.describe("Only the policies of this name").optional(),
 });
 
@@ -61,15 +67,21 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
 
       const survey = new Survey(controller.index, (each) => view.seesNamespace(each));
       const ungated = new Ungated(survey, controller.agents);
-      const governs = (policy: Policy | null): boolean =>
-        policy !== null && survey.find(policy.select).some((identity) => wanted(identity.namespace));
+      const overrides = new Overrides(survey, controller.rows);
+      const namespaces = [...controller.index.policies.namespaces.keys()].filter(wanted);
+      const governs = ({ select }: Policy): boolean =>
+        namespaces.some((each) => reachesInto(select, each)) ||
+        survey.find(select).some((identity) => wanted(identity.namespace));
       const statuses: PolicyStatus[] = [];
       for (const row of rows) {
         const policy = survey.resolve(row.policy);
         await slices.finish(survey.prepare(policy));
         // Every team may read the cluster policies that govern it.
-        if (!wanted(row.namespace) && !governs(policy)) continue;
+        if (!wanted(row.namespace) && !(policy && governs(policy))) continue;
         const reach = { ...survey.reach(policy), ...ungated.of(policy) };
+        // To a team, the operator's peers would all seem to match nothing.
+        if (!view.seesNamespace(row.namespace)) reach.warnings = [];
+        reach.warnings.push(...(await slices.finish(overrides.of(policy, { opened: false }))));
         const guarded = policy?.ingress ? survey.find(policy.select) : [];
         const hasLateGuard = guarded.some((identity) => lateGuards.concern(identity));
         const state = stateOf(row, reach, nodes, hasLateGuard);
@@ -96,8 +108,8 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       const { record, identity, host, obstacle, changedAt } = member;
       view.requireNamespace(record.namespace);
       const rows = identity.policies
-        .flatMap((policy) => controller.rows.get(policyKey(policy)) ?? [])
-        .sort((a, b) => compareText(a.name, b.name));
+        .toSorted(byPrecedence)
+        .flatMap((policy) => controller.rows.get(policyKey(policy)) ?? []);
       const late = new Progress(controller, view).whyLacks(host, Math.max(changedAt, identity.changedAt));
       const reason = obstacle ?? (late && `node ${record.node.name}: ${late}`);
       return { index: view.index, policies: rows.map(headOf), enforced: reason === null, reason };
@@ -105,10 +117,14 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
   );
 }
 
-function headOf({ namespace, name, policy, mistakes }: StoredPolicy): AllocationPolicies["policies"][number] {
+function headOf(row: StoredPolicy): AllocationPolicies["policies"][number] {
+  const { namespace, name, policy, mistakes } = row;
   const directions = DIRECTIONS.filter((direction) => policy?.[direction]);
   const { mode = null, tier = "team", priority = null } = policy ?? {};
-  return { namespace, name, mode, tier, priority, directions, mistakes };
+  const rules = (tier === "team" ? [] : directions).flatMap((direction) =>
+    (policy?.[direction] ?? []).map((rule) => ({ direction, line: rule.line, text: describeRule(rule, direction) })),
+  );
+  return { namespace, name, mode, tier, priority, directions, rules, mistakes, inForce: inForce(row) };
 }
 
 function stateOf(

@@ -25,6 +25,7 @@ export async function summarise(controller: Controller, view: Sight): Promise<Po
     unknown: controller.unknown,
     count: rows.length,
     invalid: rows.flatMap((row) => (row.mistakes.length > 0 ? policyKey(row) : [])).sort(compareText),
+    neverValid: rows.flatMap((row) => (row.policy && !row.policy.incomplete ? [] : policyKey(row))).sort(compareText),
     problems: problems.map(({ message }) => message),
     ungoverned,
     nodesNotEnforcing: names(({ enforcer }) => enforcer?.state !== "enforcing"),

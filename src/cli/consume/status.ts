@@ -4,7 +4,7 @@ import { bracketed } from "../../model/ip.ts";
 import { hostTarget } from "../../model/reach.ts";
 import { CONFLICT_FIX, whyFailing, whyMissing } from "../../model/reasons.ts";
 import { type Allocation, identity } from "../../model/record.ts";
-import type { AllocationPolicies } from "../../policy/answers.ts";
+import { type AllocationPolicies, describeTier } from "../../policy/answers.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
 import { columns, jsonFlag, noteIfStale, print, printJson, shortId } from "./output.ts";
 
@@ -45,7 +45,11 @@ async function policyLines(service: Service, id: string, signal: AbortSignal): P
     const call = { route: "/v1/allocation/:id/policies", params: { id }, signal };
     const { policies, reason } = await service.json<AllocationPolicies>(call);
     if (policies.length === 0) return ["", "No policy selects it."];
-    const rows = policies.map(({ name, mode, directions }) => [name, mode ?? "invalid", directions.join(",") || "-"]);
+    const rows = policies.map((policy) => [
+      policy.tier === "team" ? policy.name : `${policy.namespace}/${policy.name}(${describeTier(policy)})`,
+      policy.mode ?? "invalid",
+      policy.directions.join(",") || "-",
+    ]);
     return [
       ...section(["POLICY", "MODE", "GOVERNS"], rows),
       ...(reason === null ? [] : ["", `not enforced: ${reason}.`]),

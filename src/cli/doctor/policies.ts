@@ -8,7 +8,7 @@ const MAX_NAMES = 5;
 /** Judges what the service says of policy in its status, which is nothing without `--policies`. */
 export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
   if (summary === undefined) return [];
-  const { unknown, count, invalid, problems, ungoverned, nodesNotEnforcing, nodesWithoutGate } = summary;
+  const { unknown, count, invalid, neverValid, problems, ungoverned, nodesNotEnforcing, nodesWithoutGate } = summary;
   const findings = problems.map((problem) =>
     finding("policies", "fail", problem, "mend the service's Nomad token; until then, policies stand as last read"),
   );
@@ -16,7 +16,15 @@ export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
     if (isSo) findings.push(finding("policies", result, detail, fix));
   };
   note(unknown !== null, "fail", `no node is given rules: ${unknown}`, "run every replica of serve with --policies");
-  note(invalid.length > 0, "fail", `invalid: ${some(invalid)}`, `correct the Variable; for its mistakes ${SEE_LIST}`);
+  const correct = `correct the Variable; for its mistakes ${SEE_LIST}`;
+  const standing = invalid.filter((key) => !neverValid.includes(key));
+  note(standing.length > 0, "fail", `invalid, so the last valid version stands: ${some(standing)}`, correct);
+  note(
+    neverValid.length > 0,
+    "fail",
+    `never valid, so only what can be read is in force: ${some(neverValid)}`,
+    correct,
+  );
   note(ungoverned > 0, "fail", `${ungoverned} selected allocations are open, since no rules can govern them`, SEE_LIST);
   note(
     nodesNotEnforcing.length > 0,

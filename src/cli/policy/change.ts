@@ -4,6 +4,7 @@ import { text as readText } from "node:stream/consumers";
 import { Command, Option } from "commander";
 import { aclRule, Variables } from "../../controller/variables/variables.ts";
 import { statusOf, Upstream, UpstreamError } from "../../http/upstream.ts";
+import { nearestName } from "../../input/spelling.ts";
 import type { Preview } from "../../policy/answers.ts";
 import { parsePolicy } from "../../policy/parse.ts";
 import { type Mistake, type PolicyName, policyKey, VARIABLE_ITEM, VARIABLE_PREFIX } from "../../policy/policy.ts";
@@ -65,7 +66,7 @@ export function deleteCommand(): Command {
 
 function addChangeFlags(command: Command, help: string): Command {
   command
-    .addOption(namespaceFlag("the namespace that it governs"))
+    .addOption(namespaceFlag("the namespace that it governs; for a cluster policy, the operator's"))
     .option("--dry-run", "only show who would gain and lose")
     .option("--wait", "return once every node concerned enforces the change, or name those that do not")
     .addOption(
@@ -97,7 +98,7 @@ function checkedName(name: string, fix: string): string {
 async function refuse(policy: PolicyName, file: string, mistakes: Mistake[], flags: PolicyFlags): Promise<never> {
   if (flags.json) await printJson({ ...policy, action: null, mistakes });
   for (const { line, message } of mistakes) remarks.info(`${file}${line === null ? "" : `:${line}`}: ${message}`);
-  throw new ConfigError("the policy is not valid, so nothing was changed");
+  throw new ConfigError("the policy is refused, so nothing was changed");
 }
 
 /** Stores a policy, or with null deletes it. */
@@ -109,7 +110,9 @@ async function change(
   await withService(flags, async (service, signal) => {
     const body = { ...policy, text: source?.text ?? null };
     const preview = await service.json<Preview>({ route: "/v1/policies/preview", method: "POST", body, signal });
-    if (source !== null && preview.mistakes.length > 0) return refuse(policy, source.file, preview.mistakes, flags);
+    if (preview.mistakes.length > 0) return refuse(policy, source?.file ?? policyKey(policy), preview.mistakes, flags);
+    // The service may not have heard yet of a namespace that has just been made, so Nomad has the last word.
+    if (source !== null && !preview.namespaceKnown) await requireNamespace(policy.namespace, signal);
     warnAbout(preview, source?.file ?? policyKey(policy));
 
     const stored = flags.dryRun ? null : await store(policy, body.text, signal);
@@ -131,6 +134,21 @@ async function change(
     for (const obstacle of outcome.obstacles) remarks.info(obstacle);
     throw new Exit(EXIT.failure, "the change is stored, but it is not in force everywhere");
   });
+}
+
+/** Nomad would store a Variable under any namespace's name, where it would govern nothing. */
+async function requireNamespace(name: string, signal: AbortSignal): Promise<void> {
+  const nomad = new Upstream("nomad", nomadOptions(undefined));
+  const variables = new Variables(nomad, variable("NOMAD_REGION"));
+  try {
+    if (!(await variables.lacksNamespace(name, signal))) return;
+    const meant = nearestName(name, (await variables.namespaces({ signal })).meta.keys());
+    const make = `make it with \`nomad namespace apply ${name}\``;
+    const fix = meant === null ? make : `did you mean ${meant}? If not, ${make}`;
+    throw new ConfigError(`Nomad has no namespace ${name}: ${fix}`);
+  } finally {
+    await nomad.close();
+  }
 }
 
 /** `modifyIndex` is null once it is deleted. */

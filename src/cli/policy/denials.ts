@@ -65,7 +65,7 @@ async function denials(
 }
 
 function row(denial: NamedDenial): string[] {
-  const { lastSeen, from, to, packets, direction, mode } = denial;
+  const { lastSeen, from, to, packets, direction, mode, rule } = denial;
   return [
     lastSeen.replace(/\.\d+/, ""),
     describeParty(from),
@@ -73,7 +73,7 @@ function row(denial: NamedDenial): string[] {
     describeDeniedPort(denial),
     String(packets),
     direction,
-    mode === "audit" ? "would drop" : "dropped",
+    `${mode === "audit" ? "would drop" : "dropped"}${rule ? ` (${rule.tier}: ${rule.policy}, line ${rule.line})` : ""}`,
   ];
 }
 

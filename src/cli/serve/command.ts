@@ -15,13 +15,14 @@ import { agentToken } from "../agent-token.ts";
 import { variable } from "../flags.ts";
 import { addListenerFlags, type ListenerFlags, serverOptions } from "../listener.ts";
 import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
+import { redisTarget } from "../redis-flags.ts";
 import { shutdownSignal } from "../shutdown.ts";
 import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
 import { consulOptions, nomadOptions } from "../upstreams.ts";
 import { version } from "../version.ts";
 import { type AccessFlags, addAccessFlags, openAccess, requireAgentToken } from "./access.ts";
 import { addFeedFlags, type FeedFlags, openFeed } from "./feed.ts";
-import { addPolicyFlags, policyOptions, type ServePolicyFlags } from "./policies.ts";
+import { addPolicyFlags, footingOf, policyOptions, type ServePolicyFlags } from "./policies.ts";
 import { addRecordFlags, type RecordFlags, recordOptions } from "./records.ts";
 
 type ServeFlags = ListenerFlags & AccessFlags & SourceFlags & FeedFlags & RecordFlags & ServePolicyFlags & LogFlags;
@@ -86,7 +87,9 @@ async function serve(flags: ServeFlags): Promise<void> {
       const shares = new Shares();
       const { history } = store;
       const callers = access?.callers;
-      await addApi(app, { feed, history, parking, shares, metrics, replica, version, policies, callers });
+      const footing =
+        policies && footingOf(flags.listen.port, nomadSettings.endpoints, redisTarget(flags), flags.agentUrl);
+      await addApi(app, { feed, history, parking, shares, metrics, replica, version, policies, footing, callers });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
       const listening = new Promise<void>((resolve) => {
         app.addHook("onListen", async () => resolve());

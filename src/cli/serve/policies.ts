@@ -1,10 +1,14 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Controller } from "../../controller/controller.ts";
+import type { Footing } from "../../controller/lifelines.ts";
 import type { PolicyOptions } from "../../controller/policy-intake.ts";
 import type { Feed } from "../../feed/feed.ts";
+import type { RedisTarget } from "../../feed/redis/url.ts";
+import type { Endpoint } from "../../http/endpoint.ts";
 import { DEFAULT_OPERATOR_NAMESPACE, isNamespaceName } from "../../policy/policy.ts";
 import { REPORT_EVERY_MS } from "../../protocol/enforcement-report.ts";
-import { durationMs, flag } from "../flags.ts";
+import { agentEndpoint } from "../../sources/agents/source.ts";
+import { durationMs, flag, variable } from "../flags.ts";
 
 // Whether `serve` follows network policies.
 
@@ -35,6 +39,32 @@ export function addPolicyFlags(command: Command): Command {
 export function policyOptions(flags: ServePolicyFlags, { agents, reports }: Controller, feed: Feed): PolicyOptions {
   const { enforcerTimeout: timeoutMs, operatorNamespace } = flags;
   return { agents, reports, timeoutMs, operatorNamespace, canHear: () => feed.freshness.problem === null };
+}
+
+/** What this replica depends on, so that `policy apply` can refuse to cut it. */
+export function footingOf(
+  port: number,
+  nomad: Endpoint[],
+  redis: RedisTarget | undefined,
+  agentUrl: string | undefined,
+): Footing {
+  const dialled = ({ origin }: Endpoint): { host: string; port: number } => {
+    const { hostname, port, protocol } = new URL(origin);
+    return { host: hostname, port: Number(port) || (protocol === "https:" ? 443 : 80) };
+  };
+  const anyNode = { id: "id", name: "name", address: "127.0.0.1", datacenter: "" };
+  return {
+    allocationId: variable("NOMAD_ALLOC_ID"),
+    port,
+    upstreams: [
+      ...nomad.flatMap((each) => (each.socketPath ? [] : { name: "Nomad" as const, ...dialled(each) })),
+      ...(redis === undefined || redis.socketPath ? [] : redis.hosts).map((each) => ({
+        name: "Redis" as const,
+        ...each,
+      })),
+    ],
+    agentPort: agentUrl === undefined ? null : dialled(agentEndpoint(agentUrl, anyNode)).port,
+  };
 }
 
 function namespaceName(text: string): string {
