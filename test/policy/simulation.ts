@@ -1,6 +1,7 @@
 import { afterUpdate } from "../../src/agent/enforce/after-update.ts";
 import { Memo } from "../../src/agent/enforce/memo.ts";
 import { plan } from "../../src/agent/enforce/plan.ts";
+import { PROTOCOL_NUMBERS } from "../../src/agent/enforce/tables/builder.ts";
 import { afterAnswer, NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
 import { Agents } from "../../src/controller/agents.ts";
 import { ConfirmationQuery } from "../../src/controller/confirmations.ts";
@@ -152,8 +153,8 @@ export class Simulation {
     for (const id of nodeIds) this.askForConfirmations(id);
   }
 
-  /** Whether a first TCP packet gets through. A receiver that is behind another node is dialled at its mapped port. */
-  passes(from, to, port) {
+  /** Whether a first packet gets through. A receiver that is behind another node is dialled at its mapped port. */
+  passes(from, to, port, protocol = "tcp") {
     const [sender, receiver] = [from, to].map(({ node }) => this.nodes.get(node.id));
     const [[source], [address]] = [from.addresses, to.addresses];
     const isRemote = sender !== receiver;
@@ -171,9 +172,10 @@ export class Simulation {
     return (
       !isKept &&
       !isKeptOut &&
-      allows(own.egress, dialled.ip, dialled.port) &&
-      (!isMasqueraded || allows(guardFor(sender.kernel.guards, dialled), source.ip, dialled.port, from.node.address)) &&
-      allows(receiver.tableOf(to).ingress, isMasqueraded ? from.node.address : source.ip, port)
+      allows(own.egress, dialled.ip, dialled.port, protocol) &&
+      (!isMasqueraded ||
+        allows(guardFor(sender.kernel.guards, dialled), source.ip, dialled.port, protocol, from.node.address)) &&
+      allows(receiver.tableOf(to).ingress, isMasqueraded ? from.node.address : source.ip, port, protocol)
     );
   }
 }
@@ -184,18 +186,19 @@ function guardFor(guards, { ip, port }) {
   return guards?.chains.get(element?.split("jump ")[1]) ?? null;
 }
 
-function allows(filter, ip, port, seenAs = ip) {
+export function allows(filter, ip, port, protocol, seenAs = ip) {
+  const endpoint = `${ip} . ${PROTOCOL_NUMBERS[protocol]} . ${port}`;
   const has = (set, element) => set?.members[4].has(element);
   let skipped = null;
   for (const rule of filter?.rules ?? []) {
     const matches =
       (has(rule.addresses, ip) ?? true) &&
-      (has(rule.endpoints, `${ip} . 6 . ${port}`) ?? true) &&
+      (has(rule.endpoints, endpoint) ?? true) &&
       !has(rule.exceptAddresses, ip) &&
-      !has(rule.exceptEndpoints, `${ip} . 6 . ${port}`) &&
+      !has(rule.exceptEndpoints, endpoint) &&
       (!rule.range || inRanges(seenAs, [rule.range])) &&
       (rule.senders?.includes(0) ?? true) &&
-      covers(rule.ports ?? null, { protocol: "tcp", port });
+      covers(rule.ports ?? null, { protocol, port });
     if (!matches || rule.mode === "audit" || rule.tier === skipped) continue;
     if (rule.action !== "pass") return rule.action === "allow";
     skipped = rule.tier;
