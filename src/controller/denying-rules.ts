@@ -1,4 +1,5 @@
 import type { NamedDenial } from "../policy/answers.ts";
+import type { Policy } from "../policy/policy.ts";
 import { Rulebook } from "../policy/rulebook.ts";
 import type { ChainRule, Mode } from "../protocol/chain.ts";
 import { type Destination, TRANSPORTS } from "../protocol/ports.ts";
@@ -15,13 +16,13 @@ export class DenyingRules {
     this.#index = index;
   }
 
-  /** Null if these policies do not deny it, or if that depends on a sender that has not been named. */
+  /** Null if no policy closes that way now, or if that depends on a sender that has not been named. */
   find(denial: NamedDenial, subject: Pick<Identity, "key" | "policies">, mode: Mode): ChainRule | null {
     const { direction, from, to } = denial;
     const destination = destinationOf(denial);
     if (destination === null) return null;
     const key = `${direction} ${subject.key}`;
-    const book = this.#books.get(key) ?? new Rulebook(subject.policies, direction);
+    const book = this.#books.get(key) ?? new Rulebook(subject.policies.map(withoutTeamRules), direction);
     this.#books.set(key, book);
 
     const [own, { allocation, node, ip }] = direction === "ingress" ? [to, from] : [from, to];
@@ -40,6 +41,11 @@ export class DenyingRules {
     const { allowed, rule } = book.decide(remote, portsAt(receiver, to.ip, destination), mode);
     return allowed ? null : rule;
   }
+}
+
+/** No team's rule has allowed what was denied, so those rules, of which there can be many, need not be tried. */
+function withoutTeamRules(policy: Policy): Policy {
+  return policy.tier ? policy : { ...policy, ingress: policy.ingress && [], egress: policy.egress && [] };
 }
 
 function destinationOf({ protocol, port }: NamedDenial): Destination | null {

@@ -4,8 +4,7 @@ import { Rulebook } from "../policy/rulebook.ts";
 import { describeRule } from "../policy/write.ts";
 import { type ChainRule, DIRECTIONS, type Direction } from "../protocol/chain.ts";
 import type { LabelledPort } from "../protocol/ports.ts";
-import type { Identity } from "./member.ts";
-import { livePeer } from "./preview.ts";
+import { LivePeers } from "./live-peers.ts";
 import type { Steps } from "./shared-set.ts";
 import { portsOf, type Survey } from "./survey.ts";
 
@@ -13,6 +12,7 @@ import { portsOf, type Survey } from "./survey.ts";
 export class Overrides {
   readonly #survey: Survey;
   readonly #rows: ReadonlyMap<string, StoredPolicy>;
+  readonly #live = new LivePeers();
 
   constructor(survey: Survey, rows: ReadonlyMap<string, StoredPolicy>) {
     this.#survey = survey;
@@ -29,7 +29,8 @@ export class Overrides {
         const admin = subject.policies.filter((each) => each.tier === "admin" && each[direction] !== null);
         if (admin.length === 0) continue;
         const own = direction === "ingress" ? portsOf(subject).flat() : null;
-        const alike = JSON.stringify([direction, admin.map(policyKey), own?.map(({ label, port }) => [label, port])]);
+        const labels = own?.map(({ label, port }) => [label, port]);
+        const alike = JSON.stringify([direction, admin.map(policyKey), labels]);
         if (tried.has(alike)) continue;
         tried.add(alike);
         for (const [winner, loser] of yield* this.#lost(new Rulebook([...admin, policy], direction), own)) {
@@ -50,12 +51,13 @@ export class Overrides {
     const enforced = admin.filter(({ mode }) => mode === "enforce");
     const lost = new Map<string, [ChainRule, ChainRule]>();
     for (const peer of this.#peersOf(book, admin, team)) {
+      yield;
+      if (peer === null) continue;
       for (const earlier of enforced.length < admin.length ? [enforced, admin] : [admin]) {
-        for (const pair of peer === null ? [] : disagreements(peer, earlier, team, own ?? peer.declared)) {
+        for (const pair of disagreements(peer, earlier, team, own ?? peer.declared)) {
           lost.set([pair[0].policy, pair[0].line, pair[1].line].join(), pair);
         }
       }
-      yield;
     }
     return [...lost.values()];
   }
@@ -65,11 +67,15 @@ export class Overrides {
     yield* outsidersOf(rules);
     yield* sharedPeersOf(book, admin, team);
     // Only a live allocation has an address that a range may hold, or a port with a label.
-    const needsLive = ({ ranges, ports }: ChainRule): boolean =>
-      ranges.length > 0 || (book.chain.direction === "egress" && (ports?.some((port) => "label" in port) ?? false));
-    const named = (by: ChainRule[]): Identity[] =>
-      by.flatMap((rule) => book.selectorsOf(rule)).flatMap((selector) => this.#survey.find(selector));
-    for (const identity of new Set(rules.some(needsLive) ? named(team) : [])) yield livePeer(identity, [book]);
+    const { direction } = book.chain;
+    const hasLabels = direction === "egress" && rules.some(({ ports }) => ports?.some((port) => "label" in port));
+    const selectors = team.flatMap((rule) => book.selectorsOf(rule));
+    for (const selector of hasLabels || admin.some(({ ranges }) => ranges.length > 0) ? selectors : []) {
+      for (const identity of this.#survey.find(selector)) {
+        const matters = hasLabels || admin.some((rule) => this.#live.isInRangeOf(rule, identity, direction));
+        yield matters ? this.#live.of(identity, [book]) : null;
+      }
+    }
   }
 
   #describe({ policy, line, action, mode }: ChainRule, direction: Direction): string {

@@ -5,10 +5,9 @@ import { type Policy, policyKey } from "../policy/policy.ts";
 import { describePort } from "../policy/ports.ts";
 import { hasRelativePeers } from "../policy/resolve.ts";
 import { Rulebook } from "../policy/rulebook.ts";
-import { type ChainRule, DIRECTIONS, inRanges } from "../protocol/chain.ts";
-import { selects } from "../protocol/policy-selector.ts";
+import { type ChainRule, DIRECTIONS } from "../protocol/chain.ts";
 import { type LabelledPort, resolvePorts } from "../protocol/ports.ts";
-import { type Identity, ipsOf, isBehindNode } from "./member.ts";
+import { LivePeers } from "./live-peers.ts";
 import { portsOf, type Survey } from "./survey.ts";
 
 type Versions<T> = readonly [before: T, after: T];
@@ -19,6 +18,7 @@ type Versions<T> = readonly [before: T, after: T];
  */
 export function* changesFrom(old: Policy | null, next: Policy | null, survey: Survey): Generator<Change | null> {
   const versions = [old, next].flatMap((each) => survey.resolve(each) ?? []);
+  const live = new LivePeers();
   /** Subjects with the same chains and ports have the same changes. */
   const known = new Map<string, Omit<Change, "subject">[]>();
   for (const subject of new Set(versions.flatMap(({ select }) => survey.find(select)))) {
@@ -38,7 +38,7 @@ export function* changesFrom(old: Policy | null, next: Policy | null, survey: Su
           const books = [new Rulebook(subject.policies, direction), new Rulebook(future, direction)] as const;
           const rules = [enforcedIn(books[0]), enforcedIn(books[1])] as const;
           const changes = new Map<string, Omit<Change, "subject">>();
-          for (const peer of peersOf(books, survey)) {
+          for (const peer of peersOf(books, survey, live)) {
             const change = changeFor(peer, rules, own ?? peer.declared);
             if (change !== null) changes.set(JSON.stringify(change), { direction, ...change });
             yield null;
@@ -59,34 +59,12 @@ function enforcedIn({ chain }: Rulebook): ChainRule[] {
   return chain.rules.filter(({ mode }) => mode === "enforce");
 }
 
-function* peersOf(books: Versions<Rulebook>, survey: Survey): Generator<Peer> {
+function* peersOf(books: Versions<Rulebook>, survey: Survey, live: LivePeers): Generator<Peer> {
   yield* outsidersOf(books.flatMap(enforcedIn));
   const selectors = books.flatMap((book) => enforcedIn(book).flatMap((rule) => book.selectorsOf(rule)));
   for (const identity of new Set(selectors.flatMap((selector) => survey.find(selector)))) {
-    yield livePeer(identity, books);
+    yield live.of(identity, books);
   }
-}
-
-/** A range takes it in if it allows all of its addresses, or denies any. */
-export function livePeer(identity: Identity, books: readonly Rulebook[]): Peer {
-  const isInRange = ({ ranges, action, ports }: ChainRule): boolean => {
-    // At a mapped port, a sender's range is held against another number than the receiver's own.
-    const isDialled = ports !== null && books[0]?.chain.direction === "egress";
-    const ips = [...identity.members].flatMap((member) => {
-      const { record } = member;
-      if (!isBehindNode(member)) return ipsOf(record);
-      return isDialled || record.node.address === null ? [] : [...ipsOf(record), record.node.address];
-    });
-    const inside = ips.filter((ip) => inRanges(ip, ranges)).length;
-    return inside > 0 && (action === "deny" || inside === ips.length);
-  };
-  return {
-    name: groupName(identity),
-    declared: portsOf(identity).flat(),
-    isIn: (rule) =>
-      books.some((book) => book.selectorsOf(rule).some((selector) => selects(selector, identity))) ||
-      (rule.ranges.length > 0 && isInRange(rule)),
-  };
 }
 
 function changeFor(

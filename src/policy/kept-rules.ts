@@ -32,12 +32,14 @@ export function keptRules(groups: Policy[][], direction: Direction, asWritten: (
     ),
   };
   const book = new Rulebook(all, direction);
+  const baseline = book.chain.rules.filter(({ tier }) => tier === "baseline");
   for (const policy of common) {
-    const own = book.chain.rules.filter((rule) => rule.policy === policyKey(policy));
+    const own = baseline.filter((rule) => rule.policy === policyKey(policy));
     const written = asWritten(policy);
     for (const [i, rule] of (written[direction] ?? []).entries()) {
       if (rule.action === "deny") continue;
-      const denial = earlierDenial(book, own[i] as ChainRule);
+      const compiled = own[i];
+      const denial = compiled ? denialAmong(baseline.slice(0, baseline.indexOf(compiled)), compiled, book) : null;
       if (denial === null) kept.rules.push({ rule, policy: written });
       else {
         const why = `since line ${denial.line} of ${denial.policy} denies a part of that`;
@@ -49,9 +51,7 @@ export function keptRules(groups: Policy[][], direction: Direction, asWritten: (
 }
 
 /** A team's rule cannot deny, so it cannot repeat a baseline rule out of which an earlier one takes something. */
-function earlierDenial(book: Rulebook, rule: ChainRule): ChainRule | null {
-  const { rules } = book.chain;
-  const earlier = rules.slice(0, rules.indexOf(rule)).filter(({ tier }) => tier === "baseline");
+function denialAmong(earlier: ChainRule[], rule: ChainRule, book: Rulebook): ChainRule | null {
   const denials = earlier.filter(({ action }) => action === "deny");
   if (denials.length === 0) return null;
   for (const peer of [...outsidersOf([...denials, rule]), ...sharedPeersOf(book, denials, [rule])]) {
