@@ -1,6 +1,7 @@
 import { familyOf } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
 import { type ChainRule, DIRECTIONS, type Direction } from "../protocol/chain.ts";
+import type { PolicyPort } from "../protocol/ports.ts";
 import { describeParty, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
 import { isRecorded, keptRules } from "./kept-rules.ts";
 import { type Policy, policyKey } from "./policy.ts";
@@ -12,6 +13,8 @@ export interface Draft {
   job: string;
   /** The policies that govern each of the job's groups now. */
   groups: Policy[][];
+  /** Of the job's ports. */
+  labels: ReadonlySet<string>;
   asWritten(policy: Policy): Policy;
   /** What their rules did not allow. */
   denials: NamedDenial[];
@@ -35,7 +38,11 @@ export function suggest(draft: Draft): Suggestion | null {
   for (const direction of directions) {
     const [kept, seen] = [keptRules(groups, direction, draft.asWritten), seenRules(draft, direction)];
     const repeated = kept.rules.flatMap(({ rule, policy }) => {
-      const ports = rule.ports?.map(describePort) ?? null;
+      // A rule for many jobs can have a label that this job lacks. It allows nothing, and `apply` would refuse it.
+      const isLacking = (port: PolicyPort): boolean =>
+        direction === "ingress" && "label" in port && !draft.labels.has(port.label);
+      const ports = rule.ports?.filter((port) => !isLacking(port)).map(describePort) ?? null;
+      if (ports?.length === 0) return [];
       return ruleLines(direction, describePeers(rule, namespace), ports, `as in ${policyKey(policy)}`);
     });
     const rules = [...repeated, ...seen.rules];

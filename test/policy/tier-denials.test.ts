@@ -67,6 +67,15 @@ describe("denials under cluster policies", () => {
     expect(text).toMatch(/# Left out: what line 5 of allocwatch\/closed allows, since line 4 .*\ningress: \[\]/);
   });
 
+  test("give a draft none of the baseline's labels that the job lacks, which apply would refuse", async () => {
+    const rules = "ingress:\n  - { from: [any], ports: [metrics] }\n  - { from: [any], ports: [sql, http] }";
+    const { text } = await draftOf([cluster("closed", CLOSED_TEXT.replace("ingress:", rules))], []);
+    expect(policy("db", text).ingress.map(({ ports }) => ports?.map(({ label }) => label))).toEqual([
+      ["sql"],
+      undefined,
+    ]);
+  });
+
   test("give a draft that keeps maxStale and a namespace's meta as they are written", async () => {
     const own = policy("db", `${DB_POLICY.replace("job: api", "namespace.meta.zone: pci")}maxStale: 1m`);
     expect(policy("db", (await draftOf([own], [], TEAM)).text)).toMatchObject({

@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Controller } from "../../controller/controller.ts";
 import { latestFirst, readDenials } from "../../controller/denials.ts";
 import { DenyingRules } from "../../controller/denying-rules.ts";
+import { portsOf } from "../../controller/survey.ts";
 import { errorSchema, HttpError } from "../../http/errors.ts";
 import {
   type DenialList,
@@ -89,6 +90,7 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
         namespace,
         job,
         groups: identities.map((identity) => identity.policies),
+        labels: new Set(identities.flatMap(portsOf).flatMap((ports) => ports.map(({ label }) => label))),
         asWritten: (policy) => controller.rows.get(policyKey(policy))?.policy ?? policy,
         denials,
         adminRuleAgainst: (denial) => adminRules.get(denial) ?? null,
