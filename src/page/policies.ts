@@ -61,12 +61,12 @@ export async function policiesPanel(id: string, nodeName: string | null, signal:
   return [
     heading("Policies"),
     table(["Policy", "Mode", "Governs", ...(hasTiers ? ["Tier"] : [])], rows),
-    table(["Cluster policy", "Direction", "Rule"], rules),
     enforced ? note("good", "In force: its node has these rules.") : note("bad", ...prose(`Not enforced: ${reason}.`)),
     agentAdvice,
     ...policies.flatMap(({ name, inForce, mistakes: [first] }) =>
       first ? note("bad", `${name} has a mistake, so ${IN_FORCE[inForce]}: ${first.message}`) : [],
     ),
+    table(["Cluster policy", "Direction", "Rule"], rules),
   ];
 }
 

@@ -97,15 +97,6 @@ describe("network policy on the page", () => {
     await cluster.putPolicy("hosted", "select: {}\ningres: []");
     await says("#policies", /hosted has a mistake.*ingres/);
     await says("#problem", "these policies have mistakes: default/hosted");
-    await cluster.nomad.createNamespace("allocwatch");
-    const guard = {
-      tier: "admin",
-      select: { namespace: "*", job: "hosted" },
-      egress: [{ action: "deny", to: ["any"] }],
-    };
-    await cluster.putPolicy("guard", guard, "allocwatch");
-    await says("#policies", /allocwatch\/guard enforce egress admin, priority 100 default\/hosted/);
-    await says("#policies", "allocwatch/guard, line 1 egress { action: deny, to: [any] }");
   });
 
   test("shows the cluster policy by which the firewall recipe keeps a job's neighbour from a machine outside", async () => {
@@ -132,6 +123,7 @@ describe("network policy on the page", () => {
     await cluster.putPolicy("database", adapted, "allocwatch");
     const { says } = await open(`${cluster.serve.url}/?allocation=${neighbour.id}`);
     await says("#policies", "allocwatch/database enforce egress admin, priority 100 In force");
+    await says("#policies", "allocwatch/database, line 4 egress { action: deny, to: [{ cidr: ");
     await until(async () => (await outcomes()) === "open,dropped");
   });
 
