@@ -85,5 +85,5 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value }} nodes have no agent that enforces, so their allocations have no right as peers."
+          summary: "{{ $value }} nodes have no agent that enforces, so their allocations are allowed nothing as peers."
           description: "`allocwatch status` names the nodes. Run `allocwatch doctor` on one."

@@ -87,7 +87,9 @@ export async function startOrdinaryCluster(lab) {
       expect(list.policies.map(({ modifyIndex }) => modifyIndex)).toEqual(
         expect.arrayContaining(written.map(({ ModifyIndex }) => ModifyIndex)),
       );
-      expect(list.policies.filter(({ state }) => state !== "enforced" && state !== "idle")).toEqual([]);
+      // With no gate, a Docker container on the host's network is governed only once it has been seen.
+      const states = list.policies.filter(({ name }) => name !== "mixed").map(({ state }) => state);
+      expect(states.filter((state) => state !== "enforced" && state !== "idle")).toEqual([]);
       expect(list.nodes.filter(({ current }) => !current)).toEqual([]);
     });
   }

@@ -95,6 +95,10 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
     const tasks = [dockerTask({ ...lightListener(9200), network_mode: "host" }), dockerTask({}, { Name: "beside" })];
     const mixed = await cluster.run("mixed", node1, { tasks });
     const port = { ip: node1.address, port: 9200 };
+    await soon(async () => {
+      const { policies } = await cluster.serve.api.get("/v1/policies?name=mixed");
+      expect(policies).toMatchObject([{ state: "partial", ungoverned: [], ungatedCount: 1 }]);
+    });
     await cluster.reaches(mixed, { open: [on.web.at, port], closed: [on.db.at] });
     await cluster.reaches(on.cache, { open: [port] });
     for (const from of [on["cache@other"], on["report@other"]]) await cluster.reaches(from, { closed: [port] });

@@ -44,6 +44,7 @@ export class Hold {
   #installed: boolean | null = null;
   /** Someone has deleted a rule of it. */
   #damaged = false;
+  #asking = false;
   /** When each held port, and each namespace without a link, was first seen. */
   #seenAt = new Map<string, number>();
 
@@ -85,8 +86,13 @@ export class Hold {
     await releasePorts(ports.filter((port) => isOf(judged, port)));
 
     const others = ports.filter((port) => !isOf(namespaces, port) && ageOf(`port ${port.index}`) >= UNCLAIMED_MS);
-    if (others.length === 0 || unwired.some((key) => ageOf(key) < WIRING_MS) || (await isStarting())) return;
-    await releasePorts(others);
+    if (others.length === 0 || unwired.some((key) => ageOf(key) < WIRING_MS) || this.#asking) return;
+    // An engine that hangs must not hold up the rules, so nothing waits for this. A port that it leaves is tried again.
+    this.#asking = true;
+    void isStarting()
+      .then((starting) => releasePorts(starting ? [] : others))
+      .catch(() => {})
+      .finally(() => (this.#asking = false));
   }
 
   async #install(): Promise<void> {
