@@ -191,6 +191,11 @@ describe("serve --accept-nomad-tokens", () => {
       if (leaks.length > 0) showMarks.push(route.path);
       if (route.method === "GET") expect(answered, `${name} needs a value in \`own\``).toBeGreaterThan(0);
     }
+    // As the agent, the walk has sent an observation that cannot be read, which would leave the node stale.
+    const nothing = JSON.stringify({ index: 1, allocations: [], probes: [] });
+    const request = { method: "PUT", headers: { "content-type": "application/json" }, body: nothing };
+    await (await serve.asAgent.fetch(`/v1/node/${node.id}/observed`, request)).text();
+    await until(async () => !(await ask(SERVICE_TOKEN, "/v1/allocations")).body.stale);
     expect(open.sort()).toEqual(["/healthz", "/openapi.json", "/readyz"]);
     expect(showMarks).toEqual(
       expect.arrayContaining([
