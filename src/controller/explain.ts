@@ -52,7 +52,7 @@ class WayVerdict {
 
   verdict(): Verdict {
     const { from, to, destination } = this.#connection;
-    const { target } = this.#way;
+    const { source, target } = this.#way;
     const sides = { egress: this.#side("egress", from, to), ingress: this.#side("ingress", to, from) };
     const deciding = Object.values(sides).filter(({ mode }) => mode !== "audit");
     const denying = deciding.filter(({ verdict }) => verdict === "denied");
@@ -71,9 +71,14 @@ class WayVerdict {
       enforced:
         denying.length > 0 ? denying.some(({ enforced }) => enforced) : deciding.every(({ enforced }) => enforced),
       ...sides,
-      notes: unmapped
-        ? ["the receiver's address works only on its own node, and its job maps no port to this one"]
-        : [],
+      notes: [
+        ...(unmapped
+          ? ["the receiver's address works only on its own node, and its job maps no port to this one"]
+          : []),
+        ...(source.onHost && from.member?.record.addresses.length
+          ? ["this is for those of the sender's tasks that are on its node's own network"]
+          : []),
+      ],
     };
   }
 

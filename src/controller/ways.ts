@@ -35,6 +35,8 @@ export interface Source {
   seenAs: string[];
   /** `own`: as itself. `masqueraded`: as its node, which can tell it apart. `node`: it is its node. `none`: by no address that it can be allowed. */
   kind: "own" | "masqueraded" | "node" | "none";
+  /** It is a task on the node's own network. */
+  onHost?: true;
 }
 
 export interface Target {
@@ -51,7 +53,7 @@ export function waysOf(connection: Connection, index: PolicyIndex): Way[] {
   const { from, to } = connection;
   const host = senderHostOf(from, index);
   const ways = targetsOf(connection, host, index).flatMap((target) =>
-    sourcesOf(from, host, to, familyOf(target.ip), target.ip).map((source) => ({ source, target })),
+    sourcesOf(from, host, to, familyOf(target.ip), target).map((source) => ({ source, target })),
   );
   if (ways.length > 0) return ways;
   // There is no way, or none yet. What the rules say of the two ends is still worth telling.
@@ -115,24 +117,32 @@ function targetsOf(
   return [...direct, ...mapped];
 }
 
-function sourcesOf(from: End, host: Host | undefined, to: End, family: 4 | 6, dialled: string | null): Source[] {
+function sourcesOf(from: End, host: Host | undefined, to: End, family: 4 | 6, target: Target | null): Source[] {
   if (from.member === null) {
     return familyOf(from.ip) === family ? [{ host, seenAs: [from.ip], kind: host ? "node" : "none" }] : [];
   }
-  const { addresses, addressStatus } = from.member.record;
   const ofNode = outwardAddresses(from.member, family);
-  if (addressStatus === "host") {
-    const isToldApart = from.member.obstacle !== NO_CGROUP && hasRules(from.member.host);
-    const inner = dialled !== null && to.member?.host === from.member.host ? innerSource(dialled, to.member) : null;
-    const seenAs = inner === null ? ofNode : [inner];
-    return seenAs.length === 0 ? [] : [{ host, seenAs, kind: isToldApart ? "masqueraded" : "node" }];
-  }
-  return addresses
+  const own = from.member.record.addresses
     .filter((address) => address.family === family && address.ip === (from.ip ?? address.ip))
-    .map(({ ip, scope, conflict }) => {
+    .map(({ ip, scope, conflict }): Source => {
       const asItself = scope === "cluster" || host === to.member?.host;
       return { host, seenAs: asItself ? [ip] : ofNode, kind: conflict ? "none" : asItself ? "own" : "masqueraded" };
     });
+  if (!sendsFromHost(from)) return own;
+
+  const isToldApart = from.member.obstacle !== NO_CGROUP && hasRules(from.member.host);
+  const inner = target !== null && to.member?.host === from.member.host ? innerSource(target.ip, to.member) : null;
+  const seenAs = inner === null ? ofNode : [inner];
+  const onHost: Source[] =
+    seenAs.length === 0 ? [] : [{ host, seenAs, kind: isToldApart ? "masqueraded" : "node", onHost: true }];
+  if (own.length === 0 || target === null || !isLoopback(target.ip)) return [...own, ...onHost];
+  // It has tasks of both kinds, and the two networks each have a loopback.
+  return to.member === from.member && !target.isMapped ? own : onHost;
+}
+
+/** Whether the question is about a task on its node's own network. The allocation may have other tasks too. */
+export function sendsFromHost({ member, ip }: End): boolean {
+  return member !== null && (member.record.addressStatus === "host" || (member.onHost && ip === null));
 }
 
 /** Those that its node's agent has reported, or else the one that Nomad has. */

@@ -15,6 +15,7 @@ export interface Party {
   workload: Workload | null;
 }
 
+/** The tasks of one allocation share one. */
 export interface Workload {
   namespace: string;
   namespaceMeta: Record<string, string>;
@@ -70,7 +71,7 @@ export type Verdict = "pass" | "drop" | "either";
 
 export function verdict(policies: Policy[], connection: Connection): Verdict {
   const { from, to, dialed, source } = connection;
-  if (from === to) return "pass";
+  if (from.workload !== null && from.workload === to.workload) return "pass";
   if (!allows(policies, "egress", connection, dialed.ip)) return "drop";
   const isLocal = from.node === to.node;
   if (isLocal && from.workload === null) return "pass";

@@ -22,10 +22,13 @@ export function explained(service: Api, paths: Path[]): Promise<Explained[]> {
     const port = protocol === "icmp" ? "icmp" : `${dialed.port}/${protocol}`;
     const sender = from.id ?? (from.ips.includes(source.own) ? source.own : from.ips[0]);
     const query = new URLSearchParams({ from: sender, to: dialed.ip, port });
-    const { allowed, enforced, verdicts } = await service.get(`/v1/policies/explain?${query}`);
+    const answer = await service.get(`/v1/policies/explain?${query}`);
+    const isOfSideTask = ({ notes }) => notes.some((note) => note.includes("node's own network"));
+    const verdicts = answer.verdicts.filter((each) => isOfSideTask(each) === (from.isSideTask ?? false));
+    const { allowed, enforced, to } = verdicts[0] ?? {};
     return {
       allowed: verdicts.length === 1 && (enforced || allowed === null) ? allowed : undefined,
-      receiver: verdicts[0].to.allocation?.id,
+      receiver: to?.allocation?.id,
       text: verdicts.map((each) => `${each.allowed} (${each.egress.reason} / ${each.ingress.reason})`).join(", "),
     };
   };

@@ -27,17 +27,29 @@ const ON_HOST = [
   { network: "host", labels: { http: 8049 }, listens: [8049] },
 ];
 
+const SIDE_TASK_PORT = 8049;
+
 const NAMESPACE_META = { default: { env: "test" }, ops: { env: "prod" }, [OPERATOR_NAMESPACE]: {} };
 
 /**
  * Each name cuts across networks, nodes and namespaces. `lan` is a Docker macvlan on the subnets of `cni/dual`. Those on
- * `host` are containers, which have a v2 cgroup even where the machine also has v1.
+ * `host` are containers, which have a v2 cgroup even where the machine also has v1. A `mixed` group has a second task,
+ * which is on `host`. The `fixed` label has the static port.
  */
 const GROUPS = [
   { namespace: "default", job: "api", group: "web", network: "bridge", on: [0, 1], role: "front", labels: USUAL },
   { namespace: "default", job: "api", group: "main", network: "cni/dual", on: [0], role: "back", labels: SWAPPED },
   { namespace: "default", job: "db", group: "main", network: "bridge", on: [0], labels: SWAPPED, fixed: "sql" },
-  { namespace: "default", job: "db", group: "web", network: "docker0", on: [1], role: "store", labels: OTHER },
+  {
+    namespace: "default",
+    job: "db",
+    group: "web",
+    network: "docker0",
+    on: [1],
+    role: "store",
+    labels: OTHER,
+    mixed: true,
+  },
   { namespace: "default", job: "report", group: "web", network: "lan", on: [1], labels: USUAL },
   { namespace: "default", job: "report", group: "main", on: [0, 1], role: "back", ...ON_HOST[0] },
   { namespace: "ops", job: "api", group: "web", network: "cni/dual", on: [1], role: "store", labels: OTHER },
@@ -50,6 +62,8 @@ const GROUPS = [
 export interface Member extends Party {
   /** Of its allocation. */
   id?: string;
+  /** It is the task on the node's network, of an allocation that also has a network of its own. */
+  isSideTask?: boolean;
   /** `node`: behind its node's address. `lan`: on the wire that the machines share. `machine`: on a node's own network. */
   reach: "node" | "lan" | "machine";
   ips: string[];
@@ -121,7 +135,7 @@ export async function startParties(nomad: Nomad, nodes: Node[]): Promise<Member[
 
 const inDocker = (network: string) => ["docker0", "lan", "host"].includes(network);
 
-function taskGroupOf({ group, network, on, role, labels, fixed }, nodes: Node[]) {
+function taskGroupOf({ group, network, on, role, labels, fixed, mixed }, nodes: Node[]) {
   const config = { ports: Object.keys(labels), ...(network !== "docker0" && { network_mode: network }) };
   const Constraints = [
     { LTarget: "${node.unique.name}", Operand: "set_contains_any", RTarget: on.map((n) => nodes[n].name).join() },
@@ -137,8 +151,9 @@ function taskGroupOf({ group, network, on, role, labels, fixed }, nodes: Node[])
       DynamicPorts: ports.filter(({ Value }) => !Value),
     },
   ];
+  const side = mixed ? [dockerTask({ network_mode: "host" }, { Name: "side" })] : [];
   return job("", {
-    ...(inDocker(network) && { tasks: [dockerTask(config)] }),
+    ...(inDocker(network) && { tasks: [dockerTask(config), ...side] }),
     count: on.length,
     group: { Name: group, Meta: role && { role }, Constraints, Networks },
   }).TaskGroups[0];
@@ -150,15 +165,11 @@ async function runJob(nomad: Nomad, addresses: Map<Node, string[]>, groups: type
   const TaskGroups = groups.map((group) => taskGroupOf(group, nodes));
   const allocations = await nomad.run({ ...job(id, { namespace }), TaskGroups });
 
-  const members = allocations.map(async ({ ID, NodeID, TaskGroup, AllocatedResources }): Promise<Place> => {
-    const { group, network, role, labels, listens = PORTS } = groups.find((each) => each.group === TaskGroup);
+  const members = allocations.map(async ({ ID, NodeID, TaskGroup, AllocatedResources }): Promise<Place[]> => {
+    const { group, network, role, labels, mixed, listens = PORTS } = groups.find((each) => each.group === TaskGroup);
     const node = nodes.find((each) => each.id === NodeID);
     const task = inDocker(network) ? "main" : undefined;
-    const reach = { host: "machine", bridge: "node", docker0: "node" }[network] ?? "lan";
-    const onHost = reach === "machine";
-    const enter = onHost ? inCgroup(await cgroupOfTask(node.machine, ID)) : await node.enter(ID, task);
-    const wiring = `ip link set lo up; ip route add ${subnetOf(node)} dev eth0`;
-    if (reach === "lan") await node.machine.run([...enter, "sh", "-ec", wiring]);
+    const reach = network === "bridge" || network === "docker0" ? "node" : "lan";
     // Docker maps a port on the one address that Nomad has for the node, and `bridge` on all.
     const mapped = (reach === "node" ? AllocatedResources.Shared.Ports : []).map(({ To, Value }) => ({
       port: To,
@@ -167,22 +178,37 @@ async function runJob(nomad: Nomad, addresses: Map<Node, string[]>, groups: type
       innerIps: network === "bridge" ? INNER_IPS : [],
     }));
     const namespaceMeta = NAMESPACE_META[namespace];
-    return {
+    const named = (where: string) => ({ name: `${namespace}/${id}/${group} (${where} on ${node.name})` });
+    const common = {
       id: ID,
-      name: `${namespace}/${id}/${group} (${network} on ${node.name})`,
       node: node.name,
       workload: { namespace, namespaceMeta, job: id, group, meta: role ? { role } : {}, labels },
-      reach,
-      ips: onHost ? addresses.get(node) : (await node.addresses(ID, task)).map(({ ip }) => ip),
-      innerIps: onHost ? INNER_IPS : [],
       nodeIps: addresses.get(node),
-      listens,
-      mapped,
       machine: node.machine,
-      enter,
+      listens,
     };
+    const onHost = async (task: string): Promise<Place> => {
+      const enter = inCgroup(await cgroupOfTask(node.machine, ID, task));
+      return {
+        ...common,
+        ...named("host"),
+        reach: "machine",
+        ips: common.nodeIps,
+        innerIps: INNER_IPS,
+        mapped: [],
+        enter,
+      };
+    };
+    if (network === "host") return [await onHost("main")];
+
+    const enter = await node.enter(ID, task);
+    const wiring = `ip link set lo up; ip route add ${subnetOf(node)} dev eth0`;
+    if (reach === "lan") await node.machine.run([...enter, "sh", "-ec", wiring]);
+    const ips = (await node.addresses(ID, task)).map(({ ip }) => ip);
+    const side = mixed ? [{ ...(await onHost("side")), listens: [SIDE_TASK_PORT], isSideTask: true }] : [];
+    return [{ ...common, ...named(network), reach, ips, innerIps: [], mapped, enter }, ...side];
   });
-  return (await Promise.all(members)).sort((a, b) => a.name.localeCompare(b.name));
+  return (await Promise.all(members)).flat().sort((a, b) => a.name.localeCompare(b.name));
 }
 
 export function vocabularyOf(members: Member[]): Vocabulary {

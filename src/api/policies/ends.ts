@@ -1,7 +1,7 @@
 import { ipsOf, type Member } from "../../controller/member.ts";
 import type { PolicyIndex } from "../../controller/policy-index.ts";
 import { Survey } from "../../controller/survey.ts";
-import { type Connection, type End, isInnerAddress, senderHostOf } from "../../controller/ways.ts";
+import { type Connection, type End, isInnerAddress, senderHostOf, sendsFromHost } from "../../controller/ways.ts";
 import { HttpError } from "../../http/errors.ts";
 import { addressMistake, loggedAddress } from "../../input/logged-address.ts";
 import { nearestName } from "../../input/spelling.ts";
@@ -46,7 +46,7 @@ function asSeenFrom(from: End, receivers: End[], index: PolicyIndex): End[] {
   const [ip, host] = [receivers[0]?.ip ?? null, senderHostOf(from, index)];
   if (ip === null) return receivers;
   if (isLoopback(ip) && from.member !== null && from.member.record.addressStatus !== "host")
-    return [{ member: from.member, ip }];
+    return [{ member: from.member, ip }, ...(sendsFromHost(from) ? receivers : [])];
   const local = receivers.filter(
     ({ member }) => member !== null && member.host === host && ipsOf(member.record, "node").includes(ip),
   );
