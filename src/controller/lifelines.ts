@@ -110,7 +110,10 @@ export class Lifelines {
         const destination = { protocol: "tcp", port: listening } as const;
         yield { name: "its agents", from: { member: null, ip }, to: replica, destination };
         if (agentPort === null) continue;
-        const agent = { to: { member: null, ip }, destination: { ...destination, port: agentPort } };
+        // Without cgroups, the port that its job declares is governed like any other.
+        const agent = host.enforcer?.hostNetwork?.cgroups
+          ? { to: { member: null, ip }, destination: { ...destination, port: agentPort } }
+          : this.#receiverAt(ip, agentPort, replica);
         yield { name: "its agents", from: replica, ...agent };
       }
     }

@@ -13,6 +13,7 @@ import { Simulation } from "./simulation.ts";
 const RECORDS = [
   workload("watch-1", 1, ["172.26.64.2"], { ports: { http: [4656, 24656] } }),
   workload("watch-2", 2, ["172.26.64.2"], { ports: { http: [4656, 24657] } }),
+  workload("agent-1", 3, [], { namespace: "system", addressStatus: "host", ports: { http: [4657, 4657] } }),
   workload("redis-1", 3, ["172.26.64.2"], { namespace: "data", ports: { db: [6379, 26379] } }),
 ];
 const FOOTING = { allocationId: "watch-1", port: 4656, upstreams: [], agentPort: null };
@@ -31,6 +32,13 @@ test.each([
   ["all egress", baseline(ALL, egress()), {}, ["Nomad", "Redis"]],
   ["one port", baseline(ALL, "egress: [{ action: deny, to: [any], ports: [6379] }]"), {}, ["Redis"]],
   ["Nomad's range", baseline(ALL, "egress: [{ action: deny, to: [{ cidr: 198.51.100.0/24 }] }]"), {}, ["Nomad"]],
+  [
+    "the port of an agent with no cgroup",
+    baseline("{ namespace: system }", NO_INGRESS),
+    { agentPort: 4657 },
+    ["its agents"],
+  ],
+  ["the same, without --agent-url", baseline("{ namespace: system }", NO_INGRESS), {}, []],
   ["all other egress", baseline(ALL, egress(TO_UPSTREAMS)), {}, []],
   ["all other egress, with --agent-url", baseline(ALL, egress(TO_UPSTREAMS)), { agentPort: 4657 }, ["its agents"]],
   [
