@@ -140,6 +140,15 @@ describe("the gate's scripts, called as Nomad calls them", () => {
     expect(await Promise.all(waited)).toEqual([true, false]);
   });
 
+  test("still closes when the script of release 0.2.0 calls it, and leaves the answer to that script", async () => {
+    const { own, allocation } = await install("released");
+    saveRules(own, A_POLICY);
+    const { call, isClosed } = await allocation();
+    const script = `#!/bin/sh\n${ALLOCWATCH.join(" ")} gate --nomad-data-dir ${dirname(own)} </dev/null`;
+    expect(await call(machine.write("released/loopback", script, 0o755), "ADD")).toBe("");
+    expect(await isClosed()).toBe(true);
+  });
+
   test("refuses a directory that has the real plugins", async () => {
     const real = machine.write("real/portmap", "\x7fELF", 0o755);
     const failure = await machine.run([...ALLOCWATCH, "gate", "--install", dirname(real)]).catch((error) => error);

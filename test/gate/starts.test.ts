@@ -1,3 +1,4 @@
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -93,6 +94,26 @@ describe("a start with the gate", () => {
       cluster.agents[0].process.resume();
     }
     expect(await held).toMatchObject([{ ClientStatus: "complete" }]);
+  });
+
+  test("a job that no policy concerns does not wait for an agent that hangs", async () => {
+    // A task's restart finds its allocation in the saved rules for certain.
+    const spec = job("bystander", { node: "node2", tasks: [dockerTask()] });
+    const [{ ID }] = await cluster.nomad.run(spec);
+    const own = join(node2.dataDir, "allocwatch");
+    await until(() => readFileSync(join(own, "rules.json"), "utf8").includes(ID));
+    const container = () => node2.docker("ps", "--quiet", `--filter=name=${ID}`);
+    const first = await container();
+    cluster.agents[1].process.pause();
+    try {
+      await cluster.nomad.api.put(`/v1/client/allocation/${ID}/restart`, {});
+      await until(async () => ![first, ""].includes(await container()), "its next run");
+      await node2.docker("exec", `main-${ID}`, "sh", "-c", firstConnection(openDb.at(5432)));
+      expect(readdirSync(own)).not.toContain("gate-gave-up");
+    } finally {
+      cluster.agents[1].process.resume();
+    }
+    await cluster.nomad.stop(spec);
   });
 
   test("a governed allocation that passed no gate makes its policy partial, and is still governed and a peer", async () => {
