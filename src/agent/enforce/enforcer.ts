@@ -201,9 +201,7 @@ export class Enforcer {
     const judged =
       this.#tables.error === null ? namespaces.filter(({ allocationId }) => !failed.has(allocationId)) : [];
     this.#holdError = await this.#hold
-      .write(rules.governed.length > 0, { namespaces, judged }, () =>
-        this.#gatekeeper.orStarting(() => this.#observer.isAheadOf(namespaces)),
-      )
+      .write(rules.governed.length > 0, { namespaces, judged }, () => this.#observer.isAheadOf(namespaces))
       .then(
         () => null,
         (error: unknown) => `cannot hold new allocations back: ${describeError(error)}`,

@@ -60,7 +60,6 @@ export class Gatekeeper {
   readonly #options: GatekeeperOptions;
   readonly #callers = new Set<Caller>();
   #closedByGate: number[] = [];
-  #onCall: (() => void) | null = null;
 
   constructor(options: GatekeeperOptions) {
     this.#options = options;
@@ -79,18 +78,6 @@ export class Gatekeeper {
         await pause(LISTEN_AGAIN_MS, signal);
       }
     }
-  }
-
-  /**
-   * Gives `true` as soon as a task is at the gate, without waiting for the answer. Podman lists no containers while the
-   * gate holds one of them, and the gate would in turn be waiting for the pass that has asked.
-   */
-  orStarting(answer: () => Promise<boolean>): Promise<boolean> {
-    if (this.#callers.size > 0) return Promise.resolve(true);
-    return new Promise((resolve, reject) => {
-      this.#onCall = () => resolve(true);
-      answer().then(resolve, reject);
-    });
   }
 
   /** Gives the inodes of the namespaces in which the gate has written a table since the last pass. */
@@ -151,7 +138,6 @@ export class Gatekeeper {
     const { observer, wake, log } = this.#options;
     const arrival = arrivalSchema.parse(JSON.parse(line));
     if (arrival.closed) this.#closedByGate.push(arrival.inode);
-    this.#onCall?.();
     wake();
     if (arrival.container !== null && !observer.starting.add(arrival.container, arrival.inode)) {
       log.warn("cannot see a container's process, so it starts without waiting: use the host's PID namespace");

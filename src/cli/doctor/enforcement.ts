@@ -70,7 +70,7 @@ function checkGate({ nomadDataDir }: ProbeFlags, own: string): Finding {
   return finding(
     "node gate",
     "warn",
-    "Nomad has not run it, so a governed allocation is open from its start until the agent has seen it",
+    "Nomad has not run it, so a task can lose its first packets, and on macvlan a governed one starts open",
     `run \`${install}\`, put that directory first in the client's cni_path, and restart the client`,
   );
 }
