@@ -11,6 +11,8 @@ import { ENFORCERS, type Enforcer, readTable, type TableWriter } from "./tables.
 const TICK_MS = 1_000;
 /** A tick that comes this late means that it is we who were frozen. */
 const FROZEN_MS = 5_000;
+/** The first table waits at most this long for the feed, which on a busy cluster may never be quite level. */
+const FIRST_TABLE_MS = 60_000;
 /** A node guards at most this many classes only to name whom they deny, and each for this long. */
 const DENIED_BY = { most: 32, ms: 86_400_000 };
 
@@ -90,7 +92,7 @@ export class Enforcers {
     if (this.#context.mayAdmit()) {
       for (const [id, row] of this.#applicants) this.#set(id, row);
       this.#applicants.clear();
-      this.#hasTable ||= this.#allHadTime();
+      this.#hasTable ||= this.#allHadTime() && !this.#awaitsAddresses();
     }
     if (this.#hasTable) this.#writer.setTable(ENFORCERS.name, this.#rows);
   }
@@ -98,6 +100,11 @@ export class Enforcers {
   #allHadTime(): boolean {
     if (performance.now() - this.#startedMs >= REPORT_EVERY_MS) return true;
     return this.#nodes !== null && [...this.#nodes].every(([id, down]) => down || this.#reported(id) !== undefined);
+  }
+
+  /** The first rules would cut off a container whose address its agent has told, and the feed does not have yet. */
+  #awaitsAddresses(): boolean {
+    return this.#writer.backlog > 0 && performance.now() - this.#startedMs < FIRST_TABLE_MS;
   }
 
   #reported(nodeId: string): Enforcer | undefined {

@@ -51,6 +51,8 @@ export interface TableWriter {
   table(name: string): Rows | null;
   setTable(name: string, rows: Rows): void;
   idsOnNode(nodeId: string): string[];
+  /** Above 0 while the feed is behind what the sources and the agents have said. */
+  readonly backlog: number;
 }
 
 /** Null if the table is unknown. One row that cannot be read makes it so, since that row may have closed a door. */

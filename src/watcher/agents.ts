@@ -32,6 +32,7 @@ export class AgentIntake {
       reported: this.#reported.bind(this),
       failed: this.#failed.bind(this),
       withdrawn: this.#withdrawn.bind(this),
+      backlog: () => ledger.backlog,
     };
     this.source =
       "urlTemplate" in from ? new AgentSource(from, sink, context) : new PushedAgentSource(from, sink, context);

@@ -18,6 +18,8 @@ export class Ledger {
   readonly #nodes = new Map<string, Node>();
   readonly #holders = new Holders();
   readonly #dirty = new Set<string>();
+  /** Null until the first `take`. */
+  #backlog: number | null = null;
   #tables: Tables = new Map();
 
   constructor(rules: ResolveSettings) {
@@ -91,12 +93,18 @@ export class Ledger {
   /** Has the allocation looked at again by the next `take`. */
   touch(id: string): void {
     this.#dirty.add(id);
+    if (this.#backlog !== null) this.#backlog++;
     this.changed.notify();
   }
 
   /** Whether all has been taken. Only then do the latest rows of all allocations agree on their conflicts. */
   get settled(): boolean {
     return this.#dirty.size === 0;
+  }
+
+  /** How many changes have come since all was last taken. The publisher holds them until then. 0 before it has begun. */
+  get backlog(): number {
+    return this.#backlog ?? 0;
   }
 
   /** The allocations that may have changed since they were last taken, as they are now. It stops early at `enough`. */
@@ -112,6 +120,7 @@ export class Ledger {
       rows.push({ id, record, evidence });
       if (enough()) break;
     }
+    this.#backlog = this.settled ? 0 : (this.#backlog ?? dirty.size);
     for (const row of rows) row.record &&= this.#holders.withConflicts(row.record);
     return rows;
   }

@@ -25,7 +25,7 @@ function start(known = evidence(), reports = new MemoryReports()) {
   });
   const setNode = (down = false) => intake.setNodes([{ node: NODE, down, version: 1 }]);
   const seen = () => [ipsOf(ledger.get("a")), intake.source.monitor.status().state];
-  return { reports, setNode, seen, setSilent: (silent) => intake.setSilent(NODE.id, silent) };
+  return { ledger, reports, setNode, seen, setSilent: (silent) => intake.setSilent(NODE.id, silent) };
 }
 
 test("a node that never reports is not waited for", async () => {
@@ -57,4 +57,18 @@ test("what the last writer heard is stale once the agent is silent, unless its n
   expect(seen()).toEqual([["10.0.0.5"], "failing"]);
   setNode(true);
   expect(seen()).toEqual([["10.0.0.5"], "ok"]);
+});
+
+test("while the publisher is far behind a report waits, and the node's latest is filed once it has caught up", async () => {
+  const { ledger, reports, setNode, seen } = start();
+  setNode();
+  ledger.take();
+  for (let n = 0; n < 1_000; n++) ledger.touch(`other-${n}`);
+  await reports.put(OBSERVED, NODE.id, { probes: 7 });
+  await reports.put(OBSERVED, NODE.id, SEEN);
+  ledger.take(() => true);
+  await vi.advanceTimersByTimeAsync(100);
+  expect(seen()).toEqual([[], "ok"]);
+  ledger.take();
+  await vi.waitFor(() => expect(seen()).toEqual([["10.0.0.5"], "ok"]));
 });

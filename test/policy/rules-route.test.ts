@@ -168,12 +168,13 @@ describe("the table of enforcers", () => {
     });
     let table = inherited;
     let canHear = true;
-    const ledger = { table: () => table, setTable: (_, rows) => (table = rows), idsOnNode: () => [] };
+    const ledger = { table: () => table, setTable: (_, rows) => (table = rows), idsOnNode: () => [], backlog: 0 };
     const agents = new Agents(reports);
     const enforcers = new Enforcers(ledger, { ...WRITER, agents, timeoutMs: 60_000, canHear: () => canHear });
     void Promise.all([agents.run(stop.signal), enforcers.run(true, stop.signal)]);
     enforcers.setNodes(new Map([1, 2].map((number) => [`n${number}`, false])));
     return {
+      ledger,
       states: () => table && [...table.values()].map(({ state }) => state),
       /** These nodes report, and so many rounds of ten seconds pass. */
       async rounds(count, ...numbers) {
@@ -193,6 +194,16 @@ describe("the table of enforcers", () => {
     await rounds(1, 1);
     expect(states()).toBeNull();
     await rounds(1, 2);
+    expect(states()).toEqual(["enforcing", "enforcing"]);
+  });
+
+  test("is not first published before the addresses that the agents have told", async () => {
+    const { ledger, states, rounds } = intake();
+    ledger.backlog = 100;
+    await rounds(3, 1, 2);
+    expect(states()).toBeNull();
+    ledger.backlog = 0;
+    await rounds(2, 1, 2);
     expect(states()).toEqual(["enforcing", "enforcing"]);
   });
 

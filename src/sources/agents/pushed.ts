@@ -1,9 +1,20 @@
 import { deflateRawSync, inflateRawSync } from "node:zlib";
+import { pause } from "../../loop/pause.ts";
+import { Slices } from "../../loop/slices.ts";
+import { together } from "../../loop/together.ts";
+import { Wakeup } from "../../loop/wakeup.ts";
 import { agentReportSchema, OBSERVED } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
 import { type AgentSink, deliver } from "./report.ts";
+
+/**
+ * A report is quicker to file than its changes are to publish. If a thousand agents join at once, nothing would be
+ * published until the last was in, so reports wait while this many changes do.
+ */
+const MAX_BACKLOG = 500;
+const LOOK_AGAIN_MS = 5;
 
 /** Where the replicas leave what the agents have sent them. */
 export interface Inbox {
@@ -13,6 +24,8 @@ export interface Inbox {
 export interface PushedSink extends AgentSink {
   /** The node's agent has said that it will send no more. */
   withdrawn(nodeId: string): void;
+  /** How many changes wait to be published. */
+  backlog(): number;
 }
 
 interface Sender {
@@ -30,6 +43,9 @@ export class PushedAgentSource implements Source {
   readonly #inbox: Inbox;
   readonly #sink: PushedSink;
   readonly #senders = new Map<string, Sender>();
+  /** The nodes whose latest report has yet to be filed. */
+  readonly #queued = new Set<string>();
+  readonly #wakeup = new Wakeup();
   /** The names of the nodes that are not down. */
   #names = new Map<string, string>();
 
@@ -50,15 +66,39 @@ export class PushedAgentSource implements Source {
     const before = this.#names;
     this.#names = new Map(nodes.filter(({ down }) => !down).map(({ node }) => [node.id, node.name]));
     const listed = new Set(nodes.map(({ node }) => node.id));
+    const slices = new Slices();
     for (const [id, sender] of this.#senders) {
-      if (this.#names.has(id) && !before.has(id)) this.#judge(id, sender);
-      else if (!this.#names.has(id)) this.monitor.forget(id);
+      if (!this.#names.has(id)) this.monitor.forget(id);
+      else if (!before.has(id) && slices.due) this.#enqueue(id);
+      else if (!before.has(id)) this.#judge(id, sender);
       if (sender.silent && !listed.has(id)) this.#senders.delete(id);
     }
   }
 
   run(signal: AbortSignal): Promise<void> {
-    return this.#inbox.follow(OBSERVED, (nodeId, { value }) => this.#observed(nodeId, value), signal);
+    return together(signal, [
+      (scope) => this.#inbox.follow(OBSERVED, (nodeId, { value }) => this.#observed(nodeId, value), scope),
+      (scope) => this.#fileQueued(scope),
+    ]);
+  }
+
+  #enqueue(nodeId: string): void {
+    this.#queued.add(nodeId);
+    this.#wakeup.notify();
+  }
+
+  async #fileQueued(signal: AbortSignal): Promise<void> {
+    while (await this.#wakeup.wait(signal)) {
+      const slices = new Slices();
+      for (const id of this.#queued) {
+        if (slices.due) await slices.rest();
+        while (this.#sink.backlog() >= MAX_BACKLOG && !signal.aborted) await pause(LOOK_AGAIN_MS, signal);
+        if (signal.aborted) return;
+        this.#queued.delete(id);
+        const sender = this.#senders.get(id);
+        if (sender !== undefined) this.#judge(id, sender);
+      }
+    }
   }
 
   #observed(nodeId: string, value: unknown): void {
@@ -70,7 +110,8 @@ export class PushedAgentSource implements Source {
     }
     const sender = { silent: false, ...this.#senders.get(nodeId), packed: pack(value) };
     this.#senders.set(nodeId, sender);
-    this.#judge(nodeId, sender, value);
+    if (this.#queued.size > 0 || this.#sink.backlog() >= MAX_BACKLOG) this.#enqueue(nodeId);
+    else this.#judge(nodeId, sender, value);
   }
 
   #judge(id: string, { packed, silent }: Sender, value?: unknown): void {
