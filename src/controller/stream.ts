@@ -54,7 +54,8 @@ export class RuleStream {
     const held = this.detach();
     const { sets, leastMaxStaleMs } = index.planOf(host);
     this.#sets = sets;
-    this.#versions = sets.map(({ key }) => held.get(key));
+    // Where the agent's text equals the set's own, ours is kept: a thousand nodes' copies would take tens of megabytes.
+    this.#versions = sets.map(({ key, version }) => (held.get(key) === version ? version : held.get(key)));
     this.#others = null;
     this.mustReplan = false;
     this.heartbeatMs = Math.min(HEARTBEAT_MS, leastMaxStaleMs * UPDATE_EVERY);

@@ -2,6 +2,7 @@ import { compact, NONE } from "../model/intern.ts";
 import { microseconds } from "../model/task-run.ts";
 import type { AllocationNet } from "../protocol/agent-report.ts";
 import { type Evidence, type Placement, runOf, type Sighting, type TaskSighting } from "./evidence.ts";
+import { internInterfaces } from "./intern.ts";
 
 /**
  * Takes in what an agent says of an allocation; `net` is undefined when it says nothing. Silence is no evidence: an
@@ -34,7 +35,16 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     !accountsFor(net, placement.ips);
   const { interfaces, duplicates } = tooEarly || net.interfaces === null ? old : net;
   const tasks = compact([...seen, ...unmentioned]);
-  return { ...evidence, sighting: sightingWith({ watched, interfaces, tasks, duplicates, checks: old.checks }) };
+  return {
+    ...evidence,
+    sighting: sightingWith({
+      watched,
+      interfaces: internInterfaces(interfaces, placement),
+      tasks,
+      duplicates,
+      checks: old.checks,
+    }),
+  };
 }
 
 /** An undefined field would make it differ from its stored copy, and a new writer would store them all again. */

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { compact, intern } from "../model/intern.ts";
 import { parseAs, portShape, serviceShape, storedIp } from "../model/stored.ts";
 import type { Evidence } from "./evidence.ts";
-import { internPlacement, internRegistration } from "./intern.ts";
+import { internInterfaces, internPlacement, internRegistration } from "./intern.ts";
 
 // Evidence as one writer leaves it for the next, which may be of a later release. The schema asks for the shape that
 // every release has stored. Fields that were added since are optional, and pass through.
@@ -67,6 +67,7 @@ export function parseEvidence(json: string): Evidence | null {
   if (evidence === null) return null;
   const { placement, registrations, claims, sighting } = evidence;
   placement.spec = intern(placement.spec);
+  if (sighting !== null) sighting.interfaces = internInterfaces(sighting.interfaces, placement);
   if (sighting?.checks !== undefined) sighting.checks = intern(sighting.checks);
   return {
     placement: internPlacement(placement),

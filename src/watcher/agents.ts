@@ -46,7 +46,7 @@ export class AgentIntake {
 
   /** What a report proves depends on what Nomad has said, so the node's next one is filed even if it is the same. */
   placed(nodeId: string): void {
-    if (this.source instanceof AgentSource) this.source.look(nodeId);
+    this.source.look(nodeId);
   }
 
   /** An agent that is asked at its URL shows for itself whether it answers. */

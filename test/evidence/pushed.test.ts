@@ -25,7 +25,7 @@ function start(known = evidence(), reports = new MemoryReports()) {
   });
   const setNode = (down = false) => intake.setNodes([{ node: NODE, down, version: 1 }]);
   const seen = () => [ipsOf(ledger.get("a")), intake.source.monitor.status().state];
-  return { ledger, reports, setNode, seen, setSilent: (silent) => intake.setSilent(NODE.id, silent) };
+  return { intake, ledger, reports, setNode, seen, setSilent: (silent) => intake.setSilent(NODE.id, silent) };
 }
 
 test("a node that never reports is not waited for", async () => {
@@ -71,4 +71,16 @@ test("while the publisher is far behind a report waits, and the node's latest is
   expect(seen()).toEqual([[], "ok"]);
   ledger.take();
   await vi.waitFor(() => expect(seen()).toEqual([["10.0.0.5"], "ok"]));
+});
+
+test("a report that is sent again is filed again only if Nomad has spoken of its node meanwhile", async () => {
+  const { intake, ledger, reports, setNode, seen } = start();
+  setNode();
+  await reports.put(OBSERVED, NODE.id, SEEN);
+  ledger.set(evidence());
+  await reports.put(OBSERVED, NODE.id, SEEN);
+  expect(seen()).toEqual([[], "ok"]);
+  intake.placed(NODE.id);
+  await reports.put(OBSERVED, NODE.id, SEEN);
+  expect(seen()).toEqual([["10.0.0.5"], "ok"]);
 });

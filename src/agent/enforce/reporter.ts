@@ -21,7 +21,7 @@ import type { Rules } from "./rules.ts";
 
 /** On a node whose rules change all the time, one report tells of all that came during this rest. */
 const REST_MS = 20;
-/** What is left out as unchanged is still sent this often, for a store that has lost it. */
+/** What is left out as unchanged is still sent about this often, for a store that has lost it: not by all at once. */
 const REPEAT_EVERY_MS = 60_000;
 
 /** What the agent has to tell. */
@@ -99,7 +99,7 @@ export class Reporter {
     const news = this.#news;
     if (news === null) return;
     const sent = performance.now() < this.#repeatAt ? this.#sent : null;
-    if (sent === null) this.#repeatAt = performance.now() + REPEAT_EVERY_MS;
+    if (sent === null) this.#repeatAt = performance.now() + REPEAT_EVERY_MS * (0.5 + Math.random());
     this.#sent = news;
     // This goes first, so that a service that has just started has the node's addresses before it gives out rules.
     if (news.observed !== sent?.observed) {

@@ -45,6 +45,8 @@ export class PushedAgentSource implements Source {
   readonly #senders = new Map<string, Sender>();
   /** The nodes whose latest report has yet to be filed. */
   readonly #queued = new Set<string>();
+  /** The nodes for which the same report again would change nothing. Agents repeat theirs every minute. */
+  readonly #filed = new Set<string>();
   readonly #wakeup = new Wakeup();
   /** The names of the nodes that are not down. */
   #names = new Map<string, string>();
@@ -62,6 +64,11 @@ export class PushedAgentSource implements Source {
     this.#judge(nodeId, sender);
   }
 
+  /** Has the agent's next report filed, even if it says the same as its last. */
+  look(nodeId: string): void {
+    this.#filed.delete(nodeId);
+  }
+
   setNodes(nodes: ClusterNode[]): void {
     const before = this.#names;
     this.#names = new Map(nodes.filter(({ down }) => !down).map(({ node }) => [node.id, node.name]));
@@ -71,6 +78,7 @@ export class PushedAgentSource implements Source {
       if (!this.#names.has(id)) this.monitor.forget(id);
       else if (!before.has(id) && slices.due) this.#enqueue(id);
       else if (!before.has(id)) this.#judge(id, sender);
+      if (!this.#names.has(id)) this.#filed.delete(id);
       if (sender.silent && !listed.has(id)) this.#senders.delete(id);
     }
   }
@@ -103,18 +111,23 @@ export class PushedAgentSource implements Source {
 
   #observed(nodeId: string, value: unknown): void {
     if (value === null) {
+      this.#filed.delete(nodeId);
       this.#senders.delete(nodeId);
       this.monitor.forget(nodeId);
       this.#sink.withdrawn(nodeId);
       return;
     }
-    const sender = { silent: false, ...this.#senders.get(nodeId), packed: pack(value) };
+    const [old, packed] = [this.#senders.get(nodeId), pack(value)];
+    if (this.#filed.has(nodeId) && old?.packed?.equals(packed)) return;
+    this.#filed.delete(nodeId);
+    const sender = { silent: false, ...old, packed };
     this.#senders.set(nodeId, sender);
     if (this.#queued.size > 0 || this.#sink.backlog() >= MAX_BACKLOG) this.#enqueue(nodeId);
     else this.#judge(nodeId, sender, value);
   }
 
   #judge(id: string, { packed, silent }: Sender, value?: unknown): void {
+    this.#filed.delete(id);
     const name = this.#names.get(id);
     if (name === undefined) return;
     if (packed === undefined && !silent) {
@@ -124,6 +137,7 @@ export class PushedAgentSource implements Source {
     const { data: report, error } = agentReportSchema.safeParse(value ?? (packed && unpack(packed)));
     if (report !== undefined && !silent) {
       deliver(report, { id, name }, this.#sink, this.monitor);
+      this.#filed.add(id);
       return;
     }
     const trouble = silent ? "has stopped reporting" : `sends what cannot be read: ${describeError(error)}`;

@@ -133,7 +133,7 @@ export class SimulatedAgent {
     for (let failures = 0, wanted: string[] = []; ; ) {
       try {
         if (this.#observed !== null && now() >= this.#repeatAt) {
-          this.#repeatAt = now() + REPEAT_EVERY_MS;
+          this.#repeatAt = now() + REPEAT_EVERY_MS * (0.5 + Math.random());
           await call("PUT", "/observed", this.#observed);
         }
         const [index, waiting, asked] = [this.#index, this.#waiting, wanted];

@@ -5,7 +5,7 @@ import type { Placed } from "../fleet.ts";
 import { script } from "../rig.ts";
 
 export const AGENT_TOKEN = { ALLOCWATCH_AGENT_TOKEN: "the-benchmark-has-no-secrets" };
-const PATIENCE_MS = 90_000;
+const PATIENCE_MS = 180_000;
 
 /** Of all agents, since `begin`. Each `…At` is the latest of their times. */
 export interface Tally {

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import PQueue from "p-queue";
 import type { Lab } from "../../lab/lab.ts";
 import { until } from "../../lab/until.ts";
@@ -47,6 +48,8 @@ export async function startCluster(lab: Lab, layout: Layout) {
     ...layout,
     service: null as Serve | null,
     agents: null as Agents | null,
+    /** Those that the last section has left in force. */
+    policies: [] as PolicyText[],
     write: (policies: PolicyText[]) =>
       forEach(policies, (policy) => api.put(pathOf(policy), { Items: { policy: JSON.stringify(policy.body) } })),
     delete: (policies: PolicyText[]) => forEach(policies, (policy) => api.delete(pathOf(policy))),
@@ -59,7 +62,14 @@ export async function startCluster(lab: Lab, layout: Layout) {
 
     async join() {
       cluster.agents = await startAgents(lab, cluster.service.api.url, size);
-      await cluster.agents.settled({ changed: layout.nodes, quietMs: 1_000 });
+      await cluster.agents.settled({ changed: layout.nodes, quietMs: 200 });
+      await cluster.rest();
+    },
+
+    /** Waits until the feed has stood still for a while: the agents' first reports change every record. */
+    async rest() {
+      const index = async () => (await cluster.service.api.get("/v1/status")).index;
+      await until(async () => (await index()) === (await sleep(1_000).then(index)), "the feed to rest", 240_000);
     },
 
     /** From the old process's end until the new one, on the same port, is fresh and has all agents back. */
@@ -91,6 +101,10 @@ export async function startCluster(lab: Lab, layout: Layout) {
 
   // A service that is killed leaves no profile.
   lab.onClose(() => cluster.service?.process.stop());
+  lab.onClose(() => {
+    const warnings = lab.processes.flatMap(({ log }) => log.match(/^\{"level":"(warn|error)".*/gm) ?? []);
+    for (const line of warnings.slice(0, 10)) console.error(line);
+  });
 
   async function whenAllAreBack(since: number) {
     const freshAt = now();

@@ -1,4 +1,5 @@
-// The sections `policies/NODES/NETWORK/SHAPE`. BENCH_ONLY=write,start takes only some of the measures of each.
+// The sections `policies/NODES/NETWORK/SHAPE`. BENCH_ONLY=write,each-job/restart takes only some of the measures, of
+// every shape or of one.
 
 import type { Lab } from "../../lab/lab.ts";
 import { count } from "../rows.ts";
@@ -9,7 +10,8 @@ import { SHAPES } from "./shapes.ts";
 import { manyPolicyRows, scanRow, startTenants, widePeerRows } from "./tenants.ts";
 
 const MEASURES = ["write", "start", "delay", "memory", "takeover", "restart"];
-const wanted = new Set(process.env.BENCH_ONLY?.split(",") ?? MEASURES);
+const asked = process.env.BENCH_ONLY?.split(",") ?? MEASURES;
+const wanted = new Set(asked.map((name) => name.split("/").at(-1)));
 const unknown = [...wanted].find((name) => !MEASURES.includes(name));
 if (unknown !== undefined) throw new Error(`BENCH_ONLY has ${unknown}. Choose from ${MEASURES.join(", ")}.`);
 
@@ -20,8 +22,11 @@ const startCpuMs = new Map<string, number>();
 async function startWithBaselines(lab: Lab, layout: Layout) {
   const cluster = await startCluster(lab, layout);
   const alone = { memory: null, restartMs: 0, takeoverMs: 0 };
-  if (wanted.has("memory") || wanted.has("delay")) {
-    cluster.service = await cluster.serve(cluster.redis.env, [], { confined: true });
+  if (wanted.has("memory")) {
+    // It starts twice, since a service that has loaded its records from Redis, as the others do, holds more.
+    const feedAlone = () => cluster.serve(cluster.redis.env, [], { confined: true });
+    await (await feedAlone()).process.stop();
+    cluster.service = await feedAlone();
     if (wanted.has("delay")) await delayRow(cluster, `the feed alone on ${count(layout.nodes)} nodes`);
     alone.memory = await memoryOf(cluster.service);
     await cluster.service.process.stop();
@@ -36,21 +41,21 @@ async function startWithBaselines(lab: Lab, layout: Layout) {
 async function measureShape({ cluster, alone }: Awaited<ReturnType<typeof startWithBaselines>>, shape: string) {
   const nameAt = (nodes: number) => `${nodes}/${cluster.network}/${shape}`;
   const name = nameAt(cluster.nodes);
+  const takes = (measure: string) => asked.includes(measure) || asked.includes(`${shape}/${measure}`);
+  await cluster.delete(cluster.policies);
+  await inForce(cluster, []);
   const policies = SHAPES[shape].policies(cluster.nodes);
-  const earlier = policies.slice(wanted.has("write") ? 1 : 0);
+  cluster.policies = policies;
+  const earlier = policies.slice(takes("write") ? 1 : 0);
   await cluster.write(earlier);
   await inForce(cluster, earlier);
 
-  if (wanted.has("write")) await writeRow(cluster, name, policies[0]);
-  if (wanted.has("start"))
-    startCpuMs.set(name, await startRows(cluster, name, startCpuMs.get(nameAt(cluster.nodes / 10))));
-  if (wanted.has("delay")) await delayRow(cluster, name);
-  if (wanted.has("memory")) await memoryRow(cluster, name, alone.memory);
-  if (wanted.has("takeover")) comebackRow(`A takeover, ${name}`, await cluster.takeOver(), alone.takeoverMs);
-  if (wanted.has("restart")) comebackRow(`A restart, ${name}`, await cluster.restart(), alone.restartMs);
-
-  await cluster.delete(policies);
-  await inForce(cluster, []);
+  if (takes("write")) await writeRow(cluster, name, policies[0]);
+  if (takes("start")) startCpuMs.set(name, await startRows(cluster, name, startCpuMs.get(nameAt(cluster.nodes / 10))));
+  if (takes("delay")) await delayRow(cluster, name);
+  if (takes("memory")) await memoryRow(cluster, name, alone.memory);
+  if (takes("takeover")) comebackRow(`A takeover, ${name}`, await cluster.takeOver(), alone.takeoverMs);
+  if (takes("restart")) comebackRow(`A restart, ${name}`, await cluster.restart(), alone.restartMs);
 }
 
 export const POLICY_SECTIONS: Record<string, Section> = {

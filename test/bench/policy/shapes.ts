@@ -10,6 +10,13 @@ const inDefault = (name: string, body: object) => ({ namespace: "default", name,
 
 /** The ways in which people write policy for a whole cluster. */
 export const SHAPES: Record<string, Shape> = {
+  /** The namespace, which is the whole cluster, may talk to itself. */
+  namespace: { namespaces: 1, policies: () => [inDefault("own", { select: {}, ingress: [{ from: [{}] }] })] },
+  /** A job on every node may scrape everyone. */
+  monitoring: {
+    namespaces: 1,
+    policies: () => [inDefault("scrape", { select: {}, ingress: [{ from: [{ job: "monitor" }], ports: ["http"] }] })],
+  },
   /** Each job admits the one before it. */
   "each-job": {
     namespaces: 1,
@@ -20,13 +27,6 @@ export const SHAPES: Record<string, Shape> = {
         return inDefault(`job-${n}`, { select: { job: `job-${n}` }, ingress });
       });
     },
-  },
-  /** The namespace, which is the whole cluster, may talk to itself. */
-  namespace: { namespaces: 1, policies: () => [inDefault("own", { select: {}, ingress: [{ from: [{}] }] })] },
-  /** A job on every node may scrape everyone. */
-  monitoring: {
-    namespaces: 1,
-    policies: () => [inDefault("scrape", { select: {}, ingress: [{ from: [{ job: "monitor" }], ports: ["http"] }] })],
   },
   /** One cluster policy closes 100 namespaces, and lets each talk to itself. */
   "default-deny": {
