@@ -25,7 +25,7 @@ groups:
         for: 10m
         labels: { severity: warning }
         annotations:
-          summary: "The source {{ $labels.source }} is failing, so some addresses may be missing or old."
+          summary: "The source {{ $labels.source }} is failing, so some addresses or their health may be missing or old."
           description: GET /v1/status gives the error.
 
       - alert: AllocwatchLagging

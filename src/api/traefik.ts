@@ -10,8 +10,14 @@ import { type Allocation, isReady, type Service } from "../model/record.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
 import type { Selection } from "./request/selection.ts";
 
-/** Traefik gives other characters a meaning, `@` for one, and would refuse the whole answer for some. */
-const USABLE_NAME = /^[\w.-]+$/;
+/**
+ * Traefik gives other characters a meaning, `@` for one, and would refuse the whole answer for some. So it would for a
+ * key of over 1,024 characters, since it reads the answer as YAML.
+ */
+const USABLE_NAME = /^[\w.-]{1,512}$/;
+const SERVER_TAG = /^traefik\.http\.services\.([^.=]+)\.loadbalancer\.server\.(scheme|port)\s*=(.*)$/s;
+const DISABLING_TAG = /^traefik\.enable\s*=\s*false\s*$/i;
+const SCHEMES = ["http", "https", "h2c"];
 
 const serviceSchema = z.object({ loadBalancer: z.object({ servers: z.array(z.object({ url: z.string() })) }) });
 
@@ -49,6 +55,7 @@ async function urlsByService(
       // A namespace's name has no dot, so no two services get the same name.
       const name = `${service.name}.${record.namespace}`;
       if (!USABLE_NAME.test(name) || !selected.matchesService(service, record)) continue;
+      if (service.tags.some((tag) => DISABLING_TAG.test(tag))) continue;
       const urls = services.get(name) ?? new Set();
       services.set(name, urls);
       const url = readyUrl(record, service);
@@ -61,8 +68,22 @@ async function urlsByService(
 /** One address for each instance, so that one with both IPv4 and IPv6 gets no more than its share. */
 function readyUrl(record: Allocation, service: Service): string | null {
   if (!isReady(record.state, service.health)) return null;
-  const { ips, port } = serviceDestination(record, service);
-  return ips[0] === undefined || port === null ? null : `http://${bracketed(ips[0])}:${port}`;
+  const { scheme = "http", port: asked = service.port } = serverTags(service);
+  const number = Number(asked);
+  if (!SCHEMES.includes(scheme) || !Number.isInteger(number) || number < 1 || number > 65_535) return null;
+  const { ips, port } = serviceDestination(record, { ...service, port: number });
+  return ips[0] === undefined || port === null ? null : `${scheme}://${bracketed(ips[0])}:${port}`;
+}
+
+/** What the tags say of the server. Where they describe several of Traefik's services, ours is that of the same name. */
+function serverTags({ name, tags }: Service): { scheme?: string; port?: string } {
+  const settings = tags.flatMap((tag) => {
+    const [, of, key, value = ""] = SERVER_TAG.exec(tag.trim().toLowerCase()) ?? [];
+    return key === undefined ? [] : { of, key, value: value.trim() };
+  });
+  const several = settings.some(({ of }) => of !== settings[0]?.of);
+  const ours = settings.filter(({ of }) => !several || of === name.toLowerCase());
+  return Object.fromEntries(ours.map(({ key, value }) => [key, value]));
 }
 
 function* configuration(services: Map<string, Set<string>>): Generator<string> {

@@ -118,7 +118,7 @@ export class Copy {
   #countDependents(records: ReadonlyMap<string, Allocation>): Record<OptionalSource, DependentCount> {
     const count = (source: OptionalSource): DependentCount =>
       new DependentCount(dependents(this.#query, source), records.values());
-    return { consul: count("consul"), agents: count("agents") };
+    return { consul: count("consul"), agents: count("agents"), checks: count("checks") };
   }
 
   #queue(step: Step): void {

@@ -13,7 +13,11 @@ export interface Evidence {
   registrations: readonly Registration[];
   claims: readonly Claim[];
   sighting: Sighting | null;
+  /** The results of Nomad's own checks as its API gives them, while no agent sees them. */
+  checks?: readonly CheckResult[];
 }
+
+export type CheckResult = Omit<Check, "allocationId">;
 
 /** What Nomad's servers say about an allocation. */
 export interface Placement {
@@ -66,6 +70,8 @@ export interface TaskSpec {
   /** Of an address that its driver gives. */
   scope: Scope;
   poststop: boolean;
+  /** It has a `lifecycle` block, so it is not a main task. */
+  lifecycle?: true;
 }
 
 export interface ServiceSpec {
@@ -79,8 +85,19 @@ export interface ServiceSpec {
   origin: "driver" | "auto" | "other";
   /** How many checks it has. */
   checks?: number;
+  /** Those checks, if Nomad runs them. */
+  nomadChecks?: CheckSpec[];
   /** Where in Consul Enterprise the job asks for it to be registered. */
   tenancy?: Tenancy & { cluster?: string | undefined };
+}
+
+export interface CheckSpec {
+  /** The same for all checks of the group that Nomad runs as one. */
+  id: number;
+  /** It may hold `${…}`. */
+  name: string;
+  /** The task that its results name. */
+  task: string | null;
 }
 
 export interface Tenancy {
@@ -124,7 +141,7 @@ export interface Sighting {
   duplicates?: readonly string[] | undefined;
   tasks: readonly TaskSighting[];
   /** The results of Nomad's own checks. Absent when the agent does not see them. */
-  checks?: readonly Omit<Check, "allocationId">[] | undefined;
+  checks?: readonly CheckResult[] | undefined;
 }
 
 export interface TaskSighting {

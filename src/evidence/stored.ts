@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { compact, intern } from "../model/intern.ts";
 import { parseAs, portShape, serviceShape, storedIp } from "../model/stored.ts";
+import { withResults } from "./checks.ts";
 import type { Evidence } from "./evidence.ts";
 import { internInterfaces, internPlacement, internRegistration } from "./intern.ts";
 
@@ -55,6 +56,7 @@ const evidenceShape = z.object({
       tasks: z.array(z.object({ task: text, startedUs: number, driverIp: text.nullable(), interfaces })),
     })
     .nullable(),
+  checks: z.array(z.object({ status: text })).optional(),
 });
 
 export function encodeEvidence(evidence: Evidence): string {
@@ -65,14 +67,15 @@ export function encodeEvidence(evidence: Evidence): string {
 export function parseEvidence(json: string): Evidence | null {
   const evidence = parseAs<Evidence>(evidenceShape, json);
   if (evidence === null) return null;
-  const { placement, registrations, claims, sighting } = evidence;
+  const { placement, registrations, claims, sighting, checks } = evidence;
   placement.spec = intern(placement.spec);
   if (sighting !== null) sighting.interfaces = internInterfaces(sighting.interfaces, placement);
   if (sighting?.checks !== undefined) sighting.checks = intern(sighting.checks);
-  return {
+  const known = {
     placement: internPlacement(placement),
     registrations: compact(registrations, internRegistration),
     claims: compact(claims),
     sighting,
   };
+  return withResults(known, checks && intern(checks));
 }

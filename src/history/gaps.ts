@@ -52,7 +52,8 @@ export function doubtOf(
     return { reason: "stale", sinceMs: answeredAt ? Date.parse(answeredAt) : nowMs };
   }
   if (clockJumped) return { reason: "clock" };
-  const unwell = sources.filter(({ state }) => state !== "ok");
+  // Checks say nothing of who holds an address.
+  const unwell = sources.filter(({ name, state }) => name !== "checks" && state !== "ok");
   if (unwell.length === 0) return null;
   const ids = [...new Set(unwell.flatMap(({ nodes }) => nodes ?? []))];
   const anywhere = unwell.some(({ nodes, unread }) => !nodes?.length || unread?.some(({ nodeId }) => nodeId === null));

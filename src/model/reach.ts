@@ -2,6 +2,9 @@ import type { Address, Allocation, Port } from "./record.ts";
 
 // Where another machine reaches an allocation. Prometheus's targets, DNS and load balancers all follow these rules.
 
+/** Loopback and link-local addresses, in their canonical form. */
+const LOCAL_ONLY = /^(127\.|169\.254\.|::1$|fe[89ab][\da-f]:)/;
+
 export interface Target {
   ip: string;
   port: number;
@@ -18,7 +21,8 @@ export function allocationIps(record: Allocation): string[] {
   if (own.length > 0 || !isBehindNode(record)) return own;
   // The node's own address is where Nomad's API listens, which can be another network than that of the ports.
   const mapped = [...new Set(record.ports.flatMap(({ hostIp }) => hostIp ?? []))];
-  return mapped.length > 0 || record.node.address === null ? mapped : [record.node.address];
+  if (mapped.length === 0) return record.node.address === null ? [] : [record.node.address];
+  return mapped.filter((ip) => isSharedWithOthers(ip, record));
 }
 
 /** False when it has no network, or has or still awaits an address of its own that other machines would use. */
@@ -32,7 +36,7 @@ export function portTargets(record: Allocation, port: Port): Target[] {
   const own = listeningAddresses(record, port).filter(isRoutable);
   if (own.length > 0) return own.map(({ ip }) => ({ ip, port: port.port }));
   const ip = port.hostIp ?? record.node.address;
-  return ip === null ? [] : [{ ip, port: port.hostPort }];
+  return ip === null || !isSharedWithOthers(ip, record) ? [] : [{ ip, port: port.hostPort }];
 }
 
 export function hostIpOf({ node }: Allocation, { hostIp }: Port): string | null {
@@ -52,6 +56,14 @@ export function hostTarget(record: Allocation, port: Port): Target | null {
   const isMapped = own.length === 0 ? isBehindNode(record) : own.some(({ scope }) => scope === "node");
   const ip = hostIpOf(record, port);
   return ip !== null && (isMapped || record.network === "bridge") ? { ip, port: port.hostPort } : null;
+}
+
+/**
+ * A `host_network` can be on loopback or link-local, where the address would lead a reader to itself or to nothing. The
+ * exception is a node that goes by such an address, as under `nomad agent -dev`: its readers are on the same machine.
+ */
+function isSharedWithOthers(hostIp: string, { node }: Allocation): boolean {
+  return !LOCAL_ONLY.test(hostIp) || LOCAL_ONLY.test(node.address ?? "");
 }
 
 function listeningAddresses(record: Allocation, { task }: Port): Address[] {

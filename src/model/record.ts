@@ -5,7 +5,9 @@ export const HEALTHS = ["failing", "pending", "unobserved", "passing", "none"] a
 
 const healthSchema = z
   .enum(HEALTHS)
-  .describe("`pending`: not checked or registered yet. `unobserved`: no source sees its checks. `none`: it has none");
+  .describe(
+    "`pending`: not checked or registered yet, or a main task is not running. `unobserved`: no source sees its checks. `none`: it has none",
+  );
 
 export const addressSchema = z
   .object({

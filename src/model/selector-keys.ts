@@ -9,7 +9,7 @@ import type { Unread } from "./status.ts";
 // all derived from it, so a new key is one row here.
 
 /** A source whose failure affects only some selections. Every key depends on Nomad. */
-export type OptionalSource = "consul" | "agents";
+export type OptionalSource = "consul" | "agents" | "checks";
 
 /** Whether a text is one of the values that were asked for. */
 export type Wanted = (text: string) => boolean;
@@ -143,15 +143,16 @@ export const SELECTOR_KEYS = {
     value: oneOf(allocationSchema.shape.health.options),
     matches: ({ health }, wanted) => wanted(health),
     matchesService: ({ health }, wanted) => wanted(health),
-    sources: ["consul", "agents"],
+    sources: ["consul", "agents", "checks"],
   },
-  /** Running, with no check failing or pending. With `service` or `tag`, only that registration's checks count. */
+  /** With `service` or `tag`, only that registration's checks count. */
   ready: {
-    description: "Running, with no check failing or pending; with `service` or `tag`, only that registration's count",
+    description:
+      "Its main tasks run, and no check is failing or pending; with `service` or `tag`, only that registration's count",
     value: booleanSchema,
     matches: ({ ready }, wanted) => wanted(String(ready)),
     matchesService: ({ health }, wanted, { state }) => wanted(String(isReady(state, health))),
-    sources: ["consul", "agents"],
+    sources: ["consul", "agents", "checks"],
   },
   /** A canary that has not been promoted. */
   canary: {

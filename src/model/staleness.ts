@@ -23,12 +23,17 @@ export function dependents(query: SelectorQuery, source: OptionalSource): Depend
   const others = Object.entries(query).filter(([name]) => !selectorKey(name).sources.includes(source));
   const { matches, keys } = compileSelector(Object.fromEntries(others));
   // A record does not show which services its job declares, so any record may be about to have the one that is named.
-  const anyRecord = source === "agents" || namesServices(query);
+  const anyRecord = source === "agents" || (source === "consul" && namesServices(query));
+  const needs = source === "checks" ? hasNomadChecks : needsConsul;
   return {
     key: JSON.stringify([source, anyRecord, others]),
-    matches: anyRecord ? matches : (record) => needsConsul(record) && matches(record),
+    matches: anyRecord ? matches : (record) => needs(record) && matches(record),
     keys,
   };
+}
+
+function hasNomadChecks({ services }: Allocation): boolean {
+  return services.some(({ provider, health }) => provider === "nomad" && health !== "none");
 }
 
 function needsConsul({ services, addressStatus, addresses, health }: Allocation): boolean {

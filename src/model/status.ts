@@ -14,7 +14,7 @@ const unreadSchema = z.object({
 export type Unread = z.infer<typeof unreadSchema>;
 
 export const sourceStatusSchema = z.object({
-  name: z.enum(["nomad", "consul", "agents"]),
+  name: z.enum(["nomad", "consul", "agents", "checks"]),
   state: z.enum(["starting", "ok", "failing"]),
   message: z.string().nullable(),
   answeredAt: z.string().nullable().describe("When it last answered"),

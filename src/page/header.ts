@@ -81,5 +81,5 @@ function warnings(): Child[] {
 function affected({ name, nodeNames }: Source): string {
   if (name === "nomad") return "some allocations";
   const where = nodeNames?.length ? `on ${abridged(nodeNames)}` : `from ${name}`;
-  return `addresses and health ${where}`;
+  return `${name === "checks" ? "" : "addresses and "}health ${where}`;
 }

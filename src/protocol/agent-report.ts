@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { checkName } from "../model/checks.ts";
 
 const interfaceSchema = z.object({
   name: z.string(),
@@ -29,8 +30,8 @@ const checkSchema = z.object({
   allocationId: z.string(),
   task: z.string().nullable().describe("The task that its service names"),
   service: z.string().nullable().describe("Null when the result cannot be decoded"),
+  name: z.string().optional().describe("The check's own"),
   status: z.enum(["failing", "pending", "unobserved", "passing"]),
-  name: z.string().optional().describe("Only while it is failing"),
 });
 
 const probeSchema = z.object({
@@ -63,3 +64,21 @@ export type AgentReport = z.infer<typeof agentReportSchema>;
 
 /** The kind of report under which the replicas share what an enforcing agent has sent. Null is a withdrawal. */
 export const OBSERVED = "observed";
+
+const CHECK_STATUSES: Record<string, Check["status"]> = { success: "passing", failure: "failing", pending: "pending" };
+
+/** All that is kept of one of Nomad's results, be it from the client's state or from the API. */
+export function checkResult(result: {
+  Task?: string;
+  Service: string;
+  Check: string;
+  Status: string;
+}): Omit<Check, "allocationId"> {
+  const { Task, Service, Check: name, Status } = result;
+  return {
+    task: Task || null,
+    service: Service,
+    name: checkName(name),
+    status: CHECK_STATUSES[Status] ?? "unobserved",
+  };
+}

@@ -1,7 +1,8 @@
-import type { Evidence } from "../evidence/evidence.ts";
+import { agentSeesChecks, withResults } from "../evidence/checks.ts";
+import type { CheckResult, Evidence } from "../evidence/evidence.ts";
 import { withChecks, withSighting } from "../evidence/sightings.ts";
 import { intern } from "../model/intern.ts";
-import { type AgentReport, type AllocationNet, type Check, CLIENT_STATE_PROBE } from "../protocol/agent-report.ts";
+import { type AgentReport, type AllocationNet, CLIENT_STATE_PROBE } from "../protocol/agent-report.ts";
 import { type Inbox, PushedAgentSource } from "../sources/agents/pushed.ts";
 import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
 import type { ClusterNode, SourceContext } from "../sources/contract.ts";
@@ -12,7 +13,7 @@ import type { Ledger } from "./ledger.ts";
 interface Seen {
   nets: Map<string, AllocationNet>;
   /** Null when the agent does not see Nomad's checks. */
-  checks: MultiMap<Omit<Check, "allocationId">> | null;
+  checks: MultiMap<CheckResult> | null;
   /** The agent sees the tasks of every driver, except in the `unreadable` allocations. */
   watched: boolean;
   unreadable: ReadonlySet<string>;
@@ -98,5 +99,7 @@ function take({ nets, checks, watched, unreadable }: Seen, evidence: Evidence): 
   const results = [...(checks?.get(id) ?? [])];
   nets.delete(id);
   for (const result of results) checks?.delete(id, result);
-  return withChecks(sighted, checks === null ? undefined : intern(results));
+  const checked = withChecks(sighted, checks === null ? undefined : intern(results));
+  // What Nomad's API said would be old by the time that the agent next fails.
+  return agentSeesChecks(checked) ? withResults(checked, undefined) : checked;
 }

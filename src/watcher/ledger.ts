@@ -20,10 +20,16 @@ export class Ledger {
   readonly #dirty = new Set<string>();
   /** Null until the first `take`. */
   #backlog: number | null = null;
+  readonly #listeners: ((id: string, evidence: Evidence | undefined) => void)[] = [];
   #tables: Tables = new Map();
 
   constructor(rules: ResolveSettings) {
     this.#rules = rules;
+  }
+
+  /** Calls `hear` whenever an allocation's evidence has been set or deleted. */
+  listen(hear: (id: string, evidence: Evidence | undefined) => void): void {
+    this.#listeners.push(hear);
   }
 
   get(id: string): Evidence | undefined {
@@ -53,6 +59,7 @@ export class Ledger {
     this.#evidence.set(id, evidence);
     if (old === undefined) this.#byNode.add(nodeId, id);
     this.touch(id);
+    for (const hear of this.#listeners) hear(id, evidence);
   }
 
   delete(id: string): void {
@@ -61,6 +68,7 @@ export class Ledger {
     this.#evidence.delete(id);
     this.#byNode.delete(old.placement.nodeId, id);
     this.touch(id);
+    for (const hear of this.#listeners) hear(id, undefined);
   }
 
   /** A node that Nomad no longer lists is kept for as long as an allocation is on it. */

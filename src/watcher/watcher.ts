@@ -1,4 +1,5 @@
 import { PolicyIntake, type PolicyOptions } from "../controller/policy-intake.ts";
+import { withResults } from "../evidence/checks.ts";
 import { claimsUnder } from "../evidence/claims.ts";
 import { type Evidence, type Placement, type ResolveSettings, runOf } from "../evidence/evidence.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
@@ -16,6 +17,7 @@ import { NomadApi } from "../sources/nomad/api.ts";
 import type { JobReader } from "../sources/nomad/job.ts";
 import { NomadSource } from "../sources/nomad/source.ts";
 import { AgentIntake } from "./agents.ts";
+import { ChecksIntake } from "./checks.ts";
 import { ConsulIntake } from "./consul.ts";
 import { Ledger } from "./ledger.ts";
 import { fileRegistrations, uses } from "./registrations.ts";
@@ -34,6 +36,7 @@ export class Watcher {
   readonly ledger: Ledger;
   readonly settings: WriterSettings;
   readonly #nomad: NomadSource;
+  readonly #checks: ChecksIntake;
   readonly #consul: ConsulIntake | undefined;
   readonly #agents: AgentIntake | undefined;
   readonly #policies: PolicyIntake | undefined;
@@ -58,6 +61,7 @@ export class Watcher {
     const context = { log: options.log, meter: options.meter, statusChanged: () => ledger.changed.notify() };
     const api = new NomadApi(options.nomad, region);
 
+    this.#checks = new ChecksIntake(api, ledger, context);
     const agents = options.agents ?? options.policies?.reports;
     this.#agents = agents && new AgentIntake(agents, ledger, context);
     this.#consul = options.consul && new ConsulIntake(options.consul, api, ledger, context);
@@ -80,7 +84,9 @@ export class Watcher {
       Array.from(ledger.all(), ({ placement }) => placement),
       context,
     );
-    this.#sources = [this.#nomad, this.#consul?.source, this.#agents?.source].filter((source) => source !== undefined);
+    this.#sources = [this.#nomad, this.#consul?.source, this.#agents?.source, this.#checks.source].filter(
+      (source) => source !== undefined,
+    );
   }
 
   /** Whether Nomad has been read in full once. Until then nothing may be published. */
@@ -101,7 +107,8 @@ export class Watcher {
   /** Nomad's also names the nodes that share a name, which no record shows. */
   statuses(): SourceStatus[] {
     const facts = this.#sharedNodeNames.length > 0 && { sharedNodeNames: this.#sharedNodeNames };
-    return this.#sources.map((source) => ({ ...source.monitor.status(), ...(source === this.#nomad && facts) }));
+    const inUse = this.#sources.filter((source) => source !== this.#checks.source || !this.#checks.source.idle);
+    return inUse.map((source) => ({ ...source.monitor.status(), ...(source === this.#nomad && facts) }));
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -114,13 +121,14 @@ export class Watcher {
   /** Evidence from a source that is no longer configured could never be withdrawn, so it is dropped. */
   #adopt(stored: Evidence): void {
     const kept = (provider: Provider): boolean => provider === "nomad" || this.#consul !== undefined;
-    this.ledger.set({
+    const evidence: Evidence = {
       placement: stored.placement,
       registrations:
         stored.registrations.length === 0 ? NONE : stored.registrations.filter(({ service }) => kept(service.provider)),
       claims: stored.claims.length === 0 ? NONE : stored.claims.filter(({ provider }) => kept(provider)),
       sighting: this.#agents === undefined ? null : stored.sighting,
-    });
+    };
+    this.ledger.set(withResults(evidence, stored.checks));
     this.#consul?.placed(stored, true);
     if (stored.sighting !== null) this.#policies?.enforcers.expect(stored.placement.nodeId);
   }
@@ -135,6 +143,8 @@ export class Watcher {
       claims: old === undefined ? NONE : claimsUnder(placement, old),
       sighting: old === undefined ? null : sightingUnder(placement, old),
     };
+    evidence =
+      old === undefined && this.listed ? this.#checks.justPlaced(evidence) : withResults(evidence, old?.checks);
     if (old === undefined) evidence = this.#agents?.withEarlySighting(evidence) ?? evidence;
     this.ledger.set(evidence);
 

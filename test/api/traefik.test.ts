@@ -42,6 +42,21 @@ test("a selector picks registrations, and not all that their allocations have", 
     expect(Object.keys(await services(query))).toEqual(["www.default"]);
 });
 
+const server = (setting, of = "any") => `traefik.http.services.${of}.loadbalancer.server.${setting}`;
+
+test.each([
+  [[server("scheme=https"), server("port=8123")], ["https://10.0.0.1:8123"]],
+  [["traefik.http.services.App.loadBalancer.server.Scheme = h2c"], ["h2c://10.0.0.1:8080"]],
+  [[server("port=9000", "admin"), server("port=9001", "www")], ["http://10.0.0.1:9001"]],
+  [[server("url=http://192.0.2.99")], ["http://10.0.0.1:8080"]],
+  [[server("scheme=http://192.0.2.99/#")], []],
+  [[server("port=${NOMAD_PORT_typo}")], []],
+  [["traefik.enable=false"], undefined],
+])("the tags %j give %j", async (tags, urls) => {
+  const services = await servicesOf([serving(1, [www({ tags }), www({ name: "other" })])]);
+  expect((await services())["www.default"]).toEqual(urls);
+});
+
 test("a large answer is whole", async () => {
   const services = await servicesOf(Array.from({ length: 1_000 }, (_, n) => serving(n, [www({ name: `s${n % 10}` })])));
   expect(Object.values(await services()).map(({ length }) => length)).toEqual(Array(10).fill(100));

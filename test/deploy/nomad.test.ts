@@ -37,7 +37,8 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     ]);
     // An exec task gets a copy of these alone. By default it gets all of /usr, which takes long and holds Node.
     const libraries = (await lab.host.run(["ldd", executable.path])).match(/\/\S+/g);
-    const chroot = libraries.map((path) => `"${realpathSync(path)}" = "${path}"`).join("\n");
+    // Nomad 1.9 looks the task's user up inside.
+    const chroot = [...libraries, "/etc/passwd"].map((path) => `"${realpathSync(path)}" = "${path}"`).join("\n");
     node = await startNode(nomad, { docker: true, config: `client { chroot_env {\n${chroot}\n} }` });
     await hideNodeAndCheckout(node.machine);
     // As Nomad's own packages leave it.
@@ -71,6 +72,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       agentToken,
       `REDIS_URL=${redis.url}`,
       "ALLOCWATCH_POLICIES=true",
+      "ALLOCWATCH_ACCEPT_NOMAD_TOKENS=true",
     );
     await cli("var", "put", "nomad/jobs/allocwatch-agent", agentToken, ...sockets);
     const artifact = [`-var=url=${url}`, `-var=sha256=${executable.sha256}`];
@@ -92,6 +94,12 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     });
   });
   afterAll(() => lab?.close());
+
+  test("let in a management token, though they ask Nomad with a workload identity", async () => {
+    for (const { url } of replicas) {
+      expect((await authorised(url, nomad.token).fetch("/v1/allocations")).status).toBe(200);
+    }
+  });
 
   test("give, on both replicas, the addresses that only the agent can see, in any namespace", async () => {
     await nomad.createNamespace("shop");

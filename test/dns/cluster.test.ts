@@ -9,13 +9,16 @@ import {
   job,
   openLab,
   SECOND_NS,
+  service,
   startAgent,
   startNode,
   startNomad,
   startRedis,
   startServe,
+  task,
   until,
 } from "../lab/index.ts";
+import { authority } from "../security/pki.ts";
 import { digAt } from "./dig.ts";
 import { startDnsmasq, startHaproxy, startTraefik, startUnbound } from "./examples.ts";
 import { steadyLoad } from "./load.ts";
@@ -44,7 +47,10 @@ describe("DNS and load balancers on a real cluster", () => {
       startNomad(lab),
       lab.machine("redis").then((machine) => startRedis(lab, { machine })),
     ]);
-    nodes = await Promise.all([startNode(nomad, { docker: true }), startNode(nomad)]);
+    nodes = await Promise.all([
+      startNode(nomad, { docker: true }),
+      startNode(nomad, { config: 'client { host_network "local" { cidr = "127.0.0.0/8" } }' }),
+    ]);
     edge = nodes[0].machine;
     const env = { ALLOCWATCH_TOKEN: TOKEN };
     await Promise.all(nodes.map((node) => startAgent(node, { env })));
@@ -121,6 +127,47 @@ describe("DNS and load balancers on a real cluster", () => {
     expect(await inTask("1.web.db.default.job.nomad")).toContain(`Address: ${ips[1]}`);
     // The kernel would send this reply from the bridge's address, and the task would ignore it.
     expect(await inTask("0.web.db.default.job.nomad", `${node.address}:8653`)).toContain(`Address: ${ips[0]}`);
+  });
+
+  test("a port on a loopback host_network is in no answer", async () => {
+    const DynamicPorts = [{ Label: "admin", HostNetwork: "local" }, { Label: "http" }];
+    const split = job("split", { node: nodes[1].name, group: { Networks: [{ DynamicPorts }] } });
+    const [{ ID }] = await nomad.run(split);
+    expect((await nomad.allocation(ID)).AllocatedResources.Shared.Ports).toMatchObject([{ HostIP: "127.0.0.1" }, {}]);
+    await eventually(async () => expect(await dig.short("split.default.job.nomad")).toEqual([nodes[1].address]));
+    expect(await dig.short("_admin._tcp.split.default.job.nomad", "SRV")).toEqual([]);
+    expect(await serve.api.get("/v1/sd/prometheus?job=split")).toMatchObject([
+      { labels: { __meta_allocwatch_port: "http" } },
+    ]);
+    await nomad.purge(split);
+  });
+
+  test("Traefik follows the tags for scheme and port as its own provider does, beside a name that it cannot read", async () => {
+    const { cert, key } = await (await authority(lab)).issue("DNS:tagged");
+    const script = `require("https").createServer({ cert: fs.readFileSync("${cert}"), key: fs.readFileSync("${key}") },
+      (_, response) => response.end("over TLS")).listen(8123)`;
+    const Tags = [
+      "public",
+      ...["scheme=https", "port=8123"].map((each) => `traefik.http.services.ui.loadbalancer.server.${each}`),
+    ];
+    const tagged = job("tagged", {
+      node: nodes[1].name,
+      ports: { http: 0 },
+      services: [
+        service("tagged", "nomad", { PortLabel: "http", Tags }),
+        service("${NOMAD_META_x}", "nomad", { PortLabel: "http", Tags: ["public"] }),
+      ],
+      tasks: [task("raw_exec", { command: process.execPath, args: ["-e", script] }, { Resources: { MemoryMB: 128 } })],
+      extra: { Meta: { x: "x".repeat(1_100) } },
+    });
+    await nomad.run(tagged);
+    await until(() => nomad.api.get(`/v1/service/${"x".repeat(1_100)}`).then(({ length }) => length));
+    const { process: traefik, url } = await startTraefik(nodes[1].machine, serve.url, TOKEN, {
+      service: "tagged.default@http",
+      more: `serversTransport: { insecureSkipVerify: true }`,
+    });
+    await traefik.until(async () => (await (await fetch(url)).text()) === "over TLS");
+    await Promise.all([traefik.stop(), nomad.purge(tagged)]);
   });
 
   test("an instance leaves DNS and both balancers while its check fails", async () => {

@@ -51,13 +51,18 @@ export async function startHaproxy(machine) {
   return { process: await machine.start(argv), url: `http://${machine.address}:8080/` };
 }
 
-export async function startTraefik(machine, serviceUrl: string, token: string) {
-  const routes = example("traefik-routes.yml", { "shop.example": machine.address });
+export async function startTraefik(
+  machine,
+  serviceUrl: string,
+  token: string,
+  { service = "www.default@http", more = "" } = {},
+) {
+  const routes = example("traefik-routes.yml", { "shop.example": machine.address, "www.default@http": service });
   const settings = example("traefik.yml", {
     "http://allocwatch.example:4656": serviceUrl,
     "YOUR-TOKEN": token,
     "/etc/traefik/routes.yml": machine.write("routes.yml", routes),
   });
-  const argv = [await program("traefik"), `--configFile=${machine.write("traefik.yml", settings)}`];
+  const argv = [await program("traefik"), `--configFile=${machine.write("traefik.yml", settings + more)}`];
   return { process: await machine.start(argv), url: `http://${machine.address}:8000/` };
 }

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
@@ -16,6 +16,7 @@ import {
   startNomad,
   startRedis,
   startServe,
+  task,
   until,
 } from "../lab/index.ts";
 import { REPO } from "../lab/programs.ts";
@@ -69,7 +70,7 @@ describe("Nomad's own checks, canaries and meta", () => {
   const onServerPort = () => ({ Networks: [{ ReservedPorts: [{ Label: "http", Value: port }] }] });
   const healthOf = (record) => Object.fromEntries(record.services.map(({ name, health }) => [name, health]));
 
-  test("health follows each service's checks, and only a change of status is an event", async () => {
+  test("health follows each service's checks, with and without the agent, and only a change of status is an event", async () => {
     const shop = job("shop", {
       group: onServerPort(),
       services: [checked("web", "/a", "/b"), service("plain", "nomad")],
@@ -77,19 +78,23 @@ describe("Nomad's own checks, canaries and meta", () => {
     });
     const [{ ID }] = await nomad.run(shop);
     const shows = async (health, ready, services) => {
-      const record = await feed.shows(ID, {
-        state: "running",
-        health,
-        ready,
-        services: Object.entries(services).map(([name, health]) => ({ name, health })),
-      });
-      expect(healthOf(record)).toEqual(services);
+      for (const each of [feed, withoutAgent]) {
+        const record = await each.shows(ID, {
+          state: "running",
+          health,
+          ready,
+          services: Object.entries(services).map(([name, health]) => ({ name, health })),
+        });
+        expect(healthOf(record)).toEqual(services);
+      }
     };
     await shows("pending", false, { "main-admin": "pending", plain: "none", web: "pending" });
     answers.set("/a", 200).set("/b", 200).set("/c", 200);
     await shows("passing", true, { "main-admin": "passing", plain: "none", web: "passing" });
-    const readiness = feed.pubsub.events(ID).map(({ after }) => after.ready);
-    expect(readiness.indexOf(true)).toBe(readiness.length - 1);
+    for (const each of [feed, withoutAgent]) {
+      const readiness = each.pubsub.events(ID).map(({ after }) => after.ready);
+      expect(readiness.indexOf(true)).toBe(readiness.length - 1);
+    }
 
     answers.set("/b", 500);
     await shows("failing", false, { "main-admin": "passing", plain: "none", web: "failing" });
@@ -110,16 +115,59 @@ describe("Nomad's own checks, canaries and meta", () => {
     ];
     expect(everything.join()).not.toContain(SECRET);
 
-    const blind = await withoutAgent.shows(ID, { health: "unobserved", ready: true, services: [{}, {}, {}] });
-    expect(healthOf(blind)).toEqual({ "main-admin": "unobserved", plain: "none", web: "unobserved" });
-    const doctor = await lab.host.run([...ALLOCWATCH, "doctor"], { ...nomad.env, ...withoutAgent.env });
-    expect(doctor).toMatch(/warn +health +1 of 1 allocations count as ready.*\n.*allocwatch agent.*--agent-url/);
+    expect(JSON.stringify([withoutAgent.pubsub.messages, withoutAgent.process.log])).not.toContain(SECRET);
 
     answers.set("/c", 200);
     await feed.shows(ID, { health: "passing", ready: true });
     await nomad.stop(shop);
     await nomad.inShutdownDelay(ID);
     await feed.shows(ID, { state: "stopping", ready: false, services: [] });
+  });
+
+  test("two services with Nomad's sample check are ready, though Nomad runs it once, also after a renaming", async () => {
+    const Checks = [{ Name: "alive", Type: "tcp", Interval: SECOND_NS, Timeout: SECOND_NS }];
+    const sample = (...names) =>
+      job("sample", {
+        ports: { http: 0 },
+        services: names.map((name) => service(name, "nomad", { PortLabel: "http", Checks })),
+        tasks: [task("raw_exec", { command: "python3", args: ["-m", "http.server", "${NOMAD_PORT_http}"] })],
+      });
+    const [{ ID }] = await nomad.run(sample("first", "second"));
+    for (const names of [
+      ["first", "second"],
+      ["renamed", "second"],
+    ]) {
+      await nomad.submit(sample(...names));
+      const services = names.map((name) => ({ name, health: "passing" }));
+      for (const each of [feed, withoutAgent]) await each.shows(ID, { ready: true, services });
+      expect(Object.keys(await nomad.api.get(`/v1/client/allocation/${ID}/checks`))).toHaveLength(1);
+    }
+    await nomad.stop(sample());
+  });
+
+  test("an allocation is not ready while only a prestart task runs, or its main task has crashed beside a sidecar", async () => {
+    const gate = join(lab.directory, "prepared");
+    const sh = (script, extra) => task("raw_exec", { command: "/bin/sh", args: ["-c", script] }, extra);
+    const tasks = [
+      sh(`while [ ! -e ${gate} ]; do sleep 0.1; done`, { Name: "prepare", Lifecycle: { Hook: "prestart" } }),
+      mockTask({}, { Name: "sidecar", Lifecycle: { Hook: "prestart", Sidecar: true } }),
+      sh(`while [ -e ${gate} ]; do sleep 0.1; done; exit 1`),
+    ];
+    const RestartPolicy = { Attempts: 1, Delay: 600 * SECOND_NS, Interval: 3600 * SECOND_NS, Mode: "delay" };
+    const staged = job("staged", { tasks, services: [service("staged", "nomad")], group: { RestartPolicy } });
+    await nomad.submit(staged);
+    const { ID } = await until(async () => (await nomad.allocations(staged))[0]);
+    async function isReady(ready) {
+      await withoutAgent.shows(ID, { state: "running", ready, services: [{ name: "staged" }] });
+      expect((await nomad.allocation(ID)).ClientStatus).toBe("running");
+      const { allocations } = await withoutAgent.api.get("/v1/allocations?service=staged&ready=true");
+      expect(allocations).toHaveLength(Number(ready));
+    }
+    await isReady(false);
+    writeFileSync(gate, "");
+    await isReady(true);
+    rmSync(gate);
+    await isReady(false);
   });
 
   test("a canary is one until it is promoted, and each allocation has its own version", async () => {
@@ -180,8 +228,8 @@ describe("Nomad's own checks, canaries and meta", () => {
     const page = readFileSync(join(REPO, "docs/health.md"), "utf8");
     const [hcl, command] = [/```hcl\n(.*?)```/s, /```sh\nallocwatch (.*?)\n```/s].map((block) => block.exec(page)[1]);
     const [{ ID }] = await nomad.run(await nomad.parse(hcl));
-    await feed.shows(ID, { health: "passing" });
-    expect(await lab.host.run([...ALLOCWATCH, ...command.split(" ")], feed.env)).toContain(ID.slice(0, 8));
+    await withoutAgent.shows(ID, { health: "passing" });
+    expect(await lab.host.run([...ALLOCWATCH, ...command.split(" ")], withoutAgent.env)).toContain(ID.slice(0, 8));
   });
 
   test("the outputs tell one history", () => feed.expectOneHistory());

@@ -1,6 +1,8 @@
 import { describe, expect, test } from "vitest";
+import { withResults } from "../../src/evidence/checks.ts";
 import { withRegistrations } from "../../src/evidence/claims.ts";
 import { withChecks, withSighting } from "../../src/evidence/sightings.ts";
+import { JobReader } from "../../src/sources/nomad/job.ts";
 import { evidence } from "../model/samples.ts";
 import { declared, RULES, recordOf, run, task } from "./steps.ts";
 
@@ -16,7 +18,10 @@ const verdict = (known, rules = RULES) => {
 };
 
 describe("a service in Consul", () => {
-  const known = (checks, fields = {}, more = {}) => evidence(fields, { services: [declared({ checks, ...more })] });
+  const known = (checks, fields = {}, more = {}, ...tasks) =>
+    evidence(fields, { services: [declared({ checks, ...more })], tasks: [task("unknown"), ...tasks] });
+  const OTHER = task("shared", { name: "other" });
+  const OTHER_RUNS = { task: "other", phase: "running", endedUs: 0 };
 
   test.each([
     [0, { count: 0, failing: false }, "none", true],
@@ -34,7 +39,7 @@ describe("a service in Consul", () => {
   test("that is not registered is pending only while its registration is due", () => {
     expect(verdict(known(0))).toEqual(["pending", false]);
     expect(verdict(known(1, run("waiting")))).toEqual(["pending", false]);
-    expect(verdict(known(1, run("dead")))).toEqual(["none", true]);
+    expect(verdict(known(1, { runs: [...run("dead").runs, OTHER_RUNS] }, {}, OTHER))).toEqual(["none", true]);
     expect(verdict(known(1, { state: "stopping" }))).toEqual(["unobserved", false]);
     const poststop = evidence(run("waiting"), { services: [declared()], tasks: [task("own", { poststop: true })] });
     expect(verdict(poststop)).toEqual(["none", true]);
@@ -109,4 +114,61 @@ describe("Nomad's own checks", () => {
     const results = [result("main", "db", "passing")];
     expect(healths(services, [db, registration("nomad", "web")], results)).toEqual(["passing", "pending"]);
   });
+});
+
+describe("results that name the check", () => {
+  const alive = (fields = {}) => ({ Name: "alive", Type: "tcp", Interval: 1e10, Timeout: 2e9, ...fields });
+  const native = (Name, ...Checks) => ({ Name, Provider: "nomad", PortLabel: "6379", Checks });
+  const result = (service, name, status) => ({ task: null, service, name, status });
+  function healths(Services, results, names = Services.map(({ Name }) => Name)) {
+    const spec = new JobReader([]).parse({ TaskGroups: [{ Name: "web", Services }] }).groups.get("web");
+    const registrations = names.map((name) => registration("nomad", name, {}, "group-web"));
+    const known = withResults(withRegistrations(evidence({}, spec), "nomad", registrations), results);
+    return recordOf(known).services.map(({ health }) => health);
+  }
+
+  test("count for every service that declares it alike, and for no other", () => {
+    const services = [
+      native("a", alive(), alive({ Name: "deep" })),
+      native("b", alive()),
+      native("c", alive({ Timeout: 1 })),
+    ];
+    const results = [result("a", "alive", "passing"), result("a", "deep", "failing")];
+    expect(healths(services, results)).toEqual(["failing", "passing", "pending"]);
+    expect(healths(services, [result("b", "alive", "failing"), result("c", "alive", "passing")])).toEqual([
+      "failing",
+      "failing",
+      "passing",
+    ]);
+  });
+
+  test("follow a service that was renamed in place", () => {
+    const results = [result("old", "alive", "passing"), result("other", "alive", "failing")];
+    expect(healths([native("new", alive()), native("other", alive({ Timeout: 1 }))], results)).toEqual([
+      "passing",
+      "failing",
+    ]);
+  });
+
+  test("tell apart two services whose names are variables", () => {
+    const services = [native("${meta.a}", alive()), native("${meta.b}", alive({ Timeout: 1 }))];
+    const results = [result("a", "alive", "passing"), result("b", "alive", "failing")];
+    expect(healths(services, results, ["a", "b"])).toEqual(["passing", "failing"]);
+  });
+});
+
+test.each([
+  ["only a prestart task runs", { main: "waiting", side: "running" }, false],
+  ["the main task has ended beside a sidecar", { main: "dead", side: "running" }, false],
+  ["one of two main tasks waits to restart", { main: "running", second: "waiting" }, false],
+  ["one of two main tasks has finished", { main: "running", second: "dead" }, true],
+  ["only a sidecar waits to restart", { main: "running", side: "waiting" }, true],
+])("ready, when %s", (_, phases, ready) => {
+  const tasks = Object.keys(phases).map((name) =>
+    task("shared", { name, ...(name === "side" && { lifecycle: true }) }),
+  );
+  const runs = Object.entries(phases).map(([task, phase]) => ({ task, phase, endedUs: 0 }));
+  const known = evidence({ runs }, { tasks, services: [declared({ task: null, checks: 0 })] });
+  const record = recordOf(withRegistrations(known, "consul", [registration("consul", "db", {}, "group-web")]));
+  expect([record.ready, record.services[0].health]).toEqual([ready, ready ? "none" : "pending"]);
 });

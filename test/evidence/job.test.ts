@@ -120,6 +120,9 @@ test.each([
   [{ network: "none" }, []],
   [{ network: "bridge", addressStatus: "pending" }, [NODE.address]],
   [{ network: null, addressStatus: "host", ports: [{ hostIp: "192.0.2.11" }] }, ["192.0.2.11"]],
+  [{ network: null, ports: [{ hostIp: "127.0.0.1" }, { hostIp: "192.0.2.11" }, { hostIp: "::1" }] }, ["192.0.2.11"]],
+  [{ network: null, ports: [{ hostIp: "127.0.0.1" }] }, []],
+  [{ network: null, ports: [{ hostIp: "127.0.0.1" }], node: { ...NODE, address: "127.0.0.1" } }, ["127.0.0.1"]],
 ])("an allocation with %j is reached at %j", (fields, ips) => {
   expect(allocationIps(record("a", fields))).toEqual(ips);
 });

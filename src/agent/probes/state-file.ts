@@ -1,9 +1,8 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
-import { checkName } from "../../model/checks.ts";
 import { workloadIp } from "../../model/ip.ts";
 import { type TaskRun, taskRun } from "../../model/task-run.ts";
-import type { Check, TaskNet } from "../../protocol/agent-report.ts";
+import { type Check, checkResult, type TaskNet } from "../../protocol/agent-report.ts";
 import { type BoltEntry, type Bucket, type ReadAt, scanBolt } from "./bolt.ts";
 import { unpack } from "./unpack.ts";
 
@@ -60,7 +59,6 @@ const localStateSchema = z.object({
 const containerHandleSchema = z.object({ ContainerID: text });
 
 const checkSchema = z.object({ Task: text, Service: text, Check: text, Status: text });
-const CHECK_STATUSES: Record<string, Check["status"]> = { success: "passing", failure: "failing", pending: "pending" };
 
 /** What a Nomad client's `state.db` says. Tasks that are still as they were `before` are not decoded again. */
 export function readState(readAt: ReadAt, before: readonly StoredTask[] = []): ClientState {
@@ -87,15 +85,7 @@ export function readState(readAt: ReadAt, before: readonly StoredTask[] = []): C
 function decodeCheck(key: Buffer, result: Buffer): Check {
   const [allocationId = ""] = key.toString().split("_");
   try {
-    const { Task, Service, Check: name, Status } = checkSchema.parse(unpack(result));
-    const status = CHECK_STATUSES[Status] ?? "unobserved";
-    return {
-      allocationId,
-      task: Task || null,
-      service: Service,
-      status,
-      ...(status === "failing" && { name: checkName(name) }),
-    };
+    return { allocationId, ...checkResult(checkSchema.parse(unpack(result))) };
   } catch {
     return { allocationId, task: null, service: null, status: "unobserved" };
   }

@@ -61,9 +61,10 @@ export class NomadAcl {
     return new Rights({ namespaces, own, equalsService });
   }
 
+  /** Asks for tokens, and not for policies: up to 1.10.5, Nomad answers 500 when a workload identity asks for those. */
   async requireAcls(signal: AbortSignal): Promise<void> {
     try {
-      await this.#get({ route: "/v1/acl/policies" }, this.#options.ownToken?.(), signal);
+      await this.#get({ route: "/v1/acl/tokens", query: { prefix: ABSENT } }, this.#options.ownToken?.(), signal);
     } catch (error) {
       if (bodyOf(error).includes("ACL support disabled")) throw new AclsOffError();
       if (statusOf(error) !== 403) throw error;

@@ -41,11 +41,18 @@ export function slicesOn(controller: Controller, work: Work): Slices {
   });
 }
 
-/** Turns a failure of the store that replicas share into a 503. */
-export async function or503<T>(call: Promise<T>): Promise<T> {
+/** Turns a failure of the store that replicas share into a 503. Its cause names the operator's servers. */
+export async function or503<T>(call: Promise<T>, seesAll = true): Promise<T> {
   return call.catch((error: unknown) => {
-    throw new HttpError(503, "unavailable", `the agents' reports cannot be reached. ${describeError(error)}`);
+    const cause = seesAll ? `. ${describeError(error)}` : "";
+    throw new HttpError(503, "unavailable", `the agents' reports cannot be reached${cause}`);
   });
+}
+
+/** A failed call's message begins with the address of the operator's Nomad, which a team is not told. */
+export function problemsAsTold({ problems }: Controller, { seesAll }: Pick<View, "seesAll">): Controller["problems"] {
+  if (seesAll) return problems;
+  return problems.map((each) => ({ ...each, message: each.message.replace(/\w+:\/\/.*/s, "a call to Nomad fails") }));
 }
 
 /** The nodes that a caller may know of: for a team, those that run its allocations. */

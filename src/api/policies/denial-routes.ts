@@ -115,7 +115,7 @@ async function collect(
   let found = 0;
   await controller.caughtUp();
   for (const { id } of [...controller.index.hosts.all].filter(({ enforcer }) => enforcer !== null)) {
-    const stored = await or503(readDenials(controller.reports, id));
+    const stored = await or503(readDenials(controller.reports, id), view.seesAll);
     const own = stored.flatMap(({ key, ...denial }) => asSeenIn(view, denial) ?? []).filter(wanted);
     found += own.length;
     if (own.length > 0) denials = denials.concat(own).sort(latestFirst).slice(0, limit);

@@ -21,7 +21,7 @@ import { inForce, type Policy, policyKey, type StoredPolicy } from "../../policy
 import { reachesInto } from "../../policy/resolve.ts";
 import { describeRule } from "../../policy/write.ts";
 import { DIRECTIONS } from "../../protocol/chain.ts";
-import { hostsSeenBy, known, type PolicyContext, slicesOn } from "./context.ts";
+import { hostsSeenBy, known, type PolicyContext, problemsAsTold, slicesOn } from "./context.ts";
 import { nameParameter } from "./parameters.ts";
 
 const querystring = z.strictObject({
@@ -90,7 +90,7 @@ export function listRoutes(app: FastifyInstance, { policies }: PolicyContext): v
       return {
         index,
         stale: view.freshness.stale,
-        problems: controller.problems.filter((problem) => wanted(problem.namespace)),
+        problems: problemsAsTold(controller, view).filter((problem) => wanted(problem.namespace)),
         policies: statuses,
         nodes: [...nodes.values()].sort((a, b) => compareText(a.name, b.name)),
       };

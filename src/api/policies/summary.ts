@@ -5,7 +5,7 @@ import type { PolicySummary } from "../../model/policy-summary.ts";
 import { compareText } from "../../model/record.ts";
 import { policyKey } from "../../policy/policy.ts";
 import type { View } from "../request/view.ts";
-import { hostsSeenBy } from "./context.ts";
+import { hostsSeenBy, problemsAsTold } from "./context.ts";
 
 type Sight = Pick<View, "seesAll" | "seesNamespace" | "scan">;
 
@@ -15,7 +15,9 @@ export async function summarise(controller: Controller, view: Sight): Promise<Po
   const rows = [...controller.rows.values()].filter(({ namespace }) => view.seesNamespace(namespace));
   const hosts = hostsSeenBy(controller, view);
   const names = (test: (host: Host) => boolean): string[] => hosts.filter(test).map(nameOf).sort(compareText);
-  const problems = controller.problems.filter(({ namespace }) => namespace === null || view.seesNamespace(namespace));
+  const problems = problemsAsTold(controller, view).filter(
+    ({ namespace }) => namespace === null || view.seesNamespace(namespace),
+  );
   let ungoverned = 0;
   for (const identity of controller.index.classifier.identities) {
     if (identity.ungoverned === 0 || !view.seesNamespace(identity.namespace)) continue;

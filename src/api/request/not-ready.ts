@@ -8,6 +8,7 @@ export function currentIndex(feed: Feed): number {
 }
 
 export function notReady({ problem, sources }: Freshness): HttpError {
-  const reason = problem ?? sources.find(({ state }) => state === "failing")?.message ?? "it is being read";
+  const failing = sources.find(({ state }) => state === "failing");
+  const reason = problem ?? (failing ? (failing.message ?? `${failing.name} is failing`) : "it is being read");
   return new HttpError(503, "not_ready", `there is no whole snapshot yet: ${reason}`);
 }

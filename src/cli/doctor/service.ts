@@ -7,7 +7,7 @@ import { judgePolicies } from "./policies.ts";
 
 const DATA_DIR_FIX = "give serve a --data-dir of its own, on a disk that has room";
 const CHECKS_FIX =
-  "Nomad keeps its checks' results on the node: run the allocwatch agent there, and give serve --agent-url";
+  "let serve reach Nomad's /v1/client/allocation/:id/checks, or run the allocwatch agent on their nodes";
 
 /** `expected` is false when nobody has said where the service is: it may be still to start. */
 export async function checkService(

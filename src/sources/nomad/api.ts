@@ -6,7 +6,7 @@ import { isBusy } from "../../loop/retries.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
 import { ConfigError } from "../../util/errors.ts";
 
-/** With the five watches and two lists, that makes 13 connections. Nomad allows one address 100. */
+/** With the five watches, two lists and four reads of checks, that makes 17 connections. Nomad allows one address 100. */
 const CONCURRENT_READS = 6;
 /** Nomad takes seconds to build the list of a large cluster. */
 const LIST_TIMEOUT_MS = 120_000;

@@ -1,5 +1,12 @@
 import { z } from "zod";
-import { type GroupSpec, hasNamespace, type ServiceSpec, type TaskSpec } from "../../evidence/evidence.ts";
+import {
+  type CheckSpec,
+  type GroupSpec,
+  hasNamespace,
+  type ServiceSpec,
+  type TaskSpec,
+} from "../../evidence/evidence.ts";
+import { checkName } from "../../model/checks.ts";
 import { intern } from "../../model/intern.ts";
 import { publishesMeta } from "../../model/meta.ts";
 import { compareText } from "../../model/record.ts";
@@ -9,6 +16,22 @@ const text = z.string().nullish();
 const metaSchema = z.record(z.string(), z.string()).nullish();
 const consulSchema = z.object({ Namespace: text, Partition: text, Cluster: text }).nullish();
 
+/** The fields of which Nomad makes a check's ID. Its service is not among them. */
+const checkSchema = z.object({
+  Name: text,
+  TaskName: text,
+  Type: text,
+  PortLabel: text,
+  OnUpdate: text,
+  AddressMode: text,
+  Interval: z.number().nullish(),
+  Timeout: z.number().nullish(),
+  Protocol: text,
+  Path: text,
+  Method: text,
+  TLSSkipVerify: z.boolean().nullish(),
+});
+
 const serviceSchema = z.object({
   Name: text,
   PortLabel: text,
@@ -16,7 +39,8 @@ const serviceSchema = z.object({
   Address: text,
   Provider: text,
   Cluster: text,
-  Checks: z.array(z.object({})).nullish(),
+  TaskName: text,
+  Checks: z.array(checkSchema).nullish(),
 });
 
 const taskSchema = z.object({
@@ -49,6 +73,7 @@ const jobSchema = z.object({
 
 type Job = z.infer<typeof jobSchema>;
 type Group = z.infer<typeof groupSchema>;
+type Service = z.infer<typeof serviceSchema>;
 type Task = z.infer<typeof taskSchema>;
 
 /** One version of a job. */
@@ -58,7 +83,7 @@ export interface JobSpec {
 }
 
 /** Raise this when the same job would give another spec, so that stored ones are read again. */
-const RULES_VERSION = 3;
+const RULES_VERSION = 4;
 
 /** Reads the little that we keep of a job. */
 export class JobReader {
@@ -87,6 +112,12 @@ export class JobReader {
     const tasks = (group.Tasks ?? []).sort((a, b) => compareText(a.Name, b.Name));
     const names = tasks.map(({ Name }) => Name);
     const meta = Object.entries({ ...job.Meta, ...group.Meta }).filter(([key]) => publishesMeta(this.metaKeys, key));
+    const checkIds = new Map<string, number>();
+    const toSpec = (service: Service, task?: Task): ServiceSpec => ({
+      ...serviceSpec(service, job, group, task),
+      ...(service.Provider === "nomad" &&
+        service.Checks?.length && { nomadChecks: checkSpecs(service, task, checkIds) }),
+    });
     return {
       reader: this.#name,
       meta: intern(Object.fromEntries(meta.sort(([a], [b]) => compareText(a, b)))),
@@ -95,8 +126,8 @@ export class JobReader {
       network,
       tasks: tasks.map((task) => taskSpec(task, hasNamespace({ network }), names)),
       services: [
-        ...(group.Services ?? []).map((service) => serviceSpec(service, job, group)),
-        ...tasks.flatMap((task) => (task.Services ?? []).map((service) => serviceSpec(service, job, group, task))),
+        ...(group.Services ?? []).map((service) => toSpec(service)),
+        ...tasks.flatMap((task) => (task.Services ?? []).map((service) => toSpec(service, task))),
       ],
     };
   }
@@ -112,13 +143,14 @@ function taskSpec(
   return {
     name: Name,
     poststop: Lifecycle?.Hook === "poststop",
+    ...(Lifecycle?.Hook && { lifecycle: true }),
     ...network,
     ...(network.network === "own" && Config.port_map.length > 0 && { portMap: portMap(Config) }),
     ...(ports.size > 0 && { ports: [...ports] }),
   };
 }
 
-function serviceSpec(service: z.infer<typeof serviceSchema>, job: Job, group: Group, task?: Task): ServiceSpec {
+function serviceSpec(service: Service, job: Job, group: Group, task?: Task): ServiceSpec {
   const mode = service.AddressMode || "auto";
   const provider = service.Provider === "nomad" ? "nomad" : "consul";
   const clusters = [service.Cluster, task?.Consul?.Cluster, group.Consul?.Cluster];
@@ -137,4 +169,14 @@ function serviceSpec(service: z.infer<typeof serviceSchema>, job: Job, group: Gr
     checks: service.Checks?.length ?? 0,
     ...(provider === "consul" && Object.values(tenancy).some(Boolean) && { tenancy }),
   };
+}
+
+/** `ids` has the checks of the group's earlier services. */
+function checkSpecs({ Checks, TaskName }: Service, task: Task | undefined, ids: Map<string, number>): CheckSpec[] {
+  return (Checks ?? []).map((check) => {
+    const fields = JSON.stringify(check);
+    const id = ids.get(fields) ?? ids.size;
+    ids.set(fields, id);
+    return { id, name: checkName(check.Name ?? ""), task: TaskName || (task?.Name ?? null) };
+  });
 }

@@ -213,6 +213,10 @@ describe("serve --accept-nomad-tokens", () => {
       ]),
     );
 
+    // The walk has sent an empty report as the node's agent, which would leave the node stale.
+    await serve.asAgent.put(`/v1/node/${node.id}/observed`, { index: 1, probes: [], allocations: [] });
+    await until(async () => !(await serve.api.get("/v1/allocations")).stale);
+
     const past = `/v1/allocations?at=${began.time}`;
     expect(JSON.stringify(await ask(SERVICE_TOKEN, past))).toContain(ended.id);
     expect((await ask(tenant, past)).body.allocations.map(({ job }) => job).sort()).toEqual(["rival", "web"]);
@@ -317,7 +321,7 @@ describe("serve --accept-nomad-tokens", () => {
     });
   });
 
-  test("while Nomad is away, a known caller keeps its view and a new one gets 503", async () => {
+  test("while Nomad is away, a known caller keeps its view and a new one gets 503, and neither is told where Nomad is", async () => {
     const [known, unknown] = [await tokenFor(reading("team-a")), await tokenFor(reading("team-a"))];
     const before = await ask(known, "/v1/allocations");
     await nomad.servers[0].process.kill();
@@ -326,6 +330,15 @@ describe("serve --accept-nomad-tokens", () => {
       body: { error: { code: "unavailable" } },
     });
     expect((await ask(known, "/v1/allocations")).body.allocations).toEqual(before.body.allocations);
+
+    const { host } = new URL(nomad.api.url);
+    await until(async () => (await serve.api.get("/v1/status")).policies.problems.join().includes(host));
+    for (const route of routesOf(await serve.api.get("/openapi.json"))) {
+      for (const token of [known, unknown, undefined]) {
+        const { text } = await send(serve.url, route, { id: web.id, wait: "0" }, token);
+        expect(text, `${route.method} ${route.path}`).not.toContain(host);
+      }
+    }
   });
 
   test("no token is in the log, the metrics or Redis", async () => {

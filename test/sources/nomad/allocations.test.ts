@@ -320,6 +320,15 @@ describe("an allocation that has failed, with a task that runs on", () => {
     expect(told).toEqual(["a stopping v0", "a ended"]);
   });
 
+  test("stands, as stale, behind a proxy that answers 400 to a filter", async () => {
+    const { nomad, told, status } = await following("a");
+    const request = nomad.request.bind(nomad);
+    nomad.request = (call, read) => (call.query.filter ? Promise.reject(refusal(400)) : request(call, read));
+    nomad.commit("a", failed("running"));
+    await pass(601_000);
+    expect([told, status()]).toEqual([[], "stale"]);
+  });
+
   test("is found at the start, unless its node is down", async () => {
     const nomad = new ScriptedNomad();
     nomad.nodes.push({ ID: "gone", Status: "down" });
