@@ -4,6 +4,7 @@ import { errorSchema, HttpError } from "../http/errors.ts";
 import { blockingParameters, staleParameter } from "../http/parking.ts";
 import { allocationSchema } from "../model/record.ts";
 import { selectorWith } from "../model/selector.ts";
+import { recordWeight } from "../model/weight.ts";
 import { hasBegun, IN_THE_FUTURE, readPeriod } from "./request/period.ts";
 import { envelope } from "./request/sender.ts";
 
@@ -45,6 +46,12 @@ export function allocationsRoute(app: FastifyInstance): void {
       at === undefined ? await view.snapshot(selected) : await view.recordsAt(selected, at);
     // Two periods can end at one index and have had different records.
     const key = at === undefined ? selected.key : `${selected.key} ${at.from.getTime()}`;
-    return sender.list({ key, index, around: envelope(index, stale, "allocations"), items: allocations });
+    return sender.list({
+      key,
+      index,
+      around: envelope(index, stale, "allocations"),
+      items: allocations,
+      weightOf: recordWeight,
+    });
   });
 }

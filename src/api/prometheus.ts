@@ -26,6 +26,8 @@ export function prometheusRoute(app: FastifyInstance): void {
       index,
       around: ["[", "]"],
       items: allocations,
+      // Each port is a target, with labels that take as much as a record.
+      weightOf: ({ ports }) => 1 + Math.floor(ports.length / 4),
       expand: (record) => targetGroups(record, port),
     });
   });

@@ -12,9 +12,9 @@ import type { Selection } from "./request/selection.ts";
 
 /**
  * Traefik gives other characters a meaning, `@` for one, and would refuse the whole answer for some. So it would for a
- * key of over 1,024 characters, since it reads the answer as YAML.
+ * key of over 1,024 characters, but a record has cut such a name, and marked it with `…`.
  */
-const USABLE_NAME = /^[\w.-]{1,512}$/;
+const USABLE_NAME = /^[\w.-]+$/;
 const SERVER_TAG = /^traefik\.http\.services\.([^.=]+)\.loadbalancer\.server\.(scheme|port)\s*=(.*)$/s;
 const DISABLING_TAG = /^traefik\.enable\s*=\s*false\s*$/i;
 const SCHEMES = ["http", "https", "h2c"];

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
+import { isWholeForPolicy } from "../model/over-limit.ts";
 import type { Allocation } from "../model/record.ts";
 import { type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
 import { DIRECTIONS } from "../protocol/chain.ts";
@@ -134,7 +135,9 @@ export class PolicyIndex {
     return this.index === 0;
   }
 
-  *#place(id: string, record: Allocation | null, step: Step): Steps {
+  *#place(id: string, published: Allocation | null, step: Step): Steps {
+    // A record that was cut could miss a selector. Its node reads the whole job, and keeps it closed as any newcomer.
+    const record = published !== null && isWholeForPolicy(published) ? published : null;
     this.#unplaced.delete(id);
     if (record !== null && !this.#members.has(id)) {
       if (!this.policies.canPlace(record.namespace)) return void this.#unplaced.set(id, record);

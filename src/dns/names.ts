@@ -1,7 +1,7 @@
 import { type Destination, portDestination, serviceDestination } from "../model/destination.ts";
 import { allocationIps } from "../model/reach.ts";
 import { type Allocation, isReady } from "../model/record.ts";
-import { MAX_LABEL_BYTES } from "./protocol.ts";
+import { MAX_LABEL_BYTES, MAX_NAME_BYTES } from "./protocol.ts";
 import { addressData, srvData } from "./record-data.ts";
 import { type Addresses, byFamily, type RecordSets, type Srv } from "./record-sets.ts";
 
@@ -43,7 +43,7 @@ export function branchesOf({ namespace, job, services }: Allocation): Set<string
 export function listingsOf(record: Allocation, branch: string, domain: string): NameMember[] {
   const listings = branch.endsWith(".job") ? jobListings(record, domain) : serviceListings(record, domain);
   return listings
-    .filter(({ name }) => SPELLABLE.test(name))
+    .filter(({ name }) => name.length < MAX_NAME_BYTES && SPELLABLE.test(name))
     .map((listing) => ({ ...listing, name: listing.name.toLowerCase() }))
     .filter(({ name }) => branchOf(name) === branch);
 }

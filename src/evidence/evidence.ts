@@ -1,4 +1,5 @@
 import type { Cidr } from "../model/ip.ts";
+import type { OverLimit } from "../model/over-limit.ts";
 import type { Allocation, Port, Provider, Scope, Service } from "../model/record.ts";
 import type { TaskRun } from "../model/task-run.ts";
 import type { Check, NetInterface } from "../protocol/agent-report.ts";
@@ -38,6 +39,8 @@ export interface Placement {
   interface: string | null;
   hostIps: readonly string[];
   ports: Port[];
+  /** It has more than their limit. */
+  portsLeftOut?: true;
   runs: readonly (TaskRun & { task: string })[];
   spec: GroupSpec;
 }
@@ -52,6 +55,7 @@ export interface GroupSpec {
   network: string | null;
   tasks: TaskSpec[];
   services: ServiceSpec[];
+  overLimit?: OverLimit[];
 }
 
 export interface TaskSpec {
@@ -111,6 +115,8 @@ export interface Registration {
   /** The provider's index of its last change. */
   version: number;
   service: Omit<Service, "health">;
+  /** Its allocation has too many of these, so its tags, or some of its fellows, are left out. */
+  overLimit?: "tags" | "services";
   /** In Consul: how many checks of its own it has, and whether one of those or of its node's is critical. */
   checks?: { count: number; failing: boolean; failingNames?: string[] };
 }

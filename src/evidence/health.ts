@@ -1,5 +1,6 @@
 import { MAX_NAMED_CHECKS } from "../model/checks.ts";
 import { compact } from "../model/intern.ts";
+import type { OverLimit } from "../model/over-limit.ts";
 import { compareText, HEALTHS, type Health, type Service } from "../model/record.ts";
 import { checkOutcomes, type Outcome } from "./checks.ts";
 import type { Evidence, Placement, Registration, ResolveSettings, ServiceSpec } from "./evidence.ts";
@@ -8,10 +9,16 @@ import { declarations, unreadReason, unregistered } from "./services.ts";
 // Consul's checks come with its registrations. Nomad's own come from the node: through its agent, or Nomad's API.
 
 /** The record's services, and the health of all that the job declares, registered or not. */
-export function serviceHealth(evidence: Evidence, rules: ResolveSettings): { services: Service[]; health: Health } {
+export function serviceHealth(
+  evidence: Evidence,
+  rules: ResolveSettings,
+  overLimit: OverLimit[],
+): { services: Service[]; health: Health } {
   const { placement, registrations } = evidence;
-  const ofTasks: Health = placement.state === "running" && !mainTasksRun(placement) ? "pending" : "none";
-  if (registrations.length + placement.spec.services.length === 0) return { services: compact([]), health: ofTasks };
+  // A check or a main task that was left out could be failing.
+  const isPartial = overLimit.includes("services") || overLimit.includes("tasks");
+  const atBest: Health = placement.state === "running" && (isPartial || !mainTasksRun(placement)) ? "pending" : "none";
+  if (registrations.length + placement.spec.services.length === 0) return { services: compact([]), health: atBest };
   const outcomesOf = checkOutcomes(evidence);
   const services = Array.from(declarations(placement, registrations), ([registration, specs]) => {
     const { name, provider, address, port, tags } = registration.service;
@@ -20,7 +27,7 @@ export function serviceHealth(evidence: Evidence, rules: ResolveSettings): { ser
       provider === "nomad"
         ? summed(specs.flatMap((spec) => outcomesOf(spec, name)))
         : { health: consulHealth(registration, specs), failingChecks: registration.checks?.failingNames ?? [] };
-    const service = { name, provider, address, port, tags, health: worst([ofTasks, health]) };
+    const service = { name, provider, address, port, tags, health: worst([atBest, health]) };
     return failingChecks.length > 0 ? { ...service, failingChecks } : service;
   });
   const absent = unregistered(evidence).map((spec): Health => {
@@ -32,7 +39,7 @@ export function serviceHealth(evidence: Evidence, rules: ResolveSettings): { ser
   });
   return {
     services: compact(services.sort(compareServices)),
-    health: worst([ofTasks, ...services.map(({ health }) => health), ...absent]),
+    health: worst([atBest, ...services.map(({ health }) => health), ...absent]),
   };
 }
 

@@ -3,6 +3,7 @@ import { type Address, type Allocation, isReady, type Node } from "../model/reco
 import { joinedTask, provenAddresses } from "./addresses.ts";
 import { type Evidence, hasNamespace, type ResolveSettings, runOf, type TaskSpec } from "./evidence.ts";
 import { serviceHealth } from "./health.ts";
+import { limitsPassed } from "./limits.ts";
 import { unreadReason, unregistered } from "./services.ts";
 import { sightingOf } from "./sightings.ts";
 
@@ -12,7 +13,8 @@ export function resolve(evidence: Evidence, node: Node, rules: ResolveSettings):
   const { spec } = placement;
   const addresses = provenAddresses(evidence, node, rules);
   const status = addressStatus(evidence, addresses, rules);
-  const { services, health } = serviceHealth(evidence, rules);
+  const overLimit = limitsPassed(evidence);
+  const { services, health } = serviceHealth(evidence, rules, overLimit);
   const reason =
     (status === "unobserved" || health === "unobserved") &&
     unregistered(evidence)
@@ -38,6 +40,7 @@ export function resolve(evidence: Evidence, node: Node, rules: ResolveSettings):
     addresses,
     ports: placement.ports,
     services,
+    ...(overLimit.length > 0 && { overLimit }),
     ...(reason && { unobservedReason: reason }),
     ...(status === "unobserved" && isOnNodeNetworks(evidence, rules) && { unobservedScope: "node" }),
   };

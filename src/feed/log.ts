@@ -1,5 +1,6 @@
 import { deflateRawSync, inflateRawSync } from "node:zlib";
 import type { Batch } from "../model/message.ts";
+import { eventsWeight } from "../model/weight.ts";
 
 export interface Retention {
   ms: number;
@@ -41,7 +42,7 @@ export class Log {
 
   append(batch: Batch): void {
     // A batch without events takes room too.
-    const events = Math.max(1, batch.events.length);
+    const events = Math.max(1, eventsWeight(batch.events));
     this.#entries.push({ index: batch.index, events, at: performance.now(), data: batch });
     this.#events += events;
     this.#unpackedEvents += events;

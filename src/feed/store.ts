@@ -1,9 +1,11 @@
 import type { Evidence } from "../evidence/evidence.ts";
+import { specWeight } from "../evidence/limits.ts";
 import type { TimedGap } from "../history/gaps.ts";
 import type { HistoryStore, HistoryWrite } from "../history/store.ts";
 import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { SourceStatus } from "../model/status.ts";
+import { recordWeight } from "../model/weight.ts";
 import type { TableChange, Tables } from "./tables.ts";
 
 /** An allocation as it is to be stored. Undefined keeps what is there, and null deletes it. */
@@ -11,6 +13,11 @@ export interface AllocationRow {
   id: string;
   record?: Allocation | null;
   evidence: Evidence | null;
+}
+
+/** See model/weight.ts. The evidence repeats what the record has. */
+export function rowWeight({ record, evidence }: AllocationRow): number {
+  return (record ? recordWeight(record) : 1) + specWeight(evidence);
 }
 
 /** One atomic step from the feed as it is now. */

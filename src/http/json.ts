@@ -14,15 +14,30 @@ export async function readJson(body: AsyncIterable<Buffer>, limitBytes = MAX_DOC
   return JSON.parse(await readText(body, limitBytes));
 }
 
+/** Text, and what is parsed from it, take several times an answer's size. So those above this are read one at a time. */
+const LARGE_BYTES = 4 * 2 ** 20;
+let lastLargeRead: Promise<void> = Promise.resolve();
+
 export async function readText(body: AsyncIterable<Buffer>, limitBytes: number): Promise<string> {
   const chunks: Buffer[] = [];
   let size = 0;
-  for await (const chunk of body) {
-    size += chunk.length;
-    if (size > limitBytes) throw new TooLargeError("the answer", limitBytes);
-    chunks.push(chunk);
+  let endTurn: (() => void) | undefined;
+  try {
+    for await (const chunk of body) {
+      size += chunk.length;
+      if (size > limitBytes) throw new TooLargeError("the answer", limitBytes);
+      chunks.push(chunk);
+      if (size <= LARGE_BYTES || endTurn !== undefined) continue;
+      const before = lastLargeRead;
+      lastLargeRead = new Promise((resolve) => {
+        endTurn = resolve;
+      });
+      await before;
+    }
+    return Buffer.concat(chunks).toString();
+  } finally {
+    endTurn?.();
   }
-  return Buffer.concat(chunks).toString();
 }
 
 export function readJsonLines(

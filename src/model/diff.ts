@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { AllocationEvent } from "./message.ts";
 import { type Address, type Allocation, identity } from "./record.ts";
+import { eventWeight } from "./weight.ts";
 
 /** Small enough that one batch never holds up Redis or a consumer's event loop for long. */
 const BATCH_EVENTS = 500;
@@ -38,8 +39,9 @@ export function applyEvents(records: Map<string, Allocation>, events: readonly A
  * do, the address is in conflict for nearly all, and only the one that gains it and the one that releases it must stay
  * together: the others grant nothing, before or after.
  */
-export function split(events: AllocationEvent[], size = BATCH_EVENTS): AllocationEvent[][] {
-  if (events.length <= size) return events.length === 0 ? [] : [events];
+export function split(events: AllocationEvent[], size = BATCH_EVENTS, weightOf = eventWeight): AllocationEvent[][] {
+  if (events.length <= size && events.reduce((sum, event) => sum + weightOf(event), 0) <= size)
+    return events.length === 0 ? [] : [events];
   const touching = new Map<string, AllocationEvent[]>();
   for (const event of events) {
     for (const key of touched(event)) {
@@ -59,6 +61,7 @@ export function split(events: AllocationEvent[], size = BATCH_EVENTS): Allocatio
   const batches: AllocationEvent[][] = [];
   const placed = new Set<AllocationEvent>();
   let batch: AllocationEvent[] = [];
+  let weight = 0;
   for (const first of events) {
     if (placed.has(first)) continue;
     // A Set's iterator also visits what is added on the way, so this walks the whole connected group.
@@ -66,6 +69,7 @@ export function split(events: AllocationEvent[], size = BATCH_EVENTS): Allocatio
     for (const event of group) {
       placed.add(event);
       batch.push(event);
+      weight += weightOf(event);
       for (const key of touched(event)) {
         const others = touching.get(key);
         if (!others?.includes(event)) continue;
@@ -73,9 +77,10 @@ export function split(events: AllocationEvent[], size = BATCH_EVENTS): Allocatio
         touching.delete(key);
       }
     }
-    if (batch.length >= size) {
+    if (weight >= size) {
       batches.push(batch);
       batch = [];
+      weight = 0;
     }
   }
   return batch.length === 0 ? batches : [...batches, batch];

@@ -10,25 +10,37 @@ export const NO_META: Allocation["meta"] = Object.freeze({});
 
 /** Forgetting costs only a second copy of what is still in use, so the pool is simply emptied when it is full. */
 const MAX_POOLED = 50_000;
-const texts = new Map<string, string>();
-const objects = new Map<string, unknown>();
+/** Of the keys. A job can make each value large, and the pool would keep it long after the job has gone. */
+const MAX_POOLED_CHARACTERS = 8 * 2 ** 20;
 
-function pooled<T>(pool: Map<string, T>, key: string, value: T): T {
-  const known = pool.get(key);
-  if (known !== undefined) return known;
-  if (pool.size >= MAX_POOLED) pool.clear();
-  pool.set(key, value);
-  return value;
+class Pool {
+  readonly #values = new Map<string, unknown>();
+  #characters = 0;
+
+  share<T>(key: string, value: T): T {
+    const known = this.#values.get(key);
+    if (known !== undefined) return known as T;
+    if (this.#values.size >= MAX_POOLED || this.#characters >= MAX_POOLED_CHARACTERS) {
+      this.#values.clear();
+      this.#characters = 0;
+    }
+    this.#values.set(key, value);
+    this.#characters += key.length;
+    return value;
+  }
 }
+
+const texts = new Pool();
+const objects = new Pool();
 
 /** The one copy of this text. */
 export function internText<T extends string | null>(value: T): T {
-  return value === null ? value : (pooled(texts, value, value) as T);
+  return typeof value === "string" ? texts.share(value, value) : value;
 }
 
 /** The one copy of this value. */
 export function intern<T extends object>(value: T): T {
-  return pooled(objects, JSON.stringify(value), value) as T;
+  return objects.share(JSON.stringify(value), value);
 }
 
 /** The list in an array of just its size. `map` makes those; `filter`, `push` and spreading leave room for 16 more. */
@@ -37,7 +49,7 @@ export function compact<T>(list: readonly T[], each: (item: T) => T = (item) => 
 }
 
 export function internPort(port: Port): Port {
-  return { ...port, hostIp: internText(port.hostIp) };
+  return { ...port, label: internText(port.label), hostIp: internText(port.hostIp) };
 }
 
 export function internService<T extends Omit<Service, "health">>(service: T): T {

@@ -1,3 +1,4 @@
+import { isWholeForPolicy } from "./over-limit.ts";
 import type { Allocation, Service } from "./record.ts";
 
 // What is wrong with an allocation, and what to do about it, for the page, `status` and `doctor`. Tests type what stands
@@ -63,6 +64,13 @@ export function whyFailing(record: Allocation): string | null {
       ? `run \`${nomadCommand("checks", record)}\``
       : `ask Consul for \`/v1/health/service/${encodeURIComponent(inConsul.name)}\``;
   return `${which}. It is not ready until that passes. For the check's output, ${output}`;
+}
+
+/** Which limits the allocation's job is past, and what follows from that; null if none. */
+export function whyCut(record: Allocation): string | null {
+  if (record.overLimit === undefined) return null;
+  const closed = isWholeForPolicy(record) ? "" : ". Where a network policy concerns it, it is kept closed";
+  return `its job is past the limit on ${record.overLimit.join(" and ")}, so only part of that is published${closed}`;
 }
 
 function failingChecksOf({ name, failingChecks = [] }: Service): string {

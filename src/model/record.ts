@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { OVER_LIMITS } from "./over-limit.ts";
 
 /** Worst first: of several, the first that applies is the health of them all. */
 export const HEALTHS = ["failing", "pending", "unobserved", "passing", "none"] as const;
@@ -43,6 +44,10 @@ export const allocationSchema = z
     addressStatus: z.enum(["pending", "unobserved", "known", "host"]),
     unobservedReason: z.string().optional().describe("Why a service's registration and checks are not seen"),
     unobservedScope: z.literal("node").optional().describe("The job shows that the unobserved address has this scope"),
+    overLimit: z
+      .array(z.enum(OVER_LIMITS))
+      .optional()
+      .describe("What the job has too much of, so the record has only part"),
     addresses: z.array(addressSchema),
     ports: z.array(
       z.object({

@@ -2,7 +2,7 @@
 
 import type { SearchAnswer } from "../input/search.ts";
 import { hostTarget } from "../model/reach.ts";
-import { CONFLICT_FIX, whyFailing, whyMissing } from "../model/reasons.ts";
+import { CONFLICT_FIX, whyCut, whyFailing, whyMissing } from "../model/reasons.ts";
 import type { Address, Allocation, Health } from "../model/record.ts";
 import { type Child, element } from "./dom.ts";
 import { link } from "./navigation.ts";
@@ -61,6 +61,7 @@ export async function recordPanel(
     element("h2", { class: "title" }, element("bdi", {}, record.name)),
     facts(record),
     failing !== null && note("bad", ...prose(`failing: ${failing}.`)),
+    record.overLimit !== undefined && note("warn", `too large: ${whyCut(record)}.`),
     record.unobservedReason !== undefined && note("warn", `unobserved: ${record.unobservedReason}.`),
     heading("Addresses"),
     addresses(record),

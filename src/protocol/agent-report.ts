@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { checkName } from "../model/checks.ts";
+import { cutName } from "../model/limits.ts";
 
 const interfaceSchema = z.object({
   name: z.string(),
@@ -77,7 +78,7 @@ export function checkResult(result: {
   const { Task, Service, Check: name, Status } = result;
   return {
     task: Task || null,
-    service: Service,
+    service: cutName(Service),
     name: checkName(name),
     status: CHECK_STATUSES[Status] ?? "unobserved",
   };

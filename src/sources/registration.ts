@@ -1,15 +1,25 @@
 import { z } from "zod";
 import type { Registration } from "../evidence/evidence.ts";
 import { internRegistration } from "../evidence/intern.ts";
-import type { Provider } from "../model/record.ts";
+import { compact } from "../model/intern.ts";
+import { cutName, LIMITS } from "../model/limits.ts";
+import { compareText, type Provider } from "../model/record.ts";
 import type { Registrations } from "./contract.ts";
 
 /** The fields that a service registration has in both Consul and Nomad. */
 export const registrationFields = {
-  ID: z.string(),
-  Address: z.string().nullish(),
+  /** After the allocation's ID, it has the names of a task, a service and a port. */
+  ID: z.string().transform((id) => cutName(id, 4 * LIMITS.name)),
+  Address: z
+    .string()
+    .transform((address) => cutName(address))
+    .nullish(),
   Port: z.number().nullish(),
-  Tags: z.array(z.string()).nullish(),
+  /** Dropped as soon as they are read, since many registrations are held until a list is whole. */
+  Tags: z
+    .array(z.string())
+    .transform((tags) => (tagsFit(tags) ? tags : "too many"))
+    .nullish(),
   ModifyIndex: z.number(),
 };
 
@@ -33,14 +43,31 @@ export function byAllocation(
   for (const { ID, name, Address, Port, Tags, ModifyIndex, checks } of rows) {
     const parsed = parseServiceId(ID);
     if (parsed === null) continue;
-    const service = { name, provider, address: Address || null, port: Port || null, tags: Tags ?? [] };
+    const tags = Array.isArray(Tags) ? Tags : [];
+    const service = { name: cutName(name), provider, address: Address || null, port: Port || null, tags };
     const registration = internRegistration({
       key: parsed.key,
       version: ModifyIndex,
       service,
+      ...(Tags === "too many" && { overLimit: "tags" }),
       ...(checks && { checks }),
     });
-    result.set(parsed.id, (result.get(parsed.id) ?? []).concat(registration));
+    result.set(parsed.id, withinLimits((result.get(parsed.id) ?? []).concat(registration)));
   }
   return result;
+}
+
+function tagsFit(tags: readonly string[]): boolean {
+  return tags.length <= LIMITS.tags && tags.reduce((sum, tag) => sum + tag.length, 0) <= LIMITS.tagText;
+}
+
+/** One allocation's registrations. What is kept does not depend on the order in which they were read. */
+function withinLimits(all: Registration[]): Registration[] {
+  const tooMany = all.length > LIMITS.services || all.some(({ overLimit }) => overLimit === "services");
+  if (!tooMany && all.every(({ overLimit }) => !overLimit) && tagsFit(all.flatMap(({ service }) => service.tags))) {
+    return all;
+  }
+  const overLimit = tooMany ? "services" : "tags";
+  const kept = all.sort((a, b) => compareText(a.key, b.key)).slice(0, LIMITS.services);
+  return kept.map((each) => ({ ...each, overLimit, service: { ...each.service, tags: compact([]) } }));
 }

@@ -1,8 +1,9 @@
 import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
+import { specWeight } from "../evidence/limits.ts";
 import { type Feed, fileRecords } from "../feed/feed.ts";
-import type { AllocationRow, Commit, Inheritance, Store } from "../feed/store.ts";
+import { type AllocationRow, type Commit, type Inheritance, rowWeight, type Store } from "../feed/store.ts";
 import { diffTables, type TableChange, type Tables } from "../feed/tables.ts";
 import type { TimedGap } from "../history/gaps.ts";
 import type { Recorder } from "../history/recorder.ts";
@@ -11,6 +12,7 @@ import { diff, split } from "../model/diff.ts";
 import { type AllocationEvent, type Batch, heartbeat, type Message, nextIndex, reset } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
+import { eventWeight, pagesOf } from "../model/weight.ts";
 import type { Meter } from "../util/meter.ts";
 import { MultiMap } from "../util/multimap.ts";
 import type { Clock } from "./clock.ts";
@@ -84,7 +86,9 @@ export class SnapshotWriter {
       });
       this.#inherited.clear();
       const events = [...unsent.values()].flatMap(({ event }) => event ?? []);
-      for (const part of split(events)) {
+      const weightOf = (event: AllocationEvent): number =>
+        eventWeight(event) + specWeight(this.#ledger.get(event.id) ?? null);
+      for (const part of split(events, undefined, weightOf)) {
         const rows = part.flatMap(({ id }) => unsent.get(id) ?? []);
         await this.#publish(part, rows, [], freshness);
         for (const { id } of part) unsent.delete(id);
@@ -92,8 +96,8 @@ export class SnapshotWriter {
         if (part.length < events.length) await setImmediate();
       }
       // Evidence that changed no record is stored too, so that the next writer reads only what has changed since.
-      const quiet = [...unsent.values()];
-      while (quiet.length > 0) await this.commitQuietly(quiet.splice(-EVIDENCE_PER_COMMIT));
+      const weighed = ({ id, evidence }: AllocationRow): number => rowWeight({ id, evidence, record: feed.held(id) });
+      for (const quiet of pagesOf([...unsent.values()], EVIDENCE_PER_COMMIT, weighed)) await this.commitQuietly(quiet);
     } catch (error) {
       for (const id of unsent.keys()) this.#ledger.touch(id);
       throw error;

@@ -109,6 +109,16 @@ export class Fleet {
     return this.rpc.call("Node.UpdateAlloc", { AuthToken: secretOf(allocations[0].nodeId), Alloc });
   }
 
+  /** Registers an allocation's group services with Nomad, as its node would. */
+  async registerServices({ id, job, nodeId, ip }: Placed, services: { name: string; tags?: string[] }[]) {
+    if (services.length === 0) return;
+    const Services = services.map(({ name, tags = [] }) => ({
+      ...{ ID: `_nomad-task-${id}-group-web-${name}-`, ServiceName: name, Tags: tags, Address: ip },
+      ...{ Namespace: "default", Datacenter: "dc1", NodeID: nodeId, JobID: job, AllocID: id },
+    }));
+    await this.rpc.call("ServiceRegistration.Upsert", { AuthToken: secretOf(nodeId), Services });
+  }
+
   #register(n: number) {
     const ID = uuid(n);
     const address = `198.19.${n >> 8}.${n & 255}`;

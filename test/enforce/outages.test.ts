@@ -67,6 +67,24 @@ describe("policy while something is away", () => {
     ]);
   });
 
+  test("a job whose meta is past its limit is closed by the policy that its whole meta matches, and is nobody's peer", async () => {
+    const half = "x".repeat(20_000);
+    await apply("padded", { select: { "meta.role": "*-db-*" }, ingress: [{ from: [{ job: "api" }] }] });
+    const [padded, peer] = await Promise.all([
+      cluster.run("padded", node1, "cni/dual", { ...DB, group: { Meta: { role: `${half}-db-${half}` } } }),
+      cluster.run("api-padded", node2, "cni/dual", { group: { Meta: { role: half } } }),
+    ]);
+    for (const { id } of [padded, peer]) {
+      await until(async () => (await cluster.serve.api.get(`/v1/allocation/${id}`)).allocation.addresses.length);
+    }
+    await settled();
+    await comesToBeDropped(other, padded.at(5432));
+    await Promise.all([reaches(peer, { open: [web.at(80)], dropped: [db.at(5432)] }), rulesStand()]);
+    await Promise.all([padded.stop(), peer.stop(), cluster.deletePolicy("padded")]);
+    await until(async () => (await cluster.serve.api.get("/v1/policies?name=padded")).policies.length === 0);
+    await settled();
+  });
+
   test("with neither agent nor service, the gate closes a governed job before its first task, and no other", async () => {
     await Promise.all([cluster.serve.process.kill(), ...cluster.agents.map(({ process }) => process.kill())]);
     const quiet = { group: { Meta: { role: "quiet" } }, ...eager(web.at(80), "Q") };

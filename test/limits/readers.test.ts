@@ -41,7 +41,16 @@ function publish(count, job = "bulk") {
     const events = Array.from({ length: Math.min(500, count - sent) }, (_, n) => {
       const id = `${job}-${sent + n}`;
       const node = { id: "node", name: "node" };
-      return diff(null, { id, name: "x".repeat(2_000), job, parentJob: null, node, addresses: [], services: [] });
+      return diff(null, {
+        id,
+        name: "x".repeat(2_000),
+        job,
+        parentJob: null,
+        node,
+        addresses: [],
+        ports: [],
+        services: [],
+      });
     });
     const time = new Date().toISOString();
     feed.apply({ type: "batch", index: feed.index + 1, prevIndex: feed.index, time, stale: false, events });

@@ -70,6 +70,12 @@ describe("the meaning", () => {
     expect(allowed(cluster, db)).toEqual(["10.0.0.2 5432/tcp", "10.0.0.4 5432/tcp"]);
   });
 
+  test("a record that was cut is left to its node, as a newcomer, unless only its services were", () => {
+    const cut = (overLimit) => new Simulation([db, { ...api, overLimit }], [policy("db", DB_POLICY)]);
+    expect(allowed(cut(["services", "tags"]), db)).toEqual(["10.0.0.2 5432/tcp", "fd00::2 5432/tcp"]);
+    for (const limit of ["meta", "names", "ports", "tasks"]) expect(allowed(cut([limit]), db)).toEqual([]);
+  });
+
   test("a label that the receiver lacks allows nothing, not everything", () => {
     expect(allowed(new Simulation([db, api], [policy("db", DB_POLICY.replace("5432", "gone"))]), db)).toEqual([]);
   });

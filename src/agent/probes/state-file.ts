@@ -1,6 +1,7 @@
 import { createHash } from "node:crypto";
 import { z } from "zod";
 import { workloadIp } from "../../model/ip.ts";
+import { LIMITS } from "../../model/limits.ts";
 import { type TaskRun, taskRun } from "../../model/task-run.ts";
 import { type Check, checkResult, type TaskNet } from "../../protocol/agent-report.ts";
 import { type BoltEntry, type Bucket, type ReadAt, scanBolt } from "./bolt.ts";
@@ -77,7 +78,10 @@ export function readState(readAt: ReadAt, before: readonly StoredTask[] = []): C
       state.unreadable.push({ allocationId, task: name });
     }
   }
-  state.checks = encodedChecks.map(({ key, result }) => decodeCheck(key, result));
+  // One job must not make the node's whole report too large. The keys are in order, so an allocation's are together.
+  state.checks = encodedChecks
+    .map(({ key, result }) => decodeCheck(key, result))
+    .filter(({ allocationId }, position, all) => all[position - LIMITS.checks]?.allocationId !== allocationId);
   return state;
 }
 

@@ -1,6 +1,7 @@
 import { Readable } from "node:stream";
 import type { FastifyReply } from "fastify";
 import { INDEX_HEADER } from "../../http/parking.ts";
+import { pagesOf } from "../../model/weight.ts";
 import type { AnswerCache } from "./answer-cache.ts";
 import { LARGE_RECORDS } from "./shares.ts";
 import type { Work } from "./work.ts";
@@ -16,6 +17,8 @@ export interface ListAnswer<T> {
   /** The JSON text before and after the list's elements. */
   around: [string, string];
   items: readonly T[];
+  /** For items that can be large: see model/weight.ts. */
+  weightOf?: (item: T) => number;
   /** The elements that stand for one item, if not the item itself. They are made only as they are sent. */
   expand?(item: T): unknown[];
 }
@@ -41,7 +44,9 @@ export class Sender {
   list<T>(answer: ListAnswer<T>): Buffer | Readable {
     const { raw } = this.#reply.header(INDEX_HEADER, answer.index).type("application/json; charset=utf-8");
     const { length } = answer.items;
-    if (length <= PIECE_ITEMS) return Buffer.concat([...this.#pieces(answer)]);
+    const { weightOf = () => 1 } = answer;
+    const isShort = length <= PIECE_ITEMS && answer.items.reduce((sum, item) => sum + weightOf(item), 0) <= PIECE_ITEMS;
+    if (isShort) return Buffer.concat([...this.#pieces(answer)]);
     if (length > LARGE_RECORDS && !raw.closed) raw.once("close", this.#work.share.largeAnswers.take());
     return Readable.from(this.#paced(this.#pieces(answer)), { objectMode: false });
   }
@@ -58,18 +63,19 @@ export class Sender {
     }
   }
 
-  *#pieces<T>({ key, around: [head, tail], items, expand }: ListAnswer<T>): Generator<Buffer> {
+  *#pieces<T>({ key, around: [head, tail], items, weightOf = () => 1, expand }: ListAnswer<T>): Generator<Buffer> {
     yield Buffer.from(head);
     let empty = true;
-    for (let start = 0; start < items.length; start += PIECE_ITEMS) {
+    let start = 0;
+    for (const slice of pagesOf(items, PIECE_ITEMS, weightOf)) {
       const piece = this.cached(`${start} ${head} ${key}`, () => {
         if (start === 0) this.#cache.countSerialised();
-        const slice = items.slice(start, start + PIECE_ITEMS);
         const elements = JSON.stringify(expand === undefined ? slice : slice.flatMap(expand)).slice(1, -1);
         return elements === "" ? "" : `,${elements}`;
       });
       yield empty ? piece.subarray(1) : piece;
       empty &&= piece.length === 0;
+      start += slice.length;
     }
     yield Buffer.from(`${tail}\n`);
   }

@@ -2,7 +2,7 @@ import { Command } from "commander";
 import { type Service, ServiceError } from "../../client/service.ts";
 import { bracketed } from "../../model/ip.ts";
 import { hostTarget } from "../../model/reach.ts";
-import { CONFLICT_FIX, whyFailing, whyMissing } from "../../model/reasons.ts";
+import { CONFLICT_FIX, whyCut, whyFailing, whyMissing } from "../../model/reasons.ts";
 import { type Allocation, identity } from "../../model/record.ts";
 import { type AllocationPolicies, describeTier } from "../../policy/answers.ts";
 import { addConnectionFlags, type ConnectionFlags, withService } from "./connection.ts";
@@ -70,6 +70,7 @@ function describe(record: Allocation, claimants: Allocation[]): string[] {
     ...(failing === null ? [] : [`failing: ${failing}.`]),
     ...(missing === null ? [] : [`${record.addressStatus}: ${missing}.`]),
     ...(record.unobservedReason === undefined ? [] : [`unobserved: ${record.unobservedReason}.`]),
+    ...(record.overLimit === undefined ? [] : [`too large: ${whyCut(record)}.`]),
     ...disputes(record, claimants),
   ];
   return [

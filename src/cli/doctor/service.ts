@@ -54,6 +54,7 @@ function judgeRecords(allocations: Allocation[]): Finding[] {
   };
   const unobserved = allocations.filter(({ addressStatus }) => addressStatus === "unobserved");
   const conflicted = allocations.filter(({ addresses }) => addresses.some(({ conflict }) => conflict));
+  const cut = allocations.filter(({ overLimit }) => overLimit !== undefined);
   const unchecked = new MultiMap<Allocation>();
   for (const record of allocations) {
     if (record.health === "unobserved" && record.ready) unchecked.add(record.unobservedReason ?? CHECKS_FIX, record);
@@ -61,6 +62,7 @@ function judgeRecords(allocations: Allocation[]): Finding[] {
   return [
     ...warn("addresses", unobserved, "have a driver whose address no source sees"),
     ...warn("addresses", conflicted, "have an address that another has too"),
+    ...warn("limits", cut, "are of a job that is too large for a record"),
     ...[...unchecked.keys()].flatMap((fix) =>
       warn("health", unchecked.get(fix), "count as ready, though no source sees their checks", fix),
     ),

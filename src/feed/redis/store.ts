@@ -4,6 +4,7 @@ import { encodeEvidence, parseEvidence } from "../../evidence/stored.ts";
 import type { HistoryLimits } from "../../history/store.ts";
 import type { Message } from "../../model/message.ts";
 import { FORMAT } from "../../model/stored.ts";
+import { eventsWeight, pagesOf } from "../../model/weight.ts";
 import { ConfigError } from "../../util/errors.ts";
 import type { Feed } from "../feed.ts";
 import type { Retention } from "../log.ts";
@@ -13,6 +14,7 @@ import {
   DamagedError,
   type Inheritance,
   type Rebuild,
+  rowWeight,
   type Store,
   StoreError,
 } from "../store.ts";
@@ -132,7 +134,7 @@ export class RedisStore implements Store {
       prevIndex: String(message.prevIndex),
       count: this.#feed.records.size,
       tableFields: countFields(this.#feed.tables),
-      size: message.events.length + tableFields(tables).length,
+      size: eventsWeight(message.events) + tableFields(tables).length,
       oldestIndex: (trimAtMs - retention.ms) * 1000,
       mostEvents: retention.events,
       onlyUnread: commit.onlyUnread ?? false,
@@ -154,14 +156,16 @@ export class RedisStore implements Store {
     const { lease, nextAllocations, nextEvidence } = this.#stored.keys;
     // Each page is encoded while Redis stores the one before.
     let staging: Promise<unknown> = Promise.resolve();
-    for (let staged = 0; staged === 0 || staged < rows.length; staged += STAGE_RECORDS) {
-      const page = rows.slice(staged, staged + STAGE_RECORDS).flatMap(encodeRow);
+    let staged = 0;
+    for (const some of rows.length === 0 ? [[]] : pagesOf(rows, STAGE_RECORDS, rowWeight)) {
+      const page = some.flatMap(encodeRow);
       await staging;
       staging = this.#write(
         this.#scripts.stage,
         [lease, nextAllocations, nextEvidence],
         [this.#holder, LEASE_MS, staged, ...page],
       );
+      staged += some.length;
     }
     await staging;
     const settings = {

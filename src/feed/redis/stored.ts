@@ -46,7 +46,10 @@ export interface StoredSnapshot {
 const FEWEST_BATCHES = 2;
 const MOST_BATCHES = 32;
 const PAGE_BYTES = 256 * 1024;
-const PAGE_FIELDS = 500;
+/** Likewise a field is a kilobyte or, from a job near its limits, hundreds. Each page tells how large the next may be. */
+const FEWEST_FIELDS = 20;
+const MOST_FIELDS = 500;
+const FIELDS_BYTES = 2 * 2 ** 20;
 
 const sourcesShape = z.array(
   z.object({
@@ -137,11 +140,14 @@ export class StoredFeed implements Archive {
   /** The fields of a hash, a page at a time, so that neither Redis nor we are held up. One may come twice. */
   async *fields(key: string): AsyncGenerator<[field: string, value: string][]> {
     let cursor = "0";
+    let count = FEWEST_FIELDS;
     do {
       const [next, flat] = await this.connection.use((redis) =>
-        redis.hscan(key, cursor, "COUNT", PAGE_FIELDS).catch(emptyIfWrongType),
+        redis.hscan(key, cursor, "COUNT", count).catch(emptyIfWrongType),
       );
       cursor = next;
+      const fitting = Math.floor((count * FIELDS_BYTES) / flat.reduce((bytes, text) => bytes + text.length, 1));
+      count = Math.max(FEWEST_FIELDS, Math.min(MOST_FIELDS, fitting));
       yield Array.from({ length: flat.length / 2 }, (_, n) => [flat[2 * n] ?? "", flat[2 * n + 1] ?? ""]);
     } while (cursor !== "0");
   }

@@ -1,10 +1,14 @@
 import { z } from "zod";
+import { cutName } from "../../model/limits.ts";
+
+/** A name that a job's author chooses. */
+export const nameSchema = z.string().transform((text) => cutName(text));
 
 /** What the list, the stream and a full read all have. */
 export const headSchema = z.object({
   ID: z.string().min(1),
   Namespace: z.string(),
-  JobID: z.string(),
+  JobID: nameSchema,
   NodeID: z.string(),
   ModifyIndex: z.number(),
   ClientStatus: z.string().nullish(),
@@ -18,8 +22,8 @@ const textIfAny = z.string().nullable().catch(null);
 export const stubSchema = z.object({
   ID: z.string().min(1),
   Namespace: textIfAny,
-  JobID: textIfAny,
-  TaskGroup: textIfAny,
+  JobID: nameSchema.nullable().catch(null),
+  TaskGroup: nameSchema.nullable().catch(null),
   NodeID: textIfAny,
   NodeName: textIfAny,
   EvalID: textIfAny,

@@ -9,7 +9,7 @@ import { ConfigError } from "../../util/errors.ts";
 /** With the five watches, two lists and four reads of checks, that makes 17 connections. Nomad allows one address 100. */
 const CONCURRENT_READS = 6;
 /** Nomad takes seconds to build the list of a large cluster. */
-const LIST_TIMEOUT_MS = 120_000;
+export const LIST_TIMEOUT_MS = 120_000;
 /** A poll's wait, and how much longer its answer may take. Short, because a frozen server shows only by its silence. */
 const POLL_MS = 5_000;
 
@@ -25,8 +25,8 @@ export class NomadApi {
     this.region = region;
   }
 
-  async one(call: Call): Promise<unknown> {
-    return this.get(call, (body) => readJson(body));
+  async one(call: Call, limitBytes?: number): Promise<unknown> {
+    return this.get(call, (body) => readJson(body, limitBytes));
   }
 
   /** Hands over each element with the answer's index, which it also returns. */
@@ -46,7 +46,10 @@ export class NomadApi {
 
   /** Long-polls a list for its index alone. */
   index(call: Call, above: number | undefined): Promise<number> {
-    return this.each({ ...call, block: blockOn(above, POLL_MS), timeoutMs: POLL_MS }, () => {});
+    return this.get({ ...call, block: blockOn(above, POLL_MS), timeoutMs: POLL_MS }, async (body, headers) => {
+      for await (const _ of body);
+      return indexIn(headers, "x-nomad-index");
+    });
   }
 
   async get<T>(call: Call, read: Read<T>): Promise<T> {

@@ -4,6 +4,7 @@ import { statusOf } from "../../http/upstream.ts";
 import { pause } from "../../loop/pause.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { intern } from "../../model/intern.ts";
+import { LIMITS } from "../../model/limits.ts";
 import { checkResult } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import type { Source, SourceContext } from "../contract.ts";
@@ -175,7 +176,7 @@ export class NomadChecks implements Source {
 
 function toResults(json: unknown): readonly CheckResult[] {
   const results = Object.entries(resultsSchema.parse(json) ?? {}).sort(([a], [b]) => (a < b ? -1 : 1));
-  return intern(results.map(([, result]) => checkResult(result)));
+  return intern(results.slice(0, LIMITS.checks).map(([, result]) => checkResult(result)));
 }
 
 function isRefusal(status: number | undefined): boolean {

@@ -7,12 +7,13 @@ import {
   type TaskSpec,
 } from "../../evidence/evidence.ts";
 import { checkName } from "../../model/checks.ts";
-import { intern } from "../../model/intern.ts";
 import { publishesMeta } from "../../model/meta.ts";
 import { compareText } from "../../model/record.ts";
+import { nameSchema } from "./allocation.ts";
+import { withinLimits } from "./job-limits.ts";
 import { configSchema, configuredPorts, portMap, taskNetwork } from "./task-network.ts";
 
-const text = z.string().nullish();
+const text = nameSchema.nullish();
 const metaSchema = z.record(z.string(), z.string()).nullish();
 const consulSchema = z.object({ Namespace: text, Partition: text, Cluster: text }).nullish();
 
@@ -44,7 +45,7 @@ const serviceSchema = z.object({
 });
 
 const taskSchema = z.object({
-  Name: z.string(),
+  Name: nameSchema,
   Driver: text,
   Config: z.preprocess((config) => config ?? {}, configSchema),
   Lifecycle: z.object({ Hook: text }).nullish(),
@@ -53,7 +54,7 @@ const taskSchema = z.object({
 });
 
 const groupSchema = z.object({
-  Name: z.string(),
+  Name: nameSchema,
   Meta: metaSchema,
   Networks: z.array(z.object({ Mode: text })).nullish(),
   Consul: consulSchema,
@@ -83,7 +84,7 @@ export interface JobSpec {
 }
 
 /** Raise this when the same job would give another spec, so that stored ones are read again. */
-const RULES_VERSION = 4;
+const RULES_VERSION = 5;
 
 /** Reads the little that we keep of a job. */
 export class JobReader {
@@ -98,7 +99,10 @@ export class JobReader {
 
   parse(json: unknown): JobSpec {
     const job = jobSchema.parse(json);
-    const groups = job.TaskGroups.map((group): [string, GroupSpec] => [group.Name, this.#groupSpec(job, group)]);
+    const groups = job.TaskGroups.map((group): [string, GroupSpec] => [
+      group.Name,
+      withinLimits(this.#groupSpec(job, group)),
+    ]);
     return { jobModifyIndex: job.JobModifyIndex, groups: new Map(groups) };
   }
 
@@ -120,7 +124,7 @@ export class JobReader {
     });
     return {
       reader: this.#name,
-      meta: intern(Object.fromEntries(meta.sort(([a], [b]) => compareText(a, b)))),
+      meta: Object.fromEntries(meta),
       jobVersion: job.Version,
       parentJob: job.ParentID || null,
       network,

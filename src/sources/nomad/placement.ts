@@ -3,21 +3,30 @@ import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
 import { internPlacement } from "../../evidence/intern.ts";
 import { couldBecome } from "../../evidence/variables.ts";
 import { canonicalIp, workloadIp } from "../../model/ip.ts";
-import type { Port } from "../../model/record.ts";
+import { cutName, firstWithin, isCut, LIMITS } from "../../model/limits.ts";
+import { compareText, type Port } from "../../model/record.ts";
 import { taskRun, taskStateSchema } from "../../model/task-run.ts";
-import { headSchema } from "./allocation.ts";
+import { headSchema, nameSchema } from "./allocation.ts";
 
 const text = z.string().nullish();
 const number = z.number().nullish();
 
-const portSchema = z.object({ Label: z.string(), Value: z.number(), To: number, HostIP: text });
-const portsSchema = z.array(portSchema).nullish();
+const portSchema = z.object({ Label: nameSchema, Value: z.number(), To: number, HostIP: text });
+/** One more than the limit, which shows that it is passed. */
+const portsSchema = z
+  .array(portSchema)
+  .transform((ports) => ports.slice(0, LIMITS.ports + 1))
+  .nullish();
 const networksSchema = z.array(z.object({ IP: text, ReservedPorts: portsSchema, DynamicPorts: portsSchema })).nullish();
 
 export const allocationSchema = headSchema.extend({
-  Name: text,
+  /** `<job>.<group>[<index>]` */
+  Name: z
+    .string()
+    .transform((name) => cutName(name, 3 * LIMITS.name))
+    .nullish(),
   NodeName: text,
-  TaskGroup: z.string(),
+  TaskGroup: nameSchema,
   EvalID: text,
   DeploymentID: text,
   DeploymentStatus: z.object({ Canary: z.boolean().nullish() }).nullish(),
@@ -25,11 +34,11 @@ export const allocationSchema = headSchema.extend({
   AllocModifyIndex: number,
   ModifyTime: number,
   NetworkStatus: z.object({ InterfaceName: text, Address: text, AddressIPv6: text }).nullish(),
-  TaskStates: z.record(z.string(), taskStateSchema.nullable()).nullish(),
+  TaskStates: z.record(nameSchema, taskStateSchema.nullable()).nullish(),
   AllocatedResources: z
     .object({
       Shared: z.object({ Networks: networksSchema, Ports: portsSchema }).nullish(),
-      Tasks: z.record(z.string(), z.object({ Networks: networksSchema }).nullable()).nullish(),
+      Tasks: z.record(nameSchema, z.object({ Networks: networksSchema }).nullable()).nullish(),
     })
     .nullish(),
 });
@@ -43,7 +52,7 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
   const taskNetworks = Object.entries(resources?.Tasks ?? {}).flatMap(([task, its]) =>
     (its?.Networks ?? []).map((network) => ({ ...network, task })),
   );
-  const ports = [
+  const allPorts = [
     ...(resources?.Shared?.Ports ?? []).map((port) => toPort(port, spec, listenerOf(port.Label, spec))),
     ...taskNetworks.flatMap(({ IP, ReservedPorts, DynamicPorts, task }) => {
       // Drivers apply `port_map` to these ports alone, and never to the group's.
@@ -53,6 +62,10 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
       );
     }),
   ];
+  const ports = firstWithin(allPorts.slice(0, LIMITS.ports), LIMITS.portLabels, ({ label }) => label.length);
+  const states = Object.entries(allocation.TaskStates ?? {})
+    .sort(([a], [b]) => compareText(a, b))
+    .slice(0, LIMITS.tasks);
   const networkIps = [...(resources?.Shared?.Networks ?? []), ...taskNetworks].map(({ IP }) => canonicalIp(IP ?? ""));
   return internPlacement({
     id: allocation.ID,
@@ -68,9 +81,10 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
     canary: allocation.DeploymentStatus?.Canary ?? false,
     ips: distinct([workloadIp(status?.Address ?? ""), workloadIp(status?.AddressIPv6 ?? "")]),
     interface: status?.InterfaceName || null,
-    hostIps: distinct([...ports.map(({ hostIp }) => hostIp), ...networkIps]),
+    hostIps: distinct([...allPorts.map(({ hostIp }) => hostIp), ...networkIps]),
     ports,
-    runs: Object.entries(allocation.TaskStates ?? {}).map(([task, state]) => ({ task, ...taskRun(state ?? {}) })),
+    ...((ports.length < allPorts.length || ports.some(({ label }) => isCut(label))) && { portsLeftOut: true }),
+    runs: states.map(([task, state]) => ({ task, ...taskRun(state ?? {}) })),
     spec,
   });
 }

@@ -1,4 +1,5 @@
 import { type Call, statusOf } from "../../http/upstream.ts";
+import { isCut } from "../../model/limits.ts";
 import type { Unread } from "../../model/status.ts";
 import { stubSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
@@ -15,6 +16,8 @@ export async function checkJob(
   signal: AbortSignal,
 ): Promise<boolean> {
   if (table.ofJob(namespace, job).length === 0) return true;
+  // Nomad does not know the job by that name.
+  if (isCut(job)) return false;
   const call = { route: "/v1/job/:job/allocations", params: { job }, query: { namespace, all: "true" }, gzip: true };
   const list = (block?: Call["block"]) => api.list({ ...call, block, signal }, stubSchema);
   const waited = await list(notBefore(nomadIndex));

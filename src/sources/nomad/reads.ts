@@ -19,6 +19,8 @@ import type { VersionTable, WantedVersion } from "./table.ts";
 const BULK_FROM = 4;
 /** The answer also has all that are dead or unchanged, each with its whole job. So most of it must be wanted. */
 const BULK_SHARE = 2 / 3;
+/** Large jobs are read an allocation at a time. */
+const MAX_BULK_BYTES = 16 * 2 ** 20;
 /** What the stream is waiting for goes before the backlog of a list. */
 const URGENT = 1;
 
@@ -148,7 +150,8 @@ export class Reads {
   async #readNode(id: string, signal: AbortSignal): Promise<void> {
     const { api, intake } = this.#parts;
     // Not compressed: that would cost Nomad more than half as much again, and a cold start waits for Nomad.
-    const answer = await api.one({ route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, signal });
+    const call = { route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, signal };
+    const answer = await api.one(call, MAX_BULK_BYTES);
     for (const json of z.array(z.unknown()).parse(answer)) {
       try {
         intake.fetched(json);

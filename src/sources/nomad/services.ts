@@ -1,27 +1,33 @@
 import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import type { Registration } from "../../evidence/evidence.ts";
+import { readJsonArray, TooLargeError } from "../../http/json.ts";
+import { indexIn } from "../../http/upstream.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
 import { Slices } from "../../loop/slices.ts";
 import { NONE } from "../../model/intern.ts";
+import { isCut } from "../../model/limits.ts";
 import type { Registrations } from "../contract.ts";
 import type { Monitor } from "../monitor.ts";
 import { byAllocation, registrationFields } from "../registration.ts";
-import { type NomadApi, notBefore } from "./api.ts";
+import { nameSchema } from "./allocation.ts";
+import { LIST_TIMEOUT_MS, type NomadApi, notBefore } from "./api.ts";
 import { Backlog } from "./backlog.ts";
 import { unlessPurged } from "./purge.ts";
 import type { EventStream } from "./stream.ts";
 import type { HeldVersion, VersionTable } from "./table.ts";
 
 const rowSchema = z
-  .object({ ...registrationFields, ServiceName: z.string() })
+  .object({ ...registrationFields, ServiceName: nameSchema })
   .transform((row) => ({ name: row.ServiceName, ...row }));
 const namesSchema = z.object({
   Namespace: z.string(),
-  Services: z.array(z.object({ ServiceName: z.string() })).nullish(),
+  Services: z.array(z.object({ ServiceName: nameSchema })).nullish(),
 });
 
 const NAMES = { route: "/v1/services", query: { namespace: "*" }, gzip: true };
+/** Of one namespace in that list: room for thousands of services with all their tags. */
+const MAX_NAMESPACE_BYTES = 8 * 2 ** 20;
 
 export interface ServiceSink {
   /** All of one allocation's registrations. */
@@ -118,10 +124,10 @@ export class NativeServices {
   }
 
   async #list(signal: AbortSignal): Promise<number> {
-    const { api, table } = this.#parts;
+    const { table } = this.#parts;
     const newer = new Set<string>();
     this.#readSinceList = newer;
-    const { nomadIndex, rows: namespaces } = await api.list({ ...NAMES, signal }, namesSchema);
+    const { nomadIndex, rows: namespaces } = await this.#readNames(signal);
     // The list leaves out a namespace that the token may not read, just as it does one with no services.
     const readInFull = new Set(namespaces.map(({ Namespace }) => Namespace));
     const found: Registrations = new Map();
@@ -150,10 +156,23 @@ export class NativeServices {
     return nomadIndex;
   }
 
+  /** The answer has every tag of every service. Where a job has made it too large, the allocations are read one by one. */
+  async #readNames(signal: AbortSignal): Promise<{ nomadIndex: number; rows: z.infer<typeof namesSchema>[] }> {
+    return this.#parts.api.get({ ...NAMES, timeoutMs: LIST_TIMEOUT_MS, signal }, async (body, headers) => {
+      const rows: z.infer<typeof namesSchema>[] = [];
+      try {
+        await readJsonArray(body, (row) => rows.push(namesSchema.parse(row)), MAX_NAMESPACE_BYTES);
+      } catch (error) {
+        if (!(error instanceof TooLargeError)) throw error;
+      }
+      return { nomadIndex: indexIn(headers, "x-nomad-index"), rows };
+    });
+  }
+
   /** Null if the name cannot be read. The allocations that may have registered it are then read one by one. */
   async #readName(namespace: string, name: string): Promise<z.infer<typeof rowSchema>[] | null> {
     // Nomad takes a slash for the end of the name. A dispatched job's name has one, and a service may be named after it.
-    if (name.includes("/")) return null;
+    if (name.includes("/") || isCut(name)) return null;
     const { api } = this.#parts;
     const call = { route: "/v1/service/:name", params: { name }, query: { namespace }, gzip: true };
     return api.queue.once(async (signal) => (await api.list({ ...call, signal }, rowSchema)).rows).catch(() => null);

@@ -6,6 +6,7 @@ import { Wakeup } from "../../loop/wakeup.ts";
 import { describeError } from "../../util/errors.ts";
 import type { Source, SourceContext } from "../contract.ts";
 import { Monitor } from "../monitor.ts";
+import { nameSchema } from "./allocation.ts";
 import { Allocations, type AllocationsSink } from "./allocations.ts";
 import type { NomadApi } from "./api.ts";
 import type { JobReader } from "./job.ts";
@@ -16,7 +17,7 @@ import { EventStream, type StreamEvent } from "./stream.ts";
 
 export type NomadSink = Pick<AllocationsSink, "placed" | "ended"> & Pick<NodesSink, "nodes"> & ServiceSink;
 
-const jobSchema = z.object({ ID: z.string(), Namespace: z.string() });
+const jobSchema = z.object({ ID: nameSchema, Namespace: z.string() });
 const serviceSchema = z.object({ AllocID: z.string() });
 
 /** Follows four of Nomad's collections, and hands each event of the one stream to the collection that it is about. */

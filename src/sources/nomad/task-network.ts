@@ -1,11 +1,12 @@
 import { z } from "zod";
 import type { TaskSpec } from "../../evidence/evidence.ts";
 import { couldBecome, couldStartWith } from "../../evidence/variables.ts";
+import { nameSchema } from "./allocation.ts";
 
 // What a task's driver and config say about its network.
 
 /** A driver's config is free-form. A field of another type belongs to another driver, and says nothing. */
-const labels = z.array(z.string()).catch([]);
+const labels = z.array(nameSchema).catch([]);
 const bridgeSchema = z.object({ name: z.string().catch(""), ports: labels });
 
 export const configSchema = z.object({

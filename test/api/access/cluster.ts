@@ -60,7 +60,8 @@ export async function startShared(lab) {
         ALLOCWATCH_TOKEN: SERVICE_TOKEN,
         ALLOCWATCH_AGENT_TOKEN: AGENT_TOKEN,
       },
-      args: ["--accept-nomad-tokens", "--policies", "--meta", "role", "--log-level", "debug"],
+      // The tests report once in place of an agent, and its silence after that must not make their answers stale.
+      args: ["--accept-nomad-tokens", "--policies", "--enforcer-timeout=10m", "--meta", "role", "--log-level", "debug"],
     }),
   ]);
 

@@ -213,10 +213,6 @@ describe("serve --accept-nomad-tokens", () => {
       ]),
     );
 
-    // The walk has sent an empty report as the node's agent, which would leave the node stale.
-    await serve.asAgent.put(`/v1/node/${node.id}/observed`, { index: 1, probes: [], allocations: [] });
-    await until(async () => !(await serve.api.get("/v1/allocations")).stale);
-
     const past = `/v1/allocations?at=${began.time}`;
     expect(JSON.stringify(await ask(SERVICE_TOKEN, past))).toContain(ended.id);
     expect((await ask(tenant, past)).body.allocations.map(({ job }) => job).sort()).toEqual(["rival", "web"]);
