@@ -4,15 +4,35 @@
 services:
   redis:
     image: redis:7-alpine
-    # Nothing is kept on disk: allocwatch builds it all again from Nomad.
+    # Whoever can write to Redis can forge addresses, and any job on the host's network can reach its port. So the
+    # default user only reads. The service's user has a password that is made at the first start, and stays in the volume.
     command:
-      [redis-server, --bind, 127.0.0.1, --port, "${REDIS_PORT:-6379}", --requirepass, "${REDIS_PASSWORD:-}", --save, ""]
+      - sh
+      - -ec
+      - |
+        [ -s /data/password ] || head -c 32 /dev/urandom | sha256sum | cut -c -64 > /data/password
+        digest() { printf %s "$$1" | sha256sum | cut -c -64; }
+        readers=nopass
+        [ -z "$$REDIS_PASSWORD" ] || readers="#$$(digest "$$REDIS_PASSWORD")"
+        exec redis-server - <<END
+        bind 127.0.0.1
+        port $$REDIS_PORT
+        unixsocket /data/redis.sock
+        unixsocketperm 666
+        dir /data
+        appendonly yes
+        save ""
+        user default on $$readers ~* &* -@all +@read +subscribe +psubscribe +unsubscribe +punsubscribe +multi +exec +ping +info +select
+        user allocwatch on #$$(digest "$$(cat /data/password)") ~* &* +@all
+        END
     user: redis
     environment:
-      REDISCLI_AUTH: ${REDIS_PASSWORD:-}
+      REDIS_PORT: ${REDIS_PORT:-6379}
+      REDIS_PASSWORD: ${REDIS_PASSWORD:-}
+    volumes: ["redis:/data"]
     healthcheck:
-      test: redis-cli -p ${REDIS_PORT:-6379} ping | grep -q PONG
-      interval: 5s
+      test: REDISCLI_AUTH=$$(cat /data/password) redis-cli -s /data/redis.sock --user allocwatch ping | grep -q PONG
+      interval: 2s
     <<: &confined
       network_mode: host
       restart: unless-stopped
@@ -24,10 +44,18 @@ services:
     build:
       context: .
       dockerfile: deploy/Dockerfile
-    depends_on: [redis]
+    depends_on:
+      redis: { condition: service_healthy }
+    # Through the socket, because another process could take the port while Redis is down.
+    entrypoint:
+      - sh
+      - -ec
+      - REDIS_URL="unix://allocwatch:$$(cat /data/password)@/data/redis.sock" exec allocwatch "$$@"
+      - sh
+    command: [serve]
+    volumes: ["redis:/data:ro"]
     environment:
       NOMAD_ADDR: ${NOMAD_ADDR:?set it to your Nomad's address, such as http://127.0.0.1:4646}
-      REDIS_URL: redis://:${REDIS_PASSWORD:-}@127.0.0.1:${REDIS_PORT:-6379}
       ALLOCWATCH_LISTEN: ${ALLOCWATCH_LISTEN:-127.0.0.1:4656}
       # These are passed on when they are set.
       NOMAD_TOKEN:
@@ -38,3 +66,6 @@ services:
       ALLOCWATCH_AGENT_URL:
       ALLOCWATCH_AGENT_TOKEN:
     <<: *confined
+
+volumes:
+  redis:
