@@ -75,8 +75,8 @@ export interface Store {
   opened(signal: AbortSignal): Promise<void>;
   /** Keeps the feed level with what another replica writes, until the signal aborts. */
   follow(signal: AbortSignal): Promise<void>;
-  /** Takes or renews the lease. False if another replica has it. */
-  takeLease(region: string): Promise<boolean>;
+  /** Takes or renews the lease. False if another replica has it, unless it is to be seized. */
+  takeLease(region: string, how?: "seize"): Promise<boolean>;
   releaseLease(): Promise<void>;
   /** The newest stored index; null when there is no snapshot. */
   latest(): Promise<number | null>;

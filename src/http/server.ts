@@ -3,11 +3,11 @@ import type { AddressInfo, Socket } from "node:net";
 import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply, type FastifyRequest } from "fastify";
 import type { Logger } from "pino";
 import type { z } from "zod";
-import { pause } from "../loop/pause.ts";
 import { bracketed, isLoopback } from "../model/ip.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { HttpError } from "./errors.ts";
 import { basicAsBearer, isFromAgent, onlyForAgents, requireBearer, requireLoopbackHost } from "./guard.ts";
+import { endReplacedTokens } from "./rotation.ts";
 import type { Token } from "./token.ts";
 
 export interface ServerOptions {
@@ -138,7 +138,7 @@ function asHttpError(error: FastifyError | HttpError): HttpError {
 /** Serves until the signal aborts. Parked queries must end on the same signal, so that they are answered first. */
 export async function listen(
   app: FastifyInstance,
-  { host, port, tls }: ServerOptions,
+  { host, port, tls, token, agentToken }: ServerOptions,
   log: Logger,
   signal: AbortSignal,
 ): Promise<void> {
@@ -149,7 +149,7 @@ export async function listen(
   }
   const url = `${tls ? "https" : "http"}://${bracketed(host)}:${(app.server.address() as AddressInfo).port}`;
   log.info({ url }, "listening");
-  await pause(Number.POSITIVE_INFINITY, signal);
+  await endReplacedTokens(app.server, [token ?? [], agentToken ?? []].flat(), signal);
 
   // close() alone would wait for every kept-alive connection.
   const closeIdle = setInterval(() => app.server.closeIdleConnections(), 20);

@@ -4,11 +4,12 @@ import { Recorder } from "../history/recorder.ts";
 import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
 import { together } from "../loop/together.ts";
-import { findRegion } from "../sources/nomad/api.ts";
+import { findRegion, NomadApi } from "../sources/nomad/api.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { Clock } from "./clock.ts";
 import { Lease } from "./lease.ts";
 import { Publisher } from "./publisher.ts";
+import { untilWriterIsCutOff } from "./relief.ts";
 import { Watcher, type WatcherOptions } from "./watcher.ts";
 
 export interface ReplicaOptions extends WatcherOptions {
@@ -47,8 +48,12 @@ export class Replica {
         async (signal) => {
           await this.#findRegion(signal);
           if (this.region === null) return;
-          lease ??= new Lease(store, this.region);
-          await lease.acquire(feed, log, standBy, signal);
+          const ours = lease ?? new Lease(store, this.region);
+          lease = ours;
+          await together(signal, [
+            (signal) => ours.acquire(feed, log, standBy, signal),
+            (signal) => this.#relieveWriter(ours.region, signal),
+          ]);
         },
       ]);
       if (lease === undefined) return;
@@ -86,6 +91,18 @@ export class Replica {
         await nomad.moveOn();
         await pause(retries.waitMs, signal);
       }
+    }
+  }
+
+  /** Takes the lease from a writer that cannot reach Nomad while we can. Redis then refuses that writer's commits. */
+  async #relieveWriter(region: string, signal: AbortSignal): Promise<void> {
+    const { feed, store, nomad, log } = this.#options;
+    for (;;) {
+      await untilWriterIsCutOff(feed, new NomadApi(nomad, region), signal);
+      if (signal.aborted) return;
+      log.warn("taking over: Nomad answers us, and not the writer");
+      // If Redis fails, the loop that asks for the lease says so.
+      await store.takeLease(region, "seize").catch(() => {});
     }
   }
 

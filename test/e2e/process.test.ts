@@ -1,3 +1,6 @@
+import { once } from "node:events";
+import { connect, createServer } from "node:net";
+import { pipeline } from "node:stream";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import {
   describeWith,
@@ -15,11 +18,11 @@ import { watch } from "./watch.ts";
 const describe = await describeWith("nomad", "redis-server");
 
 describe("starting and stopping serve", () => {
-  let lab, nomad, feed, steady;
+  let lab, nomad, redis, feed, steady;
 
   beforeAll(async () => {
     lab = await openLab();
-    const redis = await startRedis(lab);
+    redis = await startRedis(lab);
     nomad = await startNomad(lab);
     [feed] = await Promise.all([watch(nomad, redis), startNode(nomad)]);
     const services = [service("steady", "nomad", { PortLabel: "http" })];
@@ -84,6 +87,39 @@ describe("starting and stopping serve", () => {
 
     await serve.process.restart();
     expect((await serve.api.fetch(`/v1/events?index=${index}`)).status).toBe(410);
+    await serve.process.stop();
+  });
+
+  test("a standby takes over from a writer that alone cannot reach Nomad", async () => {
+    const { hostname, port } = new URL(nomad.api.url);
+    const sockets = [];
+    const relay = createServer((socket) => {
+      sockets.push(socket);
+      pipeline(socket, connect(Number(port), hostname), socket, () => {});
+    });
+    await once(relay.listen(0, "127.0.0.1"), "listening");
+    const start = (env) => startServe(lab, { env: { ...redis.env, ...env }, args: ["--redis-prefix", "relief"] });
+    const writer = await start({ NOMAD_ADDR: `127.0.0.1:${relay.address().port}` });
+    const standby = await start(nomad.env);
+    relay.close();
+    for (const socket of sockets) socket.destroy();
+
+    const [{ ID }] = await nomad.run(job("meanwhile"));
+    for (const { api } of [standby, writer]) await until(async () => !(await api.get(`/v1/allocation/${ID}`)).stale);
+    expect(await writer.api.get("/v1/status")).toMatchObject({ role: "standby" });
+    await Promise.all([writer.process.stop(), standby.process.stop()]);
+  });
+
+  test("a stream ends when the token that it showed is replaced", async () => {
+    const file = lab.host.write("token", "the-old-token");
+    const serve = await startServe(lab, { env: nomad.env, args: ["--token-file", file] });
+    serve.api.headers.Authorization = "Bearer the-old-token";
+    const { index } = await serve.api.get("/v1/allocations");
+    const stream = await serve.api.fetch(`/v1/events?index=${index}`, { headers: { accept: "text/event-stream" } });
+    expect(stream.status).toBe(200);
+    lab.host.write("token", "the-new-token");
+    await expect(stream.text()).rejects.toThrow("terminated");
+    await until(async () => (await serve.api.fetch("/v1/allocations")).status === 401);
     await serve.process.stop();
   });
 

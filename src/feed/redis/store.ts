@@ -82,9 +82,9 @@ export class RedisStore implements Store {
     return this.#reader.run(signal);
   }
 
-  takeLease(region: string): Promise<boolean> {
+  takeLease(region: string, how?: "seize"): Promise<boolean> {
     this.#region = region;
-    return this.#lease(LEASE_MS);
+    return this.#lease(LEASE_MS, how);
   }
 
   async releaseLease(): Promise<void> {
@@ -192,9 +192,9 @@ export class RedisStore implements Store {
     this.#stored.connection.close();
   }
 
-  async #lease(leaseMs: number): Promise<boolean> {
+  async #lease(leaseMs: number, how = ""): Promise<boolean> {
     const { lease, meta } = this.#stored.keys;
-    const args = [this.#holder, leaseMs, this.#region, FORMAT];
+    const args = [this.#holder, leaseMs, this.#region, FORMAT, how];
     const [outcome, found] = (await this.#scripts.lease([lease, meta], args)) as string[];
     if (outcome === "held" || outcome === "taken") return outcome === "held";
     if (outcome === "region") throw foreignRegion(this.#stored.keys, found, this.#region);
