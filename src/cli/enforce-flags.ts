@@ -2,7 +2,7 @@ import { accessSync, constants, mkdirSync } from "node:fs";
 import { type Command, Option } from "commander";
 import type { Logger } from "pino";
 import type { EnforcerOptions } from "../agent/enforce/enforcer.ts";
-import { directoriesOf } from "../agent/enforce/saved-rules.ts";
+import { directoriesOf } from "../agent/enforce/rules/saved-rules.ts";
 import { GUARD_TABLE } from "../agent/enforce/tables/guards.ts";
 import { parseEndpoint } from "../http/endpoint.ts";
 import { listTable } from "../nftables/listing.ts";

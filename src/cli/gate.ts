@@ -1,9 +1,9 @@
 import { readFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { Command, Option } from "commander";
-import { gateNetwork } from "../agent/enforce/gate-cni.ts";
-import type { ContainerState } from "../agent/enforce/gate-container.ts";
-import { directoriesOf } from "../agent/enforce/saved-rules.ts";
+import { gateNetwork } from "../agent/enforce/gate/cni.ts";
+import type { ContainerState } from "../agent/enforce/gate/container.ts";
+import { directoriesOf } from "../agent/enforce/rules/saved-rules.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { EXIT, Exit } from "./exit.ts";
 import { flag } from "./flags.ts";
@@ -46,7 +46,7 @@ export function gateCommand(): Command {
 }
 
 async function install(directory: string, flags: GateFlags): Promise<void> {
-  const { GATE_PATHS, installGate } = await import("../agent/enforce/gate-install.ts");
+  const { GATE_PATHS, installGate } = await import("../agent/enforce/gate/install.ts");
   const { own, nomadState } = directoriesOf(flags);
   // In a single executable the script is the program itself.
   const self = new Set([process.execPath, ...process.execArgv, resolve(process.argv[1] ?? process.execPath)]);
@@ -87,7 +87,7 @@ async function runAsPlugin(flags: GateFlags): Promise<void> {
 }
 
 async function runForContainer(flags: GateFlags): Promise<void> {
-  const { dockerName, gateContainer, podmanName } = await import("../agent/enforce/gate-container.ts");
+  const { dockerName, gateContainer, podmanName } = await import("../agent/enforce/gate/container.ts");
   try {
     const state = JSON.parse(readFileSync(0, "utf8")) as ContainerState;
     const nameOf = flags.as === "docker" ? () => dockerName(flags.dockerSocket, state) : () => podmanName(state);

@@ -1,6 +1,6 @@
 import { delimiter } from "node:path";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
-import { HOLD_COMMANDS } from "../../src/agent/enforce/hold.ts";
+import { HOLD_COMMANDS } from "../../src/agent/enforce/kernel/hold.ts";
 import { CLOSED } from "../../src/agent/enforce/tables/builder.ts";
 import { GUARD_TABLE, guardTable } from "../../src/agent/enforce/tables/guards.ts";
 import { WORKLOAD_TABLE, workloadTable } from "../../src/agent/enforce/tables/workload.ts";
@@ -25,7 +25,7 @@ describe("the tables, under other versions of nft", () => {
     vi.resetModules();
     const modules = {
       ...(await import("./wire.ts")),
-      ...(await import("../../src/agent/enforce/kept-table.ts")),
+      ...(await import("../../src/agent/enforce/kernel/kept-table.ts")),
       ...(await import("../../src/nftables/nft.ts")),
     };
     vi.unstubAllEnvs();

@@ -2,12 +2,12 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { Memo } from "../../src/agent/enforce/memo.ts";
-import { plan } from "../../src/agent/enforce/plan.ts";
-import { loadRules, rulesPath, saveRules } from "../../src/agent/enforce/saved-rules.ts";
-import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
-import { Ungovernable } from "../../src/agent/enforce/ungovernable.ts";
-import { updated } from "../../src/agent/enforce/updates.ts";
+import { Memo } from "../../src/agent/enforce/plan/memo.ts";
+import { plan } from "../../src/agent/enforce/plan/plan.ts";
+import { Ungovernable } from "../../src/agent/enforce/plan/ungovernable.ts";
+import { loadRules, rulesPath, saveRules } from "../../src/agent/enforce/rules/saved-rules.ts";
+import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/rules/unconfirmed.ts";
+import { updated } from "../../src/agent/enforce/rules/updates.ts";
 import { closingRule } from "../../src/protocol/chain.ts";
 
 const CLOSED = { rules: expect.arrayContaining([expect.objectContaining({ action: "deny", mode: "enforce" })]) };

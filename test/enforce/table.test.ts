@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
-import { KeptTable } from "../../src/agent/enforce/kept-table.ts";
+import { KeptTable } from "../../src/agent/enforce/kernel/kept-table.ts";
 import { WORKLOAD_TABLE } from "../../src/agent/enforce/tables/workload.ts";
 import { NamespaceGone } from "../../src/nftables/nft.ts";
 import { describeWith, eventually, openLab } from "../lab/index.ts";

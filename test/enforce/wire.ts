@@ -1,5 +1,5 @@
 import { statSync } from "node:fs";
-import { KeptTable } from "../../src/agent/enforce/kept-table.ts";
+import { KeptTable } from "../../src/agent/enforce/kernel/kept-table.ts";
 import { membersOf } from "../../src/agent/enforce/tables/builder.ts";
 import { WORKLOAD_TABLE, workloadTable } from "../../src/agent/enforce/tables/workload.ts";
 import { PACKETS } from "../lab/enforcing.ts";

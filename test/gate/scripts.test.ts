@@ -4,9 +4,9 @@ import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { Rules } from "../../src/agent/enforce/rules.ts";
-import { saveRules } from "../../src/agent/enforce/saved-rules.ts";
-import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
+import { Rules } from "../../src/agent/enforce/rules/rules.ts";
+import { saveRules } from "../../src/agent/enforce/rules/saved-rules.ts";
+import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/rules/unconfirmed.ts";
 import { TSX } from "../lab/allocwatch.ts";
 import { ALLOCWATCH, describeWith, openLab, program } from "../lab/index.ts";
 
@@ -93,7 +93,7 @@ describe("the gate's scripts, called as Nomad calls them", () => {
 
   test("on a full disk the rules are still saved, and a job that they do not govern starts open", async () => {
     const { own, allocation } = await install("full");
-    const saved = new URL("../../src/agent/enforce/saved-rules.ts", import.meta.url);
+    const saved = new URL("../../src/agent/enforce/rules/saved-rules.ts", import.meta.url);
     const save = (index) =>
       machine.run([
         ...TSX,

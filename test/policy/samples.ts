@@ -1,4 +1,4 @@
-import { updated } from "../../src/agent/enforce/updates.ts";
+import { updated } from "../../src/agent/enforce/rules/updates.ts";
 import { parsePolicy } from "../../src/policy/parse.ts";
 import { address, record } from "../model/samples.ts";
 

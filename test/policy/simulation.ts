@@ -1,8 +1,8 @@
-import { afterUpdate } from "../../src/agent/enforce/after-update.ts";
-import { Memo } from "../../src/agent/enforce/memo.ts";
-import { plan } from "../../src/agent/enforce/plan.ts";
+import { Memo } from "../../src/agent/enforce/plan/memo.ts";
+import { plan } from "../../src/agent/enforce/plan/plan.ts";
+import { afterUpdate } from "../../src/agent/enforce/rules/after-update.ts";
+import { afterAnswer, NOTHING_UNCONFIRMED } from "../../src/agent/enforce/rules/unconfirmed.ts";
 import { PROTOCOL_NUMBERS } from "../../src/agent/enforce/tables/builder.ts";
-import { afterAnswer, NOTHING_UNCONFIRMED } from "../../src/agent/enforce/unconfirmed.ts";
 import { Agents } from "../../src/controller/agents.ts";
 import { ConfirmationQuery } from "../../src/controller/confirmations.ts";
 import { PolicyIndex } from "../../src/controller/policy-index.ts";

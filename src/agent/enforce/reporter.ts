@@ -17,7 +17,7 @@ import {
 } from "../../protocol/enforcement-report.ts";
 import { describeError } from "../../util/errors.ts";
 import { fairShare } from "../../util/fair-share.ts";
-import type { Rules } from "./rules.ts";
+import type { Rules } from "./rules/rules.ts";
 
 /** On a node whose rules change all the time, one report tells of all that came during this rest. */
 const REST_MS = 20;

@@ -6,14 +6,14 @@ import { KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import { Observer, type ObserverOptions } from "../observer.ts";
 import type { EnforcerOptions } from "./enforcer.ts";
-import { HOLD_TABLE } from "./hold.ts";
+import { HOLD_TABLE } from "./kernel/hold.ts";
 import { observeOnce } from "./observe-once.ts";
 import { sendReport } from "./reporter.ts";
-import { Rules } from "./rules.ts";
-import { saveRules } from "./saved-rules.ts";
+import { Rules } from "./rules/rules.ts";
+import { saveRules } from "./rules/saved-rules.ts";
+import { NOTHING_UNCONFIRMED } from "./rules/unconfirmed.ts";
 import { GUARD_TABLE } from "./tables/guards.ts";
 import { WORKLOAD_TABLE } from "./tables/workload.ts";
-import { NOTHING_UNCONFIRMED } from "./unconfirmed.ts";
 
 /** Other nodes must have stopped admitting this one before its guards go. */
 const SPREAD_MS = 2_000;

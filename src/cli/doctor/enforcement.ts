@@ -1,9 +1,9 @@
 import { existsSync } from "node:fs";
 import { pino } from "pino";
-import { gateInUseSince } from "../../agent/enforce/gate-check.ts";
+import { gateInUseSince } from "../../agent/enforce/gate/check.ts";
 import { observeOnce } from "../../agent/enforce/observe-once.ts";
-import type { Rules } from "../../agent/enforce/rules.ts";
-import { directoriesOf, loadRules, rulesPath } from "../../agent/enforce/saved-rules.ts";
+import type { Rules } from "../../agent/enforce/rules/rules.ts";
+import { directoriesOf, loadRules, rulesPath } from "../../agent/enforce/rules/saved-rules.ts";
 import { GUARD_TABLE } from "../../agent/enforce/tables/guards.ts";
 import { WORKLOAD_TABLE } from "../../agent/enforce/tables/workload.ts";
 import { Observer } from "../../agent/observer.ts";

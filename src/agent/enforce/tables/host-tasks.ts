@@ -1,7 +1,7 @@
 import { digest } from "../../../nftables/table.ts";
 import { canDrop } from "../../../protocol/chain.ts";
-import type { Cgroup } from "../cgroups.ts";
-import { FIRST_EPHEMERAL_PORT } from "../listeners.ts";
+import type { Cgroup } from "../host/cgroups.ts";
+import { FIRST_EPHEMERAL_PORT } from "../host/listeners.ts";
 import { type Filter, HAS_PORTS, type TableBuilder } from "./builder.ts";
 import { INTERNAL, NOBODY, SENDER, senderMark, setMark } from "./marks.ts";
 import { judgeConnection } from "./node-chains.ts";

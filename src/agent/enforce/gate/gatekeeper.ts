@@ -4,20 +4,20 @@ import { createServer, type Socket } from "node:net";
 import { createInterface } from "node:readline";
 import type { Logger } from "pino";
 import { z } from "zod";
-import { readJson } from "../../http/json.ts";
-import type { Upstream } from "../../http/upstream.ts";
-import { pause } from "../../loop/pause.ts";
-import { START_WAIT_MS } from "../../protocol/start.ts";
-import { startAnswerSchema } from "../../protocol/stream.ts";
-import { describeError } from "../../util/errors.ts";
-import type { WorkloadNamespace } from "../namespaces.ts";
-import type { Observer } from "../observer.ts";
-import { type Arrival, gaveUpPath, socketPath, WORDS } from "./gate-socket.ts";
-import type { HostGroup } from "./host-network.ts";
-import { addressesOf } from "./plan.ts";
-import { isConcerned, type Rules } from "./rules.ts";
+import { readJson } from "../../../http/json.ts";
+import type { Upstream } from "../../../http/upstream.ts";
+import { pause } from "../../../loop/pause.ts";
+import { START_WAIT_MS } from "../../../protocol/start.ts";
+import { startAnswerSchema } from "../../../protocol/stream.ts";
+import { describeError } from "../../../util/errors.ts";
+import type { WorkloadNamespace } from "../../namespaces.ts";
+import type { Observer } from "../../observer.ts";
+import type { HostGroup } from "../host/host-network.ts";
+import { addressesOf } from "../plan/plan.ts";
+import { isConcerned, type Rules } from "../rules/rules.ts";
+import { type Arrival, gaveUpPath, socketPath, WORDS } from "./socket.ts";
 
-// The agent's side of gate-socket.ts. A task may start once both of these are so:
+// The agent's side of socket.ts. A task may start once both of these are so:
 //
 // - A pass that began after the gate had called has written the node's tables, with the task's addresses.
 // - The service has said that the other nodes have its rules too, or has failed to answer.

@@ -1,10 +1,10 @@
 import type { Logger } from "pino";
-import { readJson, readJsonLines } from "../../http/json.ts";
-import { statusOf, type Upstream } from "../../http/upstream.ts";
-import { backoffMs, pause } from "../../loop/pause.ts";
-import { Retries } from "../../loop/retries.ts";
-import { together } from "../../loop/together.ts";
-import { Wakeup } from "../../loop/wakeup.ts";
+import { readJson, readJsonLines } from "../../../http/json.ts";
+import { statusOf, type Upstream } from "../../../http/upstream.ts";
+import { backoffMs, pause } from "../../../loop/pause.ts";
+import { Retries } from "../../../loop/retries.ts";
+import { together } from "../../../loop/together.ts";
+import { Wakeup } from "../../../loop/wakeup.ts";
 import {
   confirmationsSchema,
   HEARTBEAT_MS,
@@ -12,8 +12,8 @@ import {
   type Subscription,
   streamLineSchema,
   type UpdateEnd,
-} from "../../protocol/stream.ts";
-import { describeError } from "../../util/errors.ts";
+} from "../../../protocol/stream.ts";
+import { describeError } from "../../../util/errors.ts";
 import { afterUpdate } from "./after-update.ts";
 import { type Knowledge, loadRules, rulesPath } from "./saved-rules.ts";
 import { afterAnswer, allWaiting, NOTHING_UNCONFIRMED } from "./unconfirmed.ts";

@@ -3,12 +3,12 @@ import { readdirSync, readFileSync, readlinkSync } from "node:fs";
 import { get, type IncomingMessage } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import { workloadIp } from "../../model/ip.ts";
-import { runIn } from "../../nftables/nft.ts";
-import { describeError } from "../../util/errors.ts";
-import { ownerOf } from "../probes/names.ts";
+import { workloadIp } from "../../../model/ip.ts";
+import { runIn } from "../../../nftables/nft.ts";
+import { describeError } from "../../../util/errors.ts";
+import { ownerOf } from "../../probes/names.ts";
+import type { Directories } from "../rules/saved-rules.ts";
 import { gate, letStrangerPass } from "./gate.ts";
-import type { Directories } from "./saved-rules.ts";
 
 // The gate for a container that has been created and has its network, but has not run an instruction.
 

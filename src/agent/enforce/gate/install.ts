@@ -1,6 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { gateFiles } from "./gate-check.ts";
+import { gateFiles } from "./check.ts";
 
 // What Nomad, Docker and Podman run are shell scripts, so that only a start pays for starting our program.
 

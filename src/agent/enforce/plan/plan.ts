@@ -1,23 +1,23 @@
-import { type Chain, closingRule, type Direction } from "../../protocol/chain.ts";
-import { type Ports, resolvePorts } from "../../protocol/ports.ts";
-import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import { type DeclaredPort, nodeOfEndpoints } from "../../protocol/sets.ts";
-import { MultiMap } from "../../util/multimap.ts";
-import type { WorkloadNamespace } from "../namespaces.ts";
+import { type Chain, closingRule, type Direction } from "../../../protocol/chain.ts";
+import { type Ports, resolvePorts } from "../../../protocol/ports.ts";
+import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import { type DeclaredPort, nodeOfEndpoints } from "../../../protocol/sets.ts";
+import { MultiMap } from "../../../util/multimap.ts";
+import type { WorkloadNamespace } from "../../namespaces.ts";
+import { closedDirections, type Newcomer } from "../gate/newcomer.ts";
+import type { HostGroup, HostSituation } from "../host/host-network.ts";
+import { type Grant, grantsIn, keptFrom, mistaking, reservedAgainst } from "../rules/reuse.ts";
+import { classesDenying, ipsOf, type Rules } from "../rules/rules.ts";
+import type { Unconfirmed } from "../rules/unconfirmed.ts";
+import { CLOSED, type Filter } from "../tables/builder.ts";
+import type { Guards } from "../tables/guards.ts";
+import type { HostTasks } from "../tables/host-tasks.ts";
+import { NOBODY } from "../tables/marks.ts";
+import type { WorkloadRules } from "../tables/workload.ts";
 import { egressFilter } from "./egress-filter.ts";
 import { type GuardContext, type LocalReceiver, planGuards } from "./guard-plan.ts";
-import type { HostGroup, HostSituation } from "./host-network.ts";
 import { ingressFilter, type Receiver, strangersFilter } from "./ingress-filter.ts";
 import type { Memo } from "./memo.ts";
-import { closedDirections, type Newcomer } from "./newcomer.ts";
-import { type Grant, grantsIn, keptFrom, mistaking, reservedAgainst } from "./reuse.ts";
-import { classesDenying, ipsOf, type Rules } from "./rules.ts";
-import { CLOSED, type Filter } from "./tables/builder.ts";
-import type { Guards } from "./tables/guards.ts";
-import type { HostTasks } from "./tables/host-tasks.ts";
-import { NOBODY } from "./tables/marks.ts";
-import type { WorkloadRules } from "./tables/workload.ts";
-import type { Unconfirmed } from "./unconfirmed.ts";
 
 // Puts the service's rules together with what is on the node now, which is ahead of them. Nothing here does I/O.
 

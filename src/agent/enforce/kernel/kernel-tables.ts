@@ -1,15 +1,15 @@
 import { isDeepStrictEqual } from "node:util";
 import PQueue from "p-queue";
 import type { Logger } from "pino";
-import { NamespaceGone } from "../../nftables/nft.ts";
-import type { Table } from "../../nftables/table.ts";
-import type { Denial } from "../../protocol/enforcement-report.ts";
-import { describeError } from "../../util/errors.ts";
-import type { WorkloadNamespace } from "../namespaces.ts";
+import { NamespaceGone } from "../../../nftables/nft.ts";
+import type { Table } from "../../../nftables/table.ts";
+import type { Denial } from "../../../protocol/enforcement-report.ts";
+import { describeError } from "../../../util/errors.ts";
+import type { WorkloadNamespace } from "../../namespaces.ts";
+import { addressesOf, type Plan } from "../plan/plan.ts";
+import { GUARD_TABLE, guardTable } from "../tables/guards.ts";
+import { WORKLOAD_TABLE, type WorkloadRules, workloadTable } from "../tables/workload.ts";
 import { KeptTable } from "./kept-table.ts";
-import { addressesOf, type Plan } from "./plan.ts";
-import { GUARD_TABLE, guardTable } from "./tables/guards.ts";
-import { WORKLOAD_TABLE, type WorkloadRules, workloadTable } from "./tables/workload.ts";
 
 /** nft spends most of a deletion waiting for the kernel, so a few at once are quicker even on one core. */
 const CONCURRENCY = 4;

@@ -1,9 +1,9 @@
 import type { z } from "zod";
-import { chainSchema } from "../../protocol/chain.ts";
-import { portNumber } from "../../protocol/ports.ts";
-import { governedSchema, knownNodeSchema, localAllocationSchema } from "../../protocol/set-schemas.ts";
-import { isAddress, isNodeTag, readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
-import type { SetChange } from "../../protocol/stream.ts";
+import { chainSchema } from "../../../protocol/chain.ts";
+import { portNumber } from "../../../protocol/ports.ts";
+import { governedSchema, knownNodeSchema, localAllocationSchema } from "../../../protocol/set-schemas.ts";
+import { isAddress, isNodeTag, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import type { SetChange } from "../../../protocol/stream.ts";
 import { Rules } from "./rules.ts";
 
 /** The rules after one update from the service. Throws, and so applies none of it, if any of it is wrong. */

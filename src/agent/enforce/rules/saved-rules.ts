@@ -1,6 +1,6 @@
 import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
-import { SET_KEYS } from "../../protocol/sets.ts";
+import { SET_KEYS } from "../../../protocol/sets.ts";
 import { type HeldSet, Rules } from "./rules.ts";
 import { NOTHING_UNCONFIRMED, type Unconfirmed } from "./unconfirmed.ts";
 

@@ -1,11 +1,11 @@
 import { join } from "node:path";
-import { canonicalIp } from "../../model/ip.ts";
-import type { Direction } from "../../protocol/chain.ts";
-import { selects, type Workload } from "../../protocol/policy-selector.ts";
-import type { Governed } from "../../protocol/set-schemas.ts";
-import type { DeclaredPort } from "../../protocol/sets.ts";
-import { TornReadError, viewBolt, withFile } from "../probes/bolt.ts";
-import { unpack } from "../probes/unpack.ts";
+import { canonicalIp } from "../../../model/ip.ts";
+import type { Direction } from "../../../protocol/chain.ts";
+import { selects, type Workload } from "../../../protocol/policy-selector.ts";
+import type { Governed } from "../../../protocol/set-schemas.ts";
+import type { DeclaredPort } from "../../../protocol/sets.ts";
+import { TornReadError, viewBolt, withFile } from "../../probes/bolt.ts";
+import { unpack } from "../../probes/unpack.ts";
 
 // An allocation that the service has not told us of yet. The Nomad client stores it before it makes its network.
 

@@ -1,14 +1,14 @@
-import { type Chain, namesNode } from "../../protocol/chain.ts";
-import { type Ports, resolvePorts } from "../../protocol/ports.ts";
-import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import { type DeclaredPort, isAddress, nodeOfEndpoints, readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
+import { type Chain, namesNode } from "../../../protocol/chain.ts";
+import { type Ports, resolvePorts } from "../../../protocol/ports.ts";
+import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import { type DeclaredPort, isAddress, nodeOfEndpoints, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import { ipsOf, isBehindNode } from "../rules/rules.ts";
+import type { Unconfirmed } from "../rules/unconfirmed.ts";
+import { type Match, type Members, membersOf } from "../tables/builder.ts";
+import { type Guard, type Guards, guardChainName, type Ways } from "../tables/guards.ts";
+import { NOBODY } from "../tables/marks.ts";
 import { type FilterContext, filterOf, portsAt, rangeMatches, smallSet } from "./filters.ts";
 import { ingressFilter, type Receiver, sendersIn, strangersFilter } from "./ingress-filter.ts";
-import { ipsOf, isBehindNode } from "./rules.ts";
-import { type Match, type Members, membersOf } from "./tables/builder.ts";
-import { type Guard, type Guards, guardChainName, type Ways } from "./tables/guards.ts";
-import { NOBODY } from "./tables/marks.ts";
-import type { Unconfirmed } from "./unconfirmed.ts";
 
 // Which connections the node's own table judges, and by which rules. tables/guards.ts says why it must.
 

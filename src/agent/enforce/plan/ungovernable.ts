@@ -1,7 +1,7 @@
-import type { AgentReport } from "../../protocol/agent-report.ts";
-import type { EnforcementReport } from "../../protocol/enforcement-report.ts";
-import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import type { WorkloadNamespace } from "../namespaces.ts";
+import type { AgentReport } from "../../../protocol/agent-report.ts";
+import type { EnforcementReport } from "../../../protocol/enforcement-report.ts";
+import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import type { WorkloadNamespace } from "../../namespaces.ts";
 
 /** Container runtimes that bring a network stack of their own, whose packets pass no hook of the namespace. */
 const SANDBOXES = /runsc|gvisor|kata|firecracker|krun|runv/i;

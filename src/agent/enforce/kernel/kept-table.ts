@@ -1,12 +1,12 @@
 import { randomInt } from "node:crypto";
-import { listTable } from "../../nftables/listing.ts";
-import { type Namespace, transact } from "../../nftables/nft.ts";
-import { changes, type Held, heldIn, removal, type Table, type TableChange } from "../../nftables/table.ts";
+import { listTable } from "../../../nftables/listing.ts";
+import { type Namespace, transact } from "../../../nftables/nft.ts";
+import { changes, type Held, heldIn, removal, type Table, type TableChange } from "../../../nftables/table.ts";
+import { type Counted, denialsIn } from "../tables/denials.ts";
+import { type Leases, renewalAt, renewals } from "../tables/leases.ts";
+import { MAX_NUMBER } from "../tables/marks.ts";
+import { GENERATION, OLDER, stamp } from "../tables/workload.ts";
 import { olderConnections } from "./older-connections.ts";
-import { type Counted, denialsIn } from "./tables/denials.ts";
-import { type Leases, renewalAt, renewals } from "./tables/leases.ts";
-import { MAX_NUMBER } from "./tables/marks.ts";
-import { GENERATION, OLDER, stamp } from "./tables/workload.ts";
 
 /** One table in one namespace, and what we know the kernel to hold of it. */
 export class KeptTable {

@@ -1,11 +1,11 @@
 import { existsSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
-import type { AgentReport } from "../../protocol/agent-report.ts";
-import type { EnforcementReport } from "../../protocol/enforcement-report.ts";
-import type { WorkloadNamespace } from "../namespaces.ts";
-import { SLICE } from "./cgroups.ts";
-import { holdablePorts } from "./hold.ts";
-import type { HostGroup } from "./host-network.ts";
+import type { AgentReport } from "../../../protocol/agent-report.ts";
+import type { EnforcementReport } from "../../../protocol/enforcement-report.ts";
+import type { WorkloadNamespace } from "../../namespaces.ts";
+import { SLICE } from "../host/cgroups.ts";
+import type { HostGroup } from "../host/host-network.ts";
+import { holdablePorts } from "../kernel/hold.ts";
 
 /** What the gate's scripts leave for the agent: a path once Nomad has run one, and a file for each group or container. */
 export function gateFiles(ownDirectory: string): { marker: string; passed: string } {

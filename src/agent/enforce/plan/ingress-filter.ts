@@ -1,10 +1,10 @@
-import type { Chain, ChainRule } from "../../protocol/chain.ts";
-import type { Ports } from "../../protocol/ports.ts";
-import type { KnownNode } from "../../protocol/set-schemas.ts";
-import { isNodeTag, SET_KEYS } from "../../protocol/sets.ts";
+import type { Chain, ChainRule } from "../../../protocol/chain.ts";
+import type { Ports } from "../../../protocol/ports.ts";
+import type { KnownNode } from "../../../protocol/set-schemas.ts";
+import { isNodeTag, SET_KEYS } from "../../../protocol/sets.ts";
+import { type Filter, type Match, membersOf, type NamedSet } from "../tables/builder.ts";
+import { NOBODY } from "../tables/marks.ts";
 import { type FilterContext, filterOf, nodesNamedBy, type Outcome, rangeMatches, smallSet } from "./filters.ts";
-import { type Filter, type Match, membersOf, type NamedSet } from "./tables/builder.ts";
-import { NOBODY } from "./tables/marks.ts";
 
 // A receiver sees another node's senders, and that node's own processes, as one address. It lets that address pass
 // wherever any of them may, and the guard on that node decides which do.

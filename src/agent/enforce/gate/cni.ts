@@ -1,7 +1,7 @@
-import { workloadIp } from "../../model/ip.ts";
-import { ALLOCATION_ID } from "../probes/names.ts";
+import { workloadIp } from "../../../model/ip.ts";
+import { ALLOCATION_ID } from "../../probes/names.ts";
+import type { Directories } from "../rules/saved-rules.ts";
 import { gate, letStrangerPass } from "./gate.ts";
-import type { Directories } from "./saved-rules.ts";
 
 /** The part that we read of what a CNI plugin is given. The first plugin of a list has no `prevResult`. */
 interface PluginConfig {

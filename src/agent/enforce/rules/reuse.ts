@@ -1,6 +1,6 @@
-import { type Chain, canDrop } from "../../protocol/chain.ts";
-import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import { readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
+import { type Chain, canDrop } from "../../../protocol/chain.ts";
+import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import { readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
 import { namedBy, type Rules } from "./rules.ts";
 import type { Unconfirmed } from "./unconfirmed.ts";
 

@@ -1,8 +1,8 @@
-import { type Chain, type ChainRule, namesNode } from "../../protocol/chain.ts";
-import { covers, type LabelledPort, type Ports, resolvePorts, TRANSPORTS } from "../../protocol/ports.ts";
+import { type Chain, type ChainRule, namesNode } from "../../../protocol/chain.ts";
+import { covers, type LabelledPort, type Ports, resolvePorts, TRANSPORTS } from "../../../protocol/ports.ts";
+import type { Rules } from "../rules/rules.ts";
+import { type Filter, type FilterRule, type Match, membersOf, type NamedSet } from "../tables/builder.ts";
 import type { Memo } from "./memo.ts";
-import type { Rules } from "./rules.ts";
-import { type Filter, type FilterRule, type Match, membersOf, type NamedSet } from "./tables/builder.ts";
 
 // What turning a chain into the kernel's matches takes, in either direction. policy/evaluate.ts gives the same verdicts
 // for `explain`.

@@ -1,21 +1,21 @@
 import type { Logger } from "pino";
-import { together } from "../../loop/together.ts";
-import { transact } from "../../nftables/nft.ts";
-import type { AgentReport } from "../../protocol/agent-report.ts";
-import type { EnforcementReport, HostNetwork } from "../../protocol/enforcement-report.ts";
-import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import { describeError } from "../../util/errors.ts";
-import { MultiMap } from "../../util/multimap.ts";
-import type { WorkloadNamespace } from "../namespaces.ts";
-import { watchDirectory } from "../probes/directory.ts";
-import type { Container } from "../probes/docker-api.ts";
-import { ownerOf } from "../probes/names.ts";
+import { together } from "../../../loop/together.ts";
+import { transact } from "../../../nftables/nft.ts";
+import type { AgentReport } from "../../../protocol/agent-report.ts";
+import type { EnforcementReport, HostNetwork } from "../../../protocol/enforcement-report.ts";
+import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import { describeError } from "../../../util/errors.ts";
+import { MultiMap } from "../../../util/multimap.ts";
+import type { WorkloadNamespace } from "../../namespaces.ts";
+import { watchDirectory } from "../../probes/directory.ts";
+import type { Container } from "../../probes/docker-api.ts";
+import { ownerOf } from "../../probes/names.ts";
+import { GUARD_TABLE } from "../tables/guards.ts";
+import { UNKNOWN_TASKS } from "../tables/host-tasks.ts";
+import { MAX_NUMBER, NOBODY } from "../tables/marks.ts";
 import { type Cgroup, Cgroups, type TaskCgroup } from "./cgroups.ts";
 import { FIRST_EPHEMERAL_PORT, Listeners } from "./listeners.ts";
 import { nodeAddresses } from "./node-addresses.ts";
-import { GUARD_TABLE } from "./tables/guards.ts";
-import { UNKNOWN_TASKS } from "./tables/host-tasks.ts";
-import { MAX_NUMBER, NOBODY } from "./tables/marks.ts";
 
 /** The cgroups of one allocation's tasks that are, or may be, on the node's own network. */
 export interface HostGroup {

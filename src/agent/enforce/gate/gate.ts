@@ -1,16 +1,16 @@
 import { existsSync, statSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Namespace, NftError, transact } from "../../nftables/nft.ts";
-import { changes } from "../../nftables/table.ts";
-import type { Direction } from "../../protocol/chain.ts";
-import { type Arrival, announce, type Patience } from "./gate-socket.ts";
-import { release } from "./hold.ts";
+import { type Namespace, NftError, transact } from "../../../nftables/nft.ts";
+import { changes } from "../../../nftables/table.ts";
+import type { Direction } from "../../../protocol/chain.ts";
+import { release } from "../kernel/hold.ts";
+import { grantsIn, reservedAgainst } from "../rules/reuse.ts";
+import { isConcerned } from "../rules/rules.ts";
+import { type Directories, loadRules, rulesPath } from "../rules/saved-rules.ts";
+import { CLOSED } from "../tables/builder.ts";
+import { WORKLOAD_TABLE, workloadTable } from "../tables/workload.ts";
 import { closedDirections, readNewcomer } from "./newcomer.ts";
-import { grantsIn, reservedAgainst } from "./reuse.ts";
-import { isConcerned } from "./rules.ts";
-import { type Directories, loadRules, rulesPath } from "./saved-rules.ts";
-import { CLOSED } from "./tables/builder.ts";
-import { WORKLOAD_TABLE, workloadTable } from "./tables/workload.ts";
+import { type Arrival, announce, type Patience } from "./socket.ts";
 
 // The gate runs before a task's first instruction: as a CNI plugin, or as a container starts. It does two things.
 //

@@ -1,7 +1,7 @@
-import { canonicalIp, familyOf, isLoopback } from "../../model/ip.ts";
-import { type Namespace, runIn } from "../../nftables/nft.ts";
-import { PROTOCOL_NUMBERS } from "./tables/builder.ts";
-import { OLDER, OLDER_SERVERS, WORKLOAD_TABLE } from "./tables/workload.ts";
+import { canonicalIp, familyOf, isLoopback } from "../../../model/ip.ts";
+import { type Namespace, runIn } from "../../../nftables/nft.ts";
+import { PROTOCOL_NUMBERS } from "../tables/builder.ts";
+import { OLDER, OLDER_SERVERS, WORKLOAD_TABLE } from "../tables/workload.ts";
 
 // Conntrack starts in a namespace with its first rule, and cannot know who opened the connections from before. The
 // sockets can: a connection is outbound if its local port is an ephemeral one on which nothing listens. Until the answer

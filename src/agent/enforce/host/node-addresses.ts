@@ -1,5 +1,5 @@
 import { networkInterfaces } from "node:os";
-import { canonicalIp, workloadIp } from "../../model/ip.ts";
+import { canonicalIp, workloadIp } from "../../../model/ip.ts";
 
 /** The bridges that Nomad, Docker, Podman and libvirt make, whose addresses are the same on every node. */
 const NODE_SCOPED = /^(nomad|docker\d+|docker_gwbridge|br-[\da-f]{12}|(cni-)?podman\d+|virbr\d+)$/;

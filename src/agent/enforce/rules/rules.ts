@@ -1,6 +1,6 @@
-import { type Action, type Chain, canDrop } from "../../protocol/chain.ts";
-import type { Governed, KnownNode, LocalAllocation } from "../../protocol/set-schemas.ts";
-import { SET_KEYS } from "../../protocol/sets.ts";
+import { type Action, type Chain, canDrop } from "../../../protocol/chain.ts";
+import type { Governed, KnownNode, LocalAllocation } from "../../../protocol/set-schemas.ts";
+import { SET_KEYS } from "../../../protocol/sets.ts";
 
 /** One of the node's sets. It is never changed in place, so a set that has not changed is the same object. */
 export interface HeldSet {

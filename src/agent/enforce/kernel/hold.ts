@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from "node:fs";
-import { type Namespace, runIn, transact } from "../../nftables/nft.ts";
-import { removal } from "../../nftables/table.ts";
-import type { WorkloadNamespace } from "../namespaces.ts";
+import { type Namespace, runIn, transact } from "../../../nftables/nft.ts";
+import { removal } from "../../../nftables/table.ts";
+import type { WorkloadNamespace } from "../../namespaces.ts";
 
 // A new allocation on a bridge sends before any agent can have seen it. So the node drops the packets of every veth on a
 // bridge until that port has been released, which is to put its link into a group. An address would not do to tell a

@@ -1,6 +1,6 @@
-import type { Chain, Direction } from "../../protocol/chain.ts";
-import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import { nodeOfEndpoints } from "../../protocol/sets.ts";
+import type { Chain, Direction } from "../../../protocol/chain.ts";
+import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import { nodeOfEndpoints } from "../../../protocol/sets.ts";
 
 // The parts of an update that must wait until other nodes have it too. docs/architecture.md has the argument.
 

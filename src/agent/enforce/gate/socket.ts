@@ -1,7 +1,7 @@
 import { closeSync, openSync, statSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
-import { START_WAIT_MS } from "../../protocol/start.ts";
+import { START_WAIT_MS } from "../../../protocol/start.ts";
 
 // How the gate talks to the agent. It sends one line of JSON, and the agent answers with some words, a line for each.
 // When the agent hangs up, the task may start.

@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
-import { canonicalIp, isLoopback } from "../../model/ip.ts";
-import { runIn } from "../../nftables/nft.ts";
+import { canonicalIp, isLoopback } from "../../../model/ip.ts";
+import { runIn } from "../../../nftables/nft.ts";
 
 // Who listens on the node's own network. A job may declare a port that is the node's, and listen on one that it has not
 // declared, so only the sockets can say whose a port is.

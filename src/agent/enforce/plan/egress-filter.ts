@@ -1,9 +1,9 @@
-import type { Chain, ChainRule } from "../../protocol/chain.ts";
-import { covers, resolvePorts, TRANSPORTS, type Transport } from "../../protocol/ports.ts";
-import type { LocalAllocation } from "../../protocol/set-schemas.ts";
-import { type Endpoints, readEndpoints, SET_KEYS } from "../../protocol/sets.ts";
+import type { Chain, ChainRule } from "../../../protocol/chain.ts";
+import { covers, resolvePorts, TRANSPORTS, type Transport } from "../../../protocol/ports.ts";
+import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import { type Endpoints, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import { type Filter, type Match, membersOf, type NamedSet, PROTOCOL_NUMBERS } from "../tables/builder.ts";
 import { type FilterContext, filterOf, nodesNamedBy, rangeMatches, smallSet } from "./filters.ts";
-import { type Filter, type Match, membersOf, type NamedSet, PROTOCOL_NUMBERS } from "./tables/builder.ts";
 
 /** `addresses` are those of all of the sender's namespaces. */
 export function egressFilter(

@@ -1,8 +1,8 @@
 import { closeSync, existsSync, fstatSync, openSync, readdirSync, readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { transact } from "../../nftables/nft.ts";
-import type { Container } from "../probes/docker-api.ts";
-import { ownerOf, scopeOwner } from "../probes/names.ts";
+import { transact } from "../../../nftables/nft.ts";
+import type { Container } from "../../probes/docker-api.ts";
+import { ownerOf, scopeOwner } from "../../probes/names.ts";
 
 // The version 2 cgroups of Nomad's tasks.
 
