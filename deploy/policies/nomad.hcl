@@ -4,7 +4,8 @@
 # Allocations, jobs, native services and their events. Nomad hides the namespaces that a token
 # cannot read, and denies the event stream of all namespaces if even one is hidden.
 namespace "*" {
-  capabilities = ["read-job"]
+  # list-jobs is only for `serve --policies`, whose previews also count the jobs that do not run.
+  capabilities = ["read-job", "list-jobs"]
 
   # Only for `serve --policies`.
   variables {

@@ -3,7 +3,7 @@ import { z } from "zod";
 import { StoreError } from "../feed/store.ts";
 import { mayHide } from "../history/gaps.ts";
 import { readHistory } from "../history/read.ts";
-import { END_OF_TIME_MS, type Search, type StoredHolding } from "../history/store.ts";
+import { END_OF_TIME_MS, type HistoryStore, type Search, type StoredHolding } from "../history/store.ts";
 import { errorSchema, HttpError } from "../http/errors.ts";
 import { addressMistake, loggedRange } from "../input/logged-address.ts";
 import { type Gap, HISTORY_KEYS, type HistoryPage, historyPageSchema } from "../model/holding.ts";
@@ -65,7 +65,6 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
     "/v1/history",
     { schema, config: { costly: true } },
     async ({ query, view, work }): Promise<HistoryPage> => {
-      if (!history) throw new HttpError(404, "history_off", "this service keeps no history: it runs with --history 0");
       const { allocation, from, to, order, limit, after = null, ...selector } = query;
       const fromMs = Math.max(0, from?.from.getTime() ?? 0);
       const toMs = Math.min(END_OF_TIME_MS, Math.max(0, to?.to.getTime() ?? END_OF_TIME_MS));
@@ -83,20 +82,26 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
         after,
         turn: () => work.turn(),
       };
-      try {
-        const page = await readHistory(history, search, limit, view.freshness.stale);
-        return { ...page, gaps: gapsFor(page.gaps, selector, view) };
-      } catch (error) {
-        if (!(error instanceof StoreError)) throw error;
-        // The cause names the operator's servers.
-        throw new HttpError(
-          503,
-          "unavailable",
-          `the history cannot be read${view.seesAll ? `. ${error.message}` : ""}`,
-        );
-      }
+      const page = await fromHistory(history, view, (store) => readHistory(store, search, limit, view.freshness.stale));
+      return { ...page, gaps: gapsFor(page.gaps, selector, view) };
     },
   );
+}
+
+/** Reads the history, and turns its absence or a failure of its store into an answer. */
+export async function fromHistory<T>(
+  history: ApiContext["history"],
+  { seesAll }: View,
+  read: (store: HistoryStore) => Promise<T>,
+): Promise<T> {
+  if (!history) throw new HttpError(404, "history_off", "this service keeps no history: it runs with --history 0");
+  try {
+    return await read(history);
+  } catch (error) {
+    if (!(error instanceof StoreError)) throw error;
+    // The cause names the operator's servers.
+    throw new HttpError(503, "unavailable", `the history cannot be read${seesAll ? `. ${error.message}` : ""}`);
+  }
 }
 
 /** The gaps that could hide a selected holding. A team is not told the names of nodes, and cannot feel for them with `*`. */

@@ -24,16 +24,24 @@ export class LivePeers {
     const held = this.#held.get(ranges) ?? new Map<Identity, boolean>();
     this.#held.set(ranges, held);
     if (!held.has(identity)) {
-      // At a mapped port, a sender's range is held against another number than the receiver's own.
-      const isDialled = ports !== null && direction === "egress";
-      const ips = [...identity.members].flatMap((member) => {
-        const { record } = member;
-        if (!isBehindNode(member)) return ipsOf(record);
-        return isDialled || record.node.address === null ? [] : [...ipsOf(record), record.node.address];
-      });
+      const ips = addressesOf(identity, isDialled({ ports }, direction));
       const inside = ips.filter((ip) => inRanges(ip, ranges)).length;
       held.set(identity, inside > 0 && (action === "deny" || inside === ips.length));
     }
     return held.get(identity) === true;
   }
+}
+
+/** At a mapped port, a sender's range is held against another number than the receiver's own. */
+export function isDialled({ ports }: Pick<ChainRule, "ports">, direction: Direction): boolean {
+  return ports !== null && direction === "egress";
+}
+
+/** The addresses against which a rule's ranges may be held. */
+export function addressesOf({ members }: Identity, dialled: boolean): string[] {
+  return [...members].flatMap((member) => {
+    const { record } = member;
+    if (!isBehindNode(member)) return ipsOf(record);
+    return dialled || record.node.address === null ? [] : [...ipsOf(record), record.node.address];
+  });
 }

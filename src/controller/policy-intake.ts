@@ -4,6 +4,7 @@ import type { Upstream } from "../http/upstream.ts";
 import { Slices } from "../loop/slices.ts";
 import { together } from "../loop/together.ts";
 import { publishesMeta } from "../model/meta.ts";
+import type { PolicyText } from "../model/policy-text.ts";
 import type { Node } from "../model/record.ts";
 import { parseJson } from "../model/stored.ts";
 import { IN_FORCE } from "../policy/in-force.ts";
@@ -20,6 +21,7 @@ import {
 } from "../policy/policy.ts";
 import { Enforcers, type EnforcersContext } from "./enforcers.ts";
 import { NODES, POLICIES, PROBLEMS, type Remembered, readTable, rememberedSchema, type TableWriter } from "./tables.ts";
+import { writtenIn } from "./variables/items.ts";
 import { followNamespaces } from "./variables/namespaces.ts";
 import { type Findings, PolicySource } from "./variables/source.ts";
 import { type Variable, Variables } from "./variables/variables.ts";
@@ -30,8 +32,11 @@ export interface PolicyOptions extends Pick<EnforcersContext, "agents" | "timeou
   operatorNamespace: string;
 }
 
+/** Of one namespace, in characters. A policy past this is in force like any other, but its text is not kept. */
+const MAX_TEXT = 8 * 2 ** 20;
+
 /** A Variable, and what its text says. */
-type Read = Omit<Variable, "items"> & Parsed;
+type Read = Omit<Variable, "items" | "modifiedMs"> & Parsed & { written: PolicyText };
 
 interface Context extends Pick<EnforcersContext, "silenceChanged"> {
   nomad: Upstream;
@@ -50,6 +55,8 @@ export class PolicyIntake {
   readonly #source: PolicySource;
   readonly #rows = new Map<string, StoredPolicy>();
   readonly #usage = new Map<string, NamespaceUsage>();
+  /** The characters of text that each namespace's rows hold. */
+  readonly #textSizes = new Map<string, number>();
   /** The policies whose latest version is valid, and does not fit in their namespace's limits. */
   readonly #excess = new Map<string, PolicyName>();
   /** Whether `#rows` is all of them: inherited from the last writer, or read in full. */
@@ -126,10 +133,12 @@ export class PolicyIntake {
     this.#publish();
   }
 
-  #parse({ items, ...variable }: Variable): Read {
-    const text = items[VARIABLE_ITEM];
+  #parse(read: Variable): Read {
+    const { namespace, name, createIndex, modifyIndex } = read;
+    const variable = { namespace, name, createIndex, modifyIndex, written: writtenIn(read) };
+    const { text } = variable.written;
     const publishes = (metaKey: string): boolean => publishesMeta(this.#context.metaKeys, metaKey);
-    if (text !== undefined)
+    if (text !== null)
       return {
         ...variable,
         ...parsePolicy(text, { ...variable, publishes, operatorNamespace: this.#operatorNamespace }),
@@ -163,8 +172,12 @@ export class PolicyIntake {
 
   #set(name: PolicyName, row: StoredPolicy | null): void {
     const key = policyKey(name);
+    const sizeOf = (each?: StoredPolicy | null): number => each?.written?.text?.length ?? 0;
+    const others = (this.#textSizes.get(name.namespace) ?? 0) - sizeOf(this.#rows.get(key));
+    const fits = others + sizeOf(row) <= MAX_TEXT;
+    this.#textSizes.set(name.namespace, others + (fits ? sizeOf(row) : 0));
     if (row === null) for (const kept of [this.#rows, this.#excess]) kept.delete(key);
-    else this.#rows.set(key, row);
+    else this.#rows.set(key, row.written && !fits ? { ...row, written: { ...row.written, text: null } } : row);
     this.#usageIn(name.namespace).set(key, row?.policy ?? null);
   }
 

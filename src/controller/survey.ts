@@ -1,11 +1,14 @@
 import { nearestName } from "../input/spelling.ts";
-import { compareText, type Port } from "../model/record.ts";
+import { compareText } from "../model/record.ts";
 import { groupName, named, type Reach } from "../policy/answers.ts";
 import { type Mistake, namesItsJobs, type Policy, policyKey, type Selector, selectorsOf } from "../policy/policy.ts";
 import { resolved } from "../policy/resolve.ts";
 import { describeSelector } from "../policy/write.ts";
 import { DIRECTIONS, namesNode } from "../protocol/chain.ts";
 import { selects } from "../protocol/policy-selector.ts";
+import type { LabelledPort } from "../protocol/ports.ts";
+import type { Dormant } from "./dormant.ts";
+import { Filed, selectorKeys } from "./filing.ts";
 import { hasRules, type Identity, isBehindNode, nameOf } from "./member.ts";
 import { NO_CGROUP } from "./member-facts.ts";
 import type { PolicyIndex } from "./policy-index.ts";
@@ -15,10 +18,11 @@ const MAX_UNGOVERNED = 20;
 /** Each name is held against every job's, so only the first few of a selector's are. */
 const MAX_SPELLED = 3;
 
-/** Holds policies against the allocations that run now, as far as one caller may see those. */
+/** Holds policies against the allocations that run now, and any dormant groups, as far as one caller may see those. */
 export class Survey {
   readonly #index: PolicyIndex;
-  readonly #seesNamespace: (namespace: string) => boolean;
+  readonly seesNamespace: (namespace: string) => boolean;
+  readonly #dormant: Filed<Dormant>;
   /** By the selector's JSON. Many policies have the same ones. */
   readonly #found = new Map<string, Identity[]>();
   readonly #senderNodes = new Map<Identity[], Set<string>>();
@@ -26,9 +30,10 @@ export class Survey {
   readonly #written = new WeakMap<Selector, Selector>();
   #jobs: Map<string, string> | undefined;
 
-  constructor(index: PolicyIndex, seesNamespace: (namespace: string) => boolean) {
+  constructor(index: PolicyIndex, seesNamespace: (namespace: string) => boolean, dormant = new Filed<Dormant>()) {
     this.#index = index;
-    this.#seesNamespace = seesNamespace;
+    this.seesNamespace = seesNamespace;
+    this.#dormant = dormant;
   }
 
   /** The policy as it applies to these allocations, or to those of one namespace. The other methods take this. */
@@ -60,9 +65,11 @@ export class Survey {
 
   find(selector: Selector): Identity[] {
     const key = JSON.stringify(selector);
-    const found =
-      this.#found.get(key) ??
-      this.#index.classifier.selected(selector).filter(({ namespace }) => this.#seesNamespace(namespace));
+    const known = this.#found.get(key);
+    if (known !== undefined) return known;
+    const dormant = [...this.#dormant.under(selectorKeys(selector))].filter((each) => selects(selector, each));
+    const all = [...this.#index.classifier.selected(selector), ...dormant];
+    const found = all.filter(({ namespace }) => this.seesNamespace(namespace));
     this.#found.set(key, found);
     return found;
   }
@@ -208,8 +215,9 @@ function inManyNamespaces({ namespace }: Selector): boolean {
 }
 
 /** The ports of one allocation of each version of the job. An identity has several only during a deployment. */
-export function portsOf({ members }: Identity): Port[][] {
-  const byVersion = new Map<number | null, Port[]>();
-  for (const { record } of members) byVersion.set(record.jobVersion, record.ports);
+export function portsOf(identity: Identity | Dormant): LabelledPort[][] {
+  if ("ports" in identity) return [identity.ports];
+  const byVersion = new Map<number | null, LabelledPort[]>();
+  for (const { record } of identity.members) byVersion.set(record.jobVersion, record.ports);
   return [...byVersion.values()];
 }

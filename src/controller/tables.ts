@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { POLICY_TABLES } from "../model/policy-text.ts";
 import { problemSchema } from "../policy/answers.ts";
 import { policySchema, storedPolicySchema } from "../policy/policy.ts";
 import { hostNetworkSchema } from "../protocol/enforcement-report.ts";
@@ -37,9 +38,9 @@ export interface TypedTable<Row> {
 }
 
 /** No node is given rules until the first two are both there. */
-export const POLICIES = { name: "policies", schema: storedPolicySchema };
+export const POLICIES = { name: POLICY_TABLES.policies, schema: storedPolicySchema };
 export const ENFORCERS = { name: "enforcers", schema: enforcerSchema };
-export const PROBLEMS = { name: "policy-problems", schema: problemSchema };
+export const PROBLEMS = { name: POLICY_TABLES.problems, schema: problemSchema };
 export const NODES = { name: "nodes", schema: listedNodeSchema };
 /** The meta of each of Nomad's namespaces. */
 export const NAMESPACES = { name: "namespaces", schema: z.record(z.string(), z.string()) };

@@ -15,7 +15,7 @@ export class MemoryStore implements Store {
   #loaded: Promise<void> | undefined;
 
   constructor(feed: Feed, limits: HistoryLimits, dataDir: string, log: Logger) {
-    this.history = limits.ms > 0 ? new MemoryHistory() : null;
+    this.history = limits.ms > 0 ? new MemoryHistory(limits.ms) : null;
     this.#feed = feed;
     this.#limits = limits;
     this.#file = this.history && new HistoryFile(dataDir, this.history, log);

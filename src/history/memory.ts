@@ -1,5 +1,7 @@
 import { Slices } from "../loop/slices.ts";
 import type { ClosedGap } from "./gaps.ts";
+import { MemoryVersions } from "./memory-versions.ts";
+import type { PolicyVersion } from "./policy-versions.ts";
 import {
   comparePositions,
   type HistoryState,
@@ -23,10 +25,16 @@ export type Entry = StoredHolding | ClosedGap;
 export interface HistoryContents {
   state: HistoryState | null;
   entries: Entry[];
+  policies: PolicyVersion[];
 }
+
+/** Any of the things that the history is made of. */
+export type Part = Entry | PolicyVersion | HistoryState;
 
 /** The history of a service without Redis. It is small enough to be searched without an index. */
 export class MemoryHistory implements HistoryStore {
+  readonly keepsMs: number;
+  readonly policies = new MemoryVersions();
   #state: HistoryState | null = null;
   #serial = 0;
   readonly #open = new Map<string, StoredHolding[]>();
@@ -34,8 +42,13 @@ export class MemoryHistory implements HistoryStore {
   readonly #ended = new Set<Entry>();
   readonly #gaps = new Set<ClosedGap>();
 
+  constructor(keepsMs: number) {
+    this.keepsMs = keepsMs;
+  }
+
   /** Forgets what ended before `oldestMs`, and all but the last `most` of what has ended. Returns what is new. */
-  write({ timeMs, changes, gaps, progress }: HistoryWrite, oldestMs: number, most: number): (Entry | HistoryState)[] {
+  write({ timeMs, changes, gaps, policies, progress }: HistoryWrite, oldestMs: number, most: number): Part[] {
+    if (policies !== undefined) this.policies.write(policies);
     let sinceMs = this.#state?.sinceMs ?? timeMs;
     const changed = changes.flatMap((change) => this.#set(change, timeMs));
     for (const gap of gaps) for (const set of [this.#ended, this.#gaps]) set.add(gap);
@@ -47,16 +60,18 @@ export class MemoryHistory implements HistoryStore {
       if ("reason" in ended) this.#gaps.delete(ended);
     }
     this.#state = { sinceMs, progress };
-    return [...changed, ...gaps, this.#state];
+    return [...changed, ...gaps, ...(policies?.added ?? []), this.#state];
   }
 
   /** No entry is ever changed in place, so the result may be read at leisure. */
   contents(): HistoryContents {
-    return { state: this.#state, entries: [...this.#ended, ...[...this.#open.values()].flat()] };
+    const entries = [...this.#ended, ...[...this.#open.values()].flat()];
+    return { state: this.#state, entries, policies: this.policies.all };
   }
 
   /** Fills an empty history with what an earlier process had. */
-  restore({ state, entries }: HistoryContents): void {
+  restore({ state, entries, policies }: HistoryContents): void {
+    this.policies.write({ added: policies, forgotten: [] });
     // That process's index was one of its own feed.
     this.#state = state && { ...state, progress: { ...state.progress, index: null } };
     for (const entry of entries.toSorted((a, b) => (a.toMs ?? 0) - (b.toMs ?? 0))) {

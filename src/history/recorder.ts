@@ -3,13 +3,14 @@ import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import { describeError } from "../util/errors.ts";
 import { type ClosedGap, causeOf, type Look } from "./gaps.ts";
+import { PolicyRecorder, type PolicyTables } from "./policy-recorder.ts";
 import { type HistoryStore, type HistoryWrite, type Holdings, heldText, type Progress } from "./store.ts";
 
 /** How many allocations one commit compares with the history: under ten milliseconds in Redis. */
 const PAGE_ALLOCATIONS = 500;
 const RETRY_MS = 5_000;
 
-interface PublishedRecords {
+interface PublishedRecords extends PolicyTables {
   readonly index: number | null;
   readonly records: ReadonlyMap<string, Allocation>;
 }
@@ -35,6 +36,7 @@ export class Recorder {
   #look: Look | null = null;
   /** The closed gaps that are yet to be written. */
   #gaps: ClosedGap[] = [];
+  #policies: PolicyRecorder | undefined;
 
   constructor(store: HistoryStore, feed: PublishedRecords, log: Logger) {
     this.#store = store;
@@ -44,7 +46,7 @@ export class Recorder {
 
   /** Whether it has something to write that should not wait for the next change. */
   get due(): boolean {
-    return this.#resumeAt === null && (this.#uncompared !== null || this.#gaps.length > 0);
+    return this.#resumeAt === null && (this.#uncompared !== null || this.#gaps.length > 0 || !!this.#policies?.due);
   }
 
   /** After a failed commit or a new snapshot, what we believe about the stored history no longer holds. */
@@ -78,7 +80,7 @@ export class Recorder {
   }
 
   /** The history's part in the commit of this message, which the feed has yet to apply. */
-  write({ index, time, events }: Message): HistoryWrite | undefined {
+  write({ index, time, events }: Message, trimAtMs: number): HistoryWrite | undefined {
     if (this.#resumeAt !== null) return undefined;
     const compared = this.#page.map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
     const changed = events.filter(({ before, after }) => allHeld(before) !== allHeld(after));
@@ -87,6 +89,7 @@ export class Recorder {
       timeMs,
       changes: [...compared, ...changed.map(({ id, after }) => holdingsOf(id, after))],
       gaps: this.#gaps,
+      policies: this.#policies?.write(timeMs, trimAtMs - this.#store.keepsMs),
       progress: { index: this.#uncompared ? null : index, ...this.#watched(timeMs) },
       continues: this.#continues,
     };
@@ -116,6 +119,7 @@ export class Recorder {
 
   async #resume(): Promise<void> {
     const progress = (await this.#store.state())?.progress;
+    this.#policies = await PolicyRecorder.resume(this.#store.policies, this.#feed);
     this.#continues = progress !== undefined;
     this.#uncompared = progress?.index === this.#feed.index ? null : this.#everyHolder();
     this.#page = [];

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { type Gap, gapNodesSchema, gapReasonSchema, type Holding } from "../model/holding.ts";
 import type { ClosedGap } from "./gaps.ts";
+import type { VersionStore, VersionsWrite } from "./policy-versions.ts";
 
 // What the history asks of the place where it is kept, which is memory or Redis.
 
@@ -67,6 +68,7 @@ export interface HistoryWrite {
   timeMs: number;
   changes: Holdings[];
   gaps: ClosedGap[];
+  policies?: VersionsWrite | undefined;
   progress: Progress;
   /** There must be a history already. If there is none, it has been deleted, and the write is refused. */
   continues: boolean;
@@ -88,6 +90,10 @@ export interface Search {
 }
 
 export interface HistoryStore {
+  /** See `HistoryLimits.ms`. */
+  readonly keepsMs: number;
+  /** The log of policies. */
+  readonly policies: VersionStore;
   /** Null when nothing has been recorded. */
   state(): Promise<HistoryState | null>;
   /** The IDs of the allocations with an open holding, a page at a time. */

@@ -79,6 +79,23 @@ export function* sharedPeersOf(book: Rulebook, earlier: ChainRule[], later: Chai
   }
 }
 
+/** For each selector of these rules, made-up allocations in those of its namespaces that are wanted. */
+export function* madeUpPeers(
+  rules: ChainRule[],
+  books: Rulebook[],
+  isWanted: (namespace: string) => boolean,
+): Generator<Peer> {
+  const selectorsOf = (rule: ChainRule): Selector[] => books.flatMap((book) => book.selectorsOf(rule));
+  for (const rule of rules) {
+    for (const selector of new Set(selectorsOf(rule))) {
+      for (const workload of selector.namespace.some(isWanted) ? inBoth(selector, EVERY_JOB) : []) {
+        const isIn = (other: ChainRule): boolean => selectorsOf(other).some((each) => selects(each, workload));
+        if (isWanted(workload.namespace)) yield { name: `${rule.policy}, line ${rule.line}`, isIn, declared: [] };
+      }
+    }
+  }
+}
+
 const EVERY_JOB: Selector = { namespace: ["*"] };
 /** Of one key's values, so that two long lists cost little. */
 const MAX_TRIED = 32;

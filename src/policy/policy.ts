@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { policyTextSchema } from "../model/policy-text.ts";
 import { actionSchema, modeSchema } from "../protocol/chain.ts";
 import { policyPortSchema } from "../protocol/ports.ts";
 import type { InForce } from "./in-force.ts";
@@ -70,6 +71,8 @@ export const storedPolicySchema = z.object({
   policy: policySchema.nullable(),
   /** What is wrong with the Variable as it is now. */
   mistakes: z.array(mistakeSchema),
+  /** The Variable as it is now. A row that an agent has handed back lacks it, as does one of an earlier release. */
+  written: policyTextSchema.optional(),
 });
 
 export type Policy = z.infer<typeof policySchema>;

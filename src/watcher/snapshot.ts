@@ -219,8 +219,9 @@ export class SnapshotWriter {
   async #commit(commit: Omit<Commit, "trimAtMs" | "history">): Promise<void> {
     const { store, lease, clock, recorder } = this.#term;
     const onlyUnread = feedIsStale(this.announced) && !this.announced.stale;
-    const history = recorder?.write(commit.message);
-    const problem = await store.commit({ onlyUnread, ...commit, history, trimAtMs: clock.trimTime() });
+    const trimAtMs = clock.trimTime();
+    const history = recorder?.write(commit.message, trimAtMs);
+    const problem = await store.commit({ onlyUnread, ...commit, history, trimAtMs });
     lease.renewed();
     if (history !== undefined) recorder?.written(problem);
   }

@@ -10,7 +10,7 @@ const IP = "10.0.0.7";
 
 /** Each of these has held the address for a second, one after the other. */
 function historyOf(records) {
-  const history = new MemoryHistory();
+  const history = new MemoryHistory(Number.POSITIVE_INFINITY);
   const progress = { index: 1, watchedAtMs: Date.now(), notedAtMs: Date.now(), reason: null };
   for (const [n, allocation] of records.entries()) {
     const changes = [{ id: allocation.id, allocation, held: [address(IP)] }];

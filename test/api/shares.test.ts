@@ -22,7 +22,7 @@ const many = (length) => Array.from({ length }, (_, n) => record(String(n), { na
 
 /** A service whose searches of the history hang until `release`. */
 async function withSlowHistory(options = {}) {
-  const history = new MemoryHistory();
+  const history = new MemoryHistory(Number.POSITIVE_INFINITY);
   const searches = vi.spyOn(history, "search");
   let release;
   const released = new Promise((resolve) => (release = resolve));
@@ -139,7 +139,7 @@ test("a queued call is refused when its token has been revoked meanwhile", async
 });
 
 test("a search that is under way ends at its next turn when its client has left", async () => {
-  const history = new MemoryHistory();
+  const history = new MemoryHistory(Number.POSITIVE_INFINITY);
   let state = "not begun";
   history.search = async ({ turn }) => {
     try {

@@ -40,7 +40,7 @@ export const WRITER = {
 };
 
 /** The real routes and the writer's intake of reports, over a feed that the test writes. Nodes 1 to 3 enforce. */
-export async function servedPolicies(records, policies = [], { timeoutMs = 600_000, footing } = {}) {
+export async function servedPolicies(records, policies = [], { timeoutMs = 600_000, ...context } = {}) {
   const feed = new Feed({ ms: 3_600_000, events: 1_000 }, null);
   let stale = false;
   const refresh = () => feed.setFreshness({ stale, problem: null, sources: [NOMAD] });
@@ -68,7 +68,7 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
     stop.abort();
     await running;
   });
-  const api = await served(null, { feed, callers, policies: controller, footing });
+  const api = await served(null, { feed, callers, policies: controller, ...context });
 
   async function send(method, path, body, headers = {}) {
     const init = { method, body: JSON.stringify(body), headers: { "content-type": "application/json", ...headers } };

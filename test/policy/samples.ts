@@ -37,6 +37,11 @@ export function workload(id: string, nodeNumber: number, ips: string[], { ports 
   });
 }
 
+/** A group that Nomad has registered, and that does not run. */
+export function registered(job: string, fields = {}) {
+  return { namespace: "default", job, parentJob: null, group: "web", meta: {}, ports: [], ...fields };
+}
+
 /** A row of the table of nodes. */
 export function listed(number: number) {
   return [`n${number}`, { name: node(number).name, address: node(number).address }];

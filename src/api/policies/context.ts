@@ -1,6 +1,7 @@
 import type { Controller } from "../../controller/controller.ts";
 import type { Footing } from "../../controller/lifelines.ts";
 import type { Host } from "../../controller/member.ts";
+import type { RegisteredJobs } from "../../controller/registered-jobs.ts";
 import { HttpError } from "../../http/errors.ts";
 import { Slices } from "../../loop/slices.ts";
 import { describeError } from "../../util/errors.ts";
@@ -14,6 +15,7 @@ export interface PolicyContext {
   policies?: Controller | undefined;
   /** What a preview checks that a policy does not cut. */
   footing?: Footing | undefined;
+  jobs?: Pick<RegisteredJobs, "read"> | undefined;
 }
 
 export function enabled(controller: Controller | undefined): Controller {

@@ -163,7 +163,7 @@ async function store(
     const old = await variables.read(policy, signal);
     if (text === null) {
       if (old === null) throw new Exit(EXIT.none, `the namespace ${policy.namespace} has no policy ${policy.name}`);
-      await variables.delete(policy, signal);
+      await variables.delete(old, signal);
       return { action: "deleted", modifyIndex: null };
     }
     if (old?.items[VARIABLE_ITEM] === text) return { action: "unchanged", modifyIndex: old.modifyIndex };

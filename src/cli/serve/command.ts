@@ -5,6 +5,7 @@ import { Metrics } from "../../api/metrics.ts";
 import { observePolicies } from "../../api/policies/summary.ts";
 import { Shares } from "../../api/request/shares.ts";
 import { Controller } from "../../controller/controller.ts";
+import { RegisteredJobs } from "../../controller/registered-jobs.ts";
 import { Parking } from "../../http/parking.ts";
 import { createServer, listen } from "../../http/server.ts";
 import { Upstream } from "../../http/upstream.ts";
@@ -89,7 +90,20 @@ async function serve(flags: ServeFlags): Promise<void> {
       const callers = access?.callers;
       const footing =
         policies && footingOf(flags.listen.port, nomadSettings.endpoints, redisTarget(flags), flags.agentUrl);
-      await addApi(app, { feed, history, parking, shares, metrics, replica, version, policies, footing, callers });
+      const jobs = new RegisteredJobs(nomad, region, stop.signal);
+      await addApi(app, {
+        feed,
+        history,
+        parking,
+        shares,
+        metrics,
+        replica,
+        version,
+        policies,
+        footing,
+        jobs,
+        callers,
+      });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
       const listening = new Promise<void>((resolve) => {
         app.addHook("onListen", async () => resolve());

@@ -8,12 +8,14 @@ const namespaceSchema = z.object({ Name: z.string(), Meta: z.record(z.string(), 
 const variableSchema = z.object({
   CreateIndex: z.number(),
   ModifyIndex: z.number(),
+  ModifyTime: z.number().default(0),
   Items: z.record(z.string(), z.string()).nullish(),
 });
 
 export interface Variable extends PolicyName {
   createIndex: number;
   modifyIndex: number;
+  modifiedMs: number;
   items: Record<string, string>;
 }
 
@@ -88,19 +90,22 @@ export class Variables {
   }
 
   /** Nomad answers 409 unless the Variable is still at `modifyIndex`, which is 0 for one that does not exist. */
-  write(variable: Omit<Variable, "createIndex">, signal: AbortSignal): Promise<Variable> {
+  write(variable: Omit<Variable, "createIndex" | "modifiedMs">, signal: AbortSignal): Promise<Variable> {
     const { modifyIndex: cas, items: Items } = variable;
     return this.#variable(variable, { method: "PUT", query: { cas }, body: { Items }, signal });
   }
 
-  async delete(policy: PolicyName, signal: AbortSignal): Promise<void> {
-    await this.#nomad.request(this.#call(policy, { method: "DELETE", signal }), async () => {});
+  /** Nomad answers 409 if the Variable has changed since it was read. */
+  async delete(variable: Variable, signal: AbortSignal): Promise<void> {
+    const call = this.#call(variable, { method: "DELETE", query: { cas: variable.modifyIndex }, signal });
+    await this.#nomad.request(call, async () => {});
   }
 
   #variable({ namespace, name }: PolicyName, call: Omit<Call, "route">): Promise<Variable> {
     return this.#nomad.request(this.#call({ namespace, name }, call), async (body) => {
-      const { CreateIndex, ModifyIndex, Items } = variableSchema.parse(await readJson(body));
-      return { namespace, name, createIndex: CreateIndex, modifyIndex: ModifyIndex, items: Items ?? {} };
+      const { CreateIndex, ModifyIndex, ModifyTime, Items } = variableSchema.parse(await readJson(body));
+      const indexes = { createIndex: CreateIndex, modifyIndex: ModifyIndex };
+      return { namespace, name, ...indexes, modifiedMs: Math.floor(ModifyTime / 1e6), items: Items ?? {} };
     });
   }
 

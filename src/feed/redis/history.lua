@@ -5,6 +5,7 @@
 --   i<ip> <class><position>  and  a<id> <class><position>                                   find it by address or ID
 --   g<end> <start> <reason> [<nodes, as JSON>]                                              a gap
 --   e<end> <the start of a `t` or `g` member>                                               what to forget next
+--   p<id> <its head, as JSON>  and  q<id> <its body, as JSON>                               a version of a policy
 --   s<since> <how many `e` members> <last serial> <the writer's progress, as JSON>          the state
 -- Times are 13 digits of milliseconds. A position is a holding's start and a serial of 6 digits.
 --
@@ -88,7 +89,8 @@ local function forget(key, write, sinceMs, count, most)
   return sinceMs, count
 end
 
--- `write` has timeMs, oldestMs, most, continues, progress and gaps. Each line of `changes` is "<id>\t<held>\t<JSON>".
+-- `write` has timeMs, oldestMs, most, continues, progress and gaps, the members of new `policies`, and the starts of
+-- `forgotten` ones. Each line of `changes` is "<id>\t<held>\t<JSON>".
 local function writeHistory(key, write, changes)
   local state = startingWith(key, "s", 1)[1]
   if write.continues and not state then error(key .. " has been deleted from Redis", 0) end
@@ -108,6 +110,8 @@ local function writeHistory(key, write, changes)
     ended = ended + redis.call("ZADD", key, 0, "e" .. string.sub(gap, 1, 13) .. " g" .. gap)
     redis.call("ZADD", key, 0, "g" .. gap)
   end
+  for _, member in ipairs(write.policies) do redis.call("ZADD", key, 0, member) end
+  for _, start in ipairs(write.forgotten) do redis.call("ZREM", key, startingWith(key, start, 1)[1] or "") end
   -- A commit forgets a little more than it ends, which spreads a lowered limit over many commits.
   sinceMs, count = forget(key, write, sinceMs, (tonumber(count) or 0) + ended, ended + 100)
 

@@ -1,6 +1,13 @@
 import { z } from "zod";
 import type { ClosedGap } from "../../history/gaps.ts";
 import {
+  type VersionBody,
+  type VersionHead,
+  type VersionStore,
+  versionBodyShape,
+  versionHeadShape,
+} from "../../history/policy-versions.ts";
+import {
   comparePositions,
   type HistoryState,
   type HistoryStore,
@@ -25,7 +32,7 @@ import type { StoredFeed } from "./stored.ts";
 
 /** How many holdings one step reads of each class: a few milliseconds in Redis, if every class has so many. */
 const STEP_HOLDINGS = 200;
-const PAGE_HOLDERS = 500;
+const PAGE_MEMBERS = 500;
 
 const text = z.string();
 const allocationShape = z.tuple(
@@ -35,10 +42,13 @@ const allocationShape = z.tuple(
 
 /** Reads the history in Redis. It is written by the commit script. */
 export class RedisHistory implements HistoryStore {
+  readonly keepsMs: number;
+  readonly policies: VersionStore = { heads: () => this.#policyHeads(), body: (id) => this.#policyBody(id) };
   readonly #stored: StoredFeed;
   readonly #search: Script;
 
-  constructor(stored: StoredFeed) {
+  constructor(stored: StoredFeed, keepsMs: number) {
+    this.keepsMs = keepsMs;
     this.#stored = stored;
     this.#search = stored.connection.script("history", "search");
   }
@@ -51,11 +61,8 @@ export class RedisHistory implements HistoryStore {
   }
 
   async *holders(): AsyncGenerator<string[]> {
-    for (let min = "[t8"; ; ) {
-      const members = await this.#range(min, "(t9", PAGE_HOLDERS);
-      if (members.length === 0) return;
+    for await (const members of this.#pages("[t8", "(t9")) {
       yield members.flatMap((member) => member.split(" ", 3)[2] ?? []);
-      min = `(${members.at(-1)}`;
     }
   }
 
@@ -92,6 +99,26 @@ export class RedisHistory implements HistoryStore {
     });
   }
 
+  async *#policyHeads(): AsyncGenerator<VersionHead[]> {
+    for await (const members of this.#pages("[p", "(q")) {
+      yield members.flatMap((member) => parseAs<VersionHead>(versionHeadShape, afterId(member)) ?? []);
+    }
+  }
+
+  async #policyBody(id: string): Promise<VersionBody | null> {
+    const [member = ""] = await this.#range(`[q${id} `, `(q${id}~`, 1);
+    return parseAs<VersionBody>(versionBodyShape, afterId(member));
+  }
+
+  async *#pages(min: string, max: string): AsyncGenerator<string[]> {
+    for (let from = min; ; ) {
+      const members = await this.#range(from, max, PAGE_MEMBERS);
+      if (members.length === 0) return;
+      yield members;
+      from = `(${members.at(-1)}`;
+    }
+  }
+
   #range(min: string, max: string, most: number): Promise<string[]> {
     const { connection, keys } = this.#stored;
     return connection
@@ -115,8 +142,13 @@ export function encodeHistory(write: HistoryWrite, oldestMs: number, most: numbe
       `${timeText(toMs)} ${fromMs} ${reason}${nodes ? ` ${JSON.stringify(nodes)}` : ""}`,
   );
   const progress = JSON.stringify(write.progress);
+  const policies = (write.policies?.added ?? []).flatMap(({ head, body }) => [
+    `p${head.id} ${JSON.stringify(head)}`,
+    `q${head.id} ${JSON.stringify(body)}`,
+  ]);
+  const forgotten = (write.policies?.forgotten ?? []).flatMap((id) => [`p${id} `, `q${id} `]);
   return [
-    JSON.stringify({ timeMs, oldestMs: Math.max(0, oldestMs), most, continues, progress, gaps }),
+    JSON.stringify({ timeMs, oldestMs: Math.max(0, oldestMs), most, continues, progress, gaps, policies, forgotten }),
     changes.map(encodeChange).join("\n"),
   ];
 }
@@ -126,6 +158,10 @@ function encodeChange({ id, allocation, held }: Holdings): string {
   const { name, namespace, job, parentJob, group, node } = allocation;
   const fields = [name, namespace, job, parentJob, group, node.id, node.name, node.address, node.datacenter];
   return `${id}\t${held.map(heldText).join()}\t${JSON.stringify(fields)}`;
+}
+
+function afterId(member: string): string {
+  return member.slice(member.indexOf(" ") + 1);
 }
 
 function positionOf(member: string): string {

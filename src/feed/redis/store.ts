@@ -59,7 +59,7 @@ export class RedisStore implements Store {
   #region = "";
 
   constructor(feed: Feed, stored: StoredFeed, options: RedisStoreOptions) {
-    this.history = options.history.ms > 0 ? new RedisHistory(stored) : null;
+    this.history = options.history.ms > 0 ? new RedisHistory(stored, options.history.ms) : null;
     this.#feed = feed;
     this.#stored = stored;
     this.#reader = new RedisReader(options.target, stored, feed, options);

@@ -4,8 +4,7 @@ import { join } from "node:path";
 import type { Logger } from "pino";
 import { Retries } from "../../loop/retries.ts";
 import { describeError } from "../../util/errors.ts";
-import type { Entry, HistoryContents, MemoryHistory } from "../memory.ts";
-import type { HistoryState } from "../store.ts";
+import type { HistoryContents, MemoryHistory, Part } from "../memory.ts";
 import { FIRST_LINE, readHistoryFile, toLines } from "./lines.ts";
 import { lockDirectory } from "./lock.ts";
 
@@ -14,6 +13,7 @@ const MOST_GROWTH = 0.5;
 const LEAST_GROWTH = 64 * 2 ** 10;
 /** A few milliseconds of encoding. */
 const LINES_AT_A_TIME = 1_000;
+const POLICIES_AT_A_TIME = 50;
 /** On a full disk each try writes as much as fits. */
 const MAX_RETRY_MS = 30_000;
 
@@ -57,7 +57,7 @@ export class HistoryFile {
   }
 
   /** Saves what one commit has changed, soon. */
-  save(changed: readonly (Entry | HistoryState)[]): void {
+  save(changed: readonly Part[]): void {
     if (this.#unwritten !== null) {
       const lines = toLines(changed);
       this.#room -= lines.length;
@@ -107,10 +107,10 @@ export class HistoryFile {
     }
   }
 
-  *#pieces({ entries, state }: HistoryContents): Generator<string> {
+  *#pieces({ entries, policies, state }: HistoryContents): Generator<string> {
     yield FIRST_LINE;
-    for (let start = 0; start < entries.length; start += LINES_AT_A_TIME) {
-      const lines = toLines(entries.slice(start, start + LINES_AT_A_TIME));
+    for (const parts of [...piecesOf(entries, LINES_AT_A_TIME), ...piecesOf(policies, POLICIES_AT_A_TIME)]) {
+      const lines = toLines(parts);
       this.#room += lines.length * MOST_GROWTH;
       yield lines;
     }
@@ -125,4 +125,8 @@ export class HistoryFile {
     this.#retries.failed();
     this.#retryAt = performance.now() + this.#retries.waitMs;
   }
+}
+
+function* piecesOf(parts: Part[], size: number): Generator<Part[]> {
+  for (let start = 0; start < parts.length; start += size) yield parts.slice(start, start + size);
 }

@@ -4,12 +4,14 @@ import { holdingSchema } from "../../model/holding.ts";
 import { intern, internText } from "../../model/intern.ts";
 import { parseJson } from "../../model/stored.ts";
 import type { ClosedGap } from "../gaps.ts";
-import type { Entry, HistoryContents } from "../memory.ts";
+import type { HistoryContents, Part } from "../memory.ts";
+import { type PolicyVersion, policyVersionShape } from "../policy-versions.ts";
 import { closedGapShape, type HistoryState, position, progressShape, type StoredHolding } from "../store.ts";
 
 // The history's file has one JSON object on each line: first `{format}`, and then any of
 //   a holding   it replaces an earlier line with the same start and serial, as when the holding has ended
 //   a gap
+//   a version of a policy
 //   the state   all that happened up to its `progress` is in the lines before it
 // So a file that is cut anywhere is a true history up to its last state, and the time after that is a gap.
 
@@ -20,10 +22,11 @@ const lineShape = z.union([
   holdingSchema.omit({ from: true, to: true }).extend({ fromMs: z.int(), toMs: z.int().nullable(), serial: z.int() }),
   z.object({ sinceMs: z.int(), progress: progressShape }),
   closedGapShape,
+  policyVersionShape,
   z.object({ format: z.int() }),
 ]);
 
-export function toLines(values: readonly (Entry | HistoryState)[]): string {
+export function toLines(values: readonly Part[]): string {
   return values.map((value) => `${JSON.stringify(value)}\n`).join("");
 }
 
@@ -48,6 +51,7 @@ export async function readHistoryFile(path: string): Promise<HistoryContents | n
 class LineReader {
   readonly #holdings = new Map<string, StoredHolding>();
   readonly #gaps: ClosedGap[] = [];
+  readonly #policies: PolicyVersion[] = [];
   #state: HistoryState | null = null;
   /** The time of the last state before the first line that could not be read. */
   #soundUntilMs = Number.POSITIVE_INFINITY;
@@ -58,6 +62,7 @@ class LineReader {
     else if ("ip" in line) this.#holdings.set(position(line), interned(line));
     else if ("progress" in line) this.#state = line;
     else if ("reason" in line) this.#gaps.push(line);
+    else if ("head" in line) this.#policies.push(line);
     else if (line.format !== FORMAT) throw new Error("a later release of allocwatch has written it");
   }
 
@@ -68,7 +73,7 @@ class LineReader {
     // A lost line may have begun or ended any holding, so all that follows it is in doubt.
     const [fromMs, toMs] = [Math.max(this.#soundUntilMs, state.sinceMs), state.progress.notedAtMs];
     if (fromMs < toMs) entries.push({ fromMs, toMs, reason: "stale" });
-    return { state, entries };
+    return { state, entries, policies: this.#policies };
   }
 }
 

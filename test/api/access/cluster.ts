@@ -42,7 +42,7 @@ export async function startShared(lab) {
   const own = await nomadToken(
     nomad,
     `namespace "*" {
-       capabilities = ["read-job"]
+       capabilities = ["read-job", "list-jobs"]
        variables {
          path "allocwatch/policies/*" { capabilities = ["list", "read"] }
        }

@@ -209,6 +209,8 @@ describe("serve --accept-nomad-tokens", () => {
         "/v1/policies",
         "/v1/policies/denials",
         "/v1/policies/explain",
+        "/v1/policies/log",
+        "/v1/policies/matrix",
         "/v1/status",
       ]),
     );
