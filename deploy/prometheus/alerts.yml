@@ -87,3 +87,19 @@ groups:
         annotations:
           summary: "{{ $value }} nodes have no agent that enforces, so their allocations are allowed nothing as peers."
           description: "`allocwatch status` names the nodes. Run `allocwatch doctor` on one."
+
+      - alert: AllocwatchPolicyDenials
+        # A series begins with its first denials, which `increase` does not see. A short job may have no others.
+        expr: >-
+          sum without (instance) (
+            increase(allocwatch_policy_denied_packets_total{mode="enforce"}[10m]) > 0
+            or max_over_time((
+              allocwatch_policy_denied_packets_total{mode="enforce"}
+              unless allocwatch_policy_denied_packets_total offset 1m
+            )[10m:30s])
+          )
+        labels: { severity: warning }
+        annotations:
+          # Prometheus renames the metric's own `job` to `exported_job`, unless the scrape has `honor_labels`.
+          summary: "Network policy drops {{ $labels.direction }} packets of {{ $labels.namespace }}/{{ or $labels.exported_job $labels.job }}."
+          description: "`allocwatch policy denials --job {{ or $labels.exported_job $labels.job }}` names the other end and the rule."

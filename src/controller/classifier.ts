@@ -7,7 +7,7 @@ import { SET_KEYS } from "../protocol/sets.ts";
 import { type Changes, peersOf, type Readers } from "./changes.ts";
 import { Filed, selectorKeys, workloadKeys } from "./filing.ts";
 import type { Hosts } from "./hosts.ts";
-import type { Class, Host, Identity, Member, PeerList } from "./member.ts";
+import { type Class, EARLIER_KEPT, type Host, type Identity, type Member, type PeerList } from "./member.ts";
 import { listTexts, memberText, memberTexts } from "./set-texts.ts";
 import { SharedSet, type Steps } from "./shared-set.ts";
 
@@ -52,6 +52,11 @@ export class Classifier {
     return [...this.#filedIdentities.under(selectorKeys(selector))].filter((each) => selects(selector, each));
   }
 
+  /** Those that select a workload, whether or not it runs. */
+  policiesOf(workload: Workload): Policy[] {
+    return [...this.#filedPolicies.under(workloadKeys(workload))].filter(({ select }) => selects(select, workload));
+  }
+
   /** Who holds a class's `members`: the nodes of its peers, those that it names, and those that it has denied. */
   guardsOf(kind: Class): Readers {
     const named = this.#namingNodes.has(kind) ? [...this.#hosts.all].filter((host) => names(kind, host)) : [];
@@ -80,6 +85,7 @@ export class Classifier {
       members: new Set(),
       ungoverned: 0,
       policies: [],
+      earlier: [],
       classes: { ingress: null, egress: null },
       peerOf: new Set(lists),
       changedAt: 0,
@@ -119,6 +125,7 @@ export class Classifier {
     const left = new Set<Class>();
     for (const identity of this.#unclassified) {
       const before = Object.values(identity.classes);
+      identity.earlier = [...identity.earlier, { policies: identity.policies, until: step.index }].slice(-EARLIER_KEPT);
       this.#classify(identity, step);
       for (const kind of before) if (kind !== null && !kind.identities.has(identity)) left.add(kind);
       // Even with the same chains, its nodes have another version of a policy to remember.
@@ -130,8 +137,7 @@ export class Classifier {
   }
 
   #classify(identity: Identity, step: Step): void {
-    const candidates = this.#filedPolicies.under(workloadKeys(identity));
-    identity.policies = [...candidates].filter(({ select }) => selects(select, identity));
+    identity.policies = this.policiesOf(identity);
     for (const direction of DIRECTIONS) {
       this.#move(identity, direction, this.#classOf(deciding(identity.policies, direction), direction, step), step);
     }

@@ -21,6 +21,7 @@ import type { Receipt } from "../protocol/enforcement-report.ts";
 import { selects } from "../protocol/policy-selector.ts";
 import { Agents } from "./agents.ts";
 import { OpenQuestions } from "./confirmations.ts";
+import type { Denials } from "./denials/denials.ts";
 import type { Host } from "./member.ts";
 import { PolicyIndex } from "./policy-index.ts";
 import type { SharedSet, Steps } from "./shared-set.ts";
@@ -61,6 +62,7 @@ interface Moment {
 
 export class Controller {
   readonly reports: Reports;
+  readonly denials: Denials;
   readonly agents: Agents;
   readonly streams: Streams;
   readonly questions: OpenQuestions;
@@ -81,9 +83,10 @@ export class Controller {
   /** The sets whose version is still to be worked out since the snapshot was loaded. */
   #unmeasured: SharedSet[] = [];
 
-  constructor(feed: Feed, reports: Reports, registry: Registry) {
+  constructor(feed: Feed, reports: Reports, denials: Denials, registry: Registry) {
     this.#feed = feed;
     this.reports = reports;
+    this.denials = denials;
     this.agents = new Agents(reports);
     this.questions = new OpenQuestions(this, this.#stopped.signal);
     this.streams = new Streams(this, () => this.#wakeup.notify(), registry);

@@ -60,16 +60,8 @@ export class Hosts {
 
   /** The allocation that a port of a node leads to, and the port on which it listens. `host` is for loopback. */
   mappedAt(ip: string, hostPort: number | null, host?: Host): { member: Member; port: number } | undefined {
-    let elsewhere: { member: Member; port: number } | undefined;
-    for (const member of (host ? [host] : this.at(ip)).flatMap(({ members }) => [...members])) {
-      const mayHaveIt = member.onHost || member.record.ports.some((port) => port.hostPort === hostPort);
-      for (const port of mayHaveIt ? declaredPorts(member.record, member.host) : []) {
-        if (port.hostPort !== hostPort || port.hostIps.length === 0 || isLeftToNode(port, ip)) continue;
-        if (port.hostIps[0] === ip) return { member, port: port.port };
-        elsewhere ??= { member, port: port.port };
-      }
-    }
-    return elsewhere;
+    const members = (host ? [host] : this.at(ip)).flatMap(({ members }) => [...members]);
+    return mappedAmong(members, ip, hostPort);
   }
 
   ensure(id: string): Host {
@@ -119,4 +111,22 @@ export class Hosts {
     for (const ip of host.enforcer?.addresses ?? []) this.#claimants[action](ip, host);
     for (const classId of host.enforcer?.deniedBy ?? []) this.#deniedBy[action](classId, host);
   }
+}
+
+/** As `Hosts.mappedAt`, among these allocations of the node that has the address. */
+export function mappedAmong(
+  members: Member[],
+  ip: string,
+  hostPort: number | null,
+): { member: Member; port: number } | undefined {
+  let elsewhere: { member: Member; port: number } | undefined;
+  for (const member of members) {
+    const mayHaveIt = member.onHost || member.record.ports.some((port) => port.hostPort === hostPort);
+    for (const port of mayHaveIt ? declaredPorts(member.record, member.host) : []) {
+      if (port.hostPort !== hostPort || port.hostIps.length === 0 || isLeftToNode(port, ip)) continue;
+      if (port.hostIps[0] === ip) return { member, port: port.port };
+      elsewhere ??= { member, port: port.port };
+    }
+  }
+  return elsewhere;
 }

@@ -28,6 +28,8 @@ export interface Member {
   readonly movedAt: number;
 }
 
+export const EARLIER_KEPT = 8;
+
 /** All allocations that no selector can tell apart. Selectors are held against these, of which there are far fewer. */
 export interface Identity extends Workload {
   readonly key: string;
@@ -35,6 +37,8 @@ export interface Identity extends Workload {
   /** How many of them have an obstacle. */
   ungoverned: number;
   policies: Policy[];
+  /** What `policies` was before its last few changes, the oldest first, each with the index that ended it. */
+  earlier: { policies: Policy[]; until: number }[];
   readonly classes: Record<Direction, Class | null>;
   readonly peerOf: Set<PeerList>;
   /** When its chains, or the lists that it is in, last changed. */

@@ -17,6 +17,7 @@ import {
   type PeerList,
 } from "./member.ts";
 import { factsOf, frontedPort } from "./member-facts.ts";
+import { Past } from "./past.ts";
 import { PolicySet } from "./policy-set.ts";
 import { allocationText, nodeTexts, peerTexts } from "./set-texts.ts";
 import type { SharedSet, Steps } from "./shared-set.ts";
@@ -40,6 +41,7 @@ export class PolicyIndex {
   readonly hosts = new Hosts();
   readonly classifier = new Classifier(this.hosts);
   readonly policies = new PolicySet(this.classifier, this.hosts);
+  readonly past = new Past();
   /** The feed's index; 0 until the first update. */
   index = 0;
   /** When an allocation that still runs may last have left a class. */
@@ -125,7 +127,7 @@ export class PolicyIndex {
     for (const [nodeId, listed] of nodes) yield this.#setNode(nodeId, { listed }, step);
     for (const [nodeId, enforcer] of enforcers) yield this.#setNode(nodeId, { enforcer }, step);
     const concerned = yield* step.changes.commit(this.hosts);
-    if (this.#loading) this.reclassifiedAt = index;
+    if (this.#loading) [this.reclassifiedAt, this.past.firstIndex] = [index, index];
     this.index = index;
     return concerned;
   }
@@ -190,6 +192,7 @@ export class PolicyIndex {
 
     const wasSenderOf = old === undefined ? [] : this.#remove(old, step);
     const member = record && this.#add(record, old, step);
+    if (!this.#loading) this.past.replace(old, member);
     for (const neighbour of neighbours) this.#refresh(neighbour, step);
     if (old === undefined) return;
     this.#noteLostGuards(old.host, wasSenderOf, step);

@@ -3,10 +3,10 @@ import { enforcementReportSchema } from "../protocol/enforcement-report.ts";
 
 // What the replicas share about the agents, outside the feed. An agent reports to whichever replica it reaches.
 
-export const REPORTS = { agent: "agent", denials: "denials" } as const;
+export const REPORTS = { agent: "agent" } as const;
 
 /** The kind `agent`: a node's latest report, without its denials. */
-export const sharedReportSchema = enforcementReportSchema.omit({ denials: true }).extend({
+export const sharedReportSchema = enforcementReportSchema.omit({ denials: true, batch: true }).extend({
   /** Other nodes whose address a class here has denied, and which do not guard that class. */
   unguarded: z.array(z.object({ nodeId: z.string(), classId: z.string() })).optional(),
 });

@@ -62,6 +62,16 @@ export async function runIn(namespace: Namespace | undefined, argv: string[], in
   }
 }
 
+/** A way into a namespace that lasts until it is closed, and keeps the namespace until then. Null if it is gone. */
+export function pin(namespace: Namespace): (Namespace & { close(): void }) | null {
+  try {
+    const fd = open(namespace);
+    return { path: `/proc/self/fd/${fd}`, inode: namespace.inode, close: () => closeSync(fd) };
+  } catch {
+    return null;
+  }
+}
+
 function open({ path, inode }: Namespace): number {
   let fd: number;
   try {

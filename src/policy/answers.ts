@@ -24,6 +24,12 @@ export const partySchema = z.object({
   ip: z.string().nullable(),
   allocation: namedSchema.nullable(),
   node: z.string().nullable().describe("The name of its node. With no allocation, the address is that node's own"),
+  scope: z.literal("node").optional().describe("In a denial: the address means something else on every other node"),
+  among: z
+    .array(namedSchema)
+    .optional()
+    .describe("In a denial: it may have been any of these, which had the address at about that time"),
+  addresses: z.number().optional().describe("In a denial: a scan from or to at least this many addresses"),
 });
 
 export const nodeStatusSchema = z.object({
@@ -155,23 +161,32 @@ export const explanationSchema = z.object({
 });
 
 export const namedDenialSchema = z.object({
+  id: z.string(),
   direction: directionSchema.describe("Whose policy denied it: the receiver's (`ingress`) or the sender's"),
   mode: modeSchema.describe("Under `audit` the packets passed"),
   from: partySchema,
   to: partySchema,
   protocol: z.string(),
   port: z.number().nullable().describe("As the receiver listens on it, where the receiver is known"),
-  ports: z.number().optional().describe("Of a scan, which has no `port`: how many ports it tried"),
+  ports: z.number().optional().describe("Of a scan, which has no `port`: it tried at least this many ports"),
   label: z.string().nullable().describe("The receiver's label for that port"),
+  cause: z
+    .enum(["rule", "no-rule", "allowed", "unknown"])
+    .describe("At that time. `no-rule`: no team's rule allowed it. `allowed`: by the policies, but not by the node"),
+  policies: z.array(z.string()).describe("Those that decided then, as namespace/name"),
   tier: tierSchema.optional().describe("The one that denied it, where that can be told"),
   rule: decidingRuleSchema.optional().describe("The cluster policy's rule that denied it"),
   packets: z.number(),
   lastSeen: z.string(),
 });
 
+export const cutSchema = z.object({ namespace: z.string(), job: z.string(), at: z.string() });
+
 export const denialListSchema = z.object({
   denials: z.array(namedDenialSchema).describe("The latest first"),
   more: z.number().describe("How many earlier ones `limit` has left out"),
+  cut: z.array(cutSchema).describe("The governed jobs that have lost denials for lack of room, and when they last did"),
+  now: z.string().describe("The service's time, for `since`"),
 });
 
 export const suggestionSchema = z.object({
@@ -193,6 +208,7 @@ export type Side = z.infer<typeof sideSchema>;
 export type Verdict = z.infer<typeof verdictSchema>;
 export type Explanation = z.infer<typeof explanationSchema>;
 export type NamedDenial = z.infer<typeof namedDenialSchema>;
+export type Cut = z.infer<typeof cutSchema>;
 export type DenialList = z.infer<typeof denialListSchema>;
 export type Suggestion = z.infer<typeof suggestionSchema>;
 
@@ -205,7 +221,9 @@ export function groupName({ namespace, job, parentJob, group }: Omit<Named, "id"
   return `${namespace}/${parentJob ?? job}.${group}`;
 }
 
-export function describeParty({ ip, allocation, node }: Party): string {
+export function describeParty({ ip, allocation, node, among, addresses }: Party): string {
+  if (addresses !== undefined) return `${addresses}+ addresses`;
+  if (among) return `perhaps ${among.map(({ namespace, name }) => `${namespace}/${name}`).join(" or ")} (${ip})`;
   const who = allocation === null ? node && `node ${node}` : `${allocation.namespace}/${allocation.name}`;
   return who === null ? (ip ?? "?") : ip === null ? who : `${who} (${ip})`;
 }
@@ -213,9 +231,4 @@ export function describeParty({ ip, allocation, node }: Party): string {
 /** `team`, or a cluster policy's tier and priority. */
 export function describeTier({ tier, priority }: Pick<PolicyStatus, "tier" | "priority">): string {
   return priority === null ? tier : `${tier}:${priority}`;
-}
-
-export function describeDeniedPort({ protocol, port, ports }: NamedDenial): string {
-  if (ports !== undefined) return `${ports} ${protocol} ports`;
-  return port === null ? protocol : `${port}/${protocol}`;
 }

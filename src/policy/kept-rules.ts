@@ -34,12 +34,17 @@ export function keptRules(groups: Policy[][], direction: Direction, asWritten: (
   const book = new Rulebook(all, direction);
   const baseline = book.chain.rules.filter(({ tier }) => tier === "baseline");
   for (const policy of common) {
-    const own = baseline.filter((rule) => rule.policy === policyKey(policy));
+    const own = book.chain.rules.filter((rule) => rule.policy === policyKey(policy));
     const written = asWritten(policy);
     for (const [i, rule] of (written[direction] ?? []).entries()) {
       if (rule.action === "deny") continue;
       const compiled = own[i];
-      const denial = compiled ? denialAmong(baseline.slice(0, baseline.indexOf(compiled)), compiled, book) : null;
+      // A rule in audit allows nothing yet, so any enforced denial counts against it, wherever that stands.
+      const against = baseline.filter(
+        (each, at) =>
+          at < baseline.indexOf(compiled as ChainRule) || (policy.mode === "audit" && each.mode === "enforce"),
+      );
+      const denial = compiled ? denialAmong(against, compiled, book) : null;
       if (denial === null) kept.rules.push({ rule, policy: written });
       else {
         const why = `since line ${denial.line} of ${denial.policy} denies a part of that`;

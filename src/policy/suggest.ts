@@ -2,7 +2,8 @@ import { familyOf } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
 import { type ChainRule, DIRECTIONS, type Direction } from "../protocol/chain.ts";
 import type { PolicyPort } from "../protocol/ports.ts";
-import { describeParty, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
+import { describeParty, type Named, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
+import { describeDeniedPort } from "./denials.ts";
 import { isRecorded, keptRules } from "./kept-rules.ts";
 import { type Policy, policyKey } from "./policy.ts";
 import { describePort, isLabel } from "./ports.ts";
@@ -13,11 +14,14 @@ export interface Draft {
   job: string;
   /** The policies that govern each of the job's groups now. */
   groups: Policy[][];
-  /** Of the job's ports. */
-  labels: ReadonlySet<string>;
+  /** Of the job's ports. Null if it does not run. */
+  labels: ReadonlySet<string> | null;
   asWritten(policy: Policy): Policy;
   /** What their rules did not allow. */
   denials: NamedDenial[];
+  /** Whether some are missing. */
+  isCut: boolean;
+  hasOtherGroups(peer: Named): boolean;
   /** The admin rule that denies the same traffic now, which no team's rule can open. */
   adminRuleAgainst(denial: NamedDenial): Pick<ChainRule, "policy" | "line"> | null;
 }
@@ -32,6 +36,7 @@ export function suggest(draft: Draft): Suggestion | null {
   if (directions.length === 0) return null;
   const lines = [
     "# Drafted from the traffic that was seen. Read it first: it allows whoever has tried.",
+    ...(draft.isCut ? ["# Some traffic is missing: there were more denials than can be kept."] : []),
     `select: ${describeSelector({ namespace: [namespace], job: [job] }, namespace)}`,
   ];
   const maxStale: number[] = [];
@@ -40,7 +45,7 @@ export function suggest(draft: Draft): Suggestion | null {
     const repeated = kept.rules.flatMap(({ rule, policy }) => {
       // A rule for many jobs can have a label that this job lacks. It allows nothing, and `apply` would refuse it.
       const isLacking = (port: PolicyPort): boolean =>
-        direction === "ingress" && "label" in port && !draft.labels.has(port.label);
+        direction === "ingress" && "label" in port && draft.labels?.has(port.label) === false;
       const ports = rule.ports?.filter((port) => !isLacking(port)).map(describePort) ?? null;
       if (ports?.length === 0) return [];
       return ruleLines(direction, describePeers(rule, namespace), ports, `as in ${policyKey(policy)}`);
@@ -56,15 +61,15 @@ export function suggest(draft: Draft): Suggestion | null {
 }
 
 function seenRules(draft: Draft, direction: Direction): { rules: string[]; leftOut: string[] } {
-  const { namespace, denials } = draft;
-  const flows = denials.filter((denial) => denial.direction === direction);
+  const flows = draft.denials.filter((denial) => denial.direction === direction);
   const byPeer = new Map<string, { ports: Set<string>; packets: number; dropped: boolean }>();
   const skipped = new Set<string>();
   for (const denial of flows) {
     const party = direction === "ingress" ? denial.from : denial.to;
     const port = portOf(denial, party);
+    const obstacle = whyNoPeer(party);
     const admin = draft.adminRuleAgainst(denial);
-    if (denial.ports !== undefined) skipped.add(`a scan of ${denial.ports} ports with ${describeParty(party)}`);
+    if (denial.ports !== undefined) skipped.add(`a scan of ${describeDeniedPort(denial)} with ${describeParty(party)}`);
     else if (admin !== null) {
       const rule = `the admin rule on line ${admin.line} of ${admin.policy}`;
       skipped.add(`${port} with ${describeParty(party)}, which ${rule} denies before any team's policy`);
@@ -76,8 +81,9 @@ function seenRules(draft: Draft, direction: Direction): { rules: string[]; leftO
       if (!isNamed) skipped.add(`${describeParty(party)} to ${port}, since its address stands for all that runs there`);
     } else if (port === null)
       skipped.add(`${denial.protocol} with ${describeParty(party)}, which \`ports\` cannot name`);
+    else if (obstacle !== null) skipped.add(`${port} with ${describeParty(party)}, ${obstacle}`);
     else {
-      const peer = peerOf(party, namespace);
+      const peer = peerOf(party, draft);
       const seen = byPeer.get(peer) ?? { ports: new Set(), packets: 0, dropped: false };
       seen.ports.add(port);
       byPeer.set(peer, {
@@ -96,9 +102,21 @@ function seenRules(draft: Draft, direction: Direction): { rules: string[]; leftO
   return { rules, leftOut: [...skipped].sort(compareText) };
 }
 
-function peerOf({ allocation, ip }: Party, home: string): string {
+/** Why no peer would stand for this end alone. */
+function whyNoPeer({ allocation, node, scope, among, addresses }: Party): string | null {
+  if (addresses !== undefined) return "which are too many to list";
+  if (among !== undefined) return "since it is not certain who had that address";
+  if (allocation === null)
+    return scope === "node" && node === null ? "since that address is someone else's on every node" : null;
+  return `${allocation.job}${allocation.group}`.includes("*") ? "whose name would match other jobs too" : null;
+}
+
+function peerOf({ allocation, ip, scope }: Party, { namespace, hasOtherGroups }: Draft): string {
+  if (allocation === null && scope === "node") return "own-node";
   if (allocation === null) return describeRange({ cidr: `${ip}/${familyOf(ip ?? "") === 4 ? 32 : 128}`, except: [] });
-  return describeSelector({ namespace: [allocation.namespace], job: [allocation.parentJob ?? allocation.job] }, home);
+  const job = [allocation.parentJob ?? allocation.job];
+  const group = hasOtherGroups(allocation) && { group: [allocation.group] };
+  return describeSelector({ namespace: [allocation.namespace], job, ...group }, namespace);
 }
 
 /** A label holds when a dynamic port gets another number. */

@@ -6,27 +6,51 @@ import { isAddress } from "./sets.ts";
 
 /** An agent reports after each update, and at least this often. */
 export const REPORT_EVERY_MS = 10_000;
-/** A report with more than this gives each allocation an equal share. */
+/** In one report. The rest come in the next. */
 export const MAX_DENIALS = 2_000;
+/** How long the agent and the service remember who had an address. A node with 500 tables reads each within this. */
+export const PAST_MS = 900_000;
 /** A report names at most this many of the nodes that it waits for. */
 export const MAX_AWAITED = 30;
 
 /** Packets of one kind that no rule allowed. The count is cumulative, and starts again when a table is made anew. */
 export const denialSchema = z.object({
+  counter: z.string().max(64).optional().describe("Tells the kernel's counter from the node's others"),
   subject: z
     .union([z.object({ allocation: z.string() }), z.object({ ip: z.string() })])
     .describe("Whose rules denied it. A guard knows its receiver only by the address that was dialled"),
   direction: directionSchema,
   mode: modeSchema,
   peer: z.string().describe("The other end's IP, as the reporting node knows it"),
-  sender: z
-    .string()
+  holders: z
+    .object({ last: z.array(z.string()), all: z.array(z.string()) })
     .optional()
-    .describe("The allocation that sent it, if that is a task on the reporting node's network"),
+    .describe("The node's allocations that may have been the other end: of the last packet, and of any"),
+  nodeScoped: z.boolean().optional().describe("The other end's IP is on one of the node's containers' bridges"),
   protocol: z.string().describe("tcp, udp, sctp, icmp, or another protocol's name or number"),
   port: z.number().nullable().describe("The destination's, as it is in the packets"),
-  packets: z.number(),
-  lastSeen: z.iso.datetime(),
+  packets: z.int().nonnegative(),
+  before: z.int().nonnegative().optional().describe("The count at `since`. An agent that has just started lacks both"),
+  since: z.iso.datetime().optional().describe("When the counter was read before"),
+  lastSeen: z.iso.datetime().describe("The last packet came in the second before this"),
+  indexes: z.tuple([z.number(), z.number()]).optional().describe("Of the rules at that second's start and end, or 0"),
+  cut: z.boolean().optional().describe("Others of this subject have been lost for lack of room"),
+});
+
+const batchSchema = z.object({
+  id: z.string().describe("The same when the denials are sent again"),
+  sentAt: z.iso.datetime().describe("By the clock of the denials' times"),
+  allocations: z
+    .array(
+      z.object({
+        id: z.string(),
+        namespace: z.string(),
+        job: z.string(),
+        parentJob: z.string().nullable(),
+        group: z.string(),
+      }),
+    )
+    .describe("Those in the denials, which may have come and gone while the service was away"),
 });
 
 /** What an agent knows of its node's own network, and the feed does not. */
@@ -63,11 +87,15 @@ export const enforcementReportSchema = z.object({
   error: z.string().nullable().describe("What keeps the node as a whole from enforcing its latest rules"),
   policies: z.array(z.string()).optional().describe("Those in the agent's rules, when the service has asked for them"),
   nodes: z.array(knownNodeSchema).optional().describe("Likewise"),
-  denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Left out while they are as last reported"),
+  denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Those whose counts have moved"),
+  batch: batchSchema.optional(),
 });
 
 /** The answer to a report. A service that has started with no store asks for what only the agents still know. */
-export const receiptSchema = z.object({ wanted: z.array(z.enum(["policies", "nodes"])) });
+export const receiptSchema = z.object({
+  wanted: z.array(z.enum(["policies", "nodes"])),
+  kept: z.boolean().optional().describe("The denials have been stored"),
+});
 
 export type Denial = z.infer<typeof denialSchema>;
 export type HostNetwork = z.infer<typeof hostNetworkSchema>;

@@ -6,8 +6,12 @@ import { describeWith, openLab, program, REPO, startNomad, startServe } from "..
 const describe = await describeWith("promtool", "nomad");
 const ALERTS = join(REPO, "deploy/prometheus/alerts.yml");
 
+const denied = (mode) => `allocwatch_policy_denied_packets_total{job="a",namespace="n",exported_job="db",mode="${mode}"}`;
+
 /** Each is a value a minute, for twenty minutes. */
 const HEALTHY = {
+  [denied("enforce")]: "3x20",
+  [denied("audit")]: "0+5x20",
   'allocwatch_writer{job="a",instance="1"}': "1x20",
   'allocwatch_writer{job="a",instance="2"}': "0x20",
   'allocwatch_stale{job="a",instance="1"}': "0x18 1 1",
@@ -45,6 +49,8 @@ describe("the Prometheus alerts", () => {
       "PolicyNotEnforced",
     ],
     ["on a bare node", { ...HEALTHY, 'allocwatch_policy_nodes_not_enforcing{job="a"}': "1x20" }, "NodeNotEnforcing"],
+    ["on more denials", { ...HEALTHY, [denied("enforce")]: "3x15 4x4" }, "PolicyDenials"],
+    ["on a job's first and only denials", { ...HEALTHY, [denied("enforce")]: "_x15 3x5" }, "PolicyDenials"],
   ])("fire %s", async (_, series, alert) => {
     const firing = {
       expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
@@ -59,9 +65,9 @@ describe("the Prometheus alerts", () => {
 
   test("name only metrics that the service has", async () => {
     const serve = await startServe(lab, { env: (await startNomad(lab)).env, args: ["--policies"] });
-    const series = (await serve.api.text("/metrics")).match(/^\w+/gm);
+    const series = (await serve.api.text("/metrics")).match(/(?<=^|^# TYPE )\w+/gm);
     const named = new Set(readFileSync(ALERTS, "utf8").match(/\ballocwatch_\w+/g));
-    expect(named.size).toBe(11);
+    expect(named.size).toBe(12);
     for (const name of named) expect(series).toContain(name);
     expect(await serve.metric("allocwatch_source_up", { source: "nomad" })).toBe(1);
   });

@@ -82,6 +82,43 @@ describe("policy on each kind of network", () => {
       expect(new Set(senders)).toEqual(new Set(SENDERS.map((sender) => `other-${sender}`)));
     }));
 
+  test("names a job that was dropped and ended before its table's turn, once, also across restarts", async () => {
+    const follow = ["policy", "denials", "--follow", "--json", "--job", "short"];
+    const following = await lab.host.start([...cluster.argv, ...follow], { env: cluster.serve.env });
+    await apply("short", { select: { job: "short" }, egress: [] });
+    const short = await cluster.run("short", node2, "bridge");
+    await settled();
+    const { process: agent } = cluster.agents[1];
+    agent.pause();
+    await reaches(short, { dropped: [{ ...on["db-cni1"].at(7), protocol: "udp" }] });
+    await short.stop();
+    await until(async () => !(await node2.machine.run(["ls", "/run/netns"])).includes(short.id), "its namespace to go");
+    agent.resume();
+    await following.until(() => following.stdout.includes("\n"));
+    const denial = JSON.parse(following.stdout);
+    expect(denial).toMatchObject({
+      from: { allocation: { id: short.id } },
+      to: { allocation: { job: "db-cni1" } },
+      policies: ["default/short"],
+    });
+    const metric = "allocwatch_policy_denied_packets_total";
+    expect(await cluster.serve.metric(metric, { job: "short", direction: "egress" })).toBe(denial.packets);
+    expect(cluster.serve.process.log).toContain(denial.id);
+
+    const counts = async (query) =>
+      (await cluster.serve.api.get(`/v1/policies/denials?${query}`)).denials.map(({ id, packets }) => `${id} ${packets}`).sort();
+    const before = await counts("job=other-bridge2");
+    await Promise.all([agent.restart(), cluster.serve.process.restart("SIGKILL")]);
+    await settled();
+    await reaches(on["api-bridge2"], { dropped: [{ ...on["db-cni1"].at(7), protocol: "udp" }] });
+    await until(async () => (await cluster.serve.api.get("/v1/policies/denials?job=api-bridge2")).denials[0].port === 7);
+    expect(await counts("job=other-bridge2")).toEqual(before);
+    expect(await counts("job=short")).toEqual([`${denial.id} ${denial.packets}`]);
+    await following.stop();
+    expect(following.stdout).toBe(`${JSON.stringify(denial)}\n`);
+    await cluster.deletePolicy("short");
+  });
+
   test("stops open connections in both directions when their right ends, and no others", async () => {
     const [cni, bridge] = [on["db-cni1"], on["db-bridge1"]];
     const open = async (sender, db, { ip, port }, letter) => {

@@ -69,7 +69,7 @@ describe("the tables, under other versions of nft", () => {
 
     db.table.distrust();
     expect(await db.write(rules, sets)).toBe(false);
-    expect(db.table.denials).toContainEqual(
+    expect(db.table.takeDenials()).toContainEqual(
       expect.objectContaining({ direction: "ingress", source: api.v4, protocol: "tcp", port: 81 }),
     );
     await db.write({});

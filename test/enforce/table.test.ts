@@ -28,7 +28,10 @@ def send(s, to):
     lab = await openLab();
     [db, api, other] = await Promise.all([1, 2, 3].map((n) => bareNamespace(lab, `fd00:99::${n}`)));
   });
-  beforeEach(() => db.write({}));
+  beforeEach(async () => {
+    await db.write({});
+    db.table.takeDenials();
+  });
   afterAll(() => lab?.close());
 
   test("admits by set, range, protocol and port in both families, counts the rest, and spells no name", async () => {
@@ -60,10 +63,11 @@ def send(s, to):
 
     db.table.distrust();
     expect(await db.write({ ingress: enforce(...rules) }, { [name]: [api.v4, api.v6] })).toBe(false);
-    expect(db.table.denials).toContainEqual(
+    const denials = db.table.takeDenials();
+    expect(denials).toContainEqual(
       expect.objectContaining({ direction: "ingress", mode: "enforce", source: api.v6, protocol: "tcp", port: 90 }),
     );
-    expect(db.table.denials.filter(({ source, port }) => source === api.v4 && port === 81)).toEqual([]);
+    expect(denials.filter(({ source, port }) => source === api.v4 && port === 81)).toEqual([]);
   });
 
   test("lets out only to the allowed endpoints, with no exception for the node", async () => {
@@ -146,7 +150,37 @@ while True: print(s.recv(9).decode(), end="", flush=True)`,
     await expectProbe(api, [{ ip: db.v4, port: 80 }], ["open"]);
     db.table.distrust();
     await db.write({ ingress });
-    expect(db.table.denials).toMatchObject([{ mode: "audit", source: api.v4, destination: db.v4, port: 80 }]);
+    expect(db.table.takeDenials()).toMatchObject([{ mode: "audit", source: api.v4, destination: db.v4, port: 80 }]);
+  });
+
+  test("counts others' denials through a scan of every port, empties a crowded set, and reads one before it goes", async () => {
+    const ingress = enforce();
+    const send = async (from, ports, source = from.v4) => {
+      const script = `s = udp(); s.bind(("${source}", 0))\nfor port in ${ports}: send(s, ("${db.v4}", port))`;
+      await from.machine.run(["python3", "-c", PRELUDE + script]);
+    };
+    const read = async () => {
+      db.table.distrust();
+      await db.write({ ingress });
+      return db.table.takeDenials();
+    };
+    await db.write({ ingress });
+    await expectProbe(other, [{ ip: db.v4, port: 80 }], ["dropped"]);
+    await expectProbe(api, [{ ip: db.v4, port: 80 }], ["dropped"]);
+    await read();
+    await send(other, "range(1, 65536)");
+    await send(api, "[7, 7]");
+    const scanned = await read();
+    expect(scanned.filter(({ source }) => source === api.v4)).toMatchObject([{ port: 7, packets: 2, before: 0 }]);
+    expect(scanned.filter(({ port }) => port === null)).toMatchObject([{ source: other.v4, protocol: "udp" }]);
+    expect(scanned.some(({ cut }) => cut)).toBe(false);
+
+    await send(api, "range(1000, 2000)");
+    await read();
+    await nft("flush", "set", "inet", WORKLOAD_TABLE, "denied_ingress_enforce_rates_v4");
+    await send(api, "[7]");
+    await db.write({});
+    expect(db.table.takeDenials()).toContainEqual(expect.objectContaining({ source: api.v4, port: 7, packets: 1, before: 0 }));
   });
 
   test("closes a rule with maxStale by itself, leaves a range open, and opens again once current", async () => {

@@ -1,4 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
+import { RedisDenials } from "../../src/feed/redis/denials.ts";
 import { RedisReports } from "../../src/feed/redis/reports.ts";
 import { parseRedisUrl } from "../../src/feed/redis/url.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
@@ -83,6 +84,18 @@ describe("tables in Redis", () => {
     await sources.set({ b: ["10.0.0.2"] });
     await until(() => newcomer.feed.records.has("b"));
     expect(newcomer.feed.table("policies")).toBeNull();
+  });
+
+  test("a node's denials in Redis are read on any replica, and kept for eight days", async () => {
+    const where = redis.feed();
+    const [reached, other] = [replica(where), replica(where)];
+    for (const { store } of [reached, other]) await store.opened(new AbortController().signal);
+    await new RedisDenials(reached.stored).put("n1", { lines: ["a b"] });
+    const denials = new RedisDenials(other.stored);
+    expect([await denials.get("n1"), await denials.get("n2")]).toEqual([{ lines: ["a b"] }, undefined]);
+    expect([...(await denials.changes()).keys()]).toEqual(["n1"]);
+    const { connection, keys } = other.stored;
+    expect(await connection.client.pttl(`${keys.reports}:denials`)).toBeGreaterThan(7.9 * 86_400_000);
   });
 
   test.each(["memory", "Redis"])("a node's report in %s is read and heard of on any replica", async (kind) => {

@@ -63,7 +63,7 @@ test("a denial keeps its name when the address passes on, and outlives both ends
   rig.publish("secret-1", workload("next-1", 3, ["10.0.0.6"]));
   await rig.enforce(1, { denials: [denial("10.0.0.6")] });
   expect(await lines(rig)).toEqual([expect.stringContaining("ops/secret")]);
-  await rig.enforce(1, { denials: [denial("10.0.0.6", { packets: 2 })] });
+  await rig.enforce(1, { denials: [denial("10.0.0.6", { packets: 2, since: new Date().toISOString() })] });
   rig.publish("db-1");
   await rig.enforce(1, { denials: [] });
   expect(await lines(rig)).toEqual([expect.stringContaining("default/next"), expect.stringContaining("ops/secret")]);

@@ -1,10 +1,15 @@
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { pino } from "pino";
 import { Registry } from "prom-client";
 import { onTestFinished } from "vitest";
 import { Grant } from "../../src/api/access/grant.ts";
 import { Rights } from "../../src/api/access/rights.ts";
 import { Controller } from "../../src/controller/controller.ts";
+import { Denials } from "../../src/controller/denials/denials.ts";
 import { Enforcers } from "../../src/controller/enforcers.ts";
+import { DiskDenials } from "../../src/feed/denials.ts";
 import { Feed } from "../../src/feed/feed.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
 import { diffTables } from "../../src/feed/tables.ts";
@@ -40,7 +45,7 @@ export const WRITER = {
 };
 
 /** The real routes and the writer's intake of reports, over a feed that the test writes. Nodes 1 to 3 enforce. */
-export async function servedPolicies(records, policies = [], { timeoutMs = 600_000, ...context } = {}) {
+export async function servedPolicies(records, policies = [], { timeoutMs = 600_000, dataDir, ...context } = {}) {
   const feed = new Feed({ ms: 3_600_000, events: 1_000 }, null);
   let stale = false;
   const refresh = () => feed.setFreshness({ stale, problem: null, sources: [NOMAD] });
@@ -54,7 +59,11 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
   setPolicies(...policies);
 
   const [registry, stop] = [new Registry(), new AbortController()];
-  const controller = new Controller(feed, new MemoryReports(), registry);
+  const logged = [];
+  const log = pino({}, { write: (line) => logged.push(JSON.parse(line)) });
+  const directory = dataDir ?? mkdtempSync(join(tmpdir(), "denials-"));
+  const store = new DiskDenials(directory, log);
+  const controller = new Controller(feed, new MemoryReports(), new Denials(store, registry, log), registry);
   const idsOnNode = (nodeId) => [...feed.records.values()].flatMap(({ id, node }) => (node.id === nodeId ? id : []));
   const enforcers = new Enforcers(
     { table: (name) => feed.table(name), setTable, idsOnNode },
@@ -67,6 +76,7 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
     clearInterval(refreshing);
     stop.abort();
     await running;
+    rmSync(directory, { recursive: true, force: true });
   });
   const api = await served(null, { feed, callers, policies: controller, ...context });
 
@@ -96,6 +106,10 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
   return {
     ...{
       feed,
+      registry,
+      logged,
+      directory,
+      store,
       url: api.url,
       get: api.get,
       park: api.park,

@@ -10,6 +10,7 @@ import { MAX_AWAITED } from "../../protocol/enforcement-report.ts";
 import { describeError } from "../../util/errors.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { Observer } from "../observer.ts";
+import { DenialLog } from "./denial-log.ts";
 import { GateCheck } from "./gate/check.ts";
 import { Gatekeeper } from "./gate/gatekeeper.ts";
 import { type Newcomer, readNewcomer } from "./gate/newcomer.ts";
@@ -48,6 +49,7 @@ export class Enforcer {
   readonly #follower: RulesFollower;
   readonly #reporter: Reporter;
   readonly #tables: KernelTables;
+  readonly #denials: DenialLog;
   readonly #gate: GateCheck;
   readonly #gatekeeper: Gatekeeper;
   readonly #hostTasks: HostTasks;
@@ -68,8 +70,12 @@ export class Enforcer {
     this.#options = options;
     this.#services = [new Upstream("allocwatch", service), new Upstream("allocwatch", service)];
     this.#follower = new RulesFollower(this.#services[0], directories.own, log);
-    this.#reporter = new Reporter(this.#services[1], () => this.#follower.knowledge?.rules, log);
-    this.#tables = new KernelTables(log);
+    this.#denials = new DenialLog((id) => readNewcomer(directories.nomadState, id));
+    this.#reporter = new Reporter(this.#services[1], () => this.#follower.knowledge?.rules, this.#denials, log);
+    this.#tables = new KernelTables(log, (moved, owner) => {
+      this.#denials.add(moved, owner);
+      this.#reporter.repeat();
+    });
     this.#hostTasks = new HostTasks(log);
     this.#gate = new GateCheck(directories.own);
     const wake = (): void => this.#wakeup.notify();
@@ -155,6 +161,8 @@ export class Enforcer {
       const host = this.#hostTasks.look(this.#observer.containers, namespaces);
       const wanted = plan({ ...knowledge, ownTag, namespaces, host, node: node.all, identify, memo: this.#memo });
       this.#tables.distrust(this.#gatekeeper.beginPass());
+      this.#denials.look(namespaces, host.groups, node.all);
+      this.#denials.enforcing(knowledge.rules.index);
       await this.#tables.write(wanted, node.all, currentAt);
       await this.#writeHold(knowledge, namespaces);
       // An index is confirmed only once it is on disk too, so that a restart never goes back behind it.
@@ -188,12 +196,7 @@ export class Enforcer {
       hostNetwork,
       error: error ?? kernel?.message ?? this.#holdError ?? this.#saveError,
     };
-    this.#reporter.set({
-      report,
-      currentAt,
-      denials: this.#tables.denials((number) => this.#hostTasks.allocationNumbered(number)),
-      observed,
-    });
+    this.#reporter.set({ report, currentAt, observed });
   }
 
   async #writeHold({ rules }: Knowledge, namespaces: WorkloadNamespace[]): Promise<void> {

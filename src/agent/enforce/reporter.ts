@@ -5,18 +5,15 @@ import type { Upstream } from "../../http/upstream.ts";
 import { pause } from "../../loop/pause.ts";
 import { Retries } from "../../loop/retries.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { compareText } from "../../model/record.ts";
 import type { AgentReport } from "../../protocol/agent-report.ts";
 import {
-  type Denial,
   type EnforcementReport,
-  MAX_DENIALS,
   REPORT_EVERY_MS,
   type Receipt,
   receiptSchema,
 } from "../../protocol/enforcement-report.ts";
 import { describeError } from "../../util/errors.ts";
-import { fairShare } from "../../util/fair-share.ts";
+import type { DenialLog } from "./denial-log.ts";
 import type { Rules } from "./rules/rules.ts";
 
 /** On a node whose rules change all the time, one report tells of all that came during this rest. */
@@ -26,10 +23,9 @@ const REPEAT_EVERY_MS = 60_000;
 
 /** What the agent has to tell. */
 export interface News {
-  report: Omit<EnforcementReport, "staleMs" | "policies" | "nodes" | "denials">;
+  report: Omit<EnforcementReport, "staleMs" | "policies" | "nodes" | "denials" | "batch">;
   /** When the service last said that the rules are current, on the clock of `performance.now`. */
   currentAt: number;
-  denials: Denial[];
   /** What the probes see, for a service without --agent-url. */
   observed: AgentReport;
 }
@@ -48,6 +44,7 @@ export function sendReport(
 export class Reporter {
   readonly #service: Upstream;
   readonly #rules: () => Rules | undefined;
+  readonly #denials: DenialLog;
   readonly #log: Logger;
   readonly #wakeup = new Wakeup();
   #news: News | null = null;
@@ -56,19 +53,16 @@ export class Reporter {
   #repeatAt = 0;
   #wanted: Receipt["wanted"] = [];
 
-  constructor(service: Upstream, rules: () => Rules | undefined, log: Logger) {
+  constructor(service: Upstream, rules: () => Rules | undefined, denials: DenialLog, log: Logger) {
+    this.#denials = denials;
     this.#service = service;
     this.#rules = rules;
     this.#log = log;
   }
 
   set(news: News): void {
-    const denials = fairShare(news.denials.toSorted(latestFirst), MAX_DENIALS, ({ subject }) =>
-      JSON.stringify(subject),
-    );
-    const next = { ...news, denials };
-    if (isDeepStrictEqual(next, this.#news)) return;
-    this.#news = next;
+    if (isDeepStrictEqual(news, this.#news)) return;
+    this.#news = news;
     this.#wakeup.notify();
   }
 
@@ -116,18 +110,17 @@ export class Reporter {
     const report: EnforcementReport = {
       ...news.report,
       staleMs: Number.isFinite(news.currentAt) ? Math.round(performance.now() - news.currentAt) : null,
-      denials: isDeepStrictEqual(news.denials, sent?.denials) ? undefined : news.denials,
+      ...this.#denials.next(),
       policies: asked.includes("policies") ? (rules?.policies ?? []) : undefined,
       nodes: asked.includes("nodes") ? rules?.nodes.filter(({ off }) => !off) : undefined,
     };
-    this.#wanted = (await sendReport(this.#service, id, report, signal)).wanted;
+    const { wanted, kept } = await sendReport(this.#service, id, report, signal);
+    this.#wanted = wanted;
+    if (kept) this.#denials.delivered();
+    if (kept && this.#denials.hasNews) this.#wakeup.notify();
     if (this.#wanted.every((each) => asked.includes(each))) return;
     // The service has started afresh, perhaps between two of our reports.
     if (sent !== null && asked.length === 0) this.#repeatAt = 0;
     this.#wakeup.notify();
   }
-}
-
-function latestFirst(a: Denial, b: Denial): number {
-  return compareText(b.lastSeen, a.lastSeen) || compareText(a.peer, b.peer);
 }

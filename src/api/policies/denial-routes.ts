@@ -1,33 +1,37 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
-import type { Controller } from "../../controller/controller.ts";
-import { latestFirst, readDenials } from "../../controller/denials.ts";
-import { DenyingRules } from "../../controller/denying-rules.ts";
+import { DenyingRules } from "../../controller/denials/denying-rules.ts";
+import { workloadOf } from "../../controller/denials/naming.ts";
+import { governedJob } from "../../controller/denials/stored.ts";
+import type { Identity } from "../../controller/member.ts";
 import { portsOf } from "../../controller/survey.ts";
 import { errorSchema, HttpError } from "../../http/errors.ts";
 import {
   type DenialList,
   denialListSchema,
+  groupName,
   type Named,
   type NamedDenial,
-  type Party,
   type Suggestion,
   suggestionSchema,
 } from "../../policy/answers.ts";
+import { peerOf, subjectOf } from "../../policy/denials.ts";
 import { policyKey } from "../../policy/policy.ts";
 import { suggest } from "../../policy/suggest.ts";
 import type { ChainRule } from "../../protocol/chain.ts";
-import type { View } from "../request/view.ts";
-import type { Work } from "../request/work.ts";
-import { enabled, known, or503, type PolicyContext, slicesOn } from "./context.ts";
+import { enabled, known, type PolicyContext, slicesOn } from "./context.ts";
+import { findDenials, isIn, MAX_LIMIT } from "./denial-search.ts";
 import { nameParameter } from "./parameters.ts";
-
-const MAX_LIMIT = 10_000;
 
 const denialsQuery = z.strictObject({
   namespace: nameParameter.describe("Only those with an end in this namespace").optional(),
   job: nameParameter.describe("Only those with an end in this job").optional(),
   allocation: nameParameter.describe("Only those with an end whose ID starts so").optional(),
+  id: nameParameter.describe("Only the one with this ID").optional(),
+  since: z.iso
+    .datetime("must be a time such as an answer's `now`")
+    .describe("Only those that have been reported since then")
+    .optional(),
   limit: z.coerce
     .number("must be a number")
     .int("must be a whole number")
@@ -57,8 +61,24 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
     { schema: denials, config: { costly: true } },
     async ({ view, work, query }): Promise<DenialList> => {
       if (query.namespace !== undefined) view.requireNamespace(query.namespace);
-      const wanted = ({ from, to }: NamedDenial): boolean => isIn(from.allocation, query) || isIn(to.allocation, query);
-      return collect(enabled(policies), view, work, wanted, query.limit);
+      const { id, since, limit, namespace, job, allocation } = query;
+      const governed = new Set<string>();
+      const wanted = (denial: NamedDenial): boolean => {
+        if ((id ?? denial.id) !== denial.id || !(isIn(denial.from, query) || isIn(denial.to, query))) return false;
+        governed.add(JSON.stringify(governedJob(denial)));
+        return true;
+      };
+      const sinceMs = since === undefined ? undefined : Date.parse(since);
+      const found = await findDenials(enabled(policies), { view, work }, { wanted, limit, sinceMs });
+      // A job that has lost denials matters if it was asked for, or has denied one that was.
+      const cut = found.cut.filter(
+        (each) =>
+          governed.has(JSON.stringify({ namespace: each.namespace, job: each.job })) ||
+          ((id ?? allocation) === undefined &&
+            each.namespace === (namespace ?? each.namespace) &&
+            each.job === (job ?? each.job)),
+      );
+      return { ...found, cut };
     },
   );
 
@@ -68,31 +88,53 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
     async ({ view, work, query: { namespace, job } }): Promise<Suggestion> => {
       view.requireNamespace(namespace);
       const controller = await known(policies);
-      const identities = controller.index.classifier
-        .selected({ namespace: [namespace], job: [job] })
-        .filter((identity) => identity.namespace === namespace);
-      if (identities.length === 0) {
-        throw new HttpError(404, "not_found", `no job ${job} runs in the namespace ${namespace}`);
+      const wanted = (denial: NamedDenial): boolean => isIn(subjectOf(denial), { namespace, job });
+      const { denials, more, cut } = await findDenials(controller, { view, work }, { wanted, limit: MAX_LIMIT });
+      const { index } = await known(policies);
+      const identitiesOf = (namespace: string, job: string): Identity[] =>
+        index.classifier
+          .selected({ namespace: [namespace], job: [job] })
+          .filter((each) => each.namespace === namespace);
+      const identities = identitiesOf(namespace, job);
+      // A weekly job is drafted between its runs, so its groups are known only from its denials.
+      const groups = new Map(identities.map(({ group, policies }) => [group, policies]));
+      for (const denial of identities.length > 0 ? [] : denials) {
+        const subject = subjectOf(denial).allocation as Named;
+        if (!groups.has(subject.group)) groups.set(subject.group, index.classifier.policiesOf(workloadOf(subject)));
       }
-      const wanted = (denial: NamedDenial): boolean => isIn(subjectOf(denial).allocation, { namespace, job });
-      const { denials } = await collect(controller, view, work, wanted, MAX_LIMIT);
-      const denying = new DenyingRules(controller.index);
+      if (groups.size === 0) throw new HttpError(404, "not_found", `no job ${job} runs in the namespace ${namespace}`);
+      const denying = new DenyingRules(index);
       const adminRules = new Map<NamedDenial, Pick<ChainRule, "policy" | "line">>();
+      const severalGroups = new Map<string, boolean>();
       await slicesOn(controller, work).each(denials, (denial) => {
-        const subject = identities.find(({ group }) => group === subjectOf(denial).allocation?.group);
-        const rules = (["enforce", "audit"] as const).map((mode) => subject && denying.find(denial, subject, mode));
+        const governing = groups.get(subjectOf(denial).allocation?.group ?? "");
+        const rules = (["enforce", "audit"] as const).map((mode) => governing && denying.find(denial, governing, mode));
         // A team has only the address of another team's allocation, so the rule that denied it then must do.
         const isUnseen = !view.seesAll && (denial.from.allocation === null || denial.to.allocation === null);
-        const admin = [...rules, isUnseen ? denial.rule : null].find((rule) => rule?.tier === "admin");
-        if (admin) adminRules.set(denial, admin);
+        const admin = [...rules, isUnseen ? denial.rule : null].find(
+          (rule) => typeof rule === "object" && rule?.tier === "admin",
+        );
+        if (typeof admin === "object" && admin !== null) adminRules.set(denial, admin);
+        const peer = peerOf(denial).allocation;
+        if (peer === null || severalGroups.has(groupName(peer))) return;
+        const others = identitiesOf(peer.namespace, peer.parentJob ?? peer.job);
+        severalGroups.set(
+          groupName(peer),
+          others.some(({ group }) => group !== peer.group),
+        );
       });
       const draft = suggest({
         namespace,
         job,
-        groups: identities.map((identity) => identity.policies),
-        labels: new Set(identities.flatMap(portsOf).flatMap((ports) => ports.map(({ label }) => label))),
+        groups: identities.length > 0 ? identities.map((identity) => identity.policies) : [...groups.values()],
+        labels:
+          identities.length > 0
+            ? new Set(identities.flatMap(portsOf).flatMap((ports) => ports.map(({ label }) => label)))
+            : null,
         asWritten: (policy) => controller.rows.get(policyKey(policy))?.policy ?? policy,
         denials,
+        isCut: more > 0 || cut.some((each) => each.namespace === namespace && each.job === job),
+        hasOtherGroups: (peer) => severalGroups.get(groupName(peer)) ?? false,
         adminRuleAgainst: (denial) => adminRules.get(denial) ?? null,
       });
       if (draft !== null) return draft;
@@ -101,51 +143,4 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
       throw new HttpError(404, "not_recorded", `no policy closes ${job}, so its traffic is not recorded: ${fix}`);
     },
   );
-}
-
-/** One node at a time, since all of their denials together may not fit in memory. */
-async function collect(
-  controller: Controller,
-  view: View,
-  work: Work,
-  wanted: (denial: NamedDenial) => boolean,
-  limit: number,
-): Promise<DenialList> {
-  let denials: NamedDenial[] = [];
-  let found = 0;
-  await controller.caughtUp();
-  for (const { id } of [...controller.index.hosts.all].filter(({ enforcer }) => enforcer !== null)) {
-    const stored = await or503(readDenials(controller.reports, id), view.seesAll);
-    const own = stored.flatMap(({ key, ...denial }) => asSeenIn(view, denial) ?? []).filter(wanted);
-    found += own.length;
-    if (own.length > 0) denials = denials.concat(own).sort(latestFirst).slice(0, limit);
-    await work.turn();
-  }
-  return { denials, more: found - denials.length };
-}
-
-/** A team sees what its own policies denied. Of a peer in a namespace that it cannot read, it sees only the address. */
-function asSeenIn(view: View, denial: NamedDenial): NamedDenial | null {
-  const isVisible = ({ allocation }: Party): boolean => allocation === null || view.seesNamespace(allocation.namespace);
-  if (!isVisible(subjectOf(denial))) return null;
-  const shown = (party: Party): Party => (isVisible(party) ? party : { ip: party.ip, allocation: null, node: null });
-  return {
-    ...denial,
-    from: shown(denial.from),
-    to: shown(denial.to),
-    label: isVisible(denial.to) ? denial.label : null,
-  };
-}
-
-function subjectOf({ direction, from, to }: NamedDenial): Party {
-  return direction === "ingress" ? to : from;
-}
-
-function isIn(
-  allocation: Named | null,
-  { namespace, job, allocation: prefix = "" }: Partial<Record<"namespace" | "job" | "allocation", string | undefined>>,
-): boolean {
-  if (allocation === null) return false;
-  const inJob = job === undefined || allocation.job === job || allocation.parentJob === job;
-  return inJob && allocation.namespace === (namespace ?? allocation.namespace) && allocation.id.startsWith(prefix);
 }

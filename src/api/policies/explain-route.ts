@@ -2,11 +2,13 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { explain } from "../../controller/explain.ts";
 import { Progress } from "../../controller/progress.ts";
-import { errorSchema } from "../../http/errors.ts";
+import type { Connection } from "../../controller/ways.ts";
+import { errorSchema, HttpError } from "../../http/errors.ts";
 import { type Explanation, explanationSchema, groupName, type Party, type Verdict } from "../../policy/answers.ts";
 import { known, type PolicyContext, slicesOn } from "./context.ts";
 import { connectionsOf } from "./ends.ts";
 import { nameParameter } from "./parameters.ts";
+import { pastVerdicts } from "./past-verdicts.ts";
 
 const END = "A job, namespace/job, an allocation's name or ID, or an IP";
 const querystring = z.strictObject({
@@ -37,7 +39,15 @@ export function explainRoute(app: FastifyInstance, { policies }: PolicyContext):
       };
 
       const alike = new Map<string, Verdict>();
-      await slicesOn(controller, work).each(connectionsOf(query, view, index), (connection) => {
+      let [connections, verdicts]: [Connection[], Verdict[]] = [[], []];
+      try {
+        connections = connectionsOf(query, view, index);
+      } catch (error) {
+        const isGone = error instanceof HttpError && error.code === "not_found";
+        if (isGone) verdicts = await pastVerdicts(controller, { view, work }, query);
+        if (verdicts.length === 0) throw error;
+      }
+      await slicesOn(controller, work).each(connections, (connection) => {
         for (const verdict of explain(connection, asker)) {
           const key = JSON.stringify({ ...verdict, from: kindOf(verdict.from), to: kindOf(verdict.to), at: null });
           const first = alike.get(key);
@@ -45,7 +55,7 @@ export function explainRoute(app: FastifyInstance, { policies }: PolicyContext):
           else first.pairs++;
         }
       });
-      const verdicts = [...alike.values()];
+      verdicts.push(...alike.values());
       const outcomes = new Set(verdicts.map(({ allowed }) => allowed));
       return {
         index: view.index,

@@ -1,6 +1,7 @@
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
-import { NodeDenials, readDenials } from "../../controller/denials.ts";
+import { unguarded } from "../../controller/denials/denials.ts";
+import { merge } from "../../controller/denials/merge.ts";
 import { REPORTS, type SharedReport } from "../../controller/reports.ts";
 import { errorSchema } from "../../http/errors.ts";
 import { OBSERVED } from "../../protocol/agent-report.ts";
@@ -38,23 +39,25 @@ export function reportRoutes(app: FastifyInstance, { policies }: PolicyContext):
   app.put<{ Params: NodeParams; Body: EnforcementReport }>(
     "/v1/node/:id/enforcement",
     { ...options, schema: enforcement },
-    async ({ work, params: { id: nodeId }, body: { denials = [], ...report } }): Promise<Receipt> => {
+    async ({ work, params: { id: nodeId }, body: { denials = [], batch, ...report } }): Promise<Receipt> => {
       const controller = enabled(policies);
       const { reports } = controller;
       const share = (value: SharedReport): Promise<void> => or503(reports.put(REPORTS.agent, nodeId, value));
       if (!report.enforcing) await or503(reports.put(OBSERVED, nodeId, null));
-      if (denials.length === 0) await share(report);
-      else {
-        const earlier = await or503(readDenials(reports, nodeId));
-        await work.turn();
-        await controller.caughtUp();
-        const named = new NodeDenials(controller.index, nodeId, denials);
-        await Promise.all([
-          share({ ...report, unguarded: named.unguarded }),
-          or503(reports.put(REPORTS.denials, nodeId, named.mergedWith(earlier, Date.now()))),
-        ]);
+      // Before the policies are known nobody can be named, so the agent keeps its denials until then.
+      if (denials.length === 0 || controller.unknown !== null) {
+        await share(report);
+        return { wanted: controller.wantedFrom(nodeId) };
       }
-      return { wanted: controller.wantedFrom(nodeId) };
+      const earlier = await or503(controller.denials.read(nodeId));
+      await work.turn();
+      await controller.caughtUp();
+      const merged = merge(controller.index, nodeId, earlier, { denials, batch });
+      await Promise.all([
+        share({ ...report, unguarded: unguarded(controller.index, nodeId, merged.added) }),
+        or503(controller.denials.keep(nodeId, merged)),
+      ]);
+      return { wanted: controller.wantedFrom(nodeId), kept: true };
     },
   );
 

@@ -6,6 +6,7 @@ import { observePolicies } from "../../api/policies/summary.ts";
 import { Shares } from "../../api/request/shares.ts";
 import { Controller } from "../../controller/controller.ts";
 import { RegisteredJobs } from "../../controller/registered-jobs.ts";
+import { Denials } from "../../controller/denials/denials.ts";
 import { Parking } from "../../http/parking.ts";
 import { createServer, listen } from "../../http/server.ts";
 import { Upstream } from "../../http/upstream.ts";
@@ -65,8 +66,9 @@ async function serve(flags: ServeFlags): Promise<void> {
   const records = recordOptions(flags);
   const agents = agentOptions(flags, server.token);
   const region = variable("NOMAD_REGION");
-  const { feed, store, reports } = openFeed(flags, { address: nomad.address, region }, log);
-  const policies = flags.policies && new Controller(feed, reports, metrics.registry);
+  const { feed, store, reports, denials } = openFeed(flags, { address: nomad.address, region }, log);
+  const policies =
+    flags.policies && new Controller(feed, reports, new Denials(denials, metrics.registry, log), metrics.registry);
   const replica = new Replica({
     ...records,
     feed,

@@ -1,8 +1,10 @@
 import { type Command, InvalidArgumentError } from "commander";
 import type { Logger } from "pino";
+import { type DenialStore, DiskDenials } from "../../feed/denials.ts";
 import { Feed } from "../../feed/feed.ts";
 import { MemoryStore } from "../../feed/memory.ts";
 import { RedisConnection } from "../../feed/redis/connection.ts";
+import { RedisDenials } from "../../feed/redis/denials.ts";
 import { RedisReports } from "../../feed/redis/reports.ts";
 import { RedisStore } from "../../feed/redis/store.ts";
 import { StoredFeed } from "../../feed/redis/stored.ts";
@@ -45,14 +47,16 @@ export function addFeedFlags(command: Command): Command {
         .default(90 * DAY_MS, "90d"),
     )
     .addOption(flag("--history-holdings <count>", holdings).argParser(positiveInteger))
-    .addOption(flag("--data-dir <path>", "where to keep the history without Redis (default: the state directory)"));
+    .addOption(
+      flag("--data-dir <path>", "where to keep the history and denials without Redis (default: the state directory)"),
+    );
 }
 
 export function openFeed(
   flags: FeedFlags,
   { address, region }: { address: string; region: string | undefined },
   log: Logger,
-): { feed: Feed; store: Store; reports: Reports } {
+): { feed: Feed; store: Store; reports: Reports; denials: DenialStore } {
   const target = redisTarget(flags);
   const retention = { ms: flags.retention, events: flags.retentionEvents };
   const history = {
@@ -63,13 +67,18 @@ export function openFeed(
     if (flags.redisChannel !== undefined) throw new ConfigError("--redis-channel is given, but REDIS_URL is not set");
     const feed = new Feed(retention, null);
     const dataDir = flags.dataDir ?? defaultDataDir(region === undefined ? address : `${address}/${region}`);
-    return { feed, store: new MemoryStore(feed, history, dataDir, log), reports: new MemoryReports() };
+    return {
+      feed,
+      store: new MemoryStore(feed, history, dataDir, log),
+      reports: new MemoryReports(),
+      denials: new DiskDenials(dataDir, log),
+    };
   }
   const stored = new StoredFeed(new RedisConnection(target), flags.redisPrefix, flags.redisChannel);
   const feed = new Feed(retention, stored);
   const warn = (message: string): void => log.warn(message);
   const store = new RedisStore(feed, stored, { target, retention, history, region, warn });
-  return { feed, store, reports: new RedisReports(stored, target) };
+  return { feed, store, reports: new RedisReports(stored, target), denials: new RedisDenials(stored) };
 }
 
 function channel(text: string): string {

@@ -101,10 +101,6 @@ export class HostTasks {
     return { groups: this.#groups, parent };
   }
 
-  allocationNumbered(number: number): string | undefined {
-    return number === NOBODY ? undefined : this.#groups.find((group) => group.number === number)?.allocationId;
-  }
-
   async recheck(allocations: LocalAllocation[]): Promise<void> {
     if (performance.now() < this.#listenersDueAt && !allocations.some(({ onHost }) => onHost)) return;
     this.#listenersDueAt = performance.now() + LISTENERS_AT_REST_MS;

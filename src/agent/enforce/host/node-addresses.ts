@@ -1,5 +1,5 @@
 import { networkInterfaces } from "node:os";
-import { canonicalIp, workloadIp } from "../../../model/ip.ts";
+import { type Cidr, canonicalIp, parseCidr, workloadIp } from "../../../model/ip.ts";
 
 /** The bridges that Nomad, Docker, Podman and libvirt make, whose addresses are the same on every node. */
 const NODE_SCOPED = /^(nomad|docker\d+|docker_gwbridge|br-[\da-f]{12}|(cni-)?podman\d+|virbr\d+)$/;
@@ -24,4 +24,11 @@ export function nodeAddresses(): NodeAddresses {
     outward: distinct(addresses.filter(({ name, ip }) => workloadIp(ip) !== null && !NODE_SCOPED.test(name))),
     onBridges: distinct(addresses.filter(({ name, ip }) => workloadIp(ip) !== null && NODE_SCOPED.test(name))),
   };
+}
+
+/** The ranges of the containers' bridges. */
+export function bridgeRanges(): Cidr[] {
+  return Object.entries(networkInterfaces()).flatMap(([name, list = []]) =>
+    NODE_SCOPED.test(name) ? list.map(({ cidr }) => parseCidr(cidr ?? "")).filter((each) => each !== null) : [],
+  );
 }

@@ -1,8 +1,8 @@
 import { randomInt } from "node:crypto";
-import { listTable } from "../../../nftables/listing.ts";
+import { type Listing, listTable } from "../../../nftables/listing.ts";
 import { type Namespace, transact } from "../../../nftables/nft.ts";
 import { changes, type Held, heldIn, removal, type Table, type TableChange } from "../../../nftables/table.ts";
-import { type Counted, denialsIn } from "../tables/denials.ts";
+import { type Counted, countsDenials, DenialCounters } from "../tables/denials.ts";
 import { type Leases, renewalAt, renewals } from "../tables/leases.ts";
 import { MAX_NUMBER } from "../tables/marks.ts";
 import { GENERATION, OLDER, stamp } from "../tables/workload.ts";
@@ -10,7 +10,8 @@ import { olderConnections } from "./older-connections.ts";
 
 /** One table in one namespace, and what we know the kernel to hold of it. */
 export class KeptTable {
-  denials: Counted[] = [];
+  readonly #counters = new DenialCounters();
+  #denials: Counted[] = [];
   readonly #name: string;
   readonly #namespace: Namespace | undefined;
   /** Null: there is no table. `unread`: someone may have changed it. `unusable`: differences will not mend it. */
@@ -41,14 +42,31 @@ export class KeptTable {
     return this.#distrusted || typeof this.#held === "string" || this.dueAt(currentAt) <= performance.now();
   }
 
-  /** Has the next `write` compare with the kernel, which also brings `denials` up to date. */
+  /** Has the next `write` compare with the kernel, which also reads the counters of denials. */
   distrust(): void {
     this.#distrusted = true;
   }
 
+  get countsDenials(): boolean {
+    return typeof this.#held === "object" && [...(this.#held?.sets.keys() ?? [])].some(countsDenials);
+  }
+
+  /** What the readings since the last call have found. */
+  takeDenials(): Counted[] {
+    return this.#denials.splice(0);
+  }
+
+  /** Reads the counters once more, by another way into the namespace, whose own path may be gone. */
+  async readLast(namespace: Namespace): Promise<void> {
+    await this.#list(namespace);
+  }
+
   /** Makes the kernel hold `wanted`, or no table, in one transaction. Gives whether anything differed. */
   async write(wanted: Table | null, currentAt: number): Promise<boolean> {
-    const before = this.#distrusted && this.#held !== "unusable" ? "unread" : this.#held;
+    const sets = typeof this.#held === "object" ? [...(this.#held?.sets.keys() ?? [])] : [];
+    // What a set has counted goes with it.
+    const losesCounts = sets.some((set) => countsDenials(set) && !wanted?.sets.has(set));
+    const before = (this.#distrusted || losesCounts) && this.#held !== "unusable" ? "unread" : this.#held;
     this.#distrusted = false;
     // So it stays if anything below fails. The next try then makes the table anew.
     this.#held = "unusable";
@@ -61,7 +79,9 @@ export class KeptTable {
     const differences = [...start, ...(edits?.commands ?? [])];
     const commands = [...differences, ...(leases?.commands ?? [])];
 
+    if (held === null) this.#counters.reset();
     if (commands.length > 0) await transact(commands, this.#namespace);
+    for (const set of held?.sets.keys() ?? []) if (!wanted?.sets.has(set)) this.#counters.forget(set);
     const older = `${OLDER.ingress}_v4`;
     if (this.#namespace && wanted?.sets.has(older) && !held?.sets.has(older)) {
       const connections = await olderConnections(this.#namespace);
@@ -72,7 +92,6 @@ export class KeptTable {
     }
     this.#held = edits?.after ?? null;
     this.#leases = leases?.after ?? new Map();
-    if (wanted === null) this.denials = [];
     return differences.length > 0;
   }
 
@@ -82,10 +101,21 @@ export class KeptTable {
     return { ...second, commands: [...first.commands, ...second.commands] };
   }
 
-  async #read(): Promise<Held | null | "unusable"> {
-    const listing = await listTable(this.#name, this.#namespace);
+  async #list(namespace: Namespace | undefined): Promise<Listing | null> {
+    const startedMs = Date.now();
+    const listing = await listTable(this.#name, namespace);
     if (listing === null) return null;
-    this.denials = denialsIn(listing, this.denials);
+    const { moved, crowded } = this.#counters.read(listing, startedMs);
+    this.#denials = this.#denials.concat(moved);
+    const flushes = crowded.map((set) => `flush set inet ${this.#name} ${set}`);
+    if (flushes.length > 0) await transact(flushes, namespace);
+    for (const set of crowded) this.#counters.forget(set);
+    return listing;
+  }
+
+  async #read(): Promise<Held | null | "unusable"> {
+    const listing = await this.#list(this.#namespace);
+    if (listing === null) return null;
     this.#generation = Number(listing.sets.get(GENERATION)?.elements[0]?.text ?? this.#generation);
     this.#leases = new Map([...this.#leases].filter(([set]) => listing.sets.get(set)?.elements.length));
     return listing.dormant ? "unusable" : heldIn(listing);

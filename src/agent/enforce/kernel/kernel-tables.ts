@@ -1,12 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import PQueue from "p-queue";
 import type { Logger } from "pino";
-import { NamespaceGone } from "../../../nftables/nft.ts";
+import { NamespaceGone, pin } from "../../../nftables/nft.ts";
 import type { Table } from "../../../nftables/table.ts";
-import type { Denial } from "../../../protocol/enforcement-report.ts";
 import { describeError } from "../../../util/errors.ts";
 import type { WorkloadNamespace } from "../../namespaces.ts";
 import { addressesOf, type Plan } from "../plan/plan.ts";
+import type { Counted } from "../tables/denials.ts";
 import { GUARD_TABLE, guardTable } from "../tables/guards.ts";
 import { WORKLOAD_TABLE, type WorkloadRules, workloadTable } from "../tables/workload.ts";
 import { KeptTable } from "./kept-table.ts";
@@ -23,17 +23,30 @@ interface Slot {
   error: string | null;
 }
 
+interface WorkloadSlot extends Slot {
+  namespace: WorkloadNamespace;
+  /** A short job ends before its table's turn comes, so the namespace is kept until its denials have been read. */
+  pinned: ReturnType<typeof pin>;
+}
+
+/** Takes what a table has counted, with the allocation whose table it is, or null for the node's. */
+type NoteDenials = (moved: Counted[], owner: string | null) => void;
+
 /** All of the node's tables: the guards, and one in each namespace that needs it. */
 export class KernelTables {
   readonly #log: Logger;
+  readonly #noteDenials: NoteDenials;
   readonly #guards: Slot = { table: new KeptTable(GUARD_TABLE), built: null, error: null };
   /** Least recently rechecked first. */
-  readonly #workloads = new Map<string, Slot & { namespace: WorkloadNamespace }>();
+  readonly #workloads = new Map<string, WorkloadSlot>();
   readonly #queue = new PQueue({ concurrency: CONCURRENCY });
+  /** No pass waits for these. */
+  readonly #lastReadings = new PQueue({ concurrency: 1 });
   /** The addresses on this node that the guards in the kernel are for. */
   #guarded: ReadonlySet<string> = new Set();
 
-  constructor(log: Logger) {
+  constructor(log: Logger, noteDenials: NoteDenials) {
+    this.#noteDenials = noteDenials;
     this.#log = log;
   }
 
@@ -52,24 +65,6 @@ export class KernelTables {
   /** When `write` must next be called to renew a lease. */
   dueAt(currentAt: number): number {
     return Math.min(...[this.#guards, ...this.#workloads.values()].map(({ table }) => table.dueAt(currentAt)));
-  }
-
-  /** As of each table's last recheck. */
-  denials(allocationNumbered: (number: number) => string | undefined): Denial[] {
-    const guarded = this.#guards.table.denials.flatMap(({ source, destination, senderNumber, ...rest }): Denial[] => {
-      const sender = allocationNumbered(senderNumber);
-      if (rest.direction === "ingress")
-        return [{ ...rest, subject: { ip: destination }, peer: source, ...(sender && { sender }) }];
-      return sender === undefined ? [] : [{ ...rest, subject: { allocation: sender }, peer: destination }];
-    });
-    const own = [...this.#workloads.values()].flatMap(({ namespace, table }) =>
-      table.denials.map(({ source, destination, senderNumber: _, ...rest }) => ({
-        ...rest,
-        subject: { allocation: namespace.allocationId },
-        peer: rest.direction === "ingress" ? source : destination,
-      })),
-    );
-    return [...guarded, ...own];
   }
 
   /** Has the next `write` compare the guards, and the next few namespaces in turn, with the kernel. */
@@ -108,7 +103,7 @@ export class KernelTables {
     if (!isDeepStrictEqual(guarded, this.#guarded)) await guardsWritten;
 
     const keys = new Set(workloads.map(({ namespace }) => keyOf(namespace)));
-    for (const key of this.#workloads.keys()) if (!keys.has(key)) this.#workloads.delete(key);
+    for (const [key, slot] of this.#workloads) if (!keys.has(key)) this.#retire(key, slot);
     const write = ({ namespace, rules: planned }: Plan["workloads"][number]): Promise<void> => {
       // Until the guard is there, any neighbour can pass for the node by way of a mapped port.
       const addresses = addressesOf(namespace).filter((ip) => !node.includes(ip));
@@ -116,9 +111,10 @@ export class KernelTables {
         planned.ingress === null || (addresses.length > 0 && addresses.every((ip) => this.#guarded.has(ip)));
       const rules: WorkloadRules = { ...planned, node: admitsNode ? node : [] };
       const slot = this.#slotOf(namespace);
-      return this.#queue.add(() =>
-        this.#write(slot, rules, () => workloadTable(rules), currentAt, namespace.allocationId),
-      );
+      return this.#queue.add(async () => {
+        await this.#write(slot, rules, () => workloadTable(rules), currentAt, namespace.allocationId);
+        if (slot.pinned === null && slot.table.countsDenials) slot.pinned = pin(namespace);
+      });
     };
     // The gate may be holding a newcomer back. It is let go only once its address has left the other tables.
     const isNewcomer = ({ namespace, reusesAddress }: Plan["workloads"][number]): boolean =>
@@ -128,12 +124,31 @@ export class KernelTables {
     await Promise.all(newcomers.map(write));
   }
 
-  #slotOf(namespace: WorkloadNamespace): Slot {
+  #retire(key: string, { table, namespace, pinned }: WorkloadSlot): void {
+    this.#workloads.delete(key);
+    if (pinned === null) return;
+    const allocation = namespace.allocationId;
+    void this.#lastReadings
+      .add(() => table.readLast(pinned))
+      .catch((error: unknown) => this.#log.warn({ allocation, reason: describeError(error) }, "cannot read denials"))
+      .finally(() => {
+        pinned.close();
+        this.#passOnDenials(table, allocation);
+      });
+  }
+
+  #passOnDenials(table: KeptTable, allocation: string | null): void {
+    const moved = table.takeDenials();
+    if (moved.length > 0) this.#noteDenials(moved, allocation);
+  }
+
+  #slotOf(namespace: WorkloadNamespace): WorkloadSlot {
     const slot = this.#workloads.get(keyOf(namespace)) ?? {
       table: new KeptTable(WORKLOAD_TABLE, namespace),
       built: null,
       error: null,
       namespace,
+      pinned: null,
     };
     slot.namespace = namespace;
     this.#workloads.set(keyOf(namespace), slot);
@@ -161,6 +176,7 @@ export class KernelTables {
       if (reason !== null && reason !== slot.error) this.#log.error({ allocation, reason }, "cannot write rules");
       Object.assign(slot, { built: null, error: reason });
     }
+    this.#passOnDenials(slot.table, allocation ?? null);
   }
 }
 

@@ -9,7 +9,7 @@ import {
   type Tier,
 } from "../../../protocol/chain.ts";
 import type { Ports } from "../../../protocol/ports.ts";
-import { denialSet } from "./denials.ts";
+import { denialSets, NEW_PORTS } from "./denials.ts";
 import { leaseSet } from "./leases.ts";
 import { SENDER, senderMark } from "./marks.ts";
 
@@ -127,12 +127,19 @@ export class TableBuilder implements Table {
 
   record(direction: Direction, mode: Mode, { when, source, destination, port, sender }: Recording): string[] {
     return FAMILIES.flatMap((family) => {
-      const { name, rest } = denialSet(direction, mode, family.address, sender);
-      const update = `update ${this.set(name, family, null, rest)} { ${source(family)} . ${destination(family)} . meta l4proto`;
-      const end = `${sender ? ` . ${SENDER}` : ""} counter }`;
+      const sets = denialSets(direction, mode, family.address, sender);
+      const [ports, portless, rates] = [sets.ports, sets.portless, sets.rates].map(([name, rest]) =>
+        this.set(name, family, null, rest),
+      );
+      const number = sender ? ` . ${SENDER}` : "";
+      const key = (at: string): string => `${source(family)} . ${destination(family)} . meta l4proto . ${at}${number}`;
+      const count = `update ${ports} { ${key(port)} counter } ${mode === "enforce" ? "drop" : "accept"}`;
+      // A table in an allocation's namespace has one sender, so there each destination has a rate of its own.
+      const peer = direction === "egress" && !sender ? destination(family) : source(family);
       return [
-        `${when} ${HAS_PORTS} ${update} . ${port}${end}`,
-        `${when} meta l4proto != ${PORTED} ${update} . th dport & 0${end}`,
+        `${when} ${HAS_PORTS} ${key(port)} ${ports} ${count}`,
+        `${when} ${HAS_PORTS} update ${rates} { ${peer}${number} ${NEW_PORTS} } ${count}`,
+        `${when} update ${portless} { ${key("th dport & 0")} counter }`,
       ];
     });
   }
