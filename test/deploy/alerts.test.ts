@@ -6,7 +6,8 @@ import { describeWith, openLab, program, REPO, startNomad, startServe } from "..
 const describe = await describeWith("promtool", "nomad");
 const ALERTS = join(REPO, "deploy/prometheus/alerts.yml");
 
-const denied = (mode) => `allocwatch_policy_denied_packets_total{job="a",namespace="n",exported_job="db",mode="${mode}"}`;
+const denied = (mode) =>
+  `allocwatch_policy_denied_packets_total{job="a",namespace="n",exported_job="db",mode="${mode}"}`;
 
 /** Each is a value a minute, for twenty minutes. */
 const HEALTHY = {

@@ -39,8 +39,16 @@ test("while the service is away a batch is repeated, later readings add up, and 
   log.add([counted()], "db");
   const first = log.next();
   // The set is emptied between the last two.
-  for (const [before, packets] of [[1, 3], [3, 4], [0, 2]]) log.add([counted({ before, packets })], "db");
-  log.add(Array.from({ length: 12_000 }, (_, port) => counted({ counter: `${port}`, port })), "web");
+  for (const [before, packets] of [
+    [1, 3],
+    [3, 4],
+    [0, 2],
+  ])
+    log.add([counted({ before, packets })], "db");
+  log.add(
+    Array.from({ length: 12_000 }, (_, port) => counted({ counter: `${port}`, port })),
+    "web",
+  );
   expect(log.next()).toEqual(first);
   const rest = [];
   for (log.delivered(); log.hasNews; log.delivered()) {

@@ -106,12 +106,16 @@ describe("policy on each kind of network", () => {
     expect(cluster.serve.process.log).toContain(denial.id);
 
     const counts = async (query) =>
-      (await cluster.serve.api.get(`/v1/policies/denials?${query}`)).denials.map(({ id, packets }) => `${id} ${packets}`).sort();
+      (await cluster.serve.api.get(`/v1/policies/denials?${query}`)).denials
+        .map(({ id, packets }) => `${id} ${packets}`)
+        .sort();
     const before = await counts("job=other-bridge2");
     await Promise.all([agent.restart(), cluster.serve.process.restart("SIGKILL")]);
     await settled();
     await reaches(on["api-bridge2"], { dropped: [{ ...on["db-cni1"].at(7), protocol: "udp" }] });
-    await until(async () => (await cluster.serve.api.get("/v1/policies/denials?job=api-bridge2")).denials[0].port === 7);
+    await until(
+      async () => (await cluster.serve.api.get("/v1/policies/denials?job=api-bridge2")).denials[0].port === 7,
+    );
     expect(await counts("job=other-bridge2")).toEqual(before);
     expect(await counts("job=short")).toEqual([`${denial.id} ${denial.packets}`]);
     await following.stop();

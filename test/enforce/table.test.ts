@@ -180,7 +180,9 @@ while True: print(s.recv(9).decode(), end="", flush=True)`,
     await nft("flush", "set", "inet", WORKLOAD_TABLE, "denied_ingress_enforce_rates_v4");
     await send(api, "[7]");
     await db.write({});
-    expect(db.table.takeDenials()).toContainEqual(expect.objectContaining({ source: api.v4, port: 7, packets: 1, before: 0 }));
+    expect(db.table.takeDenials()).toContainEqual(
+      expect.objectContaining({ source: api.v4, port: 7, packets: 1, before: 0 }),
+    );
   });
 
   test("closes a rule with maxStale by itself, leaves a range open, and opens again once current", async () => {

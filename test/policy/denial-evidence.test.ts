@@ -6,7 +6,10 @@ import { cluster, DB_POLICY, policy, workload } from "./samples.ts";
 
 const DB = policy("db", DB_POLICY);
 const AUDIT = policy("db", "select: { job: db }\ningress: []\negress: []\nmode: audit");
-const RECORDS = [workload("db-1", 1, ["10.0.0.1"], { ports: { sql: [5432, 25432] } }), workload("api-1", 2, ["10.0.0.2"])];
+const RECORDS = [
+  workload("db-1", 1, ["10.0.0.1"], { ports: { sql: [5432, 25432] } }),
+  workload("api-1", 2, ["10.0.0.2"]),
+];
 const DAY_MS = 86_400_000;
 
 beforeEach(() => void vi.useFakeTimers({ toFake: ["Date"] }));
@@ -30,7 +33,8 @@ async function started(policies = [DB], options = {}) {
       vi.setSystemTime(Date.now() + ms);
     },
     deny: (...denials) => rig.enforce(1, { denials }),
-    senders: async (...args) => (await list(...args)).denials.map((each) => `${describeParty(each.from)} ${each.packets}`),
+    senders: async (...args) =>
+      (await list(...args)).denials.map((each) => `${describeParty(each.from)} ${each.packets}`),
     draft: async (job = "db", headers = {}) => (await rig.get(`/v1/policies/suggestion?job=${job}`, headers)).body.text,
     packets: async () => (await rig.registry.getSingleMetric("allocwatch_policy_denied_packets_total").get()).values,
   };
@@ -74,7 +78,9 @@ describe("a denial names who held the address when the packet came", () => {
     const lastSeen = new Date(Date.parse(dropped.lastSeen) + DAY_MS).toISOString();
     const batch = { id: "a", sentAt: now(DAY_MS), allocations: [] };
     await rig.enforce(1, { denials: [{ ...dropped, lastSeen }], batch });
-    expect((await rig.list()).denials).toMatchObject([{ from: { allocation: { job: "guilty" } }, lastSeen: dropped.lastSeen }]);
+    expect((await rig.list()).denials).toMatchObject([
+      { from: { allocation: { job: "guilty" } }, lastSeen: dropped.lastSeen },
+    ]);
   });
 
   test("also behind a mapped port whose allocation has ended", async () => {
@@ -91,7 +97,10 @@ describe("a denial names who held the address when the packet came", () => {
     const rig = await started();
     const allocations = [{ id: "x", namespace: "default", job: "short", parentJob: null, group: "g" }];
     const past = { lastSeen: now(-60_000), indexes: [1, 1] };
-    const denials = [denial("172.26.64.5", { ...past, holders: { last: ["x"], all: ["x"] } }), denial("10.0.0.2", past)];
+    const denials = [
+      denial("172.26.64.5", { ...past, holders: { last: ["x"], all: ["x"] } }),
+      denial("10.0.0.2", past),
+    ];
     await rig.enforce(1, { denials, batch: { id: "a", sentAt: now(), allocations } });
     expect(await rig.senders()).toEqual(["default/short.g (172.26.64.5) 1", "perhaps default/api.web[0] (10.0.0.2) 1"]);
     expect((await rig.list()).denials.map(describeCause)[0]).toBe("the policies of that time are not known");
@@ -211,7 +220,9 @@ describe("other denials stay", () => {
     const allocations = Array.from({ length: 2_000 }, (_, n) => {
       return { id: `run-${n}`, namespace: "default", job: `cron/${n}`, parentJob: "cron", group: "g" };
     });
-    const denials = allocations.map(({ id }) => denial("172.26.64.5", { before: 0, holders: { last: [id], all: [id] } }));
+    const denials = allocations.map(({ id }) =>
+      denial("172.26.64.5", { before: 0, holders: { last: [id], all: [id] } }),
+    );
     await rig.enforce(1, { denials, batch: { id: "a", sentAt: now(), allocations } });
     expect(await rig.senders("?job=api")).toHaveLength(1);
   });
@@ -238,7 +249,10 @@ describe("a draft", () => {
   });
 
   test("repeats no rule of an audit that a default deny overrules, nor one of another group", async () => {
-    const closed = cluster("closed", "tier: baseline\nselect: { namespace: default }\ningress: [{ action: deny, from: [any] }]");
+    const closed = cluster(
+      "closed",
+      "tier: baseline\nselect: { namespace: default }\ningress: [{ action: deny, from: [any] }]",
+    );
     expect(peersOf(await (await started([closed, { ...DB, mode: "audit" }])).draft())).toEqual([]);
     const rig = await started([closed, policy("db", DB_POLICY.replace("job: db", "job: db, group: web"))]);
     rig.publish(workload("db-2", 1, ["10.0.0.8"], { group: "admin" }));

@@ -9,7 +9,7 @@ import {
   type Tier,
 } from "../../../protocol/chain.ts";
 import type { Ports } from "../../../protocol/ports.ts";
-import { denialSets, NEW_PORTS } from "./denials.ts";
+import { denialSets, TOO_MANY_PORTS } from "./denials.ts";
 import { leaseSet } from "./leases.ts";
 import { SENDER, senderMark } from "./marks.ts";
 
@@ -133,13 +133,18 @@ export class TableBuilder implements Table {
       );
       const number = sender ? ` . ${SENDER}` : "";
       const key = (at: string): string => `${source(family)} . ${destination(family)} . meta l4proto . ${at}${number}`;
-      const count = `update ${ports} { ${key(port)} counter } ${mode === "enforce" ? "drop" : "accept"}`;
+      const [byPort, withoutPort] = [
+        `update ${ports} { ${key(port)} counter }`,
+        `update ${portless} { ${key("th dport & 0")} counter }`,
+      ];
+      const verdict = mode === "enforce" ? "drop" : "accept";
       // A table in an allocation's namespace has one sender, so there each destination has a rate of its own.
       const peer = direction === "egress" && !sender ? destination(family) : source(family);
       return [
-        `${when} ${HAS_PORTS} ${key(port)} ${ports} ${count}`,
-        `${when} ${HAS_PORTS} update ${rates} { ${peer}${number} ${NEW_PORTS} } ${count}`,
-        `${when} update ${portless} { ${key("th dport & 0")} counter }`,
+        // The lookup is inverted because one that finds an element also adds to its counter.
+        `${when} ${HAS_PORTS} ${key(port)} != ${ports} update ${rates} { ${peer}${number} ${TOO_MANY_PORTS} } ${withoutPort} ${verdict}`,
+        `${when} ${HAS_PORTS} ${byPort} ${verdict}`,
+        `${when} ${withoutPort}`,
       ];
     });
   }

@@ -12,7 +12,7 @@ import { numberIn } from "./marks.ts";
 const REMEMBERED_S = { enforce: 3_600, audit: 86_400 };
 const SIZE = 2_048;
 /** In the three minutes for which a busy node may leave a table unread, one peer fills less than half of a set. */
-export const NEW_PORTS = "limit rate 2/second burst 512 packets";
+export const TOO_MANY_PORTS = "limit rate over 2/second burst 512 packets";
 /** Long enough for that burst to have come back. */
 const RATE_S = 300;
 const NAME = /^(?:denied|refused)_(ingress|egress)_(enforce|audit)(?:_portless)?_v[46]$/;
