@@ -33,6 +33,7 @@ export function* dormantAmong(groups: RegisteredGroup[], index: PolicyIndex): St
       members: new Set(),
       ungoverned: 0,
       policies: parts.filter(({ select }) => selects(select, group)),
+      earlier: [],
       classes: { ingress: null, egress: null },
       peerOf: new Set(),
       changedAt: 0,
