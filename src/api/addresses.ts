@@ -8,6 +8,7 @@ import { selectorWith } from "../model/selector.ts";
 import { selectorKey } from "../model/selector-keys.ts";
 import { SenderList, ShortListError, sendsAsNode } from "../model/senders.ts";
 import type { SourceStatus } from "../model/status.ts";
+import type { ApiContext } from "./context.ts";
 import type { Selection } from "./request/selection.ts";
 import type { View } from "./request/view.ts";
 
@@ -38,7 +39,7 @@ const schema = {
   },
 };
 
-export function addressesRoute(app: FastifyInstance): void {
+export function addressesRoute(app: FastifyInstance, { policies }: ApiContext): void {
   const options = { schema, config: { basicAuth: true } };
   app.get<{ Querystring: z.infer<typeof querystring> }>("/v1/addresses", options, async (request, reply) => {
     const { query, view, work } = request;
@@ -51,7 +52,11 @@ export function addressesRoute(app: FastifyInstance): void {
     const slices = work.slices();
     await requireNothingHidden(view, selected, allocations, slices);
     const list = new SenderList({ family, shared });
-    await slices.each(allocations, (record) => list.add(record));
+    await slices.each(allocations, (record) => {
+      if (policies?.awaitsAgent(record.node.id) && awaits(record, "agents"))
+        throw hidden(`an agent has yet to report, and may know an address of ${record.name}`);
+      list.add(record);
+    });
     reply.type("text/plain");
     return asText(list);
   });
@@ -75,10 +80,7 @@ async function requireNothingHidden(
   records: readonly Allocation[],
   slices: Slices,
 ): Promise<void> {
-  const hidden = (cause: string): HttpError =>
-    new HttpError(503, "incomplete", `the list could be short, so keep your last one: ${cause}. See /v1/status`);
-  for (const source of view.failingSources(selected)) {
-    const { name, unread } = source;
+  for (const { name, nodes, unread } of view.failingSources(selected)) {
     if (name === "nomad") {
       if (unread?.some((each) => selected.mayMatch(each) && view.record(each.id) === undefined))
         throw hidden("an allocation that may match cannot be read from Nomad");
@@ -88,15 +90,20 @@ async function requireNothingHidden(
     const key = Object.keys(selected.query).find((each) => selectorKey(each).sources.includes(name));
     if (key !== undefined) throw hidden(`${failure}, and \`${key}\` depends on it`);
     await slices.each(records, (record) => {
-      if (awaits(record, source)) throw hidden(`${failure}, and may know an address of ${record.name}`);
+      if (nodes?.includes(record.node.id) !== false && awaits(record, name))
+        throw hidden(`${failure}, and may know an address of ${record.name}`);
     });
   }
 }
 
+function hidden(cause: string): HttpError {
+  return new HttpError(503, "incomplete", `the list could be short, so keep your last one: ${cause}. See /v1/status`);
+}
+
 /** Whether this source could tell of an address that the list would otherwise lack. */
-function awaits(record: Allocation, { name, nodes }: SourceStatus): boolean {
-  const { addressStatus, addresses, node } = record;
-  if (!ADDRESS_SOURCES.includes(name) || sendsAsNode(record) || nodes?.includes(node.id) === false) return false;
+function awaits(record: Allocation, name: SourceStatus["name"]): boolean {
+  const { addressStatus, addresses } = record;
+  if (!ADDRESS_SOURCES.includes(name) || sendsAsNode(record)) return false;
   if (addressStatus !== "known") return true;
   // Nomad and Consul show one address of a network. Only the agent sees them all.
   return name === "agents" && addresses.some(({ sources }) => !sources.includes("agent"));

@@ -1,14 +1,16 @@
 import { Readable } from "node:stream";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
-import { errorSchema } from "../http/errors.ts";
+import { errorSchema, HttpError } from "../http/errors.ts";
 import { INDEX_HEADER } from "../http/parking.ts";
 import type { Slices } from "../loop/slices.ts";
 import { serviceDestination } from "../model/destination.ts";
 import { bracketed } from "../model/ip.ts";
 import { type Allocation, isReady, type Service } from "../model/record.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
+import { nomadKeysOf } from "../model/staleness.ts";
 import type { Selection } from "./request/selection.ts";
+import type { View } from "./request/view.ts";
 
 /**
  * Traefik gives other characters a meaning, `@` for one, and would refuse the whole answer for some. So it would for a
@@ -35,11 +37,29 @@ export function traefikRoute(app: FastifyInstance): void {
   app.get<{ Querystring: SelectorQuery }>("/v1/sd/traefik", options, async ({ query, view, work }, reply) => {
     // A canary gets no traffic until it is promoted, unless canaries are what is asked for.
     const selected = view.select({ canary: ["false"], ...query });
+    if (lacksConsul(view, selected))
+      throw new HttpError(
+        503,
+        "incomplete",
+        "Consul has not answered since the service started, so its services are unknown",
+      );
     const { index, allocations } = await view.snapshot(selected);
     const services = await urlsByService(allocations, selected, work.slices());
     reply.header(INDEX_HEADER, index).type("application/json; charset=utf-8");
     return Readable.from(configuration(services));
   });
+}
+
+/** Without Redis, a restart loses all registrations. Traefik keeps its servers on an error, and drops them on a short list. */
+function lacksConsul(view: View, selected: Selection): boolean {
+  const isUnheard = view
+    .failingSources(selected)
+    .some(({ name, answeredAt }) => name === "consul" && answeredAt === null);
+  if (view.store !== "memory" || !isUnheard) return false;
+  const records = view.records(view.select(nomadKeysOf(selected.query)));
+  return records.some(
+    ({ state, health, services }) => state === "running" && health === "pending" && services.length === 0,
+  );
 }
 
 /** A service with no ready instance is there too, so that Traefik answers 503 and does not drop its routes. */

@@ -8,6 +8,7 @@ import { type OptionalSource, unpublishedMeta } from "../model/selector-keys.ts"
 import { DependentCount, dependents, selectionIsStale } from "../model/staleness.ts";
 import type { Freshness } from "../model/status.ts";
 import { ConfigError } from "../util/errors.ts";
+import { Memory, type Shown } from "./memory.ts";
 import type { Update } from "./types.ts";
 
 /** About ten megabytes. A consumer that is further behind gets the net change in place of each step. */
@@ -34,6 +35,7 @@ export class Copy {
   readonly #query: SelectorQuery;
   readonly #onError: (error: Error) => void;
   readonly #given = new Map<string, Allocation>();
+  readonly #memory = new Memory();
   #last: Update | null = null;
   #steps: Step[] = [];
   #waiting = 0;
@@ -51,7 +53,12 @@ export class Copy {
   }
 
   replace(index: number, records: Map<string, Allocation>): void {
-    const selected = new Map([...records].filter(([, record]) => this.#selector.matches(record)));
+    const remembered = this.#memory.replace(this.allHeld().values(), records);
+    const selected = new Map<string, Allocation>();
+    for (const [id, latest] of records) {
+      const record = remembered.get(id) ?? latest;
+      if (this.#selector.matches(record)) selected.set(id, record);
+    }
     this.index = index;
     this.#freshness = null;
     this.#dependents = this.#countDependents(records);
@@ -60,6 +67,7 @@ export class Copy {
 
   apply({ index, time, events }: Batch): void {
     const records = new Map(selectEvents(events, this.#selector).map(({ id, after }) => [id, after]));
+    this.#select(this.#memory.apply(events), records);
     this.index = index;
     for (const count of Object.values(this.#dependents)) count.apply(events);
     if (records.size > 0) this.#queue({ index, time, records, isSnapshot: false });
@@ -71,6 +79,24 @@ export class Copy {
     return (step?.records ?? this.#given).get(id) ?? undefined;
   }
 
+  /** The same of the whole selection. */
+  allHeld(): Map<string, Allocation> {
+    const held = new Map(this.#given);
+    for (const { records, isSnapshot } of this.#steps) {
+      if (isSnapshot) held.clear();
+      for (const [id, record] of records) {
+        if (record === null) held.delete(id);
+        else held.set(id, record);
+      }
+    }
+    return held;
+  }
+
+  /** Whether some record has a part that only the consumer still knows: see memory.ts. */
+  get remembers(): boolean {
+    return !this.#memory.isEmpty;
+  }
+
   setWriterSettings(settings: WriterSettings | null, index: number): void {
     const unpublished = unpublishedMeta(this.#query, settings?.metaKeys);
     // A key that is lost counts at once. One that is back counts only when we have the records that carry it.
@@ -79,6 +105,7 @@ export class Copy {
 
   setFreshness(freshness: Freshness): void {
     this.#freshness = freshness;
+    if (this.remembers) this.#correct(this.#memory.setStale(this.#isStale(freshness)));
     this.news.notify();
     const problem = freshness.problem ?? (this.#last && this.#unpublished);
     if (problem !== null) this.#onError(new Error(problem));
@@ -90,7 +117,7 @@ export class Copy {
     const unpublished = this.#unpublished;
     if (unpublished !== null && this.#last === null) throw new ConfigError(unpublished);
     // Without its meta key every record would seem to be removed, so the consumer keeps what it has.
-    const stale = unpublished !== null || this.#isStale(this.#freshness);
+    const stale = unpublished !== null || this.remembers || this.#isStale(this.#freshness);
     while (unpublished === null) {
       const step = this.#steps.shift();
       if (step === undefined) break;
@@ -109,6 +136,25 @@ export class Copy {
     const index = this.index ?? this.#last.index;
     this.#last = { ...this.#last, index, time: new Date().toISOString(), stale };
     return { ...this.#last, events: [] };
+  }
+
+  #select(records: Shown, into: Step["records"]): void {
+    for (const [id, record] of records) into.set(id, record && this.#selector.matches(record) ? record : null);
+  }
+
+  /** The last step takes them if the consumer has yet to, so that a snapshot which was right stays one update. */
+  #correct(records: Shown): void {
+    if (records.size === 0) return;
+    const last = this.#steps.pop();
+    this.#waiting -= last === undefined ? 0 : last.records.size + 1;
+    const step = last ?? {
+      index: this.index ?? 0,
+      time: new Date().toISOString(),
+      records: new Map(),
+      isSnapshot: false,
+    };
+    this.#select(records, step.records);
+    this.#queue(step);
   }
 
   #isStale(freshness: Freshness): boolean {

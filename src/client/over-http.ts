@@ -1,8 +1,9 @@
 import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
 import { scoped } from "../loop/together.ts";
-import { type Batch, HEARTBEAT_MS, type Message } from "../model/message.ts";
+import { type Batch, HEARTBEAT_MS, type Message, type Snapshot } from "../model/message.ts";
 import type { SelectorQuery } from "../model/selector.ts";
+import { nomadKeysOf } from "../model/staleness.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import type { Copy } from "./copy.ts";
 import { type Service, ServiceError } from "./service.ts";
@@ -18,6 +19,20 @@ export async function followService(
   const retries = new Retries();
   let heartbeatAt = Number.NEGATIVE_INFINITY;
 
+  // A record that has lost its address or its services no longer matches a key for those. Only a wider query shows that
+  // it is still there, and when it ends.
+  const wider = nomadKeysOf(query);
+  const canWiden = Object.keys(wider).length < Object.keys(query).length;
+  let isWidened = false;
+
+  const takeSnapshot = async (): Promise<void> => {
+    let snapshot = await service.snapshot(query, signal);
+    if (canWiden && lacksSome(snapshot, copy)) snapshot = await service.snapshot(wider, signal);
+    const { index, stale, allocations } = snapshot;
+    copy.replace(index, new Map(allocations.map((record) => [record.id, record])));
+    copy.setFreshness({ stale, problem: null, sources: [] });
+  };
+
   const hear = (message: Message, connection: AbortController): void => {
     if (!["batch", "heartbeat", "reset"].includes(message.type)) return;
     if (message.prevIndex !== copy.index) {
@@ -31,21 +46,24 @@ export async function followService(
       heartbeatAt = performance.now();
       copy.index = message.index;
       copy.setFreshness({ stale: message.stale, problem: null, sources: [] });
+      if (isWidened && !copy.remembers) connection.abort();
     }
   };
 
   try {
     while (!signal.aborted) {
       try {
-        if (!resumable) {
-          const { index, stale, allocations } = await service.snapshot(query, signal);
-          copy.replace(index, new Map(allocations.map((record) => [record.id, record])));
-          copy.setFreshness({ stale, problem: null, sources: [] });
-          resumable = true;
-        }
+        if (!resumable) await takeSnapshot();
+        resumable = true;
+        isWidened = canWiden && copy.remembers;
         await scoped(signal, (connection) =>
           service
-            .stream(query, copy.index ?? 0, (message) => hear(message, connection), connection.signal)
+            .stream(
+              isWidened ? wider : query,
+              copy.index ?? 0,
+              (message) => hear(message, connection),
+              connection.signal,
+            )
             .catch((error: ServiceError) => {
               if (error.status === 410) resumable = false;
               // A proxy may cut a stream that is working. Nothing is stale unless the next one fails too.
@@ -67,4 +85,10 @@ export async function followService(
   } finally {
     await service.close();
   }
+}
+
+function lacksSome({ allocations }: Snapshot, copy: Copy): boolean {
+  const held = copy.allHeld();
+  for (const { id } of allocations) held.delete(id);
+  return held.size > 0;
 }

@@ -121,6 +121,12 @@ export class Controller {
     return ["policies", "nodes"];
   }
 
+  /** Whether the node may have an enforcing agent that has not reported since the service lost its store. */
+  awaitsAgent(nodeId: string): boolean {
+    const { known, rows } = this.#tables.enforcers;
+    return known ? rows.get(nodeId)?.recalled === true : this.#at.settings?.policies !== false;
+  }
+
   /** Why the policies are not known; null if they are. */
   get unknown(): string | null {
     const { policies, namespaces } = this.#tables;

@@ -32,6 +32,11 @@ export function dependents(query: SelectorQuery, source: OptionalSource): Depend
   };
 }
 
+/** The keys of a query that Nomad alone answers. */
+export function nomadKeysOf(query: SelectorQuery): SelectorQuery {
+  return Object.fromEntries(Object.entries(query).filter(([name]) => selectorKey(name).sources.length === 0));
+}
+
 function hasNomadChecks({ services }: Allocation): boolean {
   return services.some(({ provider, health }) => provider === "nomad" && health !== "none");
 }

@@ -2,7 +2,10 @@ import { expect, test } from "vitest";
 import { Grant } from "../../src/api/access/grant.ts";
 import { Rights } from "../../src/api/access/rights.ts";
 import { addressesOf } from "../../src/client/index.ts";
+import { until } from "../lab/until.ts";
 import { address, NODE, record } from "../model/samples.ts";
+import { servedPolicies } from "../policy/rig.ts";
+import { enforcer, workload } from "../policy/samples.ts";
 import { served } from "./served.ts";
 
 const OTHER = { ...NODE, id: "n2", name: "worker-2", address: "192.0.2.20" };
@@ -100,11 +103,41 @@ test("an outage gives the last list or an error, and never a shorter list", asyn
   expect(await ask()).toBe("503 incomplete");
 });
 
-test("a team gets its own addresses, and hears nothing of another's allocations or of the nodes", async () => {
+test("a team gets its own addresses, and hears nothing of another's allocations", async () => {
   const grant = new Grant(new Rights({ namespaces: ["default"], own: null, equalsService: false }));
   const { get } = await served([own("a", "10.0.0.1"), { ...bridged("b"), namespace: "other" }], {
     callers: { admit: async () => grant },
   });
   expect((await get("/v1/addresses")).body).toBe("10.0.0.1\n");
-  for (const path of ["/v1/addresses?namespace=other", "/v1/nodes"]) expect((await get(path)).status).toBe(403);
+  expect((await get("/v1/addresses?namespace=other")).status).toBe(403);
+});
+
+test("after a restart with no store, the list waits for an enforcing agent that other nodes remember", async () => {
+  const rig = await servedPolicies([workload("api-1", 2, ["10.0.0.2"])]);
+  const ask = async () => (await rig.get("/v1/addresses")).status;
+  expect(await ask()).toBe(200);
+  rig.setTable("enforcers", new Map([["n2", enforcer(2, { recalled: true })]]));
+  await until(async () => (await ask()) === 503);
+  rig.setTable("enforcers", new Map([["n2", enforcer(2)]]));
+  await until(async () => (await ask()) === 200);
+});
+
+test("a team learns whether a node exists, but is given only the names of those that it runs on", async () => {
+  const rig = await servedPolicies([workload("api-1", 1, [])]);
+  rig.setTable(
+    "nodeNames",
+    new Map([
+      ["n1", "worker-1"],
+      ["n2", "vault"],
+    ]),
+  );
+  const ask = async (node, headers) => (await rig.get(`/v1/nodes/lookup?node=${node}`, headers)).body;
+  const team = { "x-team": "default" };
+  expect(await Promise.all(["vault", "n2", "worker-1.lan", "vault.lan"].map((node) => ask(node, team)))).toEqual([
+    { exists: true, meant: null },
+    { exists: true, meant: null },
+    { exists: false, meant: "worker-1" },
+    { exists: false, meant: null },
+  ]);
+  expect(await ask("vault.lan")).toEqual({ exists: false, meant: "vault" });
 });

@@ -68,3 +68,14 @@ test("no snapshot is an error, and so is a mistyped key; no service is an empty 
   expect((await get("/v1/sd/traefik?tags=public")).status).toBe(400);
   expect(await get("/v1/sd/traefik")).toMatchObject({ status: 200, body: {} });
 });
+
+test("a Consul that has not answered since a start without Redis is an error, and never a shorter list", async () => {
+  const { get, publish, setHealth } = await served([serving(1, [www({ tags: ["public"] })])]);
+  const statusWith = async (answeredAt) => {
+    setHealth({ sources: [{ name: "consul", state: "failing", message: "away", answeredAt, nodes: null }] });
+    return (await get("/v1/sd/traefik?tag=public")).status;
+  };
+  expect(await statusWith(null)).toBe(200);
+  publish(serving(2, [], { health: "pending", ready: false }));
+  expect([await statusWith(null), await statusWith(new Date().toISOString())]).toEqual([503, 200]);
+});

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { commandLine, commandLineOn } from "../cli/cli.ts";
 import {
+  AGENT_URL,
   describeWith,
   eventually,
   job,
@@ -9,6 +10,7 @@ import {
   openLab,
   program,
   REPO,
+  startAgent,
   startNode,
   startNomad,
   startServe,
@@ -274,6 +276,40 @@ describe("allocwatch nft", () => {
     await fresh.stop();
     await nft("-f", RULESET);
     expect(await sets()).toEqual([[v4], [v6]]);
+  });
+
+  test("keeps an address that only an agent knew, when the service and then the command restart while it is down", async () => {
+    const args = ["--agent-url", AGENT_URL];
+    const [agent, asking] = await Promise.all([
+      startAgent(node, { argv: cli.argv }),
+      startServe(lab, { argv: cli.argv, args, env: nomad.env, machine: node.machine }),
+    ]);
+    const [stays, ends] = await Promise.all([run("multi-stays", "cni/multi"), run("multi-ends", "cni/multi")]);
+    const start = () => cli.start(["nft", "--table", "kept", "--set", "all=namespace=default&job=multi-*"], asking.env);
+    const holds = (...allocations) =>
+      eventually(async () => {
+        const held = [...(await elements("all_v4", "kept")), ...(await elements("all_v6", "kept"))];
+        expect(held.sort()).toEqual(allocations.flatMap(({ ips }) => ips).sort());
+      });
+    const first = await start();
+    await holds(stays, ends);
+
+    await agent.process.kill();
+    await asking.process.restart("SIGKILL");
+    const addressesOf = async ({ ID }) => (await asking.api.get(`/v1/allocation/${ID}`)).allocation.addresses;
+    expect((await addressesOf(stays)).length).toBeLessThan(stays.ips.length);
+    await nomad.stop({ ID: "multi-ends" });
+    await holds(stays);
+    await first.stop();
+
+    await nft("add element inet kept all_v4 { 192.0.2.66 }");
+    const second = await start();
+    await second.until(() => second.log.includes("all_v4 keeps"));
+    await holds(stays, { ips: ["192.0.2.66"] });
+    await agent.process.start();
+    await holds(stays);
+    for (const ip of stays.ips) expect(first.log + second.log).not.toMatch(new RegExp(`-${ip}\\b`));
+    await Promise.all([second.stop(), agent.process.stop(), asking.process.stop()]);
   });
 
   test("says at once that it lacks the right to use nft", async () => {

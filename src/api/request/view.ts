@@ -1,4 +1,5 @@
 import type { Feed } from "../../feed/feed.ts";
+import { NODE_NAMES_TABLE } from "../../feed/node-names.ts";
 import { HttpError } from "../../http/errors.ts";
 import type { Period } from "../../input/logged-time.ts";
 import { nearestName } from "../../input/spelling.ts";
@@ -59,6 +60,12 @@ export class View {
   /** Throws a 401, 410 or 503 once the caller's rights are no longer what they were when the request began. */
   requireSameRights(): void {
     this.#reader.grant.requireValid();
+  }
+
+  /** A team may not list the nodes, but is told this of a name or an ID that it knows. Null until they are listed. */
+  hasNode(nameOrId: string): boolean | null {
+    const table = this.#feed.table(NODE_NAMES_TABLE);
+    return table && (table.has(nameOrId) || [...table.values()].includes(nameOrId));
   }
 
   get store(): "memory" | "redis" {

@@ -1,5 +1,5 @@
 import { Command } from "commander";
-import { Service } from "../../client/service.ts";
+import { Service, ServiceError } from "../../client/service.ts";
 import { compareIps } from "../../model/ip.ts";
 import type { Allocation } from "../../model/record.ts";
 import { unpublishedMeta } from "../../model/selector-keys.ts";
@@ -87,13 +87,14 @@ async function run(flags: NftFlags): Promise<void> {
     if (node !== undefined) status = (await statusOf(service, signal)) ?? status;
     return namesSeveralNodes(node, status);
   };
+  const mayBeShort = (): Promise<boolean> => isAnyShort(service, specs, signal);
   try {
     await checkSelectors(flags, status, log, signal);
-    const sink = new NftSink({ table, specs, node, shared, isNameShared, recheckMs }, log);
+    const sink = new NftSink({ table, specs, node, shared, isNameShared, mayBeShort, recheckMs }, log);
     let started = false;
     // Only the first filling can fail the command. To end later on would leave the sets with nobody to empty them.
     const apply: NftSink["apply"] = async (update, changed, ids) => {
-      if (!started) await requireNode(service, node, log, signal);
+      if (!started) await requireNode(service, node, signal);
       await sink.apply(update, changed, ids);
       if (!started) requireSomeAddress(flags, [...update.allocations.values()], status);
       started = true;
@@ -110,7 +111,7 @@ async function run(flags: NftFlags): Promise<void> {
     }
     const { stale, allocations } = await service.snapshot(options.select, signal).catch(exitFor);
     const records = new Map(allocations.map((record) => [record.id, record]));
-    await apply({ allocations: records }, true, []).catch(exitForNft).catch(exitFor);
+    await apply({ allocations: records, stale }, true, []).catch(exitForNft).catch(exitFor);
     noteIfStale(stale);
   } finally {
     await service.close();
@@ -126,7 +127,7 @@ async function dryRun(flags: NftFlags): Promise<void> {
     Promise.all([
       service.snapshot(covering(flags.set), signal),
       statusOf(service, signal),
-      requireNode(service, flags.node, remarks, signal),
+      requireNode(service, flags.node, signal),
     ]),
   );
   await checkSelectors(flags, status, remarks);
@@ -156,6 +157,16 @@ function requireSomeAddress(flags: NftFlags, records: Allocation[], status: Stat
 /** Null if the service cannot be asked, which following the feed reports. */
 function statusOf(service: Service, signal: AbortSignal): Promise<Status | null> {
   return service.json<Status>({ route: "/v1/status", timeoutMs: STATUS_TIMEOUT_MS, signal }).catch(() => null);
+}
+
+/** `/v1/addresses` knows which failure could hide an address. So could one of the service itself. */
+async function isAnyShort(service: Service, specs: SetSpec[], signal: AbortSignal): Promise<boolean> {
+  const isShort = ({ query }: SetSpec): Promise<boolean> =>
+    service.text({ route: "/v1/addresses", query, timeoutMs: STATUS_TIMEOUT_MS, signal }).then(
+      () => false,
+      (error: unknown) => !(error instanceof ServiceError && error.refused),
+    );
+  return (await Promise.all(specs.map(isShort))).includes(true);
 }
 
 /** The other node may run nothing that we select, so only the service can tell. */

@@ -1,3 +1,4 @@
+import type { Update } from "../../client/types.ts";
 import type { Allocation } from "../../model/record.ts";
 import { type HeldSet, readSets, type SetChange, writeSets } from "../../nftables/address-sets.ts";
 import { missingFrom } from "../../nftables/table.ts";
@@ -13,6 +14,8 @@ export interface NftOptions {
   shared: boolean | undefined;
   /** Whether several nodes have the name in `node`. */
   isNameShared: () => Promise<boolean>;
+  /** Whether a failing source may be hiding an address. */
+  mayBeShort: () => Promise<boolean>;
   recheckMs: number;
 }
 
@@ -29,6 +32,9 @@ export class NftSink implements Sink {
   #intervalSets = new Set<string>();
   /** The IDs of the nodes that we have seen answer to `--node`. */
   #nodeIds = new Set<string>();
+  /** By set, what the kernel held at our start and no record has accounted for. Null before we have looked. */
+  #inherited: Map<string, Set<string>> | null = null;
+  #stale = false;
   #compareAt = 0;
   #warned = new Set<string>();
 
@@ -43,11 +49,12 @@ export class NftSink implements Sink {
   }
 
   async apply(
-    { allocations }: { allocations: ReadonlyMap<string, Allocation> },
+    { allocations, stale }: Pick<Update, "allocations" | "stale">,
     changed: boolean,
     ids: readonly string[],
   ): Promise<void> {
     const members = this.#members;
+    this.#stale = stale;
     this.#members = null;
     const newNode = this.#nodesIn(ids.flatMap((id) => allocations.get(id) ?? [])).some((id) => !this.#nodeIds.has(id));
     const written = members !== null && !newNode && (await this.#writeChange(members, allocations, ids));
@@ -92,6 +99,8 @@ export class NftSink implements Sink {
     this.#compareAt = performance.now() + Math.max(recheckMs, restMs(held, performance.now() - startedAt));
     this.#intervalSets = new Set([...held].flatMap(([name, { interval }]) => (interval ? name : [])));
 
+    await this.#keepInherited(members, held, records);
+
     const differences = members.sets.flatMap((set) => {
       const ips = held.get(set.name)?.ips;
       const [removed, added] = [missingFrom(set.counts, ips ?? []), missingFrom(ips ?? new Set(), set.counts.keys())];
@@ -108,6 +117,36 @@ export class NftSink implements Sink {
       );
     for (const { line } of differences) this.#log.info(isRepair ? `repaired ${line}` : line);
     return members;
+  }
+
+  /** While a list may be short, an address that it lacks need not have been released. */
+  async #keepInherited(
+    { sets }: WantedMembers,
+    held: Map<string, HeldSet>,
+    records: Update["allocations"],
+  ): Promise<void> {
+    const isFirst = this.#inherited === null;
+    const inherited = this.#inherited ?? new Map([...held].map(([name, { ips }]) => [name, new Set(ips)]));
+    for (const { name, counts } of sets) {
+      const ips = inherited.get(name) ?? new Set();
+      for (const ip of ips) if (counts.has(ip)) ips.delete(ip);
+      if (ips.size === 0) inherited.delete(name);
+    }
+    if (inherited.size > 0 && !this.#awaitsOwnBridge(records) && !(await this.#options.mayBeShort())) inherited.clear();
+    this.#inherited = inherited;
+    for (const { name, counts } of sets) {
+      const ips = [...(inherited.get(name) ?? [])];
+      for (const ip of ips) counts.set(ip, 1);
+      if (isFirst && ips.length > 0)
+        this.#log.warn(`${name} keeps ${abridged(ips, " ")} for now, since a failing source may know whose that is`);
+    }
+  }
+
+  /** `mayBeShort` is of the list for a machine outside, which has no address of a node's own bridges. */
+  #awaitsOwnBridge(records: Update["allocations"]): boolean {
+    const isAwaited = ({ node, addressStatus }: Allocation): boolean =>
+      [node.id, node.name].includes(this.#options.node ?? "") && ["pending", "unobserved"].includes(addressStatus);
+    return this.#stale && [...records.values()].some(isAwaited);
   }
 
   #nodesIn(records: Allocation[]): string[] {
