@@ -238,3 +238,13 @@ test("a report that is not sent as JSON is told so", async () => {
   const { status, body } = await rig.send("PUT", "/v1/node/n1/enforcement", {}, { "content-type": "text/plain" });
   expect([status, body.error.message]).toEqual([400, "the body must be a JSON object, sent as application/json"]);
 });
+
+test("what an agent observes is refused if it cannot be read, so that the agent sends it again at once", async () => {
+  const rig = await servedPolicies([], []);
+  const send = (body) => rig.send("PUT", "/v1/node/n1/observed", body);
+  expect(await send({})).toMatchObject({
+    status: 400,
+    body: { error: { message: expect.stringContaining("at index") } },
+  });
+  expect((await send({ index: 1, probes: [], allocations: [] })).status).toBe(200);
+});

@@ -3,14 +3,15 @@ import { z } from "zod";
 import { unguarded } from "../../controller/denials/denials.ts";
 import { merge } from "../../controller/denials/merge.ts";
 import { REPORTS, type SharedReport } from "../../controller/reports.ts";
-import { errorSchema } from "../../http/errors.ts";
-import { OBSERVED } from "../../protocol/agent-report.ts";
+import { errorSchema, HttpError } from "../../http/errors.ts";
+import { agentReportSchema, OBSERVED } from "../../protocol/agent-report.ts";
 import {
   type EnforcementReport,
   enforcementReportSchema,
   type Receipt,
   receiptSchema,
 } from "../../protocol/enforcement-report.ts";
+import { describeError } from "../../util/errors.ts";
 import { enabled, or503, type PolicyContext } from "./context.ts";
 import { type NodeParams, nodeParams } from "./parameters.ts";
 
@@ -27,7 +28,7 @@ const enforcement = {
 const observed = {
   summary: "For agents: report what a node's probes see",
   params: nodeParams,
-  // The writer checks it, so that `/v1/status` can name an agent whose report cannot be read.
+  // The writer gets even one that cannot be read, so that `/v1/status` can name its agent.
   body: z.looseObject({}),
   response: { 200: z.object({}), default: errorSchema },
 };
@@ -67,6 +68,9 @@ export function reportRoutes(app: FastifyInstance, { policies }: PolicyContext):
     { ...options, schema: observed, preParsing: ({ work }) => work.turn() },
     async ({ params, body }) => {
       await or503(enabled(policies).reports.put(OBSERVED, params.id, body));
+      // An agent repeats a report that was refused at once, and one that was taken only after a minute.
+      const { error } = agentReportSchema.safeParse(body);
+      if (error) throw new HttpError(400, "bad_parameter", `the report cannot be read: ${describeError(error)}`);
       return {};
     },
   );
