@@ -73,12 +73,10 @@ Podman, under [engine] in /etc/containers/containers.conf:
 async function runAsPlugin(flags: GateFlags): Promise<void> {
   const { CNI_CONTAINERID: id, CNI_NETNS: path } = process.env;
   if (!id || !path) throw new ConfigError("Nomad runs the gate, as a CNI plugin. To set that up, give --install DIR");
-  // The script that release d5a8354 installed keeps the plugin's input and output to itself.
-  const isPlugin = flags.as === "cni";
   try {
-    const config = isPlugin ? readFileSync(0, "utf8") : "{}";
-    const result = await gateNetwork(directoriesOf(flags), { id, path, config });
-    if (isPlugin) console.log(JSON.stringify(result));
+    if (flags.as !== "cni") throw new Error("its scripts are out of date: run `allocwatch gate --install` again");
+    const config = readFileSync(0, "utf8");
+    console.log(JSON.stringify(await gateNetwork(directoriesOf(flags), { id, path, config })));
   } catch (error) {
     // Nomad shows this in the allocation's events.
     console.log(JSON.stringify({ code: CNI_ERROR, msg: `allocwatch gate: ${describeError(error)}` }));

@@ -140,13 +140,11 @@ describe("the gate's scripts, called as Nomad calls them", () => {
     expect(await Promise.all(waited)).toEqual([true, false]);
   });
 
-  test("still closes when the script of release 0.2.0 calls it, and leaves the answer to that script", async () => {
-    const { own, allocation } = await install("released");
-    saveRules(own, A_POLICY);
-    const { call, isClosed } = await allocation();
+  test("fails a start, with the fix, for a script that was not installed again after an upgrade", async () => {
+    const { own, allocation } = await install("outdated");
     const script = `#!/bin/sh\n${ALLOCWATCH.join(" ")} gate --nomad-data-dir ${dirname(own)} </dev/null`;
-    expect(await call(machine.write("released/loopback", script, 0o755), "ADD")).toBe("");
-    expect(await isClosed()).toBe(true);
+    const called = (await allocation()).call(machine.write("outdated/loopback", script, 0o755), "ADD");
+    await expect(called).rejects.toMatchObject({ code: 1, stdout: expect.stringContaining("gate --install") });
   });
 
   test("refuses a directory that has the real plugins", async () => {
