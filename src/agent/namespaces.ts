@@ -41,6 +41,11 @@ export interface WorkloadNamespace {
 export const HOST_MODES = /^(host|slirp4netns|pasta)(:|$)/;
 const PLAIN_RUNTIMES = /(^|[./])(runc|crun|oci|allocwatch)(\.|$)/;
 
+/** Whether a container runtime brings a network stack of its own, whose packets pass no hook of the namespace. */
+export function isSandbox(runtime: string | null | undefined): boolean {
+  return /runsc|gvisor|kata|firecracker|krun|runv/i.test(runtime ?? "");
+}
+
 /** The path of a container's namespace, unless it shares another's. */
 export function ownNamespace({ name, networkMode, sandbox }: Container): string | null {
   if (HOST_MODES.test(networkMode) || networkMode.startsWith("container:")) return null;

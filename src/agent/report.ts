@@ -3,6 +3,7 @@ import type { AllocationNet, NetInterface, TaskNet } from "../protocol/agent-rep
 import {
   groupPaths,
   HOST_MODES,
+  isSandbox,
   joinedContainer,
   ownNamespace,
   type ProbeFindings,
@@ -25,14 +26,18 @@ export function describeAllocations(findings: ProbeFindings): AllocationNet[] {
     if (id && name) tasks.set(`${id} ${name}`, { ...tasks.get(`${id} ${name}`), id, name, container });
   }
 
+  const sandboxed = new Set(
+    findings.containers.flatMap(({ name, runtime }) => (isSandbox(runtime) ? ownerOf(name)?.allocationId : [])),
+  );
   const allocations = new Map<string, AllocationNet>();
   for (const [id, path] of groupPaths(findings)) {
     const links = findings.links(path);
     if (links === null) continue;
     const duplicates = links.flatMap((link) => link.duplicates);
+    const interfaces = toInterfaces(links);
     allocations.set(id, {
       id,
-      interfaces: toInterfaces(links),
+      ...(interfaces.length === 0 && sandboxed.has(id) ? { interfaces: null, sandboxed: true } : { interfaces }),
       ...(duplicates.length > 0 && { duplicates }),
       tasks: [],
     });
@@ -78,7 +83,9 @@ function containerInterfaces(container: Container, findings: ProbeFindings): Net
   const path = ownNamespace(container);
   if (path === null) return addsNothing(container, findings.containers) ? [] : null;
   const links = findings.links(path);
-  return links && toInterfaces(links, container);
+  const interfaces = links && toInterfaces(links, container);
+  // A sandbox takes the addresses out of the kernel, and still has them.
+  return interfaces?.length === 0 && isSandbox(container.runtime) ? null : interfaces;
 }
 
 /** One that joins a stranger's namespace does have addresses, but they are the stranger's. */

@@ -33,7 +33,8 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     net.tasks.length === 0 &&
     (watched || placement.state === "starting") &&
     !accountsFor(net, placement.ips);
-  const { interfaces, duplicates } = tooEarly || net.interfaces === null ? old : net;
+  // The agent may have found the namespace empty before it heard of the sandbox, and that view must not stand.
+  const { interfaces, duplicates } = (tooEarly || net.interfaces === null) && !net.sandboxed ? old : net;
   const tasks = compact([...seen, ...unmentioned]);
   return {
     ...evidence,

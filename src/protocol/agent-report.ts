@@ -24,6 +24,7 @@ export const allocationNetSchema = z.object({
   id: z.string(),
   interfaces: z.array(interfaceSchema).nullable().describe("Of the group's namespace; null when none is observed"),
   duplicates: z.array(z.string()).optional().describe("Addresses there that failed duplicate address detection"),
+  sandboxed: z.literal(true).optional().describe("A runtime such as gVisor has taken its addresses out of the kernel"),
   tasks: z.array(taskNetSchema).describe("The running tasks"),
 });
 

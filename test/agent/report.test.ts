@@ -2,7 +2,10 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { isNews, parseChange } from "../../src/agent/probes/iproute.ts";
 import { describeAllocations } from "../../src/agent/report.ts";
+import { withSighting } from "../../src/evidence/sightings.ts";
 import { microseconds } from "../../src/model/task-run.ts";
+import { ipsOf, task as taskSpec } from "../evidence/steps.ts";
+import { evidence } from "../model/samples.ts";
 
 const ID = "3898027f-c643-1d0f-fea0-d6d818525733";
 const at = (second: number) => `2026-01-01T00:00:${second}.000001Z`;
@@ -53,10 +56,19 @@ describe("a task's run", () => {
     expect(task([stored(3, "running")], [container(3), container(2)])).toEqual(both);
     expect(task([stored(3, "running")], [container(3, { startedAt: at(10) })])).toEqual(both);
   });
+});
 
-  test("keeps the driver's address when a sandbox such as gVisor has taken it from the kernel", () => {
-    expect(task([stored(2, "running")], [container(2)], () => [])?.driverNetwork?.ip).toBe("10.0.0.2");
-  });
+test("the addresses that gVisor has taken from the kernel stay in the record, in a group's network or a task's own", () => {
+  const seen = (known, runtime, more, groups) => {
+    const containers = [container(2, { runtime, ...more })];
+    const [net] = describeAllocations({ tasks: [stored(2, "running")], containers, groups, links: () => [] });
+    return withSighting(known, net, true);
+  };
+  const group = evidence({ ips: ["10.0.0.9"] }, { network: "cni/lan", tasks: [taskSpec("shared")] });
+  const inGroup = (known, runtime) => seen(known, runtime, { networkMode: `ns:/run/netns/${ID}` }, [ID]);
+  const emptied = inGroup(group, "runc");
+  expect([ipsOf(emptied), ipsOf(inGroup(emptied, "runsc"))]).toEqual([[], ["10.0.0.9"]]);
+  expect(ipsOf(seen(evidence({}, { tasks: [taskSpec("own")] }), "runsc", {}, []))).toEqual(["10.0.0.2"]);
 });
 
 test.each([

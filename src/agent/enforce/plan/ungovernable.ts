@@ -1,10 +1,8 @@
 import type { AgentReport } from "../../../protocol/agent-report.ts";
 import type { EnforcementReport } from "../../../protocol/enforcement-report.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
-import type { WorkloadNamespace } from "../../namespaces.ts";
+import { isSandbox, type WorkloadNamespace } from "../../namespaces.ts";
 
-/** Container runtimes that bring a network stack of their own, whose packets pass no hook of the namespace. */
-const SANDBOXES = /runsc|gvisor|kata|firecracker|krun|runv/i;
 /** At each start and stop, the feed and the probes disagree for a moment on whether there is a namespace. */
 const PATIENCE_MS = 3_000;
 const NO_NAMESPACE = "the agent sees no network namespace of it: it is a VM, or its runtime's probe is off";
@@ -32,7 +30,7 @@ export class Ungovernable {
         now - since >= PATIENCE_MS ? { id, reason: NO_NAMESPACE } : [],
       ),
       ...namespaces.flatMap(({ allocationId: id, runtime }) =>
-        SANDBOXES.test(runtime ?? "") ? { id, reason: `its runtime, ${runtime}, bypasses the kernel's firewall` } : [],
+        isSandbox(runtime) ? { id, reason: `its runtime, ${runtime}, bypasses the kernel's firewall` } : [],
       ),
     ];
   }
