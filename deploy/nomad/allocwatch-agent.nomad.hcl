@@ -22,7 +22,14 @@ variable "enforce_from" {
   default     = ""
 }
 
+variable "namespace" {
+  description = "The operator's namespace, which no cluster policy selects by a pattern"
+  type        = string
+  default     = "allocwatch"
+}
+
 job "allocwatch-agent" {
+  namespace = var.namespace
   type      = "system"
   node_pool = "all"
 

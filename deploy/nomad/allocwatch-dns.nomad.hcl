@@ -22,7 +22,14 @@ variable "memory" {
   default     = 256
 }
 
+variable "namespace" {
+  description = "The operator's namespace, which no cluster policy selects by a pattern"
+  type        = string
+  default     = "allocwatch"
+}
+
 job "allocwatch-dns" {
+  namespace = var.namespace
   type      = "system"
   node_pool = "all"
 

@@ -28,7 +28,15 @@ variable "memory" {
   default     = 512
 }
 
+variable "namespace" {
+  description = "The operator's namespace, which no cluster policy selects by a pattern"
+  type        = string
+  default     = "allocwatch"
+}
+
 job "allocwatch" {
+  namespace = var.namespace
+
   update {
     max_parallel = 1
     auto_revert  = true

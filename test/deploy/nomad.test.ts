@@ -55,11 +55,12 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     const deploy = (path: string) => join(REPO, "deploy", path);
     const [token, agentToken] = [`ALLOCWATCH_TOKEN=${TOKEN}`, `ALLOCWATCH_AGENT_TOKEN=${AGENT_TOKEN}`];
     const sockets = ["ALLOCWATCH_DOCKER_SOCKET=/run/docker.sock", "ALLOCWATCH_PODMAN_SOCKET=/run/no-podman"];
+    await cli("namespace", "apply", "allocwatch");
     await cli(
       "acl",
       "policy",
       "apply",
-      "-namespace=default",
+      "-namespace=allocwatch",
       "-job=allocwatch",
       "allocwatch",
       deploy("policies/nomad.hcl"),
@@ -67,6 +68,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     await cli(
       "var",
       "put",
+      "-namespace=allocwatch",
       "nomad/jobs/allocwatch",
       token,
       agentToken,
@@ -74,19 +76,21 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       "ALLOCWATCH_POLICIES=true",
       "ALLOCWATCH_ACCEPT_NOMAD_TOKENS=true",
     );
-    await cli("var", "put", "nomad/jobs/allocwatch-agent", agentToken, ...sockets);
+    await cli("var", "put", "-namespace=allocwatch", "nomad/jobs/allocwatch-agent", agentToken, ...sockets);
     const artifact = [`-var=url=${url}`, `-var=sha256=${executable.sha256}`];
     runJob = (name, ...more) => cli("job", "run", "-detach", ...artifact, ...more, deploy(`nomad/${name}.nomad.hcl`));
     runAgents = (...more) => runJob("allocwatch-agent", `-var=nomad_data_dir=${node.dataDir}`, ...more);
     await Promise.all([runAgents(), runJob("allocwatch")]);
 
     replicas = await eventually(async () => {
-      const failed = (await nomad.api.get("/v1/allocations")).find(({ ClientStatus }) => ClientStatus === "failed");
+      const failed = (await nomad.api.get("/v1/allocations?namespace=*")).find(
+        ({ ClientStatus }) => ClientStatus === "failed",
+      );
       if (failed) {
         const log = await node.machine.run(["sh", "-c", `tail ${node.dataDir}/alloc/${failed.ID}/alloc/logs/*`]);
         throw new Hopeless(`${JSON.stringify(failed.TaskStates).match(/"DisplayMessage":".*?",/g)}\n${log}`);
       }
-      const instances = await nomad.api.get("/v1/service/allocwatch");
+      const instances = await nomad.api.get("/v1/service/allocwatch?namespace=allocwatch");
       expect(instances).toHaveLength(2);
       const apis = instances.map(({ Address, Port }) => authorised(`http://${Address}:${Port}`));
       for (const api of apis) await api.text("/readyz");
@@ -127,7 +131,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     await eventually(async () => {
       const statuses = await Promise.all(replicas.map((replica) => replica.get("/v1/status")));
       expect(statuses.filter(({ role }) => role === "writer")).toHaveLength(1);
-      for (const { ID } of await nomad.allocations({ ID: "allocwatch" })) {
+      for (const { ID } of await nomad.allocations({ ID: "allocwatch", Namespace: "allocwatch" })) {
         const checks = Object.values(await node.api.get(`/v1/client/allocation/${ID}/checks`));
         expect(checks).toMatchObject([{ Status: "success" }]);
       }
@@ -155,11 +159,11 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
 
   test("answer DNS on the node's loopback", async () => {
     const settings = [`ALLOCWATCH_ADDR=${replicas.map(({ url }) => url)}`, `ALLOCWATCH_TOKEN=${TOKEN}`];
-    await cli("var", "put", "nomad/jobs/allocwatch-dns", ...settings);
+    await cli("var", "put", "-namespace=allocwatch", "nomad/jobs/allocwatch-dns", ...settings);
     await runJob("allocwatch-dns");
     const dig = await digAt(node.machine, "127.0.0.1:8653");
     await eventually(async () => {
-      const ports = (await dig.short("allocwatch.default.service.nomad", "SRV")).map((line) => line.split(" ")[2]);
+      const ports = (await dig.short("allocwatch.allocwatch.service.nomad", "SRV")).map((line) => line.split(" ")[2]);
       expect(ports.sort()).toEqual(replicas.map(({ url }) => new URL(url).port).sort());
     });
   });
