@@ -25,6 +25,21 @@ export function enforcerFix(where: string): string {
   );
 }
 
+export function gateFix(where: string): string {
+  return (
+    `as root, run \`allocwatch gate --install /opt/cni/allocwatch --nomad-data-dir DATA_DIR\` ${where} (${DATA_DIR}), ` +
+    "add the settings that it prints, and restart the programs that they belong to"
+  );
+}
+
+/** What makes one of the agent's probes work. */
+export function probeFix(probe: string): string {
+  if (probe === "client-state") return `run the agent as root, with \`--nomad-data-dir DATA_DIR\` (${DATA_DIR})`;
+  if (probe === "kernel")
+    return "run the agent as root, with `ip`, `unshare`, `nsenter`, `mount`, `sh`, `mkdir` and `ln` on its PATH";
+  return `start ${probe} again, or give the agent the path of its socket in \`--${probe}-socket\``;
+}
+
 /** Why an allocation lacks an address, and what to do about it; null if it lacks none. */
 export function whyMissing(record: Allocation): string | null {
   const { addressStatus, addresses, node } = record;

@@ -36,7 +36,7 @@ export const nodeStatusSchema = z.object({
   id: z.string(),
   name: z.string(),
   state: z.enum(["enforcing", "silent", "off"]).describe("`off`: it has no agent that enforces"),
-  gate: z.boolean().describe("Whether the CNI gate is installed"),
+  gate: z.boolean().describe("Whether the gate is installed"),
   current: z.boolean().describe("Whether its kernel has all that the policies ask of it"),
   reason: z.string().nullable().describe("Why it is not current"),
 });

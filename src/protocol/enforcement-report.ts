@@ -74,7 +74,7 @@ export const enforcementReportSchema = z.object({
     .describe("The same, once the kernel also has what had to wait for other nodes, except for those in `awaited`"),
   awaited: z.array(z.string()).max(MAX_AWAITED).describe("The tags of nodes whose confirmation is still missing"),
   staleMs: z.number().nullable().describe("How long ago the service last said that the rules are current"),
-  gate: z.boolean().describe("Whether the CNI gate is installed"),
+  gate: z.boolean().describe("Whether the gate is installed"),
   ungated: z
     .array(z.object({ id: z.string(), kind: z.enum(["network", "container"]) }))
     .optional()

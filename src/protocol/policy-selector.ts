@@ -1,6 +1,6 @@
 import { matchesParts } from "../util/glob.ts";
 
-// The CNI gate loads this file at every start of an allocation, so it imports no package.
+// The gate loads this file at every start of an allocation, so it imports no package.
 
 /** Whom a policy names. Different keys mean and; a list means or; `*` in a value stands for any text. */
 export interface PolicySelector {

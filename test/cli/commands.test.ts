@@ -1,5 +1,5 @@
 import { existsSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { gone, jobAt, published } from "../client/rig.ts";
 import {
@@ -16,6 +16,7 @@ import {
   startServe,
   until,
 } from "../lab/index.ts";
+import { SEARCH_PATH } from "../lab/programs.ts";
 import { commandLine } from "./cli.ts";
 
 const describe = await describeWith("mock_driver", "redis-server", "consul", "jq");
@@ -179,6 +180,47 @@ describe("the consumer commands", () => {
     expect(broken.stdout).toContain("deploy/policies/nomad.hcl");
     expect(broken.stdout).not.toMatch(new RegExp(`hush|s3cret|${narrow}`));
     expect(away).toMatchObject({ code: 1, nomad: "fail", acl: "skip", service: "fail" });
+  });
+
+  /** One of doctor's findings, with the words of its advice that stand in backquotes. */
+  async function findingOn(name, ...args) {
+    const { findings } = JSON.parse((await cli.run(["doctor", "--json", ...args])).stdout);
+    const { result, fix } = findings.find(({ check }) => check === name);
+    return { result, words: [...(fix ?? "").matchAll(/`([^`]+)`/g)].map(([, words]) => words) };
+  }
+
+  test("doctor's advice on Redis, typed as it is written, gives a feed and then a writer", async () => {
+    const ask = () => findingOn("redis", "--redis-prefix", "advised");
+    for (const trouble of ["warn", "fail"]) {
+      const { result, words } = await ask();
+      expect(result).toBe(trouble);
+      const started = await cli.start(words[0].split(" ").slice(1), { ALLOCWATCH_LISTEN: "127.0.0.1:0" });
+      await started.until(async () => (await ask()).result === "ok");
+      await started.stop();
+    }
+  });
+
+  test("doctor's advice on the agent's probes makes them work", async ({ skip }) => {
+    skip(!lab.isolated, "the advice is to run it as root");
+    const ask = () => findingOn("agents", "--agent-url", "http://{address}:4657");
+    const bin = dirname(node.machine.write("advised/made", ""));
+    async function adviceWith(args, PATH) {
+      const argv = ["env", `PATH=${PATH}`, ...cli.argv, "agent", "--listen", "0.0.0.0:4657", ...args];
+      const agent = await node.machine.start(argv, {
+        env: { ALLOCWATCH_TOKEN: "s3cret" },
+        ready: async () => (await fetch(`http://${node.address}:4657/readyz`)).ok,
+      });
+      return ask().finally(() => agent.stop());
+    }
+    const lost = await adviceWith(["--nomad-data-dir", bin], SEARCH_PATH);
+    const flags = lost.words[0].replace("DATA_DIR", node.dataDir).split(" ");
+    const bare = await adviceWith(flags, bin);
+    await node.machine.run([
+      "sh",
+      "-ec",
+      `for each in ${bare.words.join(" ")}; do ln -s $(command -v $each) ${bin}; done`,
+    ]);
+    expect([lost.result, bare.result, (await adviceWith(flags, bin)).result]).toEqual(["warn", "warn", "ok"]);
   });
 
   test.each([

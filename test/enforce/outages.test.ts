@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { commandLineOn } from "../cli/cli.ts";
 import { macvlan } from "../lab/cni.ts";
 import { PACKETS, startEnforcing } from "../lab/enforcing.ts";
 import { describeWith, eventually, openLab, startRedis, task, until } from "../lab/index.ts";
@@ -180,5 +181,27 @@ describe("policy while something is away", () => {
     await cluster.putPolicy("another", { select: { job: "nobody" }, ingress: [] });
     await eventually(async () => expect((await cluster.serve.api.get("/v1/policies")).problems).not.toEqual([]));
     await rulesStand();
+  });
+
+  test("doctor's advice, on the service and on the node, installs the gate", async () => {
+    const cli = commandLineOn(node1.machine, cluster.argv, { ...cluster.nomad.env, ...cluster.serve.env });
+    async function fixes() {
+      const { stdout } = await cli.run(["doctor", "--json", "--nomad-data-dir", node1.dataDir]);
+      return JSON.parse(stdout).findings.flatMap(({ fix }) => /`allocwatch (gate .*?)`/.exec(fix)?.[1] ?? []);
+    }
+    const [command, ...others] = await eventually(async () => {
+      const all = await fixes();
+      expect(all).toHaveLength(2);
+      return all;
+    });
+    expect(others).toEqual([command]);
+
+    // The lab's machines share the host's /opt. This client has a cni_path, so the gate's directory goes in front.
+    const typed = command.replace("DATA_DIR", node1.dataDir).replace("/opt", node1.machine.directory);
+    const [, directory] = /cni_path = "(.*?):/.exec((await cli.run(typed.split(" "))).stdout);
+    const edit = `sed -i 's|cni_path = "|&${directory}:|' ${node1.machine.directory}/nomad-*.hcl`;
+    await node1.machine.run(["sh", "-ec", edit]);
+    await node1.process.restart();
+    await eventually(async () => expect(await fixes()).toEqual([]));
   });
 });

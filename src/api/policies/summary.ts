@@ -56,7 +56,7 @@ export function observePolicies(controller: Controller, registry: Registry): voi
     ],
     ["policy_ungoverned_allocations", "Allocations that a policy selects and cannot govern", (all) => all.ungoverned],
     ["policy_nodes_not_enforcing", "Nodes with no agent that enforces", (all) => all.nodesNotEnforcing.length],
-    ["policy_nodes_without_gate", "Enforcing nodes without the CNI gate", (all) => all.nodesWithoutGate.length],
+    ["policy_nodes_without_gate", "Enforcing nodes without the gate", (all) => all.nodesWithoutGate.length],
   ];
   for (const [name, help, read] of gauges) {
     const gauge: Gauge = new Gauge({

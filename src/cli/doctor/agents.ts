@@ -1,6 +1,6 @@
 import PQueue from "p-queue";
 import { Upstream } from "../../http/upstream.ts";
-import { agentFix } from "../../model/reasons.ts";
+import { agentFix, probeFix } from "../../model/reasons.ts";
 import type { Node } from "../../model/record.ts";
 import { type AgentReport, CLIENT_STATE_PROBE, KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { type AgentOptions, agentEndpoint, readReport, WrongNodeError } from "../../sources/agents/source.ts";
@@ -13,7 +13,6 @@ import type { ReachedNomad } from "./nomad.ts";
 const PARALLEL_AGENTS = 32;
 const ADDRESS_FIX =
   "give each node an address of its own in Nomad's `advertise { http }`, or use {name} or {id} in --agent-url";
-const PROBE_FIX = "check the agent's --nomad-data-dir, sockets and privileges (docs/agent.md)";
 
 /** One finding for each agent that is unwell, or one for them all. */
 export async function checkAgents(
@@ -60,5 +59,5 @@ function judge({ name: node }: Node, { probes }: AgentReport): Finding[] {
   if (probe === undefined) return [];
   const { name, state, message } = probe;
   const detail = `${node}: the ${name} probe ${state === "ok" ? "works, but says" : `is ${state}`}: ${message}`;
-  return [finding("agents", state === "failing" ? "fail" : "warn", detail, PROBE_FIX)];
+  return [finding("agents", state === "failing" ? "fail" : "warn", detail, probeFix(name))];
 }

@@ -7,6 +7,7 @@ import { directoriesOf, loadRules, rulesPath } from "../../agent/enforce/rules/s
 import { GUARD_TABLE } from "../../agent/enforce/tables/guards.ts";
 import { WORKLOAD_TABLE } from "../../agent/enforce/tables/workload.ts";
 import { Observer } from "../../agent/observer.ts";
+import { gateFix } from "../../model/reasons.ts";
 import { type Listing, listTable } from "../../nftables/listing.ts";
 import { NamespaceGone } from "../../nftables/nft.ts";
 import { type ProbeFlags, probeOptions } from "../probe-flags.ts";
@@ -25,7 +26,7 @@ export async function checkEnforcement(flags: ProbeFlags, signal: AbortSignal): 
     return "nft works";
   });
   if (nft.result === "fail") return [nft];
-  return [nft, await attempt("node rules", RUN_AGENT, () => checkRules(flags, own, signal)), checkGate(flags, own)];
+  return [nft, await attempt("node rules", RUN_AGENT, () => checkRules(flags, own, signal)), checkGate(own)];
 }
 
 async function checkRules(flags: ProbeFlags, own: string, signal: AbortSignal): Promise<string | Finding> {
@@ -64,13 +65,12 @@ function isIntact(listing: Listing | null): boolean {
   return listing !== null && !listing.dormant && [...listing.chains.values()].every((rules) => rules.length > 0);
 }
 
-function checkGate({ nomadDataDir }: ProbeFlags, own: string): Finding {
+function checkGate(own: string): Finding {
   if (gateInUseSince(own) !== null) return finding("node gate", "ok", "Nomad runs it");
-  const install = `allocwatch gate --install /opt/cni/allocwatch --nomad-data-dir ${nomadDataDir}`;
   return finding(
     "node gate",
     "warn",
     "Nomad has not run it, so a task can lose its first packets, and on macvlan a governed one starts open",
-    `run \`${install}\`, put that directory first in the client's cni_path, and restart the client`,
+    gateFix("on this node"),
   );
 }

@@ -48,7 +48,7 @@ export async function checkRedis(
   return attempt("redis", "check REDIS_URL and --redis-prefix", async () => {
     await connection.settled(signal);
     const meta = await new StoredFeed(connection, prefix).meta();
-    const start = "start allocwatch serve with this REDIS_URL and --redis-prefix";
+    const start = `run \`allocwatch serve --redis-prefix ${prefix}\` with this REDIS_URL`;
     if (meta === null) return finding("redis", "warn", `there is no feed under the prefix ${prefix}`, start);
     if (region !== undefined && meta.region !== region) throw new Error(`${prefix} holds the region ${meta.region}`);
     if (!meta.hasWriter) return finding("redis", "fail", "no replica is writing", start);

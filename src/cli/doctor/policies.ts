@@ -1,5 +1,5 @@
 import type { PolicySummary } from "../../model/policy-summary.ts";
-import { enforcerFix } from "../../model/reasons.ts";
+import { enforcerFix, gateFix } from "../../model/reasons.ts";
 import { type Finding, finding } from "./finding.ts";
 
 const SEE_LIST = "see allocwatch policy list";
@@ -29,14 +29,14 @@ export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
   note(
     nodesNotEnforcing.length > 0,
     "warn",
-    `allocations get no right as peers on ${some(nodesNotEnforcing)}`,
+    `no rules are enforced on ${some(nodesNotEnforcing)}, and no policy lets allocations there in`,
     enforcerFix("there"),
   );
   note(
     nodesWithoutGate.length > 0,
     "warn",
     `a task can start before its rules on ${some(nodesWithoutGate)}`,
-    "install the CNI gate there, with allocwatch gate --install",
+    gateFix("there"),
   );
   return unknown === null ? [finding("policies", "ok", `${count} read from Nomad's Variables`), ...findings] : findings;
 }

@@ -51,7 +51,7 @@ async function list(flags: PolicyFlags & { namespace?: string; rules?: true }): 
     else if (state === "silent") remarks.warn(`node ${name}: its agent has stopped reporting, and its rules stay`);
   }
   const ungated = nodes.flatMap(({ name, state, gate }) => (state === "enforcing" && !gate ? name : []));
-  if (ungated.length > 0) remarks.info(`without the CNI gate: ${ungated.join(", ")}`);
+  if (ungated.length > 0) remarks.info(`without the gate: ${ungated.join(", ")}`);
   for (const { message } of answer.problems) remarks.warn(`policies stand as last read: ${message}`);
   if (answer.problems.length > 0) process.exitCode = EXIT.unsure;
   noteIfStale(answer.stale);
