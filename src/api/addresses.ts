@@ -3,6 +3,7 @@ import { z } from "zod";
 import { errorSchema, HttpError } from "../http/errors.ts";
 import { blockingParameters, INDEX_HEADER, staleParameter } from "../http/parking.ts";
 import type { Slices } from "../loop/slices.ts";
+import { type PackedRecord, unpackEach } from "../model/packed-record.ts";
 import type { Allocation } from "../model/record.ts";
 import { selectorWith } from "../model/selector.ts";
 import { selectorKey } from "../model/selector-keys.ts";
@@ -52,7 +53,7 @@ export function addressesRoute(app: FastifyInstance, { policies }: ApiContext): 
     const slices = work.slices();
     await requireNothingHidden(view, selected, allocations, slices);
     const list = new SenderList({ family, shared });
-    await slices.each(allocations, (record) => {
+    await slices.each(unpackEach(allocations), (record) => {
       if (policies?.awaitsAgent(record.node.id) && awaits(record, "agents"))
         throw hidden(`an agent has yet to report, and may know an address of ${record.name}`);
       list.add(record);
@@ -77,7 +78,7 @@ function asText(list: SenderList): string {
 async function requireNothingHidden(
   view: View,
   selected: Selection,
-  records: readonly Allocation[],
+  records: readonly PackedRecord[],
   slices: Slices,
 ): Promise<void> {
   for (const { name, nodes, unread } of view.failingSources(selected)) {
@@ -89,7 +90,7 @@ async function requireNothingHidden(
     const failure = `the source "${name}" is failing`;
     const key = Object.keys(selected.query).find((each) => selectorKey(each).sources.includes(name));
     if (key !== undefined) throw hidden(`${failure}, and \`${key}\` depends on it`);
-    await slices.each(records, (record) => {
+    await slices.each(unpackEach(records), (record) => {
       if (nodes?.includes(record.node.id) !== false && awaits(record, name))
         throw hidden(`${failure}, and may know an address of ${record.name}`);
     });

@@ -2,9 +2,9 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema, HttpError } from "../http/errors.ts";
 import { blockingParameters, staleParameter } from "../http/parking.ts";
+import { packedWeight, unpackRecord } from "../model/packed-record.ts";
 import { allocationSchema } from "../model/record.ts";
 import { selectorWith } from "../model/selector.ts";
-import { recordWeight } from "../model/weight.ts";
 import { hasBegun, IN_THE_FUTURE, readPeriod } from "./request/period.ts";
 import { envelope } from "./request/sender.ts";
 
@@ -51,7 +51,8 @@ export function allocationsRoute(app: FastifyInstance): void {
       index,
       around: envelope(index, stale, "allocations"),
       items: allocations,
-      weightOf: recordWeight,
+      weightOf: packedWeight,
+      expand: (packed) => [unpackRecord(packed)],
     });
   });
 }

@@ -35,7 +35,7 @@ export class Metrics implements Meter {
     addFeedGauges(this.registry, () => ({
       ready: feed.index !== null,
       freshness: feed.freshness,
-      records: feed.records.values(),
+      records: () => feed.records.values(),
       slices: new Slices(),
     }));
     addGauge(this.registry, "writer", "1 on the replica that writes", [], (gauge) =>
@@ -85,7 +85,7 @@ export class Metrics implements Meter {
 interface Gauged {
   ready: boolean;
   freshness: Freshness;
-  records: Iterable<Allocation>;
+  records(): Iterable<Allocation>;
   slices: Slices;
 }
 
@@ -100,13 +100,15 @@ export function addFeedGauges(registry: Registry, read: () => Gauged): void {
   addGauge(registry, "allocations", "Live allocations", ["address_status"], async (gauge) => {
     const counts = new Map(allocationSchema.shape.addressStatus.options.map((status) => [status, 0]));
     const { records, slices } = read();
-    await slices.each(records, ({ addressStatus }) => counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1));
+    await slices.each(records(), ({ addressStatus }) =>
+      counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1),
+    );
     for (const [status, count] of counts) gauge.set({ address_status: status }, count);
   });
   addGauge(registry, "conflicts", "Allocations with an address that another claims too", [], async (gauge) => {
     let count = 0;
     const { records, slices } = read();
-    await slices.each(records, ({ addresses }) => addresses.some(({ conflict }) => conflict) && count++);
+    await slices.each(records(), ({ addresses }) => addresses.some(({ conflict }) => conflict) && count++);
     gauge.set(count);
   });
 }

@@ -2,6 +2,7 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
 import { bracketed } from "../model/ip.ts";
+import { unpackRecord } from "../model/packed-record.ts";
 import { portTargets } from "../model/reach.ts";
 import type { Allocation } from "../model/record.ts";
 import { repeatableParameter, selectorWith } from "../model/selector.ts";
@@ -27,8 +28,8 @@ export function prometheusRoute(app: FastifyInstance): void {
       around: ["[", "]"],
       items: allocations,
       // Each port is a target, with labels that take as much as a record.
-      weightOf: ({ ports }) => 1 + Math.floor(ports.length / 4),
-      expand: (record) => targetGroups(record, port),
+      weightOf: (packed) => 1 + Math.floor(unpackRecord(packed).ports.length / 4),
+      expand: (packed) => targetGroups(unpackRecord(packed), port),
     });
   });
 }

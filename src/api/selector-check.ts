@@ -2,6 +2,7 @@ import type { FastifyInstance } from "fastify";
 import { z } from "zod";
 import { errorSchema } from "../http/errors.ts";
 import { MistakeSearch } from "../input/no-match.ts";
+import { unpackEach } from "../model/packed-record.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
 
 const answerSchema = z.object({
@@ -24,7 +25,7 @@ export function selectorCheckRoute(app: FastifyInstance): void {
       if (matches > 0) return { matches, hint: null };
       const search = new MistakeSearch(query);
       const { allocations } = await view.snapshot(view.select({}));
-      await work.slices().each(allocations, (record) => search.consider(record));
+      await work.slices().each(unpackEach(allocations), (record) => search.consider(record));
       return { matches, hint: search.hint };
     },
   );

@@ -71,13 +71,13 @@ function affectedNodes(view: View, source: SourceStatus): string[] | undefined {
   const ids = view.failingSources(view.select({})).find(({ name }) => name === source.name)?.nodes;
   if (!ids || source.name === "nomad") return undefined;
   const affected = new Set(ids);
-  return [...new Set([...view.scan()].flatMap(({ node }) => (affected.has(node.id) ? node.name : [])))];
+  return [...new Set(view.nodes().flatMap(({ id, name }) => (affected.has(id) ? name : [])))];
 }
 
 /** The other metrics count what all callers do, so one who does not see everything gets only these. */
 function registryOf(view: View, work: Work): Registry {
   const registry = new Registry();
-  const gauged = { ready: view.ready, freshness: view.freshness, records: [...view.scan()], slices: work.slices() };
+  const gauged = { ready: view.ready, freshness: view.freshness, records: () => view.scan(), slices: work.slices() };
   addFeedGauges(registry, () => gauged);
   return registry;
 }

@@ -6,6 +6,7 @@ import { INDEX_HEADER } from "../http/parking.ts";
 import type { Slices } from "../loop/slices.ts";
 import { serviceDestination } from "../model/destination.ts";
 import { bracketed } from "../model/ip.ts";
+import { unpackEach } from "../model/packed-record.ts";
 import { type Allocation, isReady, type Service } from "../model/record.ts";
 import { type SelectorQuery, selectorSchema } from "../model/selector.ts";
 import { nomadKeysOf } from "../model/staleness.ts";
@@ -44,7 +45,7 @@ export function traefikRoute(app: FastifyInstance): void {
         "Consul has not answered since the service started, so its services are unknown",
       );
     const { index, allocations } = await view.snapshot(selected);
-    const services = await urlsByService(allocations, selected, work.slices());
+    const services = await urlsByService(unpackEach(allocations), selected, work.slices());
     reply.header(INDEX_HEADER, index).type("application/json; charset=utf-8");
     return Readable.from(configuration(services));
   });
@@ -64,7 +65,7 @@ function lacksConsul(view: View, selected: Selection): boolean {
 
 /** A service with no ready instance is there too, so that Traefik answers 503 and does not drop its routes. */
 async function urlsByService(
-  records: readonly Allocation[],
+  records: Iterable<Allocation>,
   selected: Selection,
   slices: Slices,
 ): Promise<Map<string, Set<string>>> {

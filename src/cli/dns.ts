@@ -1,17 +1,18 @@
 import { Command, InvalidArgumentError } from "commander";
 import type { WatchOptions } from "../client/index.ts";
+import { transportFor } from "../client/transport.ts";
 import { serveDns } from "../dns/server.ts";
 import type { Listen } from "../dns/transport.ts";
 import { Zone } from "../dns/zone.ts";
 import { parseDurationMs } from "../input/duration.ts";
 import { together } from "../loop/together.ts";
-import { watchAloud } from "../sinks/keep.ts";
 import { addConnectionFlags, type ConnectionFlags, exitFor, serviceOptions } from "./consume/connection.ts";
 import { flag, variable } from "./flags.ts";
 import { parseListen } from "./listener.ts";
 import { addLogFlags, createLogger, type LogFlags } from "./logging.ts";
 import { addRedisFlags, type RedisFlags, redisTarget } from "./redis-flags.ts";
 import { shutdownSignal } from "./shutdown.ts";
+import { ZoneMirror } from "./zone-mirror.ts";
 
 interface DnsFlags extends ConnectionFlags, RedisFlags, LogFlags {
   listen: Listen;
@@ -57,14 +58,8 @@ async function runDns(flags: DnsFlags, addressGiven: boolean): Promise<void> {
   const log = createLogger(flags);
   const feed = feedOptions(flags, addressGiven);
   const zone = new Zone({ domain: flags.domain, ttlSeconds: flags.ttl, warn: (message) => log.warn(message) });
-  const follow = async (signal: AbortSignal): Promise<void> => {
-    let first = true;
-    for await (const update of watchAloud({ ...feed, signal }, log)) {
-      zone.apply(update);
-      if (first) log.info({ allocations: update.allocations.size, over: feed.redis ? "Redis" : "HTTP" }, "answering");
-      first = false;
-    }
-  };
+  const follow = (signal: AbortSignal): Promise<void> =>
+    transportFor(feed, {})(new ZoneMirror(zone, log.child({ over: feed.redis ? "Redis" : "HTTP" })), signal);
   await together(shutdownSignal(), [(signal) => serveDns(zone, flags.listen, log, signal), follow]);
 }
 

@@ -3,6 +3,7 @@ import { Wakeup } from "../loop/wakeup.ts";
 import { applyEvents, diff } from "../model/diff.ts";
 import type { Batch } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
+import { Records } from "../model/records.ts";
 import { type CompiledSelector, compileSelector, type SelectorQuery, selectEvents } from "../model/selector.ts";
 import { type OptionalSource, unpublishedMeta } from "../model/selector-keys.ts";
 import { DependentCount, dependents, selectionIsStale } from "../model/staleness.ts";
@@ -52,12 +53,16 @@ export class Copy {
     this.#onError = onError;
   }
 
-  replace(index: number, records: Map<string, Allocation>): void {
-    const remembered = this.#memory.replace(this.allHeld().values(), records);
+  emptyRecords(): Records {
+    return new Records();
+  }
+
+  replace(index: number, records: Pick<Records, "get" | "values">): void {
+    const remembered = this.#memory.replace(this.allHeld(), records);
     const selected = new Map<string, Allocation>();
-    for (const [id, latest] of records) {
-      const record = remembered.get(id) ?? latest;
-      if (this.#selector.matches(record)) selected.set(id, record);
+    for (const latest of records.values()) {
+      const record = remembered.get(latest.id) ?? latest;
+      if (this.#selector.matches(record)) selected.set(record.id, record);
     }
     this.index = index;
     this.#freshness = null;
@@ -80,7 +85,7 @@ export class Copy {
   }
 
   /** The same of the whole selection. */
-  allHeld(): Map<string, Allocation> {
+  allHeld(): Iterable<Allocation> {
     const held = new Map(this.#given);
     for (const { records, isSnapshot } of this.#steps) {
       if (isSnapshot) held.clear();
@@ -89,7 +94,7 @@ export class Copy {
         else held.set(id, record);
       }
     }
-    return held;
+    return held.values();
   }
 
   /** Whether some record has a part that only the consumer still knows: see memory.ts. */
@@ -161,7 +166,7 @@ export class Copy {
     return selectionIsStale(freshness, this.#selector.mayMatch, (source) => this.#dependents[source]);
   }
 
-  #countDependents(records: ReadonlyMap<string, Allocation>): Record<OptionalSource, DependentCount> {
+  #countDependents(records: Pick<Records, "values">): Record<OptionalSource, DependentCount> {
     const count = (source: OptionalSource): DependentCount =>
       new DependentCount(dependents(this.#query, source), records.values());
     return { consul: count("consul"), agents: count("agents"), checks: count("checks") };

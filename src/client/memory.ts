@@ -1,5 +1,6 @@
 import type { AllocationEvent } from "../model/message.ts";
 import { type Allocation, identity, isReady } from "../model/record.ts";
+import type { Records } from "../model/records.ts";
 
 // A service that starts with no stored evidence, as it does without Redis, lacks what only Consul or an agent knows
 // until they answer. Its snapshot would take addresses from allocations that still have them. The consumer's copy is then
@@ -27,7 +28,7 @@ export class Memory {
     return this.#records.size === 0;
   }
 
-  replace(held: Iterable<Allocation>, records: ReadonlyMap<string, Allocation>): Shown {
+  replace(held: Iterable<Allocation>, records: Pick<Records, "get" | "values">): Shown {
     this.#records.clear();
     this.#holders.clear();
     this.#stale = true;

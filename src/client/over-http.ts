@@ -1,18 +1,27 @@
+import type { Mirror } from "../feed/redis/reader.ts";
 import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
 import { scoped } from "../loop/together.ts";
-import { type Batch, HEARTBEAT_MS, type Message, type Snapshot } from "../model/message.ts";
+import { type Batch, HEARTBEAT_MS, type Message } from "../model/message.ts";
+import type { Allocation } from "../model/record.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import { nomadKeysOf } from "../model/staleness.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
-import type { Copy } from "./copy.ts";
 import { type Service, ServiceError } from "./service.ts";
+
+export interface Follower extends Mirror {
+  /** Over HTTP, a heartbeat also moves it. */
+  index: number | null;
+  /** Whether some record has a part that only the follower still knows: see memory.ts. */
+  readonly remembers: boolean;
+  allHeld(): Iterable<Allocation>;
+}
 
 /** Keeps the copy level with the service. It gives up only when the very first snapshot is refused. */
 export async function followService(
   service: Service,
   query: SelectorQuery,
-  copy: Copy,
+  copy: Follower,
   signal: AbortSignal,
 ): Promise<void> {
   let resumable = false;
@@ -26,10 +35,11 @@ export async function followService(
   let isWidened = false;
 
   const takeSnapshot = async (): Promise<void> => {
-    let snapshot = await service.snapshot(query, signal);
-    if (canWiden && lacksSome(snapshot, copy)) snapshot = await service.snapshot(wider, signal);
-    const { index, stale, allocations } = snapshot;
-    copy.replace(index, new Map(allocations.map((record) => [record.id, record])));
+    const collect = (selected: SelectorQuery) => service.collect(selected, () => copy.emptyRecords(), signal);
+    const narrow = await collect(query);
+    const lacksSome = canWiden && [...copy.allHeld()].some(({ id }) => !narrow.records.has(id));
+    const { index, stale, records } = lacksSome ? await collect(wider) : narrow;
+    copy.replace(index, records, new Map());
     copy.setFreshness({ stale, problem: null, sources: [] });
   };
 
@@ -40,7 +50,7 @@ export async function followService(
       connection.abort();
     } else if (message.type === "batch") {
       // A batch's `stale` is the writer's at the time. Only heartbeats speak for now, and for this selection.
-      copy.apply(message as Batch);
+      copy.apply(message as Batch, []);
     } else {
       retries.succeeded();
       heartbeatAt = performance.now();
@@ -85,10 +95,4 @@ export async function followService(
   } finally {
     await service.close();
   }
-}
-
-function lacksSome({ allocations }: Snapshot, copy: Copy): boolean {
-  const held = copy.allHeld();
-  for (const { id } of allocations) held.delete(id);
-  return held.size > 0;
 }

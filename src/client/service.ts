@@ -1,10 +1,13 @@
 import { parseEndpoint } from "../http/endpoint.ts";
 import type { ErrorAnswer } from "../http/errors.ts";
 import { readJson, readLines } from "../http/json.ts";
+import { readJsonEnvelope } from "../http/json-array.ts";
 import type { OpenPool } from "../http/pool.ts";
 import { fixedToken } from "../http/token.ts";
 import { bodyOf, type Call, type Read, statusOf, Upstream } from "../http/upstream.ts";
 import type { Message, Snapshot } from "../model/message.ts";
+import type { Allocation } from "../model/record.ts";
+import type { Records } from "../model/records.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import type { WatchOptions } from "./types.ts";
@@ -83,10 +86,22 @@ export class Service {
   }
 
   snapshot(query: SelectorQuery & { at?: string }, signal: AbortSignal): Promise<Snapshot> {
+    return this.#ask({ route: "/v1/allocations", query, silenceMs: SILENCE_MS, signal }, async (body) =>
+      requireSnapshot(await readJson(body, MAX_ANSWER_BYTES)),
+    );
+  }
+
+  /** The same, put into records as it arrives, so that a large cluster's is never held as text or as plain objects. */
+  collect(
+    query: SelectorQuery,
+    emptyRecords: () => Records,
+    signal: AbortSignal,
+  ): Promise<Omit<Snapshot, "allocations"> & { records: Records }> {
     return this.#ask({ route: "/v1/allocations", query, silenceMs: SILENCE_MS, signal }, async (body) => {
-      const answer = (await readJson(body, MAX_ANSWER_BYTES)) as Snapshot | null;
-      if (typeof answer?.index === "number" && Array.isArray(answer.allocations)) return answer;
-      throw new Error("the answer is not allocwatch's");
+      const records = emptyRecords();
+      const put = (element: unknown): void => records.put((element as Allocation).id, element as Allocation);
+      const { index, stale } = requireSnapshot(await readJsonEnvelope(body, "allocations", put));
+      return { index, stale, records };
     });
   }
 
@@ -138,6 +153,12 @@ export class Service {
     if (given === undefined) return undefined;
     return { "x-nomad-token": fixedToken(typeof given === "string" ? given : given(), "the Nomad token")() };
   }
+}
+
+function requireSnapshot(json: unknown): Snapshot {
+  const answer = json as Snapshot | null;
+  if (typeof answer?.index === "number" && Array.isArray(answer.allocations)) return answer;
+  throw new Error("the answer is not allocwatch's");
 }
 
 /** Undefined if the body is not the service's own: a proxy's page, for one. */

@@ -1,16 +1,11 @@
-import { DEFAULT_PREFIX } from "../feed/redis/keys.ts";
-import { parseRedisUrl } from "../feed/redis/url.ts";
 import type { SelectorQuery } from "../model/selector.ts";
 import { ConfigError } from "../util/errors.ts";
 import { Copy } from "./copy.ts";
-import { followService } from "./over-http.ts";
 import { parseSelector } from "./select.ts";
-import { Service } from "./service.ts";
+import { type Transport, transportFor } from "./transport.ts";
 import type { Update, WatchOptions } from "./types.ts";
 
 const OPTIONS = ["address", "token", "nomadToken", "redis", "redisPrefix", "tls", "select", "signal", "onError"];
-
-type Transport = (copy: Copy, signal: AbortSignal) => Promise<void>;
 
 /**
  * The selected allocations, and then an update whenever they or `stale` change. It reconnects and catches up by itself.
@@ -23,18 +18,6 @@ export function watch(options: WatchOptions): AsyncIterableIterator<Update> {
   if (unknown !== undefined) throw new ConfigError(`the option ${unknown} is not one of ${OPTIONS.join(", ")}`);
   const query = parseSelector(options.select ?? {}, "select");
   return updates(transportFor(options, query), query, options);
-}
-
-function transportFor(options: WatchOptions, query: SelectorQuery): Transport {
-  const { address, redis, redisPrefix = DEFAULT_PREFIX, tls } = options;
-  if ((address === undefined) === (redis === undefined)) throw new ConfigError("give either address or redis");
-  if (redis === undefined) {
-    const service = new Service(options);
-    return (copy, signal) => followService(service, query, copy, signal);
-  }
-  const target = parseRedisUrl(redis, tls);
-  // Imported late, so that those who use HTTP never load ioredis.
-  return async (copy, signal) => (await import("./over-redis.ts")).followRedis(target, redisPrefix, copy, signal);
 }
 
 async function* updates(follow: Transport, query: SelectorQuery, options: WatchOptions): AsyncGenerator<Update> {

@@ -6,7 +6,7 @@ import { Slices } from "../loop/slices.ts";
 import { together } from "../loop/together.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import { publishesMeta } from "../model/meta.ts";
-import type { Allocation } from "../model/record.ts";
+import { idOf, type PackedRecord } from "../model/packed-record.ts";
 import { compileSelector } from "../model/selector.ts";
 import type { Problem } from "../policy/answers.ts";
 import {
@@ -56,7 +56,7 @@ interface Moment {
   tables: Feed["tables"];
   settings: Feed["writerSettings"];
   /** Those that have changed. With `whole`, all of them. */
-  records: Iterable<[id: string, record: Allocation | null]>;
+  records: Iterable<[id: string, record: PackedRecord | null]>;
   whole: boolean;
 }
 
@@ -154,7 +154,7 @@ export class Controller {
   missingMetaKeyReason({ members }: Host): string | null {
     for (const { policy, key } of this.#blind) {
       const mayGovern = { ...policy.select, meta: {}, except: [] };
-      if (![...members].some(({ record }) => selects(mayGovern, record))) continue;
+      if (![...members].some(({ identity }) => selects(mayGovern, identity))) continue;
       return `the policy ${policyKey(policy)} needs meta.${key}: run \`serve --meta ${key}\`, or change the policy`;
     }
     return null;
@@ -177,7 +177,7 @@ export class Controller {
     const stops = [
       this.#feed.listen(compileSelector({}), (news) => {
         if (news === "freshness") this.streams.concernAll({ replan: false });
-        else if (news !== "reset") this.#note(news.events.map(({ id, after }) => [id, after]));
+        else if (news !== "reset") this.#note(news.events.map(({ id }) => [id, this.#feed.records.packed(id) ?? null]));
       }),
       this.#feed.listenToTables((changes) => (changes === "reset" ? this.#noteSnapshot() : this.#note([]))),
     ];
@@ -192,7 +192,7 @@ export class Controller {
     }
   }
 
-  #note(records: [string, Allocation | null][]): void {
+  #note(records: [string, PackedRecord | null][]): void {
     this.#backlogSize += records.length + 1;
     if (this.#backlogSize > MAX_BACKLOG) this.#noteSnapshot();
     else this.#enqueue(records, false);
@@ -201,7 +201,7 @@ export class Controller {
   #noteSnapshot(): void {
     this.#backlog = [];
     this.#backlogSize = 0;
-    this.#enqueue(byId([...this.#feed.records.values()]), true);
+    this.#enqueue(byId([...this.#feed.records.allPacked()]), true);
   }
 
   #enqueue(records: Moment["records"], whole: boolean): void {
@@ -288,6 +288,6 @@ function copies(): Copies {
   };
 }
 
-function* byId(records: Allocation[]): Generator<[string, Allocation]> {
-  for (const record of records) yield [record.id, record];
+function* byId(records: PackedRecord[]): Generator<[string, PackedRecord]> {
+  for (const record of records) yield [idOf(record), record];
 }

@@ -2,11 +2,9 @@ import { isLoopback } from "../model/ip.ts";
 import type { Allocation } from "../model/record.ts";
 import { isLabel } from "../policy/ports.ts";
 import { type DeclaredPort, writeEndpoints } from "../protocol/sets.ts";
-import { type Host, ipsOf, isBehindNode, type Member } from "./member.ts";
+import { type Facts, type Host, ipsOf, isBehindNode, membersWithPort } from "./member.ts";
 
 // The facts about an allocation in which its node has a say.
-
-export type Facts = Pick<Member, "obstacle" | "onHost" | "endpoints" | "undisputedEndpoints">;
 
 export const NO_CGROUP =
   "it is on its node's own network with no cgroup v2, so only its declared ports are governed: run the node with cgroup v2";
@@ -63,7 +61,7 @@ export function declaredPorts(record: Allocation, host: Host): DeclaredPort[] {
   return [...ports, ...undeclared].map(({ label, port, hostPort, hostIp }) => {
     const declared = hostIp ?? node.address;
     const isTaken = (ip: string): boolean =>
-      [...host.members].some(({ record }) =>
+      membersWithPort(host, hostPort).some(({ record }) =>
         record.ports.some((its) => its.hostPort === hostPort && its.hostIp === ip),
       );
     const isNodes = ownPorts.includes(hostPort);

@@ -1,3 +1,4 @@
+import { mayHavePort, type PackedRecord, unpackRecord } from "../model/packed-record.ts";
 import type { Allocation } from "../model/record.ts";
 import type { ListSpec } from "../policy/compile.ts";
 import type { Policy } from "../policy/policy.ts";
@@ -10,22 +11,43 @@ import type { Enforcer, ListedNode } from "./tables.ts";
 //
 //   Host ◄── Member ──► Identity ──► Class (one for each direction) ──► PeerList ──► Identity …
 
+/** What an allocation's node has a say in. */
+export type Facts = Pick<Member, "obstacle" | "onHost" | "endpoints" | "undisputedEndpoints">;
+
 /** One live allocation. */
-export interface Member {
-  record: Allocation;
+export class Member {
+  /** The feed's own copy of its record. */
+  packed: PackedRecord;
   readonly identity: Identity;
   readonly host: Host;
   /** Why no rules govern it, for which it is also allowed nothing as a peer. Null if they can. */
-  obstacle: string | null;
+  obstacle: string | null = null;
   /** Whether some task of it is on the host's network. */
-  onHost: boolean;
+  onHost = false;
   /** Its `Endpoints`, as they are in the sets; null if other nodes cannot reach it. */
-  endpoints: string | null;
+  endpoints: string | null = null;
   /** The same without any address in conflict. A guard must cover such an address, but no rule may allow it. */
-  undisputedEndpoints: string | null;
-  changedAt: number;
+  undisputedEndpoints: string | null = null;
+  changedAt = 0;
   /** When it took this identity in place of another; 0 if it never had another. */
   readonly movedAt: number;
+
+  constructor(packed: PackedRecord, identity: Identity, host: Host, movedAt: number) {
+    this.packed = packed;
+    this.identity = identity;
+    this.host = host;
+    this.movedAt = movedAt;
+  }
+
+  /** It is unpacked at each reading. */
+  get record(): Allocation {
+    return unpackRecord(this.packed);
+  }
+
+  setFacts(facts: Facts, index: number): void {
+    Object.assign(this, facts);
+    this.changedAt = index;
+  }
 }
 
 export const EARLIER_KEPT = 8;
@@ -80,6 +102,13 @@ export interface Host {
 
 export function nameOf({ id, listed, members: [member] }: Host): string {
   return listed?.name ?? member?.record.node.name ?? id.slice(0, 8);
+}
+
+/** Those that have this number as a port on the node, at whichever of its addresses. */
+export function membersWithPort({ members }: Host, hostPort: number): Member[] {
+  return [...members].filter(
+    (each) => mayHavePort(each.packed, hostPort) && each.record.ports.some((port) => port.hostPort === hostPort),
+  );
 }
 
 /** Whether the node's kernel has rules, even if its agent is silent. */

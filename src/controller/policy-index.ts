@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { isWholeForPolicy } from "../model/over-limit.ts";
+import { idOf, type PackedRecord, unpackRecord } from "../model/packed-record.ts";
 import type { Allocation } from "../model/record.ts";
 import { type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
 import { DIRECTIONS } from "../protocol/chain.ts";
@@ -13,7 +14,8 @@ import {
   ipsOf,
   isGuardedPeer,
   isPeerIn,
-  type Member,
+  Member,
+  membersWithPort,
   type PeerList,
 } from "./member.ts";
 import { factsOf, frontedPort } from "./member-facts.ts";
@@ -30,7 +32,7 @@ export interface Update {
   namespaces?: Iterable<[name: string, meta: Record<string, string> | null]>;
   nodes?: Iterable<[nodeId: string, row: ListedNode | null]>;
   enforcers?: Iterable<[nodeId: string, row: Enforcer | null]>;
-  records?: Iterable<[id: string, record: Allocation | null]>;
+  records?: Iterable<[id: string, record: PackedRecord | null]>;
 }
 
 /**
@@ -49,7 +51,7 @@ export class PolicyIndex {
   readonly #members = new Map<string, Member>();
   readonly #byClusterIp = new Map<string, Member>();
   /** New allocations in a namespace whose meta we need and lack. Their nodes keep them closed, as any newcomer. */
-  readonly #unplaced = new Map<string, Allocation>();
+  readonly #unplaced = new Map<string, PackedRecord>();
 
   member(id: string): Member | undefined {
     return this.#members.get(id);
@@ -137,15 +139,16 @@ export class PolicyIndex {
     return this.index === 0;
   }
 
-  *#place(id: string, published: Allocation | null, step: Step): Steps {
+  *#place(id: string, packed: PackedRecord | null, step: Step): Steps {
+    const published = packed && unpackRecord(packed);
     // A record that was cut could miss a selector. Its node reads the whole job, and keeps it closed as any newcomer.
     const record = published !== null && isWholeForPolicy(published) ? published : null;
     this.#unplaced.delete(id);
-    if (record !== null && !this.#members.has(id)) {
-      if (!this.policies.canPlace(record.namespace)) return void this.#unplaced.set(id, record);
+    if (packed !== null && record !== null && !this.#members.has(id)) {
+      if (!this.policies.canPlace(record.namespace)) return void this.#unplaced.set(id, packed);
       yield* this.policies.inhabit(record.namespace, step);
     }
-    yield this.#setRecord(id, record, step);
+    yield this.#setRecord(id, record && packed, step);
   }
 
   #setNode(nodeId: string, change: Partial<Pick<Host, "enforcer" | "listed">>, step: Step): void {
@@ -161,7 +164,7 @@ export class PolicyIndex {
     if (!isDeepStrictEqual(host.enforcer?.hostNetwork, enforcer?.hostNetwork)) resendAllocations(host, step);
     this.hosts.setEnforcer(host, enforcer);
     host.listed = listed;
-    for (const member of switched) this.#add(member.record, member, step);
+    for (const member of switched) this.#add(member.packed, member, step);
     for (const [each, texts] of before) {
       each.addresses = this.hosts.ownAddresses(each);
       if (!isDeepStrictEqual(texts, nodeTexts(each))) {
@@ -176,22 +179,23 @@ export class PolicyIndex {
     this.hosts.forgetIfEmpty(host);
   }
 
-  #setRecord(id: string, record: Allocation | null, step: Step): void {
+  #setRecord(id: string, packed: PackedRecord | null, step: Step): void {
     const old = this.#members.get(id);
-    if (old !== undefined && record !== null && isDeepStrictEqual(relevant(old.record), relevant(record))) {
-      old.record = record;
+    const record = packed && unpackRecord(packed);
+    if (old && packed && record && isDeepStrictEqual(relevant(old.record), relevant(record))) {
+      old.packed = packed;
       return;
     }
     const hosts = [...new Set([old?.host, record && this.hosts.ensure(record.node.id)])].filter((each) => !!each);
     // Where a mapped port answers depends on whether a neighbour has the same number on another of the node's addresses.
     const hostPorts = [old?.record, record].flatMap((each) => each?.ports.map(({ hostPort }) => hostPort) ?? []);
     const neighbours = hosts
-      .flatMap(({ addresses, members }) => (addresses.length > 0 ? [...members] : []))
-      .filter((each) => each !== old && each.record.ports.some(({ hostPort }) => hostPorts.includes(hostPort)));
+      .flatMap((host) => (host.addresses.length > 0 ? hostPorts.flatMap((port) => membersWithPort(host, port)) : []))
+      .filter((each) => each !== old);
     for (const { host } of neighbours) resendAllocations(host, step);
 
     const wasSenderOf = old === undefined ? [] : this.#remove(old, step);
-    const member = record && this.#add(record, old, step);
+    const member = packed && this.#add(packed, old, step);
     if (!this.#loading) this.past.replace(old, member);
     for (const neighbour of neighbours) this.#refresh(neighbour, step);
     if (old === undefined) return;
@@ -203,7 +207,7 @@ export class PolicyIndex {
 
   #remove(member: Member, step: Step): PeerList[] {
     const wasSenderOf = this.#count(member, -1, step);
-    this.#members.delete(member.record.id);
+    this.#members.delete(idOf(member.packed));
     member.identity.members.delete(member);
     member.host.members.delete(member);
     for (const ip of ipsOf(member.record, "cluster")) {
@@ -213,22 +217,13 @@ export class PolicyIndex {
     return wasSenderOf;
   }
 
-  #add(record: Allocation, old: Member | undefined, step: Step): Member {
+  #add(packed: PackedRecord, old: Member | undefined, step: Step): Member {
+    const record = unpackRecord(packed);
     const host = this.hosts.ensure(record.node.id);
     const identity = this.classifier.identityOf(record, step);
     const moved = old !== undefined && old.identity !== identity;
-    const { obstacle, onHost, endpoints, undisputedEndpoints } = factsOf(record, host);
-    const member: Member = {
-      record,
-      identity,
-      host,
-      obstacle,
-      onHost,
-      endpoints,
-      undisputedEndpoints,
-      changedAt: step.index,
-      movedAt: moved || this.#loading ? step.index : (old?.movedAt ?? 0),
-    };
+    const member = new Member(packed, identity, host, moved || this.#loading ? step.index : (old?.movedAt ?? 0));
+    member.setFacts(factsOf(record, host), step.index);
     this.#members.set(record.id, member);
     identity.members.add(member);
     host.members.add(member);
@@ -244,7 +239,7 @@ export class PolicyIndex {
     const now = factsOf(record, host);
     if (now.obstacle === member.obstacle && now.onHost === member.onHost && now.endpoints === member.endpoints) return;
     const wasSenderOf = this.#count(member, -1, step);
-    Object.assign(member, now, { changedAt: step.index });
+    member.setFacts(now, step.index);
     this.#count(member, 1, step);
     this.#noteLostGuards(host, wasSenderOf, step);
     step.changes.concern("replanned", { hosts: [host] });

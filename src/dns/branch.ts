@@ -1,98 +1,65 @@
+import type { LRUCache } from "lru-cache";
 import type { Allocation } from "../model/record.ts";
-import { listingsOf, type NameMember } from "./names.ts";
-import { joinSets, type RecordSets } from "./record-sets.ts";
+import { Listings, type ListingsContext } from "./listings.ts";
+import type { RecordSets } from "./record-sets.ts";
 
-interface Name {
-  listings: Set<NameMember>;
-  /** How many listings are at this name or below it. A name that only has children exists too (RFC 8020). */
-  uses: number;
-  /** Null from a change until the next query. */
-  sets: RecordSets | null;
-  /** Whether the log has been told that it has two meanings. */
-  reported: boolean;
-}
-
-export interface BranchContext {
-  domain: string;
-  warn(message: string): void;
+export interface BranchContext extends ListingsContext {
+  recordOf(id: string): Allocation | undefined;
+  /** The listings of the branches that have needed theirs most recently. */
+  recent: LRUCache<Branch, Listings>;
 }
 
 /**
- * The names at and below one job's or one service's. They are worked out when the first of them is asked for, and kept
- * up to date from then on. So a server pays for the names that its clients use, and not for the whole cluster's.
+ * The names at and below one job's or one service's. They are worked out when one of them is asked for, so a server
+ * pays for the names that its clients use. The listings take kilobytes for each allocation, so only a few branches have
+ * theirs, and keep them up to date. The others keep their answers until they next change.
  */
 export class Branch {
   readonly #top: string;
   readonly #context: BranchContext;
-  readonly #records = new Map<string, Allocation>();
-  #open: { names: Map<string, Name>; listings: Map<string, NameMember[]> } | null = null;
+  readonly #ids = new Set<string>();
+  /** Null from a change until the next query. */
+  #answers: Map<string, RecordSets> | null = null;
+  /** Every name, between line breaks, from when the listings were dropped until the next change. */
+  #names: string | null = null;
 
   constructor(top: string, context: BranchContext) {
     this.#top = top;
     this.#context = context;
   }
 
-  get isEmpty(): boolean {
-    return this.#records.size === 0;
+  get size(): number {
+    return this.#ids.size;
   }
 
-  /** Adds a record, or replaces the one with its ID. */
-  set(record: Allocation): void {
-    this.#records.set(record.id, record);
-    this.#list(record.id, record);
-  }
-
-  delete(id: string): void {
-    this.#records.delete(id);
-    this.#list(id, null);
+  /** Adds or replaces a record, or with null deletes it. */
+  put(id: string, record: Allocation | null): void {
+    if (record === null) this.#ids.delete(id);
+    else this.#ids.add(id);
+    this.#answers = null;
+    this.#names = null;
+    this.#context.recent.peek(this)?.put(id, record);
   }
 
   /** Null if there is no such name. */
-  find(text: string): RecordSets | null {
-    if (this.#open === null) {
-      this.#open = { names: new Map(), listings: new Map() };
-      for (const [id, record] of this.#records) this.#list(id, record);
-    }
-    const name = this.#open.names.get(text);
-    if (name === undefined) return null;
-    name.sets ??= this.#join(text, name);
-    return name.sets;
+  find(name: string): RecordSets | null {
+    const known = this.#answers?.get(name);
+    if (known !== undefined) return known;
+    if (this.#names?.includes(`\n${name}\n`) === false) return null;
+    const sets = (this.#context.recent.get(this) ?? this.#list()).find(name);
+    if (sets !== null) this.#answers = (this.#answers ?? new Map()).set(name, sets);
+    return sets;
   }
 
-  #list(id: string, record: Allocation | null): void {
-    if (this.#open === null) return;
-    const { names, listings } = this.#open;
-    const fresh = record === null ? [] : listingsOf(record, this.#top, this.#context.domain);
-    for (const listing of fresh) this.#count(names, listing, +1);
-    for (const listing of listings.get(id) ?? []) this.#count(names, listing, -1);
-    if (record === null) listings.delete(id);
-    else listings.set(id, fresh);
+  /** Its listings are being dropped. A name that does not exist must not bring them back. */
+  keepNamesOf(listings: Listings): void {
+    this.#names = ["", ...listings.names, ""].join("\n");
   }
 
-  /** Enters a listing under its name, or takes it out, and counts that in each name up to the top of the branch. */
-  #count(names: Map<string, Name>, listing: NameMember, change: 1 | -1): void {
-    for (let text = listing.name; text.length >= this.#top.length; text = text.slice(text.indexOf(".") + 1)) {
-      const name = names.get(text) ?? { listings: new Set(), uses: 0, sets: null, reported: false };
-      name.uses += change;
-      if (name.uses > 0) names.set(text, name);
-      else names.delete(text);
-      if (text !== listing.name) continue;
-      if (change > 0) name.listings.add(listing);
-      else name.listings.delete(listing);
-      name.sets = null;
-    }
-  }
-
-  #join(text: string, name: Name): RecordSets {
-    const listings = [...name.listings];
-    const meanings = [...new Set(listings.map(({ meaning }) => meaning))];
-    const ambiguous = meanings.length > 1;
-    if (ambiguous && !name.reported) {
-      const { domain, warn } = this.#context;
-      warn(`${text}.${domain} gives no address, because it could mean ${meanings.sort().join(" or ")}: rename one`);
-    }
-    name.reported = ambiguous;
-    const highest = listings.reduce((rank, listing) => Math.max(rank, listing.rank), Number.NEGATIVE_INFINITY);
-    return joinSets(ambiguous ? [] : listings.filter(({ rank }) => rank === highest).map(({ sets }) => sets));
+  #list(): Listings {
+    const listings = new Listings(this.#top, this.#context);
+    for (const id of this.#ids) listings.put(id, this.#context.recordOf(id) ?? null);
+    this.#context.recent.set(this, listings);
+    return listings;
   }
 }

@@ -1,23 +1,14 @@
 import { isIPv4 } from "node:net";
 import { canonicalIp } from "../model/ip.ts";
-import type { AllocationEvent } from "../model/message.ts";
-import { isRoutable } from "../model/reach.ts";
-import type { Allocation } from "../model/record.ts";
-import { MultiMap } from "../util/multimap.ts";
-import { Branch, type BranchContext } from "./branch.ts";
-import { allocationName, branchesOf, branchOf, hostAddresses } from "./names.ts";
+import type { Batch } from "../model/message.ts";
+import type { ListingsContext } from "./listings.ts";
+import { allocationName, branchOf, hostAddresses } from "./names.ts";
 import { nameData } from "./record-data.ts";
 import { joinSets, type RecordSets } from "./record-sets.ts";
+import { ZoneRecords } from "./zone-records.ts";
 
-export interface ZoneOptions extends BranchContext {
+export interface ZoneOptions extends ListingsContext {
   ttlSeconds: number;
-}
-
-/** What the zone takes from the client library. */
-export interface ZoneUpdate {
-  index: number;
-  events: readonly AllocationEvent[];
-  allocations: ReadonlyMap<string, Allocation>;
 }
 
 export type Found =
@@ -38,33 +29,35 @@ export class Zone {
   readonly ttlSeconds: number;
   /** The feed's index in seconds, which is about the time of its last change. */
   serial = 0;
-  readonly #context: BranchContext;
+  readonly #options: ZoneOptions;
   readonly #suffix: string;
-  #records: ReadonlyMap<string, Allocation> | null = null;
-  readonly #branches = new Map<string, Branch>();
-  /** The branches below each `<namespace>.job` and `<namespace>.service`, which exist while they have any. */
-  readonly #namespaces = new MultiMap<string>();
-  /** The allocation that holds each cluster-scoped address. */
-  readonly #holders = new Map<string, Allocation>();
+  #records: ZoneRecords | null = null;
 
   constructor(options: ZoneOptions) {
     this.domain = options.domain;
     this.ttlSeconds = options.ttlSeconds;
-    this.#context = options;
+    this.#options = options;
     this.#suffix = `.${options.domain}`;
   }
 
-  apply({ index, events, allocations }: ZoneUpdate): void {
-    this.#records = allocations;
+  /** A new snapshot is collected beside the one that is answered from. */
+  emptyRecords(): ZoneRecords {
+    return new ZoneRecords(this.#options);
+  }
+
+  replace(index: number, records: ZoneRecords): void {
+    this.#records = records;
     this.serial = Math.floor(index / 1e6);
-    for (const { id, before, after } of events) {
-      for (const ip of heldBy(before)) if (this.#holders.get(ip)?.id === id) this.#holders.delete(ip);
-      const tops = after === null ? new Set<string>() : branchesOf(after);
-      for (const top of before === null ? [] : branchesOf(before)) if (!tops.has(top)) this.#leave(top, id);
-      if (after === null) continue;
-      for (const ip of heldBy(after)) this.#holders.set(ip, after);
-      for (const top of tops) this.#enter(top, after);
-    }
+  }
+
+  apply({ index, events }: Pick<Batch, "index" | "events">): void {
+    for (const { id, after } of events) this.#records?.put(id, after);
+    this.serial = Math.floor(index / 1e6);
+  }
+
+  /** Null until the first snapshot. */
+  get records(): ZoneRecords | null {
+    return this.#records;
   }
 
   /** `name` is in lower case. */
@@ -81,9 +74,9 @@ export class Zone {
       const addresses = record === undefined ? null : hostAddresses(record, name);
       return addresses && { ...NO_RECORDS, ...addresses };
     }
-    const branch = this.#branches.get(branchOf(name));
+    const branch = this.#records?.branch(branchOf(name));
     if (branch !== undefined) return branch.find(name);
-    return KINDS.includes(name) || this.#namespaces.has(name) ? NO_RECORDS : null;
+    return KINDS.includes(name) || this.#records?.hasBranchBelow(name) ? NO_RECORDS : null;
   }
 
   /** We own no range of addresses, so each one that a workload holds is a zone by itself, and the rest are refused. */
@@ -91,33 +84,10 @@ export class Zone {
     const ip = reversedAddress(name);
     if (ip === null) return "elsewhere";
     if (this.#records === null) return "unknown";
-    const holder = this.#holders.get(ip);
+    const holder = this.#records.holderOf(ip);
     if (holder === undefined) return "elsewhere";
     return { apex: name, sets: { ...NO_RECORDS, ptr: [nameData(allocationName(holder) + this.#suffix)] } };
   }
-
-  #enter(top: string, record: Allocation): void {
-    const branch = this.#branches.get(top) ?? new Branch(top, this.#context);
-    branch.set(record);
-    this.#branches.set(top, branch);
-    this.#namespaces.add(parentOf(top), top);
-  }
-
-  #leave(top: string, id: string): void {
-    const branch = this.#branches.get(top);
-    branch?.delete(id);
-    if (!branch?.isEmpty) return;
-    this.#branches.delete(top);
-    this.#namespaces.delete(parentOf(top), top);
-  }
-}
-
-function parentOf(name: string): string {
-  return name.slice(name.indexOf(".") + 1);
-}
-
-function heldBy(record: Allocation | null): string[] {
-  return record?.addresses.filter(isRoutable).map(({ ip }) => ip) ?? [];
 }
 
 /** The address that a name under in-addr.arpa or ip6.arpa stands for, or null. */

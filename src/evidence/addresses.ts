@@ -1,4 +1,3 @@
-import { compact, intern } from "../model/intern.ts";
 import { compareIps, familyOf, inAnyCidr, workloadIp } from "../model/ip.ts";
 import type { Address, Node, Scope } from "../model/record.ts";
 import type { NetInterface } from "../protocol/agent-report.ts";
@@ -23,7 +22,7 @@ export function provenAddresses(evidence: Evidence, node: Node, rules: ResolveSe
   const found = [allocAddresses(evidence), ...spec.tasks.map((task) => driverAddresses(evidence, task))].flat();
   const listed = new Set([node.address, ...hostIps]);
   const addresses = found.filter(({ ip }) => !listed.has(ip) && listed.add(ip));
-  return compact(addresses, (address) => {
+  return addresses.map((address) => {
     const scope = rules.scopes.find(({ cidr }) => inAnyCidr(address.ip, [cidr]))?.scope ?? address.scope;
     const sharedWith = spec.tasks.filter((task) => joinedTask(evidence, task)?.name === address.task);
     return { ...address, scope, ...(sharedWith.length > 0 && { sharedWith: sharedWith.map(({ name }) => name) }) };
@@ -87,7 +86,7 @@ function merge(
       scope: ownScope ?? scope,
       task,
       interface: name,
-      sources: intern([...sources].sort()),
+      sources: [...sources].sort(),
       conflict: false,
     };
   };

@@ -1,5 +1,4 @@
 import { isDeepStrictEqual } from "node:util";
-import { compact } from "../model/intern.ts";
 import { workloadIp } from "../model/ip.ts";
 import type { Provider } from "../model/record.ts";
 import { type Claim, type Evidence, type Placement, type Registration, runOf, type ServiceSpec } from "./evidence.ts";
@@ -34,7 +33,7 @@ export function withRegistrations(evidence: Evidence, provider: Provider, read: 
       .map((claim) => (replaced(claim) ? voided(claim, evidence.registrations) : claim))
       .concat({ provider, key, task, ip, version, endedUs, early, ...(isUndecided(specs) && { undecided: true }) });
   }
-  return { ...evidence, registrations: compact(registrations), claims: compact(claims) };
+  return { ...evidence, registrations, claims };
 }
 
 /** Whether a claim still says all that its registration, as just read, would. */

@@ -1,5 +1,4 @@
 import { MAX_NAMED_CHECKS } from "../model/checks.ts";
-import { compact } from "../model/intern.ts";
 import type { OverLimit } from "../model/over-limit.ts";
 import { compareText, HEALTHS, type Health, type Service } from "../model/record.ts";
 import { checkOutcomes, type Outcome } from "./checks.ts";
@@ -18,7 +17,7 @@ export function serviceHealth(
   // A check or a main task that was left out could be failing.
   const isPartial = overLimit.includes("services") || overLimit.includes("tasks");
   const atBest: Health = placement.state === "running" && (isPartial || !mainTasksRun(placement)) ? "pending" : "none";
-  if (registrations.length + placement.spec.services.length === 0) return { services: compact([]), health: atBest };
+  if (registrations.length + placement.spec.services.length === 0) return { services: [], health: atBest };
   const outcomesOf = checkOutcomes(evidence);
   const services = Array.from(declarations(placement, registrations), ([registration, specs]) => {
     const { name, provider, address, port, tags } = registration.service;
@@ -38,7 +37,7 @@ export function serviceHealth(
     return unreadReason(spec, rules) === null ? worst([checked, "pending"]) : checked;
   });
   return {
-    services: compact(services.sort(compareServices)),
+    services: services.sort(compareServices),
     health: worst([atBest, ...services.map(({ health }) => health), ...absent]),
   };
 }

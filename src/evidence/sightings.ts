@@ -1,8 +1,7 @@
-import { compact, NONE } from "../model/intern.ts";
+import { NONE } from "../model/intern.ts";
 import { microseconds } from "../model/task-run.ts";
 import type { AllocationNet } from "../protocol/agent-report.ts";
 import { type Evidence, type Placement, runOf, type Sighting, type TaskSighting } from "./evidence.ts";
-import { internInterfaces } from "./intern.ts";
 
 /**
  * Takes in what an agent says of an allocation; `net` is undefined when it says nothing. Silence is no evidence: an
@@ -35,12 +34,12 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
     !accountsFor(net, placement.ips);
   // The agent may have found the namespace empty before it heard of the sandbox, and that view must not stand.
   const { interfaces, duplicates } = (tooEarly || net.interfaces === null) && !net.sandboxed ? old : net;
-  const tasks = compact([...seen, ...unmentioned]);
+  const tasks = [...seen, ...unmentioned];
   return {
     ...evidence,
     sighting: sightingWith({
       watched,
-      interfaces: internInterfaces(interfaces, placement),
+      interfaces,
       tasks,
       duplicates,
       checks: old.checks,

@@ -1,9 +1,8 @@
 import { z } from "zod";
-import { compact, intern } from "../model/intern.ts";
+import { intern } from "../model/intern.ts";
 import { parseAs, portShape, serviceShape, storedIp } from "../model/stored.ts";
 import { withResults } from "./checks.ts";
 import type { Evidence } from "./evidence.ts";
-import { internInterfaces, internPlacement, internRegistration } from "./intern.ts";
 
 // Evidence as one writer leaves it for the next, which may be of a later release. The schema asks for the shape that
 // every release has stored. Fields that were added since are optional, and pass through.
@@ -69,13 +68,5 @@ export function parseEvidence(json: string): Evidence | null {
   if (evidence === null) return null;
   const { placement, registrations, claims, sighting, checks } = evidence;
   placement.spec = intern(placement.spec);
-  if (sighting !== null) sighting.interfaces = internInterfaces(sighting.interfaces, placement);
-  if (sighting?.checks !== undefined) sighting.checks = intern(sighting.checks);
-  const known = {
-    placement: internPlacement(placement),
-    registrations: compact(registrations, internRegistration),
-    claims: compact(claims),
-    sighting,
-  };
-  return withResults(known, checks && intern(checks));
+  return withResults({ placement, registrations, claims, sighting }, checks);
 }

@@ -1,10 +1,12 @@
 import { type TimedGap, touches } from "../history/gaps.ts";
-import { applyEvents } from "../model/diff.ts";
 import type { AllocationEvent, Batch } from "../model/message.ts";
+import { type PackedRecord, unpackEach } from "../model/packed-record.ts";
 import { type Allocation, compareText } from "../model/record.ts";
+import type { Records } from "../model/records.ts";
 import { lookupKeys, type Matcher } from "../model/selector.ts";
 import { type Freshness, staleness } from "../model/status.ts";
 import { MultiMap } from "../util/multimap.ts";
+import { FiledRecords } from "./filed-records.ts";
 import { Log, RECENT_EVENTS, type Retention } from "./log.ts";
 import { applyTableChanges, type FeedTable, type TableChange, type Tables } from "./tables.ts";
 import { type WriterSettings, writerSettingsIn } from "./writer-settings.ts";
@@ -34,8 +36,7 @@ export class Feed {
   readonly archive: Archive | null;
   readonly #retention: Retention;
   #index: number | null = null;
-  #records = new Map<string, Allocation>();
-  #filed = new MultiMap<string>();
+  #records = new FiledRecords();
   #tables: Tables = new Map();
   #writerSettings: WriterSettings | null = null;
   #log: Log;
@@ -58,7 +59,7 @@ export class Feed {
     return this.#index;
   }
 
-  get records(): ReadonlyMap<string, Allocation> {
+  get records(): Omit<Records, "put"> {
     return this.#records;
   }
 
@@ -93,22 +94,14 @@ export class Feed {
 
   /** The selected records, by ID. */
   select(selector: Matcher): Allocation[] {
-    return this.candidates(selector)
+    return [...unpackEach(this.candidates(selector))]
       .filter((record) => selector.matches(record))
       .sort((a, b) => compareText(a.id, b.id));
   }
 
   /** The records that are filed under these keys, or all of them, in a new array and in no order. */
-  candidates({ keys }: Pick<Matcher, "keys">): Allocation[] {
-    if (keys === null) return [...this.#records.values()];
-    const filed = keys.map((key) => (key.startsWith("id:") ? [key.slice("id:".length)] : this.#filed.get(key)));
-    const found: Allocation[] = [];
-    // Only with several keys can a record come twice.
-    for (const id of filed.length === 1 ? (filed[0] ?? []) : new Set(filed.flatMap((ids) => [...ids]))) {
-      const record = this.#records.get(id);
-      if (record !== undefined) found.push(record);
-    }
-    return found;
+  candidates({ keys }: Pick<Matcher, "keys">): PackedRecord[] {
+    return this.#records.under(keys);
   }
 
   /**
@@ -140,17 +133,14 @@ export class Feed {
     return () => this.#tableListeners.delete(hear);
   }
 
-  /** Filing takes seconds on the largest clusters, so a caller that must not block does it beforehand, in slices. */
-  replace(
-    index: number,
-    records: Map<string, Allocation>,
-    tables: Tables = new Map(),
-    filed = fileRecords(records.values()),
-  ): void {
+  emptyRecords(): FiledRecords {
+    return new FiledRecords();
+  }
+
+  replace(index: number, records: FiledRecords, tables: Tables = new Map()): void {
     this.#setTables(tables);
     this.#index = index;
     this.#records = records;
-    this.#filed = filed;
     this.#log = new Log(this.#retention, index);
     this.#tellAll("reset");
     for (const hear of [...this.#tableListeners]) hear("reset");
@@ -161,15 +151,13 @@ export class Feed {
     for (const event of batch.events) {
       const before = event.before === null ? [] : lookupKeys(event.before);
       const after = event.after === null ? [] : lookupKeys(event.after);
-      for (const key of before) if (!after.includes(key)) this.#filed.delete(key, event.id);
-      for (const key of after) this.#filed.add(key, event.id);
+      this.#records.put(event.id, event.after);
       for (const key of new Set([...before, ...after, `id:${event.id}`, ...EVERYTHING])) {
         for (const listener of this.#listenersByKey.get(key)) {
           if (!woken.has(listener) && concerns(event, listener.selector)) woken.add(listener);
         }
       }
     }
-    applyEvents(this.#records, batch.events);
     this.#index = batch.index;
     this.#log.append(batch);
     if (changes.length > 0) this.#setTables(applyTableChanges(this.#tables, changes));
@@ -193,12 +181,6 @@ export class Feed {
   #tellAll(news: News): void {
     for (const listener of [...this.#listeners]) listener.hear(news);
   }
-}
-
-/** Adds each record's ID to `filed`, under each key that finds it. */
-export function fileRecords(records: Iterable<Allocation>, filed = new MultiMap<string>()): MultiMap<string> {
-  for (const record of records) for (const key of lookupKeys(record)) filed.add(key, record.id);
-  return filed;
 }
 
 function concerns({ before, after }: AllocationEvent, { matches }: Matcher): boolean {

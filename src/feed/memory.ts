@@ -57,6 +57,8 @@ export class MemoryStore implements Store {
     return null;
   }
 
+  async stage(): Promise<void> {}
+
   async rebuild(): Promise<void> {}
 
   async close(): Promise<void> {

@@ -1,5 +1,6 @@
 import type { Evidence } from "../evidence/evidence.ts";
 import { specWeight } from "../evidence/limits.ts";
+import type { PackedEvidence } from "../evidence/packed.ts";
 import type { TimedGap } from "../history/gaps.ts";
 import type { HistoryStore, HistoryWrite } from "../history/store.ts";
 import type { Message } from "../model/message.ts";
@@ -40,7 +41,8 @@ export interface Commit {
 export interface Rebuild {
   /** The reset. */
   message: Message;
-  rows: AllocationRow[];
+  /** How many allocations have been staged, and not deleted again. */
+  count: number;
   tables: Tables;
   sources: SourceStatus[];
 }
@@ -52,7 +54,7 @@ export interface Inheritance {
   /** The stored index, or 0. */
   index: number;
   /** By allocation. One whose stored evidence cannot be read is left out. */
-  evidence: Map<string, Evidence>;
+  evidence: Map<string, PackedEvidence>;
   tables: Tables;
   gaps: readonly TimedGap[];
   /** When it last wrote, by its own clock. */
@@ -86,6 +88,8 @@ export interface Store {
   inherit(): Promise<Inheritance>;
   /** Resolves with the reason why the history's part was left out, or with null. */
   commit(commit: Commit): Promise<string | null>;
+  /** Adds to the snapshot that `rebuild` will put in place. A later row replaces an earlier one. */
+  stage(rows: AllocationRow[], first: boolean): Promise<void>;
   rebuild(rebuild: Rebuild): Promise<void>;
 
   close(): Promise<void> | void;

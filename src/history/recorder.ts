@@ -1,6 +1,7 @@
 import type { Logger } from "pino";
 import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
+import type { Records } from "../model/records.ts";
 import { describeError } from "../util/errors.ts";
 import { type ClosedGap, causeOf, type Look } from "./gaps.ts";
 import { PolicyRecorder, type PolicyTables } from "./policy-recorder.ts";
@@ -12,7 +13,7 @@ const RETRY_MS = 5_000;
 
 interface PublishedRecords extends PolicyTables {
   readonly index: number | null;
-  readonly records: ReadonlyMap<string, Allocation>;
+  readonly records: Pick<Records, "get" | "values">;
 }
 
 /**

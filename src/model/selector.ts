@@ -74,8 +74,18 @@ export interface CompiledSelector extends Matcher {
 
 /** The keys under which a record is filed, so that neither a query nor a change has to visit every record or query. */
 export function lookupKeys(record: Allocation): string[] {
+  return keysOf(record, INDEXED_KEYS);
+}
+
+/** The same, in groups of which each is common to many records: those of one job, one node or one neighbourhood. */
+export function lookupKeyGroups(record: Allocation): string[][] {
+  const neighbourhoods = keysOf(record, ["ip"]).map((key) => [key]);
+  return [keysOf(record, ["job", "service", "namespace"]), keysOf(record, ["node"]), ...neighbourhoods];
+}
+
+function keysOf(record: Allocation, names: readonly KeyName[]): string[] {
   const keys: string[] = [];
-  for (const name of INDEXED_KEYS) {
+  for (const name of names) {
     for (const entry of selectorKey(name).index?.entries(record) ?? []) keys.push(`${name}:${entry}`);
   }
   return keys;

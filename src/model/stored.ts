@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { z } from "zod";
-import { internRecord, NO_META } from "./intern.ts";
+import { NO_META } from "./intern.ts";
 import type { Message } from "./message.ts";
 import { type Allocation, isReady } from "./record.ts";
 
@@ -74,7 +74,7 @@ export function parseAs<T>(shape: z.ZodType, json: string): T | null {
 
 export function parseRecord(json: string): Allocation | null {
   const record = parseAs<Allocation>(recordShape, json);
-  return record && internRecord(upgradeRecord(record));
+  return record && upgradeRecord(record);
 }
 
 export function parseMessage(json: string): Message | null {

@@ -4,11 +4,7 @@ import { Retries } from "../loop/retries.ts";
 import { together } from "../loop/together.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
-
-export interface SinkLog {
-  info(message: string): void;
-  warn(message: string): void;
-}
+import { OutageLog, type SinkLog } from "./outage-log.ts";
 
 export interface Sink {
   /**
@@ -23,17 +19,9 @@ export interface Sink {
 
 /** `watch`, with each outage and its end told to the log once. */
 export async function* watchAloud(options: WatchOptions, log: SinkLog): AsyncGenerator<Update> {
-  let said = new Set<string>();
-  const onError = ({ message }: Error): void => {
-    if (!said.has(message)) log.warn(`${message}; trying again`);
-    said.add(message);
-  };
-  let stale = false;
-  for await (const update of watch({ ...options, onError })) {
-    if (update.stale && !stale) log.warn("the feed is stale: the last known addresses stand");
-    if (!update.stale && (stale || said.size > 0)) log.info("the feed is current");
-    if (!update.stale) said = new Set();
-    stale = update.stale;
+  const outages = new OutageLog(log);
+  for await (const update of watch({ ...options, onError: ({ message }) => outages.failed(message) })) {
+    outages.setStale(update.stale);
     yield update;
   }
 }

@@ -1,7 +1,6 @@
 import { z } from "zod";
 import type { Registration } from "../evidence/evidence.ts";
-import { internRegistration } from "../evidence/intern.ts";
-import { compact } from "../model/intern.ts";
+import { intern, internText } from "../model/intern.ts";
 import { cutName, LIMITS } from "../model/limits.ts";
 import { compareText, type Provider } from "../model/record.ts";
 import type { Registrations } from "./contract.ts";
@@ -43,15 +42,17 @@ export function byAllocation(
   for (const { ID, name, Address, Port, Tags, ModifyIndex, checks } of rows) {
     const parsed = parseServiceId(ID);
     if (parsed === null) continue;
-    const tags = Array.isArray(Tags) ? Tags : [];
-    const service = { name: cutName(name), provider, address: Address || null, port: Port || null, tags };
-    const registration = internRegistration({
-      key: parsed.key,
+    // A whole cluster's are held until a list is complete.
+    const tags = intern(Array.isArray(Tags) ? Tags : []);
+    const address = internText(Address || null);
+    const service = { name: internText(cutName(name)), provider, address, port: Port || null, tags };
+    const registration: Registration = {
+      key: internText(parsed.key),
       version: ModifyIndex,
       service,
       ...(Tags === "too many" && { overLimit: "tags" }),
       ...(checks && { checks }),
-    });
+    };
     result.set(parsed.id, withinLimits((result.get(parsed.id) ?? []).concat(registration)));
   }
   return result;
@@ -69,5 +70,5 @@ function withinLimits(all: Registration[]): Registration[] {
   }
   const overLimit = tooMany ? "services" : "tags";
   const kept = all.sort((a, b) => compareText(a.key, b.key)).slice(0, LIMITS.services);
-  return kept.map((each) => ({ ...each, overLimit, service: { ...each.service, tags: compact([]) } }));
+  return kept.map((each) => ({ ...each, overLimit, service: { ...each.service, tags: [] } }));
 }

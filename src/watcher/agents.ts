@@ -1,7 +1,6 @@
 import { agentSeesChecks, withResults } from "../evidence/checks.ts";
 import type { CheckResult, Evidence } from "../evidence/evidence.ts";
 import { withChecks, withSighting } from "../evidence/sightings.ts";
-import { intern } from "../model/intern.ts";
 import { type AgentReport, type AllocationNet, CLIENT_STATE_PROBE } from "../protocol/agent-report.ts";
 import { type Inbox, PushedAgentSource } from "../sources/agents/pushed.ts";
 import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
@@ -99,7 +98,7 @@ function take({ nets, checks, watched, unreadable }: Seen, evidence: Evidence): 
   const results = [...(checks?.get(id) ?? [])];
   nets.delete(id);
   for (const result of results) checks?.delete(id, result);
-  const checked = withChecks(sighted, checks === null ? undefined : intern(results));
+  const checked = withChecks(sighted, checks === null ? undefined : results);
   // What Nomad's API said would be old by the time that the agent next fails.
   return agentSeesChecks(checked) ? withResults(checked, undefined) : checked;
 }

@@ -1,7 +1,9 @@
+import { setImmediate } from "node:timers/promises";
 import type { Logger } from "pino";
 import type { Feed } from "../feed/feed.ts";
 import { type Store, StoreError } from "../feed/store.ts";
 import { pause } from "../loop/pause.ts";
+import { Slices } from "../loop/slices.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 
 /** How often a standby asks for the lease. */
@@ -61,6 +63,11 @@ export class Lease {
   async renew(): Promise<void> {
     if (!(await this.take())) throw new StoreError("another replica has the lease");
     this.renewed();
+  }
+
+  /** For long work before the first commit. It is renewed in between. */
+  slices(): Slices {
+    return new Slices(() => (this.due ? this.renew() : setImmediate()));
   }
 
   /** A commit has renewed it. */

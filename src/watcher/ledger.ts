@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Evidence, ResolveSettings } from "../evidence/evidence.ts";
 import { Holders } from "../evidence/holders.ts";
+import { type PackedEvidence, packEvidence, unpackEvidence } from "../evidence/packed.ts";
 import { resolve } from "../evidence/resolve.ts";
 import type { AllocationRow } from "../feed/store.ts";
 import type { FeedTable, Tables } from "../feed/tables.ts";
@@ -8,12 +9,17 @@ import { Wakeup } from "../loop/wakeup.ts";
 import type { Allocation, Node } from "../model/record.ts";
 import { MultiMap } from "../util/multimap.ts";
 
+export interface TakenRow extends Required<AllocationRow> {
+  /** The evidence, for a caller that holds on to it. */
+  packed: PackedEvidence | null;
+}
+
 /** The evidence of every live allocation, and which of it has yet to be published. */
 export class Ledger {
   /** Notified when there is something to publish. */
   readonly changed = new Wakeup();
   readonly #rules: ResolveSettings;
-  readonly #evidence = new Map<string, Evidence>();
+  readonly #evidence = new Map<string, PackedEvidence>();
   readonly #byNode = new MultiMap<string>();
   readonly #nodes = new Map<string, Node>();
   readonly #holders = new Holders();
@@ -33,15 +39,20 @@ export class Ledger {
   }
 
   get(id: string): Evidence | undefined {
-    return this.#evidence.get(id);
+    const packed = this.#evidence.get(id);
+    return packed && unpackEvidence(packed);
   }
 
-  all(): Iterable<Evidence> {
-    return this.#evidence.values();
+  has(id: string): boolean {
+    return this.#evidence.has(id);
+  }
+
+  ids(): Iterable<string> {
+    return this.#evidence.keys();
   }
 
   onNode(nodeId: string): Evidence[] {
-    return [...this.#byNode.get(nodeId)].flatMap((id) => this.#evidence.get(id) ?? []);
+    return [...this.#byNode.get(nodeId)].flatMap((id) => this.get(id) ?? []);
   }
 
   idsOnNode(nodeId: string): string[] {
@@ -52,18 +63,20 @@ export class Ledger {
     return this.#nodes.get(nodeId)?.name ?? "";
   }
 
-  set(evidence: Evidence): void {
+  /** `stored` is what the last writer left of it. It is kept as it is, if it says the same. */
+  set(evidence: Evidence, stored?: PackedEvidence): void {
     const { id, nodeId } = evidence.placement;
     const old = this.#evidence.get(id);
-    if (old?.placement === evidence.placement && isDeepStrictEqual(old, evidence)) return;
-    this.#evidence.set(id, evidence);
+    const packed = packEvidence(evidence, old ?? stored);
+    if (packed === old) return;
+    this.#evidence.set(id, packed);
     if (old === undefined) this.#byNode.add(nodeId, id);
     this.touch(id);
     for (const hear of this.#listeners) hear(id, evidence);
   }
 
   delete(id: string): void {
-    const old = this.#evidence.get(id);
+    const old = this.get(id);
     if (old === undefined) return;
     this.#evidence.delete(id);
     this.#byNode.delete(old.placement.nodeId, id);
@@ -116,16 +129,17 @@ export class Ledger {
   }
 
   /** The allocations that may have changed since they were last taken, as they are now. It stops early at `enough`. */
-  take(enough: () => boolean = () => false): Required<AllocationRow>[] {
+  take(enough: () => boolean = () => false): TakenRow[] {
     const dirty = this.#dirty;
-    const rows: Required<AllocationRow>[] = [];
+    const rows: TakenRow[] = [];
     // The iterator also visits those that are added on the way: the others in a conflict that has begun or ended.
     for (const id of dirty) {
       dirty.delete(id);
-      const evidence = this.#evidence.get(id) ?? null;
+      const packed = this.#evidence.get(id) ?? null;
+      const evidence = packed && unpackEvidence(packed);
       const record = evidence && this.#resolve(evidence);
-      for (const other of this.#holders.update(id, record)) dirty.add(other);
-      rows.push({ id, record, evidence });
+      for (const other of this.#holders.update(record?.id ?? id, record)) dirty.add(other);
+      rows.push({ id, record, evidence, packed });
       if (enough()) break;
     }
     this.#backlog = this.settled ? 0 : (this.#backlog ?? dirty.size);

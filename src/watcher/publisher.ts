@@ -1,6 +1,12 @@
 import { setImmediate } from "node:timers/promises";
 import { DamagedError, type Inheritance, StoreError } from "../feed/store.ts";
-import { WRITER_TABLE, whileChanging, writerSettingsIn, writerTable } from "../feed/writer-settings.ts";
+import {
+  WRITER_TABLE,
+  type WriterSettings,
+  whileChanging,
+  writerSettingsIn,
+  writerTable,
+} from "../feed/writer-settings.ts";
 import { type Doubt, doubtOf, Gaps, nomadIsAway } from "../history/gaps.ts";
 import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
@@ -25,24 +31,27 @@ export class Publisher {
   readonly #watcher: Watched;
   readonly #snapshot: SnapshotWriter;
   readonly #gaps: Gaps;
+  readonly #lastSettings: WriterSettings | null;
   #listedAt: number | null = null;
   #heartbeatAt = 0;
   /** The feed is to have only what our settings and the last writer's have in common. */
-  #narrowed: boolean;
+  #narrowed = false;
 
   constructor(term: Term, watcher: Watched, inheritance: Inheritance) {
     this.#term = term;
     this.#watcher = watcher;
     this.#snapshot = new SnapshotWriter(term, watcher.ledger, inheritance);
     this.#gaps = new Gaps(inheritance.gaps, inheritance.writtenAtMs ?? term.clock.now());
-    this.#narrowed = this.#hasOutdatedRecords();
-    const { settings, ledger } = watcher;
-    const last = writerSettingsIn(inheritance.tables);
-    ledger.setTable(WRITER_TABLE, writerTable(this.#narrowed ? whileChanging(last, settings) : settings));
+    this.#lastSettings = writerSettingsIn(inheritance.tables);
   }
 
   /** Publishes until the signal aborts or another replica takes over. */
   async run(signal: AbortSignal): Promise<void> {
+    await this.#snapshot.findHeld();
+    this.#narrowed = this.#hasOutdatedRecords();
+    const { settings, ledger } = this.#watcher;
+    ledger.setTable(WRITER_TABLE, writerTable(this.#narrowed ? whileChanging(this.#lastSettings, settings) : settings));
+
     const { recorder, log } = this.#term;
     const retries = new Retries(500);
     while (!signal.aborted) {

@@ -1,25 +1,28 @@
 import { setImmediate } from "node:timers/promises";
-import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
+import type { Evidence } from "../evidence/evidence.ts";
 import { specWeight } from "../evidence/limits.ts";
-import { type Feed, fileRecords } from "../feed/feed.ts";
+import { type PackedEvidence, unpackEvidence } from "../evidence/packed.ts";
+import type { Feed } from "../feed/feed.ts";
+import type { FiledRecords } from "../feed/filed-records.ts";
 import { type AllocationRow, type Commit, type Inheritance, rowWeight, type Store } from "../feed/store.ts";
 import { diffTables, type TableChange, type Tables } from "../feed/tables.ts";
 import type { TimedGap } from "../history/gaps.ts";
 import type { Recorder } from "../history/recorder.ts";
 import { Slices } from "../loop/slices.ts";
-import { diff, split } from "../model/diff.ts";
+import { eventBetween } from "../model/diff.ts";
 import { type AllocationEvent, type Batch, heartbeat, type Message, nextIndex, reset } from "../model/message.ts";
-import type { Allocation } from "../model/record.ts";
+import { type PackedRecord, packRecord, unpackRecord } from "../model/packed-record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
 import { eventWeight, pagesOf } from "../model/weight.ts";
 import type { Meter } from "../util/meter.ts";
-import { MultiMap } from "../util/multimap.ts";
+import { batchesOf } from "./batches.ts";
 import type { Clock } from "./clock.ts";
 import type { Lease } from "./lease.ts";
-import type { Ledger } from "./ledger.ts";
+import type { Ledger, TakenRow } from "./ledger.ts";
 
-const EVIDENCE_PER_COMMIT = 500;
+/** The weight of the rows that go to the store in one call. */
+const PAGE_ROWS = 500;
 
 /** What one term as the writer works with. */
 export interface Term {
@@ -31,6 +34,12 @@ export interface Term {
   recorder: Recorder | null;
   meter: Meter;
   log: Logger;
+}
+
+/** A change that is still to be published. Null is an allocation that has ended. */
+interface Unsent {
+  record: PackedRecord | null;
+  evidence: PackedEvidence | null;
 }
 
 const STALE: Freshness = { stale: true, problem: null, sources: [] };
@@ -59,8 +68,12 @@ export class SnapshotWriter {
     this.#inherited = evidence;
     this.mustRebuild = !intact;
     this.#highest = Math.max(index, term.feed.index ?? 0);
-    for (const id of term.feed.records.keys()) if (!evidence.has(id)) this.held.add(id);
     for (const [name, rows] of tables) ledger.setTable(name, rows);
+  }
+
+  /** Finds the records that were inherited without evidence. Nothing may be published before. */
+  async findHeld(): Promise<void> {
+    await new Slices().each(this.#term.feed.records.keys(), (id) => this.#inherited.has(id) || this.held.add(id));
   }
 
   /** The sources have said what they know of a held record. */
@@ -75,32 +88,55 @@ export class SnapshotWriter {
     // Tables go first, so that a policy is in force before the addresses that arrived with it.
     await this.publishTables(freshness);
 
-    const unsent = new Map<string, AllocationRow & { event: AllocationEvent | null }>();
+    // A whole cluster can change at once, so what waits for its turn is packed.
+    const changed = new Map<string, Unsent>();
+    const quiet = new Map<string, PackedEvidence>();
+    const note = ({ id, record, packed: evidence }: TakenRow): void => {
+      if (this.held.has(id)) return;
+      const published = feed.records.packed(id);
+      const packed = record && packRecord(record, published);
+      for (const unsent of [changed, quiet]) unsent.delete(id);
+      if (packed !== (published ?? null)) changed.set(id, { record: packed, evidence });
+      else if (evidence !== null && evidence !== this.#inherited.get(id)) quiet.set(id, evidence);
+    };
     try {
-      await this.#takeAll(({ id, record, evidence }) => {
-        if (this.held.has(id)) return;
-        const event = diff(feed.records.get(id) ?? null, record);
-        if (event !== null) unsent.set(id, { id, record, evidence, event });
-        else if (evidence === null || isDeepStrictEqual(evidence, this.#inherited.get(id))) unsent.delete(id);
-        else unsent.set(id, { id, evidence, event });
-      });
+      await this.#takeAll((rows) => rows.forEach(note));
       this.#inherited.clear();
-      const events = [...unsent.values()].flatMap(({ event }) => event ?? []);
-      const weightOf = (event: AllocationEvent): number =>
-        eventWeight(event) + specWeight(this.#ledger.get(event.id) ?? null);
-      for (const part of split(events, undefined, weightOf)) {
-        const rows = part.flatMap(({ id }) => unsent.get(id) ?? []);
-        await this.#publish(part, rows, [], freshness);
-        for (const { id } of part) unsent.delete(id);
-        // Without Redis nothing above waits, and readers would not be served until the last part.
-        if (part.length < events.length) await setImmediate();
-      }
+      await this.#publishBatches(changed, freshness);
       // Evidence that changed no record is stored too, so that the next writer reads only what has changed since.
-      const weighed = ({ id, evidence }: AllocationRow): number => rowWeight({ id, evidence, record: feed.held(id) });
-      for (const quiet of pagesOf([...unsent.values()], EVIDENCE_PER_COMMIT, weighed)) await this.commitQuietly(quiet);
+      const rowOf = ([id, packed]: [string, PackedEvidence]): AllocationRow => ({
+        id,
+        evidence: unpackEvidence(packed),
+      });
+      const weightOf = (entry: [string, PackedEvidence]): number =>
+        rowWeight({ ...rowOf(entry), record: feed.held(entry[0]) });
+      for (const page of pagesOf([...quiet], PAGE_ROWS, weightOf)) await this.commitQuietly(page.map(rowOf));
     } catch (error) {
-      for (const id of unsent.keys()) this.#ledger.touch(id);
+      for (const id of [...changed.keys(), ...quiet.keys()]) this.#ledger.touch(id);
       throw error;
+    }
+  }
+
+  /** Takes each allocation out of `changed` once it is published. */
+  async #publishBatches(changed: Map<string, Unsent>, freshness: Freshness): Promise<void> {
+    const { feed } = this.#term;
+    const evidenceOf = (id: string): Evidence | null => {
+      const packed = changed.get(id)?.evidence;
+      return packed ? unpackEvidence(packed) : null;
+    };
+    const eventOf = (id: string): AllocationEvent => {
+      const packed = changed.get(id)?.record;
+      return eventBetween(feed.held(id) ?? null, packed ? unpackRecord(packed) : null);
+    };
+    const weightOf = (event: AllocationEvent): number => eventWeight(event) + specWeight(evidenceOf(event.id));
+    const slices = this.#slices();
+    for (const events of batchesOf([...changed.keys()], eventOf, undefined, weightOf)) {
+      if (events.length > 0) {
+        const rows = events.map(({ id, after }) => ({ id, record: after, evidence: evidenceOf(id) }));
+        await this.#publish(events, rows, [], freshness);
+        for (const { id } of events) changed.delete(id);
+      }
+      if (changed.size > 0 && slices.due) await slices.rest();
     }
   }
 
@@ -114,29 +150,46 @@ export class SnapshotWriter {
   /** Publishes the ledger as a new snapshot. */
   async rebuild(freshness: Freshness): Promise<void> {
     const { feed, store, clock, recorder, log } = this.#term;
-    for (const { placement } of this.#ledger.all()) this.#ledger.touch(placement.id);
-    const rows = new Map<string, AllocationRow>();
-    const records = new Map<string, Allocation>();
-    await this.#takeAll((row) => {
-      if (row.record === null) for (const taken of [rows, records]) taken.delete(row.id);
-      else {
-        rows.set(row.id, row);
-        records.set(row.id, row.record);
-      }
-    });
+    const records = await this.#stageAll();
     const { tables } = this.#ledger;
-    const filed = new MultiMap<string>();
-    await this.#slices().each(records.values(), (record) => fileRecords([record], filed));
     this.#highest = nextIndex(this.#highest, clock.now());
     const message = reset(this.#highest, feedIsStale(freshness), clock.now());
-    await store.rebuild({ message, rows: [...rows.values()], tables, sources: freshness.sources });
-    feed.replace(message.index, records, tables, filed);
+    await store.rebuild({ message, count: records.size, tables, sources: freshness.sources });
+    feed.replace(message.index, records, tables);
     recorder?.restart();
     this.mustRebuild = false;
     this.announced = freshness;
     this.held.clear();
     this.#inherited.clear();
-    log.info({ allocations: rows.size, index: message.index }, "built a new snapshot");
+    log.info({ allocations: records.size, index: message.index }, "built a new snapshot");
+  }
+
+  /** Gives the store all of the ledger, a page at a time, and returns the records. */
+  async #stageAll(): Promise<FiledRecords> {
+    const { feed, store } = this.#term;
+    await this.#slices().each(this.#ledger.ids(), (id) => this.#ledger.touch(id));
+    const records = feed.emptyRecords();
+    let [page, weight, first]: [AllocationRow[], number, boolean] = [[], 0, true];
+    let staging = Promise.resolve();
+    // Each page is worked out while the store takes the one before.
+    const send = async (): Promise<void> => {
+      await staging;
+      staging = store.stage(page, first);
+      // Its failure is thrown where it is awaited.
+      staging.catch(() => {});
+      [page, weight, first] = [[], 0, false];
+    };
+    await this.#takeAll(async (rows) => {
+      for (const row of rows) {
+        records.put(row.id, row.record);
+        page.push(row);
+        weight += rowWeight(row);
+        if (weight >= PAGE_ROWS) await send();
+      }
+    });
+    await send();
+    await staging;
+    return records;
   }
 
   /** Publishes a heartbeat, and stores how the sources are doing. */
@@ -181,11 +234,13 @@ export class SnapshotWriter {
   }
 
   /** Empties the ledger. */
-  async #takeAll(visit: (row: Required<AllocationRow>) => void): Promise<void> {
+  async #takeAll(visit: (rows: TakenRow[]) => Promise<void> | void): Promise<void> {
     const slices = this.#slices();
     for (;;) {
-      for (const row of this.#ledger.take(() => slices.due)) visit(row);
-      if (this.#ledger.settled) return;
+      const rows = this.#ledger.take(() => slices.due);
+      const { settled } = this.#ledger;
+      await visit(rows);
+      if (settled) return;
       await slices.rest();
     }
   }

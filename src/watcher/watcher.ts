@@ -2,6 +2,7 @@ import { PolicyIntake, type PolicyOptions } from "../controller/policy-intake.ts
 import { withResults } from "../evidence/checks.ts";
 import { claimsUnder } from "../evidence/claims.ts";
 import { type Evidence, type Placement, type ResolveSettings, runOf } from "../evidence/evidence.ts";
+import { type PackedEvidence, unpackEvidence } from "../evidence/packed.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
 import { NODE_NAMES_TABLE, nodeNamesTable } from "../feed/node-names.ts";
 import type { WriterSettings } from "../feed/writer-settings.ts";
@@ -35,6 +36,7 @@ export interface WatcherOptions extends Omit<SourceContext, "statusChanged"> {
 export class Watcher {
   readonly ledger: Ledger;
   readonly settings: WriterSettings;
+  readonly #jobs: JobReader;
   readonly #nomad: NomadSource;
   readonly #checks: ChecksIntake;
   readonly #consul: ConsulIntake | undefined;
@@ -47,8 +49,8 @@ export class Watcher {
   /** Nomad's time of the oldest change that has not been published. */
   oldestChangeMs: number | null = null;
 
-  /** `stored` is what the last writer knew. It stands until each source has answered. */
-  constructor(options: WatcherOptions, region: string, stored: Iterable<Evidence>) {
+  constructor(options: WatcherOptions, region: string) {
+    this.#jobs = options.jobs;
     const { scopes, consul } = options;
     const ledger = new Ledger({ region, scopes, consul: consul !== undefined, consulTenancy: consul?.tenancy });
     this.ledger = ledger;
@@ -68,10 +70,6 @@ export class Watcher {
     const { policies, nomad, log } = options;
     const silenceChanged = (nodeId: string, silent: boolean): void => this.#agents?.setSilent(nodeId, silent);
     this.#policies = policies && new PolicyIntake(policies, ledger, { nomad, region, metaKeys, log, silenceChanged });
-    for (const evidence of stored) {
-      this.#adopt(evidence);
-      if (!options.jobs.isCurrent(evidence.placement.spec)) this.#outdated.add(evidence.placement.id);
-    }
     this.#nomad = new NomadSource(
       api,
       options.jobs,
@@ -81,7 +79,7 @@ export class Watcher {
         nodes: this.#nodes.bind(this),
         registered: (id, registrations) => fileRegistrations(ledger, id, "nomad", registrations),
       },
-      Array.from(ledger.all(), ({ placement }) => placement),
+      { has: (id) => ledger.has(id), get: (id) => ledger.get(id)?.placement, keys: () => ledger.ids() },
       context,
     );
     this.#sources = [this.#nomad, this.#consul?.source, this.#agents?.source, this.#checks.source].filter(
@@ -118,17 +116,22 @@ export class Watcher {
     );
   }
 
-  /** Evidence from a source that is no longer configured could never be withdrawn, so it is dropped. */
-  #adopt(stored: Evidence): void {
+  /**
+   * Before `run`, takes in what the last writer knew of an allocation, which stands until each source has answered.
+   * Evidence from a source that is no longer configured could never be withdrawn, so it is dropped.
+   */
+  adopt(packed: PackedEvidence): void {
+    const stored = unpackEvidence(packed);
     const kept = (provider: Provider): boolean => provider === "nomad" || this.#consul !== undefined;
     const evidence: Evidence = {
       placement: stored.placement,
-      registrations:
-        stored.registrations.length === 0 ? NONE : stored.registrations.filter(({ service }) => kept(service.provider)),
-      claims: stored.claims.length === 0 ? NONE : stored.claims.filter(({ provider }) => kept(provider)),
+      registrations: stored.registrations.filter(({ service }) => kept(service.provider)),
+      claims: stored.claims.filter(({ provider }) => kept(provider)),
       sighting: this.#agents === undefined ? null : stored.sighting,
     };
-    this.ledger.set(withResults(evidence, stored.checks));
+    this.ledger.set(withResults(evidence, stored.checks), packed);
+    this.#nomad.adopt(stored.placement);
+    if (!this.#jobs.isCurrent(stored.placement.spec)) this.#outdated.add(stored.placement.id);
     this.#consul?.placed(stored, true);
     if (stored.sighting !== null) this.#policies?.enforcers.expect(stored.placement.nodeId);
   }

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { nextIndex } from "../../src/model/message.ts";
 import { until } from "../lab/until.ts";
-import { address, record } from "../model/samples.ts";
+import { address, filed, record } from "../model/samples.ts";
 import { served } from "./served.ts";
 
 const shop = record("a", { addresses: [address("10.0.0.1")] });
@@ -21,7 +21,7 @@ test("needs an index, and is a 410 for one that is not on the retained chain", a
 test("a parked query gets a 410 when the snapshot is built anew", async () => {
   const { feed, park } = await served();
   const { answer } = await park(`/v1/events?index=${feed.index}`);
-  feed.replace(nextIndex(feed.index), new Map());
+  feed.replace(nextIndex(feed.index), filed());
   expect((await answer).status).toBe(410);
 });
 
@@ -68,6 +68,6 @@ test("server-sent events resume from Last-Event-ID, and carry heartbeats and res
   await arrives(publish(shop));
   setHealth({ stale: true });
   await arrives({ type: "heartbeat", prevIndex: feed.index, index: feed.index, stale: true });
-  feed.replace(nextIndex(feed.index), new Map());
+  feed.replace(nextIndex(feed.index), filed());
   await arrives({ type: "reset", prevIndex: null, index: feed.index });
 });

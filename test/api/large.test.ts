@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { Rights } from "../../src/api/access/rights.ts";
 import { compareText } from "../../src/model/record.ts";
+import { SELECTOR_KEYS } from "../../src/model/selector-keys.ts";
 import { until } from "../lab/until.ts";
 import { address, record } from "../model/samples.ts";
 import { stopClock } from "./clock.ts";
@@ -28,15 +29,13 @@ test("a large snapshot is sorted, and is the records of one index though the fee
 test("readers of different large selections together visit few records in one round of the event loop", async () => {
   let visits = 0;
   const spend = stopClock();
-  const counted = (n) => ({
-    ...record(String(n)),
-    get group() {
-      visits++;
-      spend(0.001);
-      return "web";
-    },
+  const matching = vi.spyOn(SELECTOR_KEYS.group, "matches").mockImplementation(() => {
+    visits++;
+    spend(0.001);
+    return false;
   });
-  const { get } = await served(Array.from({ length: 10_000 }, (_, n) => counted(n)));
+  onTestFinished(() => matching.mockRestore());
+  const { get } = await served(Array.from({ length: 10_000 }, (_, n) => record(String(n))));
   let answered = false;
   const answers = Promise.all(Array.from({ length: 20 }, (_, n) => get(`/v1/allocations?group=g${n}`))).finally(
     () => (answered = true),

@@ -10,7 +10,7 @@ import { Parking } from "../../src/http/parking.ts";
 import { createServer } from "../../src/http/server.ts";
 import { nextIndex } from "../../src/model/message.ts";
 import { until } from "../lab/until.ts";
-import { batch } from "../model/samples.ts";
+import { batch, filed } from "../model/samples.ts";
 
 /** The real routes over a feed that the test writes to. With null, it has no snapshot. Other options go to the routes. */
 export async function served(records = [], { events = 1_000, archive = null, ...context } = {}) {
@@ -18,7 +18,7 @@ export async function served(records = [], { events = 1_000, archive = null, ...
   let freshness = { stale: false, problem: null, sources: [] };
   const refreshing = setInterval(() => feed.setFreshness(freshness), 500);
   feed.setFreshness(freshness);
-  if (records !== null) feed.replace(nextIndex(0), new Map(records.map((record) => [record.id, record])));
+  if (records !== null) feed.replace(nextIndex(0), filed(records));
 
   const stop = new AbortController();
   const parking = new Parking(stop.signal);

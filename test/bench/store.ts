@@ -11,7 +11,7 @@ import { heartbeat, nextIndex, reset } from "../../src/model/message.ts";
 import { type Lab, openLab } from "../lab/lab.ts";
 import { startRedis } from "../lab/redis.ts";
 import { until } from "../lab/until.ts";
-import { address, batch, evidence, record } from "../model/samples.ts";
+import { address, batch, evidence, filed, record } from "../model/samples.ts";
 import { script } from "./rig.ts";
 
 // The store by itself, on a real Redis.
@@ -35,8 +35,8 @@ async function openStore(lab: Lab) {
   await store.opened(new AbortController().signal);
   await store.takeLease("global");
   const message = reset(nextIndex(0), false);
-  await store.rebuild({ message, rows: [], tables: new Map(), sources: [] });
-  feed.replace(message.index, new Map());
+  await store.rebuild({ message, count: 0, tables: new Map(), sources: [] });
+  feed.replace(message.index, filed());
   const admin = server.connect();
   const info = async (field: string) => Number(new RegExp(`${field}:(\\d+)`).exec(await admin.info("memory"))[1]);
   return { server, admin, feed, store, keys: stored.keys, info };

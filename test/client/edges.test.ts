@@ -5,7 +5,7 @@ import { watch } from "../../src/client/index.ts";
 import { nextIndex } from "../../src/model/message.ts";
 import { served } from "../api/served.ts";
 import { REPO, run, TSX, until } from "../lab/index.ts";
-import { address, batch, record } from "../model/samples.ts";
+import { address, batch, filed, record } from "../model/samples.ts";
 import { consume } from "./rig.ts";
 
 const at = (id, ip, fields = {}) => record(id, { addresses: [address(ip)], ...fields });
@@ -37,7 +37,7 @@ test("a reset in mid-stream becomes the difference, with no stale spell", async 
   const { url, feed, parking } = await served([at("a", "10.0.0.1"), at("b", "10.0.0.2")]);
   const seen = consume({ address: url });
   await until(() => parking.size > 0);
-  feed.replace(nextIndex(feed.index), new Map([at("b", "10.0.0.2"), at("c", "10.0.0.3")].map((r) => [r.id, r])));
+  feed.replace(nextIndex(feed.index), filed([at("b", "10.0.0.2"), at("c", "10.0.0.3")]));
   await until(() => seen.updates.length > 1);
   expect(seen.updates.map(summary)).toEqual([
     ["added a", "added b"],
@@ -67,7 +67,7 @@ test("there is no update until there is a snapshot, and then one even if it is e
   await until(() => seen.errors.length > 1);
   expect(seen.errors[0]).toContain("no whole snapshot");
   expect(seen.updates).toEqual([]);
-  feed.replace(nextIndex(0), new Map());
+  feed.replace(nextIndex(0), filed());
   await until(() => seen.updates.length > 0);
   expect(seen.updates).toMatchObject([{ stale: false, events: [] }]);
 });

@@ -7,7 +7,7 @@ import { nextIndex } from "../../src/model/message.ts";
 import { served } from "../api/served.ts";
 import { commandLine } from "../cli/cli.ts";
 import { describeWith, eventually, openLab } from "../lab/index.ts";
-import { SEEDED } from "../model/samples.ts";
+import { filed, SEEDED } from "../model/samples.ts";
 import { digAt } from "./dig.ts";
 import { idOf, instance, port, queryFor } from "./zones.ts";
 
@@ -35,7 +35,7 @@ describe("allocwatch dns, asked by dig", () => {
     const { process, dig, answering } = await start(service.url);
     expect([await dig.status(JOB), await dig.status(JOB, "+tcp")]).toEqual(["SERVFAIL", "SERVFAIL"]);
 
-    service.feed.replace(nextIndex(0), new Map([[idOf(1), instance(1)]]));
+    service.feed.replace(nextIndex(0), filed([instance(1)]));
     await answering();
     expect(await dig.short(JOB)).toEqual(["10.0.0.1"]);
     service.publish(instance(2), idOf(1));

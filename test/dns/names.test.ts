@@ -1,5 +1,6 @@
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { Records } from "../../src/model/records.ts";
 import { address, SEEDED } from "../model/samples.ts";
 import { idOf, instance, port, registration, zoneOf } from "./zones.ts";
 
@@ -235,13 +236,30 @@ test("a zone that has followed any changes answers as one built from their resul
   fc.assert(property, { ...SEEDED, numRuns: 100 });
 });
 
+/** Counts the records that the zone reads from now on. */
+function countReads() {
+  const { mock, mockRestore } = vi.spyOn(Records.prototype, "get");
+  onTestFinished(mockRestore);
+  return () => new Set(mock.calls.flat()).size;
+}
+
 test("a change reads no record but its own, however many there are", () => {
-  let reads = 0;
-  const counted = (record) => new Proxy(record, { get: (target, key) => ++reads && target[key] });
-  const { look, publish } = zoneOf(Array.from({ length: 500 }, (_, n) => counted(instance(n))));
+  const { look, publish } = zoneOf(Array.from({ length: 500 }, (_, n) => instance(n)));
   expect(look(JOB)).toHaveLength(500);
-  reads = 0;
+  const reads = countReads();
   publish(instance(500));
   expect(look(JOB)).toHaveLength(501);
-  expect(reads).toBe(0);
+  expect(reads()).toBe(1);
+});
+
+test("a job whose listings have made room for others answers as before, and follows its changes", () => {
+  const jobs = Array.from({ length: 4_100 }, (_, n) => instance(n + 1, { job: `job-${n}` }));
+  const { look, publish } = zoneOf([instance(0), ...jobs]);
+  const askOthers = () => jobs.map(({ job }) => look(`${job}.default.job.nomad`));
+  expect(look(JOB)).toEqual(["10.0.0.0"]);
+  askOthers();
+  const reads = countReads();
+  expect([look(JOB), look(`nothing.${JOB}`), reads()]).toEqual([["10.0.0.0"], "NXDOMAIN", 0]);
+  publish(instance(5_000));
+  expect([look(JOB), look(`5000.web.${JOB}`)]).toEqual([["10.0.0.0", "10.0.19.136"], ["10.0.19.136"]]);
 });

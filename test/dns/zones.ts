@@ -1,7 +1,7 @@
 import dnsPacket from "dns-packet";
 import { answer } from "../../src/dns/answer.ts";
 import { Zone } from "../../src/dns/zone.ts";
-import { applyEvents, diff } from "../../src/model/diff.ts";
+import { diff } from "../../src/model/diff.ts";
 import { address, record } from "../model/samples.ts";
 
 /** An allocation ID of the real length, which matters to the size of answers. */
@@ -40,15 +40,12 @@ export const queryFor = (name, type = "A", fields = {}) =>
 export function zoneOf(records = [], options = {}) {
   const warnings = [];
   const zone = new Zone({ domain: "nomad", ttlSeconds: 5, warn: (message) => warnings.push(message), ...options });
-  const allocations = new Map();
 
   /** Sets records, or removes those given by ID, in one update. */
   function publish(...changes) {
-    const events = changes.flatMap(
-      (each) => diff(allocations.get(each.id ?? each) ?? null, each.id ? each : null) ?? [],
-    );
-    applyEvents(allocations, events);
-    zone.apply({ index: 1_800_000_000_000_000, events, allocations });
+    const events = changes.flatMap((each) => diff(zone.records?.get(each.id ?? each) ?? null, each.id ? each : null) ?? []);
+    if (zone.serial === 0) zone.replace(1_800_000_000_000_000, zone.emptyRecords());
+    zone.apply({ index: 1_800_000_000_000_000, events });
   }
   if (records !== null) publish(...records);
 

@@ -1,10 +1,16 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { applyEvents, diff, split } from "../../src/model/diff.ts";
+import { applyEvents, diff } from "../../src/model/diff.ts";
 import { identity } from "../../src/model/record.ts";
 import { compileSelector, selectEvents } from "../../src/model/selector.ts";
+import { batchesOf } from "../../src/watcher/batches.ts";
 import { Ledger } from "../../src/watcher/ledger.ts";
 import { address, evidence, record, SEEDED, steps } from "../model/samples.ts";
+
+function split(events, size) {
+  const byId = new Map(events.map((event) => [event.id, event]));
+  return [...batchesOf([...byId.keys()], (id) => byId.get(id), size)].filter((batch) => batch.length > 0);
+}
 
 /** Plays the steps through a ledger, and gives the events of each with the snapshot that a fresh ledger makes then. */
 function* play(script) {
@@ -24,7 +30,7 @@ function* play(script) {
     const events = [...taken].flatMap(([id, record]) => diff(published.get(id) ?? null, record) ?? []);
     applyEvents(published, events);
     const fresh = new Ledger(rules);
-    for (const each of ledger.all()) fresh.set(each);
+    for (const id of ledger.ids()) fresh.set(ledger.get(id));
     yield { ledger, published, events, snapshot: new Map(fresh.take().map(({ id, record }) => [id, record])) };
   }
 }

@@ -18,7 +18,7 @@ describe("a reader whose Redis has lost the newest batch", () => {
     const kept = Date.now() * 1000;
     await until(async () => (await redis.admin.pubsub("NUMSUB", keys.channel))[1] === 1);
     await until(hold);
-    await store.rebuild({ message: reset(kept, false), rows: [], tables: new Map(), sources: [] });
+    await store.rebuild({ message: reset(kept, false), count: 0, tables: new Map(), sources: [] });
     await until(() => feed.index === kept && hold());
     await publish(heartbeat(kept, false));
     await publish({ ...heartbeat(kept, false), type: "batch", index: kept + 1 }, [{ name: "t", rows: [], size: 0 }]);

@@ -27,7 +27,7 @@ describe("a search of the history", () => {
     const keeper = replica(kind === "Redis" ? redis.feed({ history }) : { history });
     await keeper.store.opened(new AbortController().signal);
     await keeper.store.takeLease("global");
-    await keeper.store.rebuild({ message: reset(1, false), rows: [], tables: new Map(), sources: [] });
+    await keeper.store.rebuild({ message: reset(1, false), count: 0, tables: new Map(), sources: [] });
     const expected = [];
     let timeMs = START_MS;
     for (const [n, { scale, id, ips }] of changes.entries()) {

@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { setImmediate } from "node:timers/promises";
 import { pino } from "pino";
 import { afterAll, beforeAll, onTestFinished } from "vitest";
+import { unpackEvidence } from "../../src/evidence/packed.ts";
 import { Feed } from "../../src/feed/feed.ts";
 import { MemoryStore } from "../../src/feed/memory.ts";
 import { RedisConnection } from "../../src/feed/redis/connection.ts";
@@ -103,7 +104,7 @@ export function replica({
       const inheritance = await store.inherit();
       const ledger = new Ledger({ region: "global", scopes: [], consul: false });
       ledger.setNodes([NODE]);
-      for (const each of inheritance.evidence.values()) ledger.set(each);
+      for (const each of inheritance.evidence.values()) ledger.set(unpackEvidence(each), each);
       if (cluster !== undefined) {
         for (const id of inheritance.evidence.keys()) ledger.delete(id);
         for (const [id, ips] of Object.entries(cluster)) ledger.set(placed(id, ips));
@@ -164,5 +165,5 @@ function placed(id, ips) {
 
 /** What a feed says: each allocation's addresses. */
 export function addressesIn(feed) {
-  return Object.fromEntries([...feed.records].map(([id, { addresses }]) => [id, addresses.map(({ ip }) => ip)]));
+  return Object.fromEntries([...feed.records.values()].map(({ id, addresses }) => [id, addresses.map(({ ip }) => ip)]));
 }

@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
-import { readJson, readJsonArray, readJsonLines, TooLargeError } from "../../src/http/json.ts";
+import { readJson, readJsonLines, TooLargeError } from "../../src/http/json.ts";
+import { readJsonArray, readJsonEnvelope } from "../../src/http/json-array.ts";
 
 const FUZZ = { seed: 4656, numRuns: 400 };
 
@@ -57,6 +58,23 @@ describe("at any chunking", () => {
       }),
       FUZZ,
     ));
+
+  test("the list in an envelope is what JSON.parse makes of it, whatever stands beside it, and never a part of it", () => {
+    const beside = fc.dictionary(fc.constantFrom("index", "[", '"rows', "é"), value);
+    return fc.assert(
+      fc.asyncProperty(beside, fc.array(value), beside, cuts, fc.nat(), async (before, rows, after, at, length) => {
+        const text = JSON.stringify({ ...before, rows, ...after });
+        const read = (body, onElement) => readJsonEnvelope(body, "rows", onElement);
+        const parsed = JSON.parse(text);
+        expect(await collect(read, chunked(text, at))).toEqual(parsed.rows);
+        expect((await read(chunked(text, at), () => {})).index).toEqual(
+          Array.isArray(parsed.index) ? [] : parsed.index,
+        );
+        await expect(collect(read, chunked(text.slice(0, length % text.length), at))).rejects.toThrow();
+      }),
+      FUZZ,
+    );
+  });
 
   test("lines are what JSON.parse makes of each", () =>
     fc.assert(

@@ -10,6 +10,7 @@ import { Parking } from "../../src/http/parking.ts";
 import { createServer } from "../../src/http/server.ts";
 import { diff } from "../../src/model/diff.ts";
 import { until } from "../lab/until.ts";
+import { filed } from "../model/samples.ts";
 
 const MAX_PARKED = 3;
 const MiB = 2 ** 20;
@@ -18,7 +19,7 @@ let app, url, feed, parking, metrics, stop, sockets;
 beforeEach(async () => {
   stop = new AbortController();
   feed = new Feed({ ms: 3_600_000, events: 200_000 }, null);
-  feed.replace(Date.now() * 1000, new Map());
+  feed.replace(Date.now() * 1000, filed());
   parking = new Parking(stop.signal, MAX_PARKED);
   metrics = new Metrics();
   app = createServer({ host: "127.0.0.1", port: 0, auth: true }, pino({ enabled: false }));

@@ -1,5 +1,6 @@
 import fc from "fast-check";
 import type { Evidence, Placement } from "../../src/evidence/evidence.ts";
+import { FiledRecords } from "../../src/feed/filed-records.ts";
 import { diff } from "../../src/model/diff.ts";
 import { type Batch, nextIndex } from "../../src/model/message.ts";
 import type { Address, Allocation } from "../../src/model/record.ts";
@@ -99,3 +100,10 @@ export const steps = fc.array(
   ),
   { maxLength: 12 },
 );
+
+/** The records, as a feed takes them for a snapshot. */
+export function filed(records = []) {
+  const all = new FiledRecords();
+  for (const each of records) all.put(each.id, each);
+  return all;
+}

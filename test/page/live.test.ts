@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { served } from "../api/served.ts";
 import { describeWith, until } from "../lab/index.ts";
-import { address } from "../model/samples.ts";
+import { address, filed } from "../model/samples.ts";
 import { useBrowser } from "./browser.ts";
 import { allocation, numbered } from "./records.ts";
 
@@ -101,7 +101,7 @@ describe("the page, while things change", () => {
     const { text, says, lists } = await open(url);
     await says("#problem", "refused");
     expect(await text("main")).toBe("");
-    feed.replace(1, new Map([[shop.id, shop]]));
+    feed.replace(1, filed([shop]));
     await lists("shop.web[0]");
     expect(await text("#changes")).toBe("None since this page was opened.");
   });

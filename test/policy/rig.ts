@@ -18,7 +18,7 @@ import { nextIndex } from "../../src/model/message.ts";
 import { policyKey } from "../../src/policy/policy.ts";
 import { served } from "../api/served.ts";
 import { until } from "../lab/until.ts";
-import { batch } from "../model/samples.ts";
+import { batch, filed } from "../model/samples.ts";
 import { listed, node, REPORT, readUpdate, stored } from "./samples.ts";
 
 const NOMAD = {
@@ -50,7 +50,7 @@ export async function servedPolicies(records, policies = [], { timeoutMs = 600_0
   let stale = false;
   const refresh = () => feed.setFreshness({ stale, problem: null, sources: [NOMAD] });
   refresh();
-  feed.replace(nextIndex(0), new Map(records.map((record) => [record.id, record])));
+  feed.replace(nextIndex(0), filed(records));
   const setTable = (name, rows) => feed.apply(batch(feed.index), diffTables(feed.tables, new Map([[name, rows]])));
   const setPolicies = (...all) => setTable("policies", new Map(all.map((each) => [policyKey(each), stored(each)])));
   setTable(WRITER_TABLE, writerTable({ metaKeys: ["role"], policies: true }));

@@ -5,6 +5,7 @@ import { REPORTS } from "../../src/controller/reports.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
 import { served } from "../api/served.ts";
 import { until } from "../lab/until.ts";
+import { filed } from "../model/samples.ts";
 import { servedPolicies, WRITER } from "./rig.ts";
 import { DB_POLICY, enforcer, policy, REPORT, readUpdate, workload } from "./samples.ts";
 
@@ -121,7 +122,7 @@ test("a node hears at once that the feed is stale, so that maxStale starts to co
 test("a snapshot without its tables ends the streams, and never gives open rules", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);
   const { next } = await subscribe(rig, 1);
-  rig.feed.replace(rig.feed.index + 1, new Map(rig.feed.records));
+  rig.feed.replace(rig.feed.index + 1, filed(rig.feed.records.values()));
   expect(await next()).toBeNull();
   expect(await rig.get("/v1/node/n1/rules")).toMatchObject({
     status: 503,

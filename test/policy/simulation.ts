@@ -7,6 +7,7 @@ import { Agents } from "../../src/controller/agents.ts";
 import { ConfirmationQuery } from "../../src/controller/confirmations.ts";
 import { PolicyIndex } from "../../src/controller/policy-index.ts";
 import { RuleStream } from "../../src/controller/stream.ts";
+import { packRecord } from "../../src/model/packed-record.ts";
 import { policyKey } from "../../src/policy/policy.ts";
 import { inRanges } from "../../src/protocol/chain.ts";
 import { covers } from "../../src/protocol/ports.ts";
@@ -104,7 +105,7 @@ export class Simulation {
     const concerned = finish(
       this.index.apply({
         index,
-        records: records.map((each) => (each.id ? [each.id, each] : [each, null])),
+        records: records.map((each) => (each.id ? [each.id, packRecord(each)] : [each, null])),
         policies: policies.map((each) => (each.name ? [policyKey(each), stored(each)] : [each, null])),
         ...tables,
       }),

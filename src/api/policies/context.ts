@@ -58,9 +58,8 @@ export function problemsAsTold({ problems }: Controller, { seesAll }: Pick<View,
 }
 
 /** The nodes that a caller may know of: for a team, those that run its allocations. */
-export function hostsSeenBy({ index }: Controller, view: Pick<View, "seesAll" | "scan">): Host[] {
+export function hostsSeenBy({ index }: Controller, view: Pick<View, "seesAll" | "nodes">): Host[] {
   if (view.seesAll)
     return [...index.hosts.all].filter(({ members, enforcer }) => members.size > 0 || enforcer !== null);
-  const nodeIds = new Set(Array.from(view.scan(), ({ node }) => node.id));
-  return [...nodeIds].flatMap((id) => index.hosts.get(id) ?? []);
+  return view.nodes().flatMap(({ id }) => index.hosts.get(id) ?? []);
 }

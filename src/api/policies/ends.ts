@@ -77,8 +77,7 @@ function endsOf(typed: string, namespace: string, view: View, index: PolicyIndex
   }
   // Fewer characters would turn a mistyped `db` into some allocation.
   const prefix = text.toLowerCase();
-  const started: Allocation[] = [];
-  if (prefix.length >= 4) for (const record of view.scan()) if (record.id.startsWith(prefix)) started.push(record);
+  const started = prefix.length >= 4 ? view.idsStartingWith(prefix).flatMap((id) => view.record(id) ?? []) : [];
   const [member, ...others] = visible(started);
   if (others.length > 0) {
     throw new HttpError(400, "ambiguous_prefix", `${others.length + 1} allocations start with ${text}`);

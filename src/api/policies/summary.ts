@@ -7,7 +7,7 @@ import { policyKey } from "../../policy/policy.ts";
 import type { View } from "../request/view.ts";
 import { hostsSeenBy, problemsAsTold } from "./context.ts";
 
-type Sight = Pick<View, "seesAll" | "seesNamespace" | "scan">;
+type Sight = Pick<View, "seesAll" | "seesNamespace" | "nodes">;
 
 /** How policy is doing, for `/v1/status`. It asks nothing of Redis, so it answers while that is away. */
 export async function summarise(controller: Controller, view: Sight): Promise<PolicySummary> {
@@ -37,7 +37,7 @@ export async function summarise(controller: Controller, view: Sight): Promise<Po
 
 /** Adds policy's metrics. docs/policy.md lists them. */
 export function observePolicies(controller: Controller, registry: Registry): void {
-  const everything: Sight = { seesAll: true, seesNamespace: () => true, scan: () => [] };
+  const everything: Sight = { seesAll: true, seesNamespace: () => true, nodes: () => [] };
   // One scrape reads all of the gauges in one turn of the event loop.
   let summary: Promise<PolicySummary> | null = null;
   const current = (): Promise<PolicySummary> => {

@@ -1,6 +1,7 @@
 import { LRUCache } from "lru-cache";
 import { byId, type Feed } from "../../feed/feed.ts";
 import { HttpError } from "../../http/errors.ts";
+import { unpackEach } from "../../model/packed-record.ts";
 import { type CompiledSelector, compileSelector, type Matcher, type SelectorQuery } from "../../model/selector.ts";
 import { type OptionalSource, unpublishedMeta } from "../../model/selector-keys.ts";
 import { DependentCount, type Dependents, dependents, selectionIsStale } from "../../model/staleness.ts";
@@ -89,7 +90,7 @@ function countOf(feed: Feed, wanted: Dependents): DependentCount {
   const known = counts.get(wanted.key);
   if (known !== undefined) return known.count;
 
-  const count = new DependentCount(wanted, wanted.keys === null ? feed.records.values() : feed.select(wanted));
+  const count = new DependentCount(wanted, unpackEach(feed.candidates(wanted)));
   const stop = feed.listen(wanted, (news) => {
     if (news === "reset") counts.delete(wanted.key);
     else if (typeof news === "object") count.apply(news.events);

@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Feed } from "../../feed/feed.ts";
-import type { Allocation } from "../../model/record.ts";
+import { type PackedRecord, unpackRecord } from "../../model/packed-record.ts";
 import { currentIndex } from "./not-ready.ts";
 import type { Selection } from "./selection.ts";
 import { LARGE_RECORDS } from "./shares.ts";
@@ -11,10 +11,15 @@ import { Work } from "./work.ts";
 const KEEP_MS = 1_000;
 const MAX_KEPT = 100;
 
+/** The selected records at one index. */
+export interface PackedSnapshot extends Taken {
+  stale: boolean;
+}
+
 interface Taken {
   index: number;
   /** By ID. */
-  allocations: Allocation[];
+  allocations: PackedRecord[];
 }
 
 /** Takes snapshots of selections. Requests for the same selection at the same index get the same one. */
@@ -66,12 +71,12 @@ class JointSnapshot {
   }
 
   /** `candidates` must be those of this moment. Records never change in place, so the rest may take its time. */
-  async #narrow(candidates: Allocation[], selected: Selection, work: Work): Promise<Taken> {
+  async #narrow(candidates: PackedRecord[], selected: Selection, work: Work): Promise<Taken> {
     const index = currentIndex(this.#feed);
     this.#index = index;
     const slices = work.slices();
-    const matches: Allocation[] = [];
-    await slices.each(candidates, (record) => selected.matches(record) && matches.push(record));
+    const matches: PackedRecord[] = [];
+    await slices.each(candidates, (packed) => selected.matches(unpackRecord(packed)) && matches.push(packed));
     return { index, allocations: await sortedById(matches, slices) };
   }
 }

@@ -3,8 +3,8 @@ import { NODE_NAMES_TABLE } from "../../feed/node-names.ts";
 import { HttpError } from "../../http/errors.ts";
 import type { Period } from "../../input/logged-time.ts";
 import { nearestName } from "../../input/spelling.ts";
-import type { Snapshot } from "../../model/message.ts";
-import type { Allocation } from "../../model/record.ts";
+import { idOf, nodeOf, type PackedRecord, unpackEach } from "../../model/packed-record.ts";
+import type { Allocation, Node } from "../../model/record.ts";
 import type { SelectorQuery } from "../../model/selector.ts";
 import type { Freshness, SourceStatus, Unread } from "../../model/status.ts";
 import { redact } from "../access/redact.ts";
@@ -13,7 +13,7 @@ import { Cursor, type Reader } from "./cursor.ts";
 import { currentIndex, notReady } from "./not-ready.ts";
 import { recordsAt } from "./records-at.ts";
 import { failingSources, isStale, requirePublished, type Selection, selection } from "./selection.ts";
-import type { Snapshots } from "./snapshots.ts";
+import type { PackedSnapshot, Snapshots } from "./snapshots.ts";
 import { ID_LENGTH } from "./sorted.ts";
 
 /** The feed as one request's caller may see it. Routes have no other way to it, so none of them has to filter. */
@@ -74,7 +74,7 @@ export class View {
 
   /** How many records the caller may see. */
   get size(): number {
-    return this.#rights.namespaces === null ? this.#feed.records.size : this.#visible().length;
+    return this.#rights.namespaces === null ? this.#feed.records.size : [...this.#visible()].length;
   }
 
   /** Whether there is a snapshot yet. */
@@ -98,7 +98,7 @@ export class View {
 
   get freshness(): Freshness {
     const { freshness } = this.#feed;
-    return this.seesAll ? freshness : redact(freshness, this.#rights, () => this.scan());
+    return this.seesAll ? freshness : redact(freshness, this.#rights, () => this.nodes());
   }
 
   /** An empty list would empty a firewall's set, so a query that can never match is refused. */
@@ -113,8 +113,7 @@ export class View {
   /** Selects by ID, or by the start of one. A whole ID may be that of an allocation that is still to come. */
   selectOne(prefix: string): Selection & { id: string } {
     this.#requireSnapshot();
-    const ids = prefix.length === ID_LENGTH ? [prefix] : [];
-    if (ids.length === 0) for (const { id } of this.scan()) if (id.startsWith(prefix)) ids.push(id);
+    const ids = prefix.length === ID_LENGTH ? [prefix] : this.idsStartingWith(prefix);
     const [id] = ids;
     if (ids.length > 1) throw new HttpError(400, "ambiguous_prefix", `${ids.length} allocations start with ${prefix}`);
     if (id === undefined) throw this.absent(prefix);
@@ -141,7 +140,7 @@ export class View {
   }
 
   /** The selected records, by ID, found without holding up anything else. Others may share the list. */
-  async snapshot(selected: Selection): Promise<Snapshot> {
+  async snapshot(selected: Selection): Promise<PackedSnapshot> {
     this.#requireSnapshot();
     const wasStale = this.isStale(selected);
     const { index, allocations } = await this.#snapshots.of(this.#feed, selected, this.#reader.work);
@@ -149,16 +148,30 @@ export class View {
     return { index: index + this.#rights.indexOffset, stale: wasStale || this.isStale(selected), allocations };
   }
 
-  /** Every record that the caller may see, in no order. */
+  /** Every record that the caller may see, in no order. It is for work in slices. */
   scan(): Iterable<Allocation> {
-    return this.#rights.namespaces === null ? this.#feed.records.values() : this.#visible();
+    return unpackEach(this.#visible());
   }
 
-  #visible(): Allocation[] {
-    return this.#feed.candidates(this.select({})).filter((record) => this.sees(record));
+  idsStartingWith(prefix: string): string[] {
+    const ids: string[] = [];
+    for (const packed of this.#visible()) if (idOf(packed).startsWith(prefix)) ids.push(idOf(packed));
+    return ids;
   }
 
-  async recordsAt(selected: Selection, period: Period): Promise<Snapshot> {
+  /** The nodes that run an allocation which the caller may see. */
+  nodes(): Node[] {
+    const nodes = new Map<string, Node>();
+    for (const packed of this.#visible()) nodes.set(nodeOf(packed).id, nodeOf(packed));
+    return [...nodes.values()];
+  }
+
+  /** A caller's keys are its namespaces and its own ID, and it sees all that is filed under those. */
+  #visible(): Iterable<PackedRecord> {
+    return this.#rights.namespaces === null ? this.#feed.records.allPacked() : this.#feed.candidates(this.select({}));
+  }
+
+  async recordsAt(selected: Selection, period: Period): Promise<PackedSnapshot> {
     this.#requireSnapshot();
     const { work } = this.#reader;
     const then = await work.costly("past records", () => recordsAt(this.#feed, selected, period, work));

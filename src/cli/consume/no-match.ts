@@ -1,6 +1,6 @@
 import { Service, ServiceError } from "../../client/service.ts";
 import type { SelectorQuery } from "../../model/selector.ts";
-import type { SinkLog } from "../../sinks/keep.ts";
+import type { SinkLog } from "../../sinks/outage-log.ts";
 import { type ConnectionFlags, serviceOptions } from "./connection.ts";
 
 /**

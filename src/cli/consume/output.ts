@@ -1,6 +1,6 @@
 import type { Option } from "commander";
 import type { Address, Allocation } from "../../model/record.ts";
-import type { SinkLog } from "../../sinks/keep.ts";
+import type { SinkLog } from "../../sinks/outage-log.ts";
 import { EXIT } from "../exit.ts";
 import { flag } from "../flags.ts";
 

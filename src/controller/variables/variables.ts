@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { readJson, readJsonArray } from "../../http/json.ts";
+import { readJson } from "../../http/json.ts";
+import { readJsonArray } from "../../http/json-array.ts";
 import { bodyOf, type Call, indexIn, statusOf, type Upstream } from "../../http/upstream.ts";
 import { type PolicyName, VARIABLE_PREFIX } from "../../policy/policy.ts";
 

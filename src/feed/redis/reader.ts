@@ -1,8 +1,8 @@
 import type { TimedGap } from "../../history/gaps.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { internRecord } from "../../model/intern.ts";
 import type { Batch } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
+import type { Records } from "../../model/records.ts";
 import type { Freshness, SourceStatus } from "../../model/status.ts";
 import { parseMessage } from "../../model/stored.ts";
 import { ConfigError, describeError } from "../../util/errors.ts";
@@ -19,7 +19,9 @@ export interface Mirror {
   readonly tables?: Tables;
   /** The record that it has now. */
   held(id: string): Allocation | undefined;
-  replace(index: number, records: Map<string, Allocation>, tables: Tables): void;
+  /** Where a snapshot is collected, a page at a time, until it is whole and given to `replace`. */
+  emptyRecords(): Records;
+  replace(index: number, records: Records, tables: Tables): void;
   apply(batch: Batch, changes: readonly TableChange[]): void;
   /** For a mirror without tables: the settings at `index`, told before it gets the batches that lead there. */
   setWriterSettings?(settings: WriterSettings | null, index: number): void;
@@ -149,12 +151,13 @@ export class RedisReader {
   }
 
   async #replace(storedIndex: number): Promise<void> {
-    const snapshot = await this.#stored.snapshot(storedIndex, this.#mirror.tables !== undefined);
+    const records = this.#mirror.emptyRecords();
+    const snapshot = await this.#stored.snapshot(storedIndex, this.#mirror.tables !== undefined, records);
     if (snapshot === null) throw new Error("the snapshot in Redis changed while it was being read");
-    const { index, records, unreadable, tables, writerSettings } = snapshot;
+    const { index, unreadable, tables, writerSettings } = snapshot;
     for (const id of unreadable) {
       const held = this.#mirror.held(id);
-      if (held !== undefined) records.set(id, held);
+      if (held !== undefined) records.put(id, held);
     }
     this.#unreadable = unreadable;
     this.#mirror.setWriterSettings?.(writerSettings, index);
@@ -164,10 +167,7 @@ export class RedisReader {
   }
 
   #apply(batch: Batch, changes: readonly TableChange[]): void {
-    for (const event of batch.events) {
-      event.after &&= internRecord(event.after);
-      this.#unreadable.delete(event.id);
-    }
+    for (const { id } of batch.events) this.#unreadable.delete(id);
     this.#mirror.apply(batch, changes);
   }
 

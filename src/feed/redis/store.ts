@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
-import type { Evidence } from "../../evidence/evidence.ts";
+import { type PackedEvidence, packEvidence } from "../../evidence/packed.ts";
 import { encodeEvidence, parseEvidence } from "../../evidence/stored.ts";
 import type { HistoryLimits } from "../../history/store.ts";
 import type { Message } from "../../model/message.ts";
 import { FORMAT } from "../../model/stored.ts";
-import { eventsWeight, pagesOf } from "../../model/weight.ts";
+import { eventsWeight } from "../../model/weight.ts";
 import { ConfigError } from "../../util/errors.ts";
 import type { Feed } from "../feed.ts";
 import type { Retention } from "../log.ts";
@@ -14,7 +14,6 @@ import {
   DamagedError,
   type Inheritance,
   type Rebuild,
-  rowWeight,
   type Store,
   StoreError,
 } from "../store.ts";
@@ -31,7 +30,6 @@ import type { RedisTarget } from "./url.ts";
 
 /** Renewed with every commit, and at least every second. A standby takes over this long after a crash. */
 const LEASE_MS = 6_000;
-const STAGE_RECORDS = 500;
 
 const REFUSALS: Record<string, string> = {
   lease: "the writer's lease has lapsed",
@@ -152,26 +150,18 @@ export class RedisStore implements Store {
     return problem === undefined ? null : withAdvice(problem);
   }
 
-  async rebuild({ message, rows, tables, sources }: Rebuild): Promise<void> {
+  async stage(rows: AllocationRow[], first: boolean): Promise<void> {
     const { lease, nextAllocations, nextEvidence } = this.#stored.keys;
-    // Each page is encoded while Redis stores the one before.
-    let staging: Promise<unknown> = Promise.resolve();
-    let staged = 0;
-    for (const some of rows.length === 0 ? [[]] : pagesOf(rows, STAGE_RECORDS, rowWeight)) {
-      const page = some.flatMap(encodeRow);
-      await staging;
-      staging = this.#write(
-        this.#scripts.stage,
-        [lease, nextAllocations, nextEvidence],
-        [this.#holder, LEASE_MS, staged, ...page],
-      );
-      staged += some.length;
-    }
-    await staging;
+    const args = [this.#holder, LEASE_MS, String(first), ...rows.flatMap(encodeRow)];
+    await this.#write(this.#scripts.stage, [lease, nextAllocations, nextEvidence], args);
+  }
+
+  async rebuild({ message, count, tables, sources }: Rebuild): Promise<void> {
+    const { nextAllocations, nextEvidence } = this.#stored.keys;
     const settings = {
       format: FORMAT,
       region: this.#region,
-      count: rows.length,
+      count,
       sources: JSON.stringify(sources),
       writerSettings: encodeSettings(tables),
     };
@@ -201,13 +191,13 @@ export class RedisStore implements Store {
     throw new ConfigError(`${meta} in Redis has the format ${found}: upgrade allocwatch`);
   }
 
-  async #evidence(): Promise<Map<string, Evidence>> {
-    const all = new Map<string, Evidence>();
+  async #evidence(): Promise<Map<string, PackedEvidence>> {
+    const all = new Map<string, PackedEvidence>();
     for await (const page of this.#stored.fields(this.#stored.keys.evidence)) {
       if (!(await this.#lease(LEASE_MS))) throw new StoreError(REFUSALS.lease);
       for (const [id, json] of page) {
         const evidence = parseEvidence(json);
-        if (evidence?.placement.id === id) all.set(evidence.placement.id, evidence);
+        if (evidence?.placement.id === id) all.set(evidence.placement.id, packEvidence(evidence));
       }
     }
     return all;

@@ -1,9 +1,8 @@
 import { z } from "zod";
 import type { TimedGap } from "../../history/gaps.ts";
 import { Slices } from "../../loop/slices.ts";
-import { applyEvents } from "../../model/diff.ts";
 import type { Batch } from "../../model/message.ts";
-import type { Allocation } from "../../model/record.ts";
+import type { Records } from "../../model/records.ts";
 import type { SourceStatus } from "../../model/status.ts";
 import { FORMAT, parseAs, parseJson, parseMessage, parseRecord } from "../../model/stored.ts";
 import { ConfigError } from "../../util/errors.ts";
@@ -35,7 +34,6 @@ export interface FeedMeta {
 
 export interface StoredSnapshot {
   index: number;
-  records: Map<string, Allocation>;
   /** The IDs of the records that could not be parsed. */
   unreadable: Set<string>;
   tables: Tables;
@@ -160,16 +158,16 @@ export class StoredFeed implements Archive {
   }
 
   /**
-   * The snapshot, from a scan that began at `index` or later. The writer goes on meanwhile, so the batches since are
-   * replayed over the result, which makes it exact. Null if the log or the count shows that this did not work.
+   * Fills `records` with the snapshot, from a scan that began at `index` or later. The writer goes on meanwhile, so the
+   * batches since are replayed over the result, which makes it exact. Null if the log or the count shows that this did
+   * not work.
    */
-  async snapshot(index: number, withTables: boolean): Promise<StoredSnapshot | null> {
-    const records = new Map<string, Allocation>();
+  async snapshot(index: number, withTables: boolean, records: Records): Promise<StoredSnapshot | null> {
     const unreadable = new Set<string>();
     for await (const page of this.fields(this.keys.allocations)) {
       for (const [id, json] of page) {
         const record = parseRecord(json);
-        if (record?.id === id) records.set(record.id, record);
+        if (record?.id === id) records.put(id, record);
         else unreadable.add(id);
       }
     }
@@ -183,14 +181,16 @@ export class StoredFeed implements Archive {
       for (const batch of page) {
         const changes = withTables ? await this.tableChanges(batch) : [];
         if (batch.prevIndex !== reached || changes === null) return null;
-        applyEvents(records, batch.events);
-        for (const { id } of batch.events) unreadable.delete(id);
+        for (const { id, after } of batch.events) {
+          records.put(id, after);
+          unreadable.delete(id);
+        }
         for (const [field, json] of tableFields(changes)) fields.set(field, json);
         reached = batch.index;
       }
     }
     if (reached !== meta.index || records.size + unreadable.size !== meta.count) return null;
-    return { index: reached, records, unreadable, tables: parseTables(fields), writerSettings: meta.writerSettings };
+    return { index: reached, unreadable, tables: parseTables(fields), writerSettings: meta.writerSettings };
   }
 }
 

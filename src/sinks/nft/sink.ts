@@ -3,7 +3,8 @@ import type { Allocation } from "../../model/record.ts";
 import { type HeldSet, readSets, type SetChange, writeSets } from "../../nftables/address-sets.ts";
 import { missingFrom } from "../../nftables/table.ts";
 import { MultiMap } from "../../util/multimap.ts";
-import type { Sink, SinkLog } from "../keep.ts";
+import type { Sink } from "../keep.ts";
+import type { SinkLog } from "../outage-log.ts";
 import { type SetMembers, WantedMembers } from "./members.ts";
 import type { Omission, SetSpec } from "./sets.ts";
 

@@ -1,4 +1,3 @@
-import { compact } from "../../model/intern.ts";
 import { workloadIp } from "../../model/ip.ts";
 import type { AgentReport, AllocationNet } from "../../protocol/agent-report.ts";
 import type { Monitor } from "../monitor.ts";
@@ -29,7 +28,7 @@ function withWorkloadIps(net: AllocationNet): AllocationNet {
   const clean = (interfaces: AllocationNet["interfaces"]): AllocationNet["interfaces"] =>
     interfaces?.map((link) => ({
       ...link,
-      addresses: compact(link.addresses.flatMap((ip) => workloadIp(ip) ?? [])),
+      addresses: link.addresses.flatMap((ip) => workloadIp(ip) ?? []),
     })) ?? null;
   const tasks = net.tasks.map((task) => ({ ...task, interfaces: clean(task.interfaces) }));
   return { ...net, interfaces: clean(net.interfaces), tasks };

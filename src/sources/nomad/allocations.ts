@@ -14,7 +14,7 @@ import type { Nodes } from "./nodes.ts";
 import { checkJob } from "./purge.ts";
 import { Reads } from "./reads.ts";
 import type { EventStream } from "./stream.ts";
-import { type TableSink, VersionTable } from "./table.ts";
+import { type Reported, type TableSink, VersionTable } from "./table.ts";
 
 export interface AllocationsSink extends Pick<TableSink, "placed" | "ended"> {
   /** Nomad's index has fallen: its state was restored or replaced. */
@@ -40,14 +40,16 @@ export class Allocations {
   readonly #context: SourceContext;
   readonly #intake: Intake;
   readonly #reads: Reads;
+  /** How many more of the last writer's allocations can stand than must be read again. */
+  #adoptedBalance = 0;
 
-  constructor(parts: AllocationsParts, sink: AllocationsSink, stored: Iterable<Placement>, context: SourceContext) {
+  constructor(parts: AllocationsParts, sink: AllocationsSink, reported: Reported, context: SourceContext) {
     const { api, stream, nodes, jobs, monitor } = parts;
     this.#parts = parts;
     this.#sink = sink;
     this.#context = context;
-    this.table = new VersionTable({ placed: sink.placed, ended: sink.ended, settled: (id) => this.#reads.settled(id) });
-    for (const placement of stored) this.table.hold(placement, jobs.isCurrent(placement.spec) ? placement.spec : null);
+    const settled = (id: string): void => this.#reads.settled(id);
+    this.table = new VersionTable({ placed: sink.placed, ended: sink.ended, settled }, reported);
     this.#intake = new Intake(this.table, nodes, jobs);
     const backlog = new Backlog(monitor, "allocations", () => {
       this.listed.open();
@@ -79,6 +81,12 @@ export class Allocations {
     });
   }
 
+  adopt(placement: Placement): void {
+    const isCurrent = this.#parts.jobs.isCurrent(placement.spec);
+    this.table.adopt(placement, isCurrent);
+    this.#adoptedBalance += isCurrent ? 1 : -1;
+  }
+
   /** Takes in the payload of an Allocation event. */
   streamed(json: unknown): void {
     const wanted = this.#intake.streamed(json);
@@ -104,15 +112,12 @@ export class Allocations {
   /** Nomad does not mark an allocation `lost` once it has an outcome, so no event ends one whose node is down. */
   nodeWentDown(): void {
     const { nodes } = this.#parts;
-    const stranded = [...this.table.held.values()].some(({ stopping, nodeId }) => stopping && !nodes.isUp(nodeId));
-    if (stranded) this.watch.relist("node");
+    if (this.table.nodesWithStopping().some((nodeId) => !nodes.isUp(nodeId))) this.watch.relist("node");
   }
 
   /** Whether most of the cluster is yet to be read: at a cold start, or after a writer with other settings. */
   get #readsMost(): boolean {
-    if (this.listed.isOpen) return false;
-    const held = [...this.table.held.values()];
-    return held.filter(({ spec }) => spec === null).length >= held.length / 2;
+    return !this.listed.isOpen && this.#adoptedBalance <= 0;
   }
 
   async #list(cause: string, signal: AbortSignal): Promise<number> {

@@ -1,5 +1,6 @@
 import { z } from "zod";
-import { readJson, readJsonArray } from "../../http/json.ts";
+import { readJson } from "../../http/json.ts";
+import { readJsonArray } from "../../http/json-array.ts";
 import { type Call, indexIn, type Read, type Upstream } from "../../http/upstream.ts";
 import { blockOn } from "../../loop/follow.ts";
 import { isBusy } from "../../loop/retries.ts";

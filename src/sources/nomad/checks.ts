@@ -3,7 +3,6 @@ import type { CheckResult, Placement } from "../../evidence/evidence.ts";
 import { statusOf } from "../../http/upstream.ts";
 import { pause } from "../../loop/pause.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { intern } from "../../model/intern.ts";
 import { LIMITS } from "../../model/limits.ts";
 import { checkResult } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
@@ -176,7 +175,7 @@ export class NomadChecks implements Source {
 
 function toResults(json: unknown): readonly CheckResult[] {
   const results = Object.entries(resultsSchema.parse(json) ?? {}).sort(([a], [b]) => (a < b ? -1 : 1));
-  return intern(results.slice(0, LIMITS.checks).map(([, result]) => checkResult(result)));
+  return results.slice(0, LIMITS.checks).map(([, result]) => checkResult(result));
 }
 
 function isRefusal(status: number | undefined): boolean {

@@ -28,7 +28,7 @@ export class Intake {
     const head = headSchema.parse(json);
     if (head.ModifyIndex < (this.#table.wanted.get(head.ID)?.modifyIndex ?? 0) || !this.#isLiveNews(head, json)) return;
     const allocation = allocationSchema.safeParse(json).data;
-    const held = this.#table.held.get(head.ID);
+    const held = this.#table.held(head.ID);
     // The scheduler gives an allocation another version of its job under a new evaluation.
     if (allocation !== undefined && held?.spec && held.evalId === (allocation.EvalID ?? "")) {
       this.#put(allocation, held.spec);

@@ -1,9 +1,10 @@
 import { z } from "zod";
 import { type Call, statusOf } from "../../http/upstream.ts";
+import { Slices } from "../../loop/slices.ts";
 import { hasOutcome, LINGERING_FILTER, LIVE_FILTER, type Stub, stubSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
 import type { Nodes } from "./nodes.ts";
-import type { VersionTable } from "./table.ts";
+import type { VersionTable, WantedVersion } from "./table.ts";
 
 export interface ListOutcome {
   listIndex: number;
@@ -61,8 +62,9 @@ export async function listAllocations(
   };
   const takeLive = (stub: Stub, listIndex: number): void => {
     // The table's copy of the ID is used where there is one, so that a list leaves nothing for the old generation.
-    live.add(table.held.get(stub.ID)?.id ?? stub.ID);
-    if (!table.compare(stub, listIndex)) return;
+    const held = table.held(stub.ID);
+    live.add(held?.id ?? stub.ID);
+    if (!table.compare(stub, listIndex, held)) return;
     onNode(stub).wanted.push(stub.ID);
     listing.newest = Math.max(listing.newest, stub.ModifyIndex);
   };
@@ -78,7 +80,7 @@ export async function listAllocations(
     if (stub.ClientStatus === "lost") return;
     if (!hasOutcome(stub)) takeLive(stub, listIndex);
     else if (!whole) lingering.push(stub);
-    else newOutcomes ||= table.held.has(stub.ID) || table.isNews(stub.ID, stub.ModifyIndex);
+    else newOutcomes ||= table.holds(stub.ID) || table.isNews(stub.ID, stub.ModifyIndex);
   });
   checkHistory(listIndex);
   const { rows, nomadIndex } = newOutcomes
@@ -87,10 +89,7 @@ export async function listAllocations(
   if (rows.length > 0) await nodes.listed.wait(signal);
   for (const stub of rows) if (nodes.isUp(stub.NodeID ?? "")) takeLive(stub, nomadIndex);
 
-  const absent = [
-    ...absentFrom(live, listIndex, table.held.values()),
-    ...absentFrom(live, listIndex, table.wanted.values()),
-  ];
+  const absent = await absentFrom(table, live, listIndex);
   for (const namespace of new Set(absent.map((each) => each.namespace))) {
     if (namespace === null || namespaces.has(namespace)) continue;
     if (!(await isEmpty(api, { ...query, namespace }, listIndex, signal))) listing.unreadable.push(namespace);
@@ -100,12 +99,24 @@ export async function listAllocations(
   return { ...listing, listIndex };
 }
 
-function* absentFrom<T extends { id: string; modifyIndex: number }>(
+/** What we hold or want, and the list should have had. The stream goes on meanwhile, but all that it brings is newer. */
+async function absentFrom(
+  table: VersionTable,
   live: Set<string>,
   listIndex: number,
-  known: Iterable<T>,
-): Iterable<T> {
-  for (const each of known) if (each.modifyIndex <= listIndex && !live.has(each.id)) yield each;
+): Promise<Pick<WantedVersion, "id" | "namespace">[]> {
+  const absent: Pick<WantedVersion, "id" | "namespace">[] = [];
+  const check = (id: string): void => {
+    if (live.has(id)) return;
+    for (const known of [table.held(id), table.wanted.get(id)]) {
+      if (known !== undefined && known.modifyIndex <= listIndex) absent.push(known);
+    }
+  };
+  const slices = new Slices();
+  // Those that are wanted go first, since they may be held by the time that it is their turn.
+  await slices.each(table.wanted.keys(), check);
+  await slices.each(table.heldIds(), check);
+  return absent;
 }
 
 /** The allocations that have an outcome, and a task that still runs. Task states would make the whole list far larger. */

@@ -1,6 +1,5 @@
 import { z } from "zod";
 import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
-import { internPlacement } from "../../evidence/intern.ts";
 import { couldBecome } from "../../evidence/variables.ts";
 import { canonicalIp, workloadIp } from "../../model/ip.ts";
 import { cutName, firstWithin, isCut, LIMITS } from "../../model/limits.ts";
@@ -67,7 +66,7 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
     .sort(([a], [b]) => compareText(a, b))
     .slice(0, LIMITS.tasks);
   const networkIps = [...(resources?.Shared?.Networks ?? []), ...taskNetworks].map(({ IP }) => canonicalIp(IP ?? ""));
-  return internPlacement({
+  return {
     id: allocation.ID,
     name: allocation.Name ?? "",
     namespace: allocation.Namespace,
@@ -86,7 +85,7 @@ export function toPlacement(allocation: NomadAllocation, spec: GroupSpec): Place
     ...((ports.length < allPorts.length || ports.some(({ label }) => isCut(label))) && { portsLeftOut: true }),
     runs: states.map(([task, state]) => ({ task, ...taskRun(state ?? {}) })),
     spec,
-  });
+  };
 }
 
 function toPort({ Label, Value, To, HostIP }: z.infer<typeof portSchema>, spec: GroupSpec, task?: string): Port {

@@ -44,7 +44,7 @@ export async function unlessPurged<T>(
   } catch (error) {
     if (statusOf(error) !== 404 || namespace === null || job === null) throw error;
     await checkJob(api, table, { namespace, job, nomadIndex: modifyIndex }, signal);
-    if (table.held.has(id) || table.wanted.has(id)) throw error;
+    if (table.holds(id) || table.wanted.has(id)) throw error;
     return undefined;
   }
 }

@@ -1,7 +1,8 @@
 import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import type { Registration } from "../../evidence/evidence.ts";
-import { readJsonArray, TooLargeError } from "../../http/json.ts";
+import { TooLargeError } from "../../http/json.ts";
+import { readJsonArray } from "../../http/json-array.ts";
 import { indexIn } from "../../http/upstream.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
 import { Slices } from "../../loop/slices.ts";
@@ -82,7 +83,7 @@ export class NativeServices {
   /** Reads an allocation's registrations soon. One that we do not hold yet is looked at once it is placed. */
   look(id: string): void {
     const { api, table, monitor } = this.#parts;
-    const held = table.held.get(id);
+    const held = table.held(id);
     if (held === undefined) return;
     api.queue.add(`services/${id}`, {
       run: (signal) => this.#read(held, signal),
@@ -143,7 +144,8 @@ export class NativeServices {
 
     const unsure: string[] = [];
     const slices = new Slices(() => setImmediate(null, { signal }));
-    for (const { id, namespace, spec } of table.held.values()) {
+    for (const id of table.heldIds()) {
+      const { namespace = "", spec } = table.held(id) ?? {};
       const registrations = found.get(id) ?? NONE;
       const declared = spec?.services.filter(({ provider }) => provider === "nomad").length ?? Number.POSITIVE_INFINITY;
       // Where it was also read on its own, which of the two reads is the newer is not known. A third settles it.
@@ -152,7 +154,7 @@ export class NativeServices {
       if (slices.due) await slices.rest();
     }
     for (const id of unsure) this.look(id);
-    this.#backlog.add(unsure.filter((id) => table.held.has(id)));
+    this.#backlog.add(unsure.filter((id) => table.holds(id)));
     return nomadIndex;
   }
 

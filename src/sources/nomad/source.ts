@@ -14,6 +14,7 @@ import { Namespaces } from "./namespaces.ts";
 import { Nodes, type NodesSink } from "./nodes.ts";
 import { NativeServices, type ServiceSink } from "./services.ts";
 import { EventStream, type StreamEvent } from "./stream.ts";
+import type { Reported } from "./table.ts";
 
 export type NomadSink = Pick<AllocationsSink, "placed" | "ended"> & Pick<NodesSink, "nodes"> & ServiceSink;
 
@@ -35,8 +36,7 @@ export class NomadSource implements Source {
   /** Notified when Nomad may have replaced its state, which leaves the queries that were blocked in it unanswered. */
   readonly #replaced = new Wakeup();
 
-  /** `stored` is what the last writer had reported. */
-  constructor(api: NomadApi, jobs: JobReader, sink: NomadSink, stored: Iterable<Placement>, context: SourceContext) {
+  constructor(api: NomadApi, jobs: JobReader, sink: NomadSink, reported: Reported, context: SourceContext) {
     const monitor = new Monitor("nomad", context.log, context.statusChanged);
     const stream = new EventStream(api, {
       opened: () => this.#streamChanged(null),
@@ -63,10 +63,15 @@ export class NomadSource implements Source {
     this.#allocations = new Allocations(
       { api, stream, nodes: this.#nodes, jobs, monitor },
       allocationsSink,
-      stored,
+      reported,
       context,
     );
     this.services = new NativeServices({ api, stream, table: this.#allocations.table, monitor }, sink);
+  }
+
+  /** Before `run`, notes a placement that the last writer had reported. */
+  adopt(placement: Placement): void {
+    this.#allocations.adopt(placement);
   }
 
   /** Whether every node has been listed, and every allocation read or found to be unreadable, once. */

@@ -13,9 +13,15 @@ export interface TableSink {
   settled(id: string): void;
 }
 
-/** Which version of a live allocation we have reported. What that version said is the ledger's to keep. */
+/** The placements that the sink has been given, or has from the last writer, and has not been told the end of. */
+export interface Reported {
+  has(id: string): boolean;
+  get(id: string): Placement | undefined;
+  keys(): Iterable<string>;
+}
+
+/** Which version of a live allocation we have reported. */
 export interface HeldVersion extends Pick<Placement, "id" | "namespace" | "job" | "nodeId" | "modifyIndex" | "evalId"> {
-  stopping: boolean;
   /** For its later events, which come without their job. Null when the job must be read again. */
   spec: GroupSpec | null;
 }
@@ -33,7 +39,13 @@ export interface WantedVersion extends Unread {
  */
 export class VersionTable {
   readonly #sink: TableSink;
-  readonly #held = new Map<string, HeldVersion>();
+  readonly #reported: Reported;
+  /** Those whose job must be read again. */
+  readonly #outdated = new Set<string>();
+  /** Those whose ModifyIndex is from before a restore, and so counts as 0. */
+  readonly #unversioned = new Set<string>();
+  /** The node of each that is stopping. */
+  readonly #stopping = new Map<string, string>();
   readonly #heldByJob = new MultiMap<string>();
   readonly #wanted = new Map<string, WantedVersion>();
   /** When each allocation ended, kept until a full list has passed that index. */
@@ -42,8 +54,9 @@ export class VersionTable {
   #floor = 0;
   #highest = 0;
 
-  constructor(sink: TableSink) {
+  constructor(sink: TableSink, reported: Reported) {
     this.#sink = sink;
+    this.#reported = reported;
   }
 
   /** The highest index that Nomad's allocations table is known to have reached. */
@@ -51,8 +64,25 @@ export class VersionTable {
     return this.#highest;
   }
 
-  get held(): ReadonlyMap<string, Readonly<HeldVersion>> {
-    return this.#held;
+  holds(id: string): boolean {
+    return this.#reported.has(id);
+  }
+
+  heldIds(): Iterable<string> {
+    return this.#reported.keys();
+  }
+
+  held(id: string): HeldVersion | undefined {
+    const placement = this.#reported.get(id);
+    if (placement === undefined) return undefined;
+    const { namespace, job, nodeId, evalId } = placement;
+    const modifyIndex = this.#unversioned.has(id) ? 0 : placement.modifyIndex;
+    const spec = this.#outdated.has(id) ? null : placement.spec;
+    return { id: placement.id, namespace, job, nodeId, modifyIndex, evalId, spec };
+  }
+
+  nodesWithStopping(): string[] {
+    return [...this.#stopping.values()];
   }
 
   get wanted(): ReadonlyMap<string, Readonly<WantedVersion>> {
@@ -62,20 +92,19 @@ export class VersionTable {
   /** The allocations of one job that we hold or want. */
   ofJob(namespace: string, job: string): string[] {
     const wanted = [...this.#wanted.values()].filter((each) => each.namespace === namespace && each.job === job);
-    return [...this.#heldByJob.get(`${namespace}/${job}`), ...wanted.map(({ id }) => id)];
+    return [...this.#heldByJob.get(jobKey({ namespace, job })), ...wanted.map(({ id }) => id)];
   }
 
-  isNews(id: string, modifyIndex: number): boolean {
-    const held = this.#held.get(id);
+  isNews(id: string, modifyIndex: number, held = this.held(id)): boolean {
     if (held !== undefined) return modifyIndex > held.modifyIndex - (held.spec === null ? 1 : 0);
     return this.#wanted.has(id) || modifyIndex > (this.#ended.get(id) ?? this.#floor);
   }
 
-  /** Notes a placement that has been reported: by `put`, or by the last writer. */
-  hold({ id, namespace, job, nodeId, modifyIndex, evalId, state }: Placement, spec: GroupSpec | null): void {
-    this.#highest = Math.max(this.#highest, modifyIndex);
-    if (!this.#held.has(id)) this.#heldByJob.add(`${namespace}/${job}`, id);
-    this.#held.set(id, { id, namespace, job, nodeId, modifyIndex, evalId, stopping: state === "stopping", spec });
+  /** Notes a placement that the last writer reported. Unless `isCurrent`, its job was read by other rules. */
+  adopt(placement: Placement, isCurrent: boolean): void {
+    this.#heldByJob.add(jobKey(placement), placement.id);
+    if (!isCurrent) this.#outdated.add(placement.id);
+    this.#note(placement);
   }
 
   want(stub: Stub, streamed: NomadAllocation | null = null): void {
@@ -97,7 +126,9 @@ export class VersionTable {
   put(placement: Placement, modifiedAtMs: number): void {
     const { id, modifyIndex } = placement;
     if (!this.isNews(id, modifyIndex)) return;
-    this.hold(placement, placement.spec);
+    if (!this.holds(id)) this.#heldByJob.add(jobKey(placement), id);
+    this.#forgetMarks(id);
+    this.#note(placement);
     this.#ended.delete(id);
     this.#sink.placed(placement, modifiedAtMs);
     if (modifyIndex >= (this.#wanted.get(id)?.modifyIndex ?? Number.POSITIVE_INFINITY)) this.#settle(id);
@@ -108,26 +139,26 @@ export class VersionTable {
     if (nomadIndex < this.#newest(id)) return;
     this.#highest = Math.max(this.#highest, nomadIndex);
     this.#ended.set(id, nomadIndex);
-    const held = this.#held.get(id);
+    const held = this.held(id);
     if (held !== undefined) {
-      this.#held.delete(id);
-      this.#heldByJob.delete(`${held.namespace}/${held.job}`, id);
+      this.#forgetMarks(id);
+      this.#heldByJob.delete(jobKey(held), id);
       this.#sink.ended(id);
     }
     this.#settle(id);
   }
 
   /** Takes in a live row of the list at `listIndex`, and returns whether its allocation is wanted because of it. */
-  compare(stub: Stub, listIndex: number): boolean {
+  compare(stub: Stub, listIndex: number, held = this.held(stub.ID)): boolean {
     const { ID, ModifyIndex, JobVersion } = stub;
-    if (this.#newest(ID) > listIndex) return false;
-    const held = this.#held.get(ID);
+    if (this.#newest(ID, held) > listIndex) return false;
     if (held !== undefined) {
       // Nomad's state was restored.
-      if (ModifyIndex < held.modifyIndex) held.modifyIndex = 0;
+      if (ModifyIndex < held.modifyIndex) this.#unversioned.add(held.id);
       // Nomad can give an allocation a newer job without a new evaluation, as when its node disconnects.
-      if (JobVersion !== null && JobVersion !== held.spec?.jobVersion) held.spec = null;
-      if (held.modifyIndex > 0 && !this.isNews(ID, ModifyIndex)) return false;
+      if (JobVersion !== null && JobVersion !== held.spec?.jobVersion) this.#outdated.add(held.id);
+      const isDoubted = this.#unversioned.has(ID) || this.#outdated.has(ID);
+      if (!isDoubted && ModifyIndex === held.modifyIndex) return false;
     }
     if (this.#wanted.get(ID)?.modifyIndex !== ModifyIndex) this.want(stub);
     return true;
@@ -141,7 +172,7 @@ export class VersionTable {
 
   /** Nomad's index fell, so the versions up to `highest` belong to another history. */
   forgetVersions(highest: number): void {
-    for (const held of this.#held.values()) if (held.modifyIndex <= highest) held.modifyIndex = 0;
+    for (const id of this.heldIds()) if ((this.held(id)?.modifyIndex ?? 0) <= highest) this.#unversioned.add(id);
     for (const wanted of this.#wanted.values()) Object.assign(wanted, { modifyIndex: 0, streamed: null });
     this.#ended.clear();
     this.#floor = 0;
@@ -149,12 +180,25 @@ export class VersionTable {
   }
 
   /** The index of the latest thing that we know about an allocation. */
-  #newest(id: string): number {
-    const reported = this.#held.get(id)?.modifyIndex ?? this.#ended.get(id) ?? 0;
+  #newest(id: string, held = this.held(id)): number {
+    const reported = held?.modifyIndex ?? this.#ended.get(id) ?? 0;
     return Math.max(reported, this.#wanted.get(id)?.modifyIndex ?? 0);
+  }
+
+  #note({ id, nodeId, modifyIndex, state }: Placement): void {
+    this.#highest = Math.max(this.#highest, modifyIndex);
+    if (state === "stopping") this.#stopping.set(id, nodeId);
+  }
+
+  #forgetMarks(id: string): void {
+    for (const marks of [this.#outdated, this.#unversioned, this.#stopping]) marks.delete(id);
   }
 
   #settle(id: string): void {
     if (this.#wanted.delete(id)) this.#sink.settled(id);
   }
+}
+
+function jobKey({ namespace, job }: Pick<Placement, "namespace" | "job">): string {
+  return `${namespace}/${job}`;
 }

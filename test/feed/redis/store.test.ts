@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { DamagedError } from "../../../src/feed/store.ts";
 import { heartbeat, nextIndex, reset } from "../../../src/model/message.ts";
 import { describeWith } from "../../lab/index.ts";
-import { address, batch, evidence, record } from "../../model/samples.ts";
+import { address, batch, evidence, filed, record } from "../../model/samples.ts";
 import { replica, sharedRedis } from "../rig.ts";
 
 const describe = await describeWith("redis-server");
@@ -23,8 +23,12 @@ describe("the scripts that write to Redis", () => {
     const { feed, store, stored, keys } = await opened(where);
     await store.takeLease("global");
     const message = reset(nextIndex(0), false);
-    await store.rebuild({ message, rows: ids.map((id) => row(id)), tables: new Map(), sources: [] });
-    feed.replace(message.index, new Map(ids.map((id) => [id, record(id)])));
+    await store.stage(
+      ids.map((id) => row(id)),
+      true,
+    );
+    await store.rebuild({ message, count: ids.length, tables: new Map(), sources: [] });
+    feed.replace(message.index, filed(ids.map((id) => record(id))));
     async function put(rows, prevIndex = feed.index) {
       const message = batch(prevIndex, ...rows.map(({ id, record }) => [feed.held(id) ?? null, record]));
       await store.commit({ message, publish: true, rows, trimAtMs: Date.now() });
@@ -122,14 +126,15 @@ describe("the scripts that write to Redis", () => {
     const first = feed.index;
     const changedAt = new Map();
     let reading = true;
-    const snapshot = stored.snapshot(first, false).finally(() => {
+    const records = filed();
+    const snapshot = stored.snapshot(first, false, records).finally(() => {
       reading = false;
     });
     for (const id of ids) {
       if (!reading) break;
       changedAt.set(id, (await put([row(id, { addresses: [address("10.0.0.1")] })])).index);
     }
-    const { index, records } = await snapshot;
+    const { index } = await snapshot;
     expect(index).toBeGreaterThan(first);
     expect(ids.filter((id) => records.get(id).addresses.length > 0)).toEqual(
       ids.filter((id) => changedAt.get(id) <= index),

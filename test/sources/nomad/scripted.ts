@@ -139,13 +139,18 @@ export async function follow(nomad: ScriptedNomad, stored = []) {
   /** What the source has reported, in order. */
   const told = [];
   const placements = new Map();
+  const live = new Map(stored.map((placement) => [placement.id, placement]));
   const registered = {};
   const sink = {
     placed(placement) {
+      live.set(placement.id, placement);
       placements.set(nameOf(placement.id), placement);
       told.push(`${nameOf(placement.id)} ${placement.state} v${placement.spec.jobVersion} ${placement.ips}`.trim());
     },
-    ended: (id) => told.push(`${nameOf(id)} ended`),
+    ended(id) {
+      live.delete(id);
+      told.push(`${nameOf(id)} ended`);
+    },
     nodes: () => {},
     registered(id, registrations) {
       registered[nameOf(id)] = registrations.map(({ service }) => service.name);
@@ -162,9 +167,10 @@ export async function follow(nomad: ScriptedNomad, stored = []) {
     new NomadApi({ request, moveOn: nomad.moveOn }, "global"),
     new JobReader([]),
     sink,
-    stored,
+    live,
     context,
   );
+  for (const placement of stored) source.adopt(placement);
   runOnFakeClock((signal) => source.run(signal));
   await pass(1_000);
   return {

@@ -4,12 +4,19 @@ import { evidence } from "../../model/samples.ts";
 
 function table() {
   const told = [];
+  const reported = new Map();
   const sink = {
-    placed: ({ id, modifyIndex }) => told.push(`${id}@${modifyIndex}`),
-    ended: (id) => told.push(`${id} ended`),
+    placed(placement) {
+      reported.set(placement.id, placement);
+      told.push(`${placement.id}@${placement.modifyIndex}`);
+    },
+    ended(id) {
+      reported.delete(id);
+      told.push(`${id} ended`);
+    },
     settled: () => {},
   };
-  const made = new VersionTable(sink);
+  const made = new VersionTable(sink, reported);
   return {
     told,
     table: made,
