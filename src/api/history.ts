@@ -77,6 +77,8 @@ export function historyRoute(app: FastifyInstance, { history }: ApiContext): voi
         toMs,
         ips: selector.ip?.some((ip) => ip.includes("/")) ? undefined : selector.ip,
         allocations: allocation?.every((id) => id.length === ID_LENGTH) ? allocation : undefined,
+        jobs: selector.job?.join().includes("*") ? undefined : selector.job,
+        nodes: selector.node?.join().includes("*") ? undefined : selector.node,
         matches: (entry) => view.sees(entry.allocation) && selected(entry),
         newestFirst: order === "newest",
         after,

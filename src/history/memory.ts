@@ -1,4 +1,5 @@
 import { Slices } from "../loop/slices.ts";
+import { MultiMap } from "../util/multimap.ts";
 import type { ClosedGap } from "./gaps.ts";
 import { MemoryVersions } from "./memory-versions.ts";
 import type { PolicyVersion } from "./policy-versions.ts";
@@ -31,7 +32,7 @@ export interface HistoryContents {
 /** Any of the things that the history is made of. */
 export type Part = Entry | PolicyVersion | HistoryState;
 
-/** The history of a service without Redis. It is small enough to be searched without an index. */
+/** The history of a service without Redis. */
 export class MemoryHistory implements HistoryStore {
   readonly keepsMs: number;
   readonly policies = new MemoryVersions();
@@ -41,6 +42,8 @@ export class MemoryHistory implements HistoryStore {
   /** In the order of their ends. */
   readonly #ended = new Set<Entry>();
   readonly #gaps = new Set<ClosedGap>();
+  /** The ended holdings, by each name of their job and their node. */
+  readonly #endedByName = new MultiMap<StoredHolding>();
 
   constructor(keepsMs: number) {
     this.keepsMs = keepsMs;
@@ -51,13 +54,14 @@ export class MemoryHistory implements HistoryStore {
     if (policies !== undefined) this.policies.write(policies);
     let sinceMs = this.#state?.sinceMs ?? timeMs;
     const changed = changes.flatMap((change) => this.#set(change, timeMs));
-    for (const gap of gaps) for (const set of [this.#ended, this.#gaps]) set.add(gap);
+    for (const gap of gaps) this.#addEnded(gap);
     for (const ended of this.#ended) {
       const toMs = ended.toMs ?? timeMs;
       if (this.#ended.size <= most && toMs >= oldestMs) break;
       sinceMs = Math.max(sinceMs, toMs);
       this.#ended.delete(ended);
       if ("reason" in ended) this.#gaps.delete(ended);
+      else for (const name of namesOf(ended)) this.#endedByName.delete(name, ended);
     }
     this.#state = { sinceMs, progress };
     return [...changed, ...gaps, ...(policies?.added ?? []), this.#state];
@@ -78,8 +82,7 @@ export class MemoryHistory implements HistoryStore {
       if ("ip" in entry && entry.toMs === null) {
         this.#open.set(entry.allocation.id, (this.#open.get(entry.allocation.id) ?? []).concat(entry));
       } else if ((entry.toMs ?? 0) >= (state?.sinceMs ?? 0)) {
-        this.#ended.add(entry);
-        if ("reason" in entry) this.#gaps.add(entry);
+        this.#addEnded(entry);
       }
     }
   }
@@ -99,7 +102,7 @@ export class MemoryHistory implements HistoryStore {
     /** Set once there are too many. What lies beyond it is left for the next search. */
     let last: string | null = null;
     const slices = new Slices(search.turn);
-    for (const entry of this.#entries()) {
+    for (const entry of this.#entries(search)) {
       if (slices.due) await slices.rest();
       if (!isFound(entry, search)) continue;
       const at = position(entry);
@@ -119,9 +122,17 @@ export class MemoryHistory implements HistoryStore {
   }
 
   /** The open ones come first, so one that ends while the caller waits is seen twice rather than never. */
-  *#entries(): Generator<StoredHolding> {
+  *#entries({ jobs, nodes }: Search): Generator<StoredHolding> {
     for (const entries of this.#open.values()) yield* entries;
-    for (const ended of this.#ended) if ("ip" in ended) yield ended;
+    const names = jobs ?? nodes;
+    if (names !== undefined) for (const name of names) yield* this.#endedByName.get(name);
+    else for (const ended of this.#ended) if ("ip" in ended) yield ended;
+  }
+
+  #addEnded(entry: Entry): void {
+    this.#ended.add(entry);
+    if ("reason" in entry) this.#gaps.add(entry);
+    else for (const name of namesOf(entry)) this.#endedByName.add(name, entry);
   }
 
   /** Returns the holdings that have begun or ended. */
@@ -143,7 +154,11 @@ export class MemoryHistory implements HistoryStore {
     }
     for (const each of held) before.delete(heldText(each));
     const ended = Array.from(before.values(), (entry) => ({ ...entry, toMs: Math.max(entry.fromMs, timeMs) }));
-    for (const entry of ended) this.#ended.add(entry);
+    for (const entry of ended) this.#addEnded(entry);
     return [...ended, ...begun];
   }
+}
+
+function namesOf({ allocation: { job, parentJob, node } }: StoredHolding): string[] {
+  return [job, parentJob ?? job, node.id, node.name];
 }

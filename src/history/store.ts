@@ -78,9 +78,13 @@ export interface Search {
   /** Holdings that touch this time, both ends included. */
   fromMs: number;
   toMs: number;
-  /** Every match has one of these addresses, or is of one of these allocations. They spare the store a scan. */
+  /** Of each of these lists that is given, every match has one. They spare the store a scan. */
   ips: readonly string[] | undefined;
   allocations: readonly string[] | undefined;
+  /** A job's ID, or its parent's. */
+  jobs: readonly string[] | undefined;
+  /** A node's ID or name. */
+  nodes: readonly string[] | undefined;
   matches(entry: StoredHolding): boolean;
   newestFirst: boolean;
   /** Only holdings beyond this position. */

@@ -1,21 +1,19 @@
-// The baselines that run as their own process: node baseline.js download|usual NOMAD_ADDR
+// The baselines that run as their own process: node baseline.js download|singly NOMAD_ADDR
+import { createGunzip } from "node:zlib";
 import PQueue from "p-queue";
 import { request } from "undici";
 
 const [mode, nomad] = process.argv.slice(2);
+const headers = { "x-nomad-token": process.env.NOMAD_TOKEN ?? "" };
 const queue = new PQueue({ concurrency: 8 });
-let bytes = 0;
 
 async function get(path) {
-  const { body, headers } = await request(nomad + path);
-  const text = await body.text();
-  bytes += text.length;
-  return { json: text.startsWith("alloc not found") ? null : JSON.parse(text), index: headers["x-nomad-index"] };
+  return (await request(nomad + path, { headers })).body.json();
 }
 
 if (mode === "download") {
   // The limit for a cold start: every node's allocations, downloaded and parsed.
-  const { json: nodes } = await get("/v1/nodes");
+  const nodes = await get("/v1/nodes");
   await queue.addAll(
     nodes.map(
       ({ ID }) =>
@@ -24,27 +22,30 @@ if (mode === "download") {
     ),
   );
 } else {
-  // The usual way: long-poll the whole list, and fetch each changed allocation. Its start-up is not counted.
-  process.on("SIGTERM", () => {
-    console.log(`bytes ${bytes}`);
-    process.exit();
-  });
-  let versions = null;
-  for (let index = 0; ; ) {
-    const list = await get(`/v1/allocations?namespace=*&task_states=false&index=${index}`);
-    const changed = list.json.filter(({ ID, ModifyIndex }) => versions !== null && versions.get(ID) !== ModifyIndex);
-    await queue.addAll(
-      changed.map(
-        ({ ID }) =>
-          () =>
-            get(`/v1/allocation/${ID}`),
-      ),
-    );
-    if (versions === null) {
-      bytes = 0;
-      console.log("ready");
-    }
-    versions = new Map(list.json.map(({ ID, ModifyIndex }) => [ID, ModifyIndex]));
-    index = list.index;
+  // The limit among many dead allocations: the list, each live allocation and each service, downloaded and parsed.
+  const gzip = { headers: { ...headers, "accept-encoding": "gzip" } };
+  const { body } = await request(`${nomad}/v1/allocations?namespace=*&task_states=false`, gzip);
+  const paths = ["/v1/nodes"];
+  const take = (json) => {
+    for (const { ID, ClientStatus } of JSON.parse(json)) if (ClientStatus === "running") paths.push(`/v1/allocation/${ID}`);
+  };
+  // The list is too long for one string.
+  let rest = "";
+  for await (const text of body.pipe(createGunzip({ chunkSize: 2 ** 16 })).setEncoding("utf8")) {
+    rest += text;
+    const cut = rest.lastIndexOf(',{"ClientDescription"');
+    if (cut < 0) continue;
+    take(`${rest.slice(0, cut)}]`);
+    rest = `[${rest.slice(cut + 1)}`;
   }
+  take(rest);
+  for (const { Namespace, Services } of await get("/v1/services?namespace=*")) {
+    for (const { ServiceName } of Services) paths.push(`/v1/service/${ServiceName}?namespace=${Namespace}`);
+  }
+  const next = paths.values();
+  await Promise.all(
+    Array.from({ length: 8 }, async () => {
+      for (const path of next) await get(path);
+    }),
+  );
 }

@@ -70,27 +70,41 @@ export function percentiles(delays: Map<string, number>) {
 
 export type Delay = Awaited<ReturnType<typeof measureDelay>>;
 
-/**
- * Ten changes a second, to each of `own` in turn, and a reconcile after 15 s and each minute from then. `also` is what
- * else happens to each changed allocation.
- */
-export async function measureDelay(
-  rig: Rig,
-  serve: Serve,
-  seconds: number,
-  also?: (placed: Placed) => Promise<unknown>,
-  own = rig.fleet.placed.filter(({ job }) => job === "job-0"),
-) {
+/** Further apart than the 50 ms for which Nomad gathers reports, so that each tick has a commit of its own. */
+const TICK_MS = 60;
+const TICKS = 667;
+export const DELAY_SECONDS = (TICKS * TICK_MS) / 1000;
+
+export interface DelayOptions {
+  /** Fifty changes a second, and 2,000 in all, unless these say otherwise. */
+  ticks?: number;
+  tickMs?: number;
+  perTick?: number;
+  /** Forces one after 15 s. */
+  reconcile?: boolean;
+  /** What else happens to each changed allocation. */
+  also?: (placed: Placed) => Promise<unknown>;
+  /** Those that change, in turn. */
+  own?: Placed[];
+}
+
+export async function measureDelay(rig: Rig, serve: Serve, options: DelayOptions = {}) {
   const { fleet } = rig;
+  const { ticks = TICKS, tickMs = TICK_MS, perTick = 3, also } = options;
+  const own = options.own ?? fleet.placed.filter(({ job }) => job === "job-0");
   const listening = await listen(rig, serve, "&job=job-0");
   const reconciles = () => serve.metric("reconciles_total");
   const before = await reconciles();
-  await steadily(10, seconds, async (n) => {
-    // A new namespace makes the service subscribe anew and reconcile.
-    if (n % 600 === 150) await fleet.api.put("/v1/namespace", { Name: `namespace-${Date.now()}` });
+  const change = async (n: number) => {
     const placed = own[n % own.length];
     await readdress(fleet, [placed], listening.sent);
     await also?.(placed);
+  };
+  await steadily(1000 / tickMs, (ticks * tickMs) / 1000, async (tick) => {
+    // A new namespace makes the service subscribe anew and reconcile.
+    const isDue = options.reconcile && tick === Math.round(15_000 / tickMs);
+    if (isDue) await fleet.api.put("/v1/namespace", { Name: `namespace-${Date.now()}` });
+    await Promise.all(Array.from({ length: perTick }, (_, n) => change(tick * perTick + n)));
   });
   const { delays, changes, lost } = await listening.finish();
   const [limit, redis, http] = WAYS.map((way) => percentiles(delays[way]));

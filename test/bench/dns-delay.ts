@@ -51,7 +51,7 @@ export async function measureReportToAnswer(rig: Rig, seconds: number) {
     delays.push(poll(dns.port, `${job}.default.job.nomad`, (reply) => reply.includes(data)).then((at) => at - sentAt));
     return report.call(fleet, allocations);
   };
-  const { limit } = await measureDelay(rig, serve, seconds);
+  const { limit } = await measureDelay(rig, serve, { ticks: 10 * seconds, tickMs: 100, perTick: 1 });
   fleet.report = report;
   const oursMs = median(await Promise.all(delays));
   await Promise.all([dns.process.stop(), serve.process.stop()]);

@@ -15,7 +15,7 @@ export interface Placed {
 const NETWORK = "cni/frontend";
 const STARTED = Date.now();
 /** What a node reports of an allocation that has ended. */
-export const ENDED = { ClientStatus: "complete", TaskStates: { main: { State: "dead" } } };
+const ENDED = { ClientStatus: "complete", TaskStates: { main: { State: "dead" } } };
 
 export const nodeName = (id: string) => `node-${Number.parseInt(id.slice(0, 8), 16)}`;
 const uuid = (n: number) => `${n.toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`;

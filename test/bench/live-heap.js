@@ -1,10 +1,20 @@
-// Loaded into the service. On SIGUSR2 it collects all garbage, and prints the bytes that are left in the heap and in buffers.
+// Loaded into the service. On SIGUSR2 it prints the longest pause of its event loop since the last such signal. It then
+// collects all garbage, and prints the bytes that are left in the heap and in buffers.
+import { monitorEventLoopDelay } from "node:perf_hooks";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 
+const pauses = monitorEventLoopDelay({ resolution: 10 });
+pauses.enable();
+
 process.on("SIGUSR2", () => {
+  const pauseMs = Math.round(pauses.max / 1e6);
   setFlagsFromString("--expose-gc");
   runInNewContext("gc(); gc()");
   const { heapUsed, external } = process.memoryUsage();
-  console.error(`live ${heapUsed + external}`);
+  // The collection's own pause is noted at the next tick of the monitor.
+  setTimeout(() => {
+    pauses.reset();
+    console.error(`live ${heapUsed + external} pause ${pauseMs}`);
+  }, 50);
 });

@@ -12,9 +12,9 @@ async function park(rig: Rig, serve: Serve, count: number, job: string) {
 }
 
 /** The delay with a query parked on each of `count` other jobs, and how many of those were woken. */
-export async function measureParked(rig: Rig, serve: Serve, count: number, seconds: number) {
+export async function measureParked(rig: Rig, serve: Serve, count: number) {
   const { clients, answered } = await park(rig, serve, count, "other-{n}");
-  const delay = await measureDelay(rig, serve, seconds);
+  const delay = await measureDelay(rig, serve);
   const woken = answered();
   await clients.stop();
   return { delay, woken };

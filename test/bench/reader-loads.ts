@@ -7,8 +7,6 @@ import { count, delayText, ms, row, seconds, times } from "./rows.ts";
 import type { Reader, UntidyRig } from "./untidy.ts";
 import { vitalsText, withVitals } from "./vitals.ts";
 
-/** Long enough for 100 changes, so a p99 here is the second slowest of them. */
-const SECONDS = 10;
 const LOG_EVENTS = 162_000;
 const FILL_CHANGES = 5_000;
 
@@ -27,7 +25,7 @@ async function underLoad(rig: UntidyRig, measure: string, reader: Reader) {
   const serve = await rig.shared();
   const stop = await rig.read(serve, [reader]);
   let answers: Awaited<ReturnType<typeof stop>>;
-  const vitals = await withVitals(rig, serve, () => measureDelay(rig, serve, SECONDS)).finally(async () => {
+  const vitals = await withVitals(rig, serve, () => measureDelay(rig, serve)).finally(async () => {
     answers = await stop();
   });
   const statuses = Object.entries(answers.statuses).map(([status, number]) => `${number} × ${status}`);

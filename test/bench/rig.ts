@@ -77,13 +77,14 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadE
       return lines.reduce((sum, line) => sum + Number(line.split(" ").at(-1)), 0);
     }
     const bytesFromNomad = () => metric('upstream_received_bytes_total{source="nomad"');
-    /** What is still in use after a full collection. */
-    async function liveMb() {
+    /** The longest pause since the last call, and what is still in use after a full collection. */
+    async function inspect() {
       const before = child.log.length;
       child.signal("SIGUSR2");
-      return Number((await child.until(() => /^live (\d+)$/m.exec(child.log.slice(before))))[1]) / 1e6;
+      const [, live, pause] = await child.until(() => /^live (\d+) pause (\d+)$/m.exec(child.log.slice(before)));
+      return { liveMb: Number(live) / 1e6, pauseMs: Number(pause) };
     }
-    return { process: child, api, readyMs, metric, bytesFromNomad, liveMb };
+    return { process: child, api, readyMs, metric, bytesFromNomad, inspect };
   }
   return { lab, fleet, nomadPid, redis, serve };
 }

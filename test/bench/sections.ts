@@ -6,7 +6,6 @@ import { measureHealth } from "./consul.ts";
 import { measureBurst, measureDelay } from "./delay.ts";
 import { checkToAnswerRows, queryRateRows, reportToAnswerRow } from "./dns.ts";
 import { ruleDelayRow, startScene } from "./enforcement.ts";
-import { measureLoad } from "./load.ts";
 import { measureMassChange, measureOneAddress } from "./mass-changes.ts";
 import { measureSetChange } from "./nft-set.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
@@ -16,7 +15,6 @@ import { cpuSeconds, type Rig, residentMb, type Serve, startRig } from "./rig.ts
 import { delayText, mb, median, ms, row, seconds, times } from "./rows.ts";
 import type { Section } from "./section.ts";
 import { shortJobRows } from "./short-jobs.ts";
-import { measureSoak } from "./soak.ts";
 import { measureSources } from "./sources.ts";
 import { startStandIn } from "./stand-in/rig.ts";
 import { measureDownload, measureStart, measureStartAmongDead } from "./start.ts";
@@ -27,11 +25,20 @@ import { startUntidy, type UntidyRig } from "./untidy.ts";
 import { measureViews, startViews } from "./views.ts";
 import { vitalsText, withVitals } from "./vitals.ts";
 
+const against = (tookMs: number, limitMs: number) =>
+  `${times(tookMs, limitMs)} (${seconds(tookMs)} against ${seconds(limitMs)})`;
+
+async function memoryRow(name: string, serve: Serve) {
+  const peakMb = residentMb(serve.process.pid, "VmHWM");
+  const { liveMb, pauseMs } = await serve.inspect();
+  row(`Memory, ${name}`, `peak ${mb(peakMb)}; in use ${mb(liveMb)}; longest pause ${ms(pauseMs)}`);
+}
+
 async function startRows(rig: Rig, size: string) {
   const { limitMs, coldMs, coldPeakMb, warmMs, warmPeakMb, warmFetches } = await measureStart(rig);
   row(
     `Cold start, ${size}`,
-    `${times(coldMs, limitMs)} (${seconds(coldMs)} against ${seconds(limitMs)}); peak ${mb(coldPeakMb)}`,
+    `${against(coldMs, limitMs)}; peak ${mb(coldPeakMb)}`,
   );
   row(`Start from a snapshot, ${size}`, `${seconds(warmMs)}, ${warmFetches} fetches; peak ${mb(warmPeakMb)}`);
 }
@@ -48,12 +55,14 @@ function bytesRow(measure: string, readBytes: number, liveBytes: number, peakMb:
 }
 
 async function untidyRows(rig: UntidyRig, size: string) {
+  const limitMs = await measureDownload(rig, "singly");
   const serve = await rig.shared();
-  row(`Cold start, ${size}, untidy`, seconds(serve.readyMs));
+  row(`Cold start, ${size}, untidy`, against(serve.readyMs, limitMs));
   const liveBytes = await rig.fleet.api.get("/live-bytes");
   bytesRow(`${size}, untidy`, await serve.bytesFromNomad(), liveBytes, residentMb(serve.process.pid, "VmHWM"));
-  const vitals = await withVitals(rig, serve, () => measureDelay(rig, serve, 30));
+  const vitals = await withVitals(rig, serve, () => measureDelay(rig, serve, { reconcile: true }));
   row(`Delay, ${size}, untidy`, `${delayText(vitals.result)}; ${vitalsText(vitals)}`);
+  await memoryRow(`${size}, untidy`, serve);
   // The new namespace costs two reconciles, and the second must not fall into the next section.
   await until(async () => (await serve.metric('reconciles_total{cause="stream"')) >= 2, "both reconciles", 120_000);
   await until(() => isIdle(rig.nomadPid), "the lists to end", 120_000);
@@ -66,7 +75,6 @@ async function isIdle(pid: number) {
 }
 
 const realSmall = (lab: Lab) => startRig(lab, 200, 50);
-const realLarge = (lab: Lab) => startRig(lab, 1_000, 100);
 const withConsul = (lab: Lab) => startRig(lab, 1_000, 10, { consul: true });
 const untidyLarge = (lab: Lab) => startUntidy(lab, 1_000, 100);
 
@@ -87,6 +95,7 @@ export const SECTIONS: Record<string, Section> = {
       await startRows(rig, "100,000 (stand-in)");
       const serve = await rig.serve();
       await burstRow(rig, serve, "Burst (stand-in)");
+      await memoryRow("100,000 (stand-in), after the burst", serve);
       await serve.process.stop();
     },
   },
@@ -126,10 +135,10 @@ export const SECTIONS: Record<string, Section> = {
     async run(rig: Rig) {
       await startRows(rig, "10,000");
       const serve = await rig.serve();
-      const alone = await measureDelay(rig, serve, 30);
+      const alone = await measureDelay(rig, serve, { reconcile: true });
       row("Delay, 10,000", delayText(alone));
       row("Memory, 10,000", mb(residentMb(serve.process.pid)));
-      const { delay, woken } = await measureParked(rig, serve, 10_000, 15);
+      const { delay, woken } = await measureParked(rig, serve, 10_000);
       const ratios = `p50 ${times(delay.http.p50, alone.http.p50)}, p99 ${times(delay.http.p99, alone.http.p99)}`;
       row("10,000 parked queries", `${woken} woken; HTTP delay against none parked: ${ratios}`);
       row("1,000 clients, one answer", `serialised ${await measureSharedAnswer(rig, serve, 1_000)} time(s)`);
@@ -137,72 +146,38 @@ export const SECTIONS: Record<string, Section> = {
     },
   },
   "dns-delay": { rig: realSmall, run: reportToAnswerRow },
-  load: {
-    rig: realSmall,
-    onlyWhenNamed: true,
-    async run(rig: Rig) {
-      const { ours, usual, alone } = await measureLoad(rig, 300);
-      row(
-        "Bytes from Nomad",
-        `1/${Math.round(usual.bytes / ours.bytes)} (${mb(ours.bytes / 1e6)} against ${mb(usual.bytes / 1e6)})`,
-      );
-      const cpu = [ours.cpuSeconds, usual.cpuSeconds, alone].map((value) => seconds(value * 1000));
-      row(
-        "Nomad CPU added",
-        `1/${Math.round(usual.cpuSeconds / ours.cpuSeconds)} (${cpu[0]} against ${cpu[1]}, over ${cpu[2]})`,
-      );
-    },
-  },
   million: {
     rig: (lab) => startStandIn(lab, { nodes: 5_000, jobs: 200, tidy: true }),
     onlyWhenNamed: true,
     async run(rig: Rig) {
       const limitMs = await measureDownload(rig);
       const serve = await rig.serve();
-      row("Cold start, 1,000,000 (stand-in)", `${times(serve.readyMs, limitMs)} (${seconds(serve.readyMs)})`);
-      row("Delay, 1,000,000 (stand-in)", delayText(await measureDelay(rig, serve, 30)));
-      const [ours, redis] = [serve, rig.redis].map(({ process }) => mb(residentMb(process.pid, "VmHWM")));
-      row("Memory, 1,000,000 (stand-in)", `peak ${ours}; Redis ${redis}`);
-      await serve.process.stop();
+      row("Cold start, 1,000,000 (stand-in)", against(serve.readyMs, limitMs));
+      row("Delay, 1,000,000 (stand-in)", delayText(await measureDelay(rig, serve, { reconcile: true })));
+      await memoryRow("1,000,000 (stand-in), the writer", serve);
+      const standby = await rig.serve();
+      await memoryRow("1,000,000 (stand-in), a standby", standby);
+      row("Redis's memory, 1,000,000", mb(residentMb(rig.redis.process.pid, "VmHWM")));
+      await Promise.all([standby.process.stop(), serve.process.stop()]);
       row("Warnings, 1,000,000 (stand-in)", serve.process.log.match(/"level":"(warn|error)".*/g)?.join(" ") ?? "none");
     },
   },
   history: {
-    // Redis grows to 7 GB.
     onlyWhenNamed: true,
     async run() {
-      const { smallMs, largeMs, bytesEach } = await store.measureHistory(10_000_000);
-      const basis = `${largeMs.toFixed(2)} ms against ${smallMs.toFixed(2)} ms`;
-      row("History by IP, ten million holdings against 100,000", `${times(largeMs, smallMs)} (${basis})`);
-      row("Redis's memory for each holding", `${Math.round(bytesEach)} bytes`);
-    },
-  },
-  large: {
-    rig: realLarge,
-    onlyWhenNamed: true,
-    async run(rig: Rig) {
-      await startRows(rig, "100,000");
-      const serve = await rig.serve();
-      row("Delay, 100,000", delayText(await measureDelay(rig, serve, 150)));
-      row("Memory, 100,000", mb(residentMb(serve.process.pid)));
-      await burstRow(rig, serve, "Burst");
-      await serve.process.stop();
-    },
-  },
-  soak: {
-    rig: realLarge,
-    onlyWhenNamed: true,
-    async run(rig: Rig) {
-      for (const [store, { firstQuarterMb, lastQuarterMb, mostMb }] of Object.entries(await measureSoak(rig, 20))) {
-        row(`Soak, 100,000, ${store}`, `${mb(firstQuarterMb)}, then ${mb(lastQuarterMb)}; at most ${mb(mostMb)}`);
+      const { lookups, bytesEach } = await store.measureHistory(1_000_000);
+      for (const { by, smallMs, largeMs } of lookups) {
+        const basis = `${largeMs.toFixed(2)} ms against ${smallMs.toFixed(2)} ms`;
+        row(`History by ${by}, a million holdings against 100,000`, `${times(largeMs, smallMs)} (${basis})`);
       }
+      row("Redis's memory for each holding", `${Math.round(bytesEach)} bytes`);
     },
   },
   sources: {
     rig: withConsul,
     onlyWhenNamed: true,
     async run(rig: Rig) {
-      const { delay, connections, seenByAll } = await measureSources(rig, 2_000, 60);
+      const { delay, connections, seenByAll } = await measureSources(rig, 2_000);
       row("Delay, 1,000 agents (stand-in) and 2,000 Consul names", delayText(delay));
       row(
         "Connections",

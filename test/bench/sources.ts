@@ -6,7 +6,7 @@ import type { Rig } from "./rig.ts";
 import { standInForAgents } from "./stand-in/agents.ts";
 
 /** The delay with an agent on every node, and every allocation registered in a real Consul under one of many names. */
-export async function measureSources(rig: Rig, serviceNames: number, seconds: number) {
+export async function measureSources(rig: Rig, serviceNames: number) {
   const consul = await fillConsul(rig, serviceNames);
   const agents = await standInForAgents(rig);
 
@@ -26,10 +26,9 @@ export async function measureSources(rig: Rig, serviceNames: number, seconds: nu
     await consul.register(placed);
   };
   await count();
-  const delay = await measureDelay(rig, serve, seconds, changed);
-  await measureDelay(rig, serve, 5, (placed) =>
-    changed(placed).then(() => (Math.random() < 0.2 ? count() : undefined)),
-  );
+  const delay = await measureDelay(rig, serve, { reconcile: true, also: changed });
+  const also = (placed) => changed(placed).then(() => (Math.random() < 0.2 ? count() : undefined));
+  await measureDelay(rig, serve, { ticks: 80, perTick: 1, also });
 
   const { allocations } = await serve.api.get("/v1/allocations");
   const whole = allocations.filter(

@@ -13,13 +13,15 @@ import { startRedis } from "../lab/redis.ts";
 import { until } from "../lab/until.ts";
 import { address, batch, evidence, filed, record } from "../model/samples.ts";
 import { script } from "./rig.ts";
+import { median } from "./rows.ts";
 
 // The store by itself, on a real Redis.
 
 const SPAN_MS = 90 * 86_400_000;
 /** The same at every size, so that each address's own history grows with the whole. */
 const ADDRESSES = 10_000;
-const LOOKUPS = 5_000;
+const [JOBS, NODES] = [2_000, 1_000];
+const LOOKUPS = 2_000;
 
 const ipOf = (n: number) => `10.${n >> 16}.${(n >> 8) & 255}.${n & 255}`;
 const idOf = (n: number) => `${n.toString(16).padStart(8, "0")}-02a3-5f74-e055-659a0ef930bd`;
@@ -52,11 +54,11 @@ for n = first, last do
   local fromMs = startMs + math.floor(n / addresses) * lengthMs
   local start, to = string.format("t%d%s%06d", class, timeText(fromMs), a), timeText(fromMs + lengthMs)
   file("ZADD", KEYS[1], string.format('%s %s %08x-02a3-5f74-e055-659a0ef930bd 10.0.%d.%d cluster 0 %s', start, to, n,
-    math.floor(a / 256), a % 256, ARGV[6]))
+    math.floor(a / 256), a % 256, string.format(ARGV[6], a % ${JOBS}, a % ${NODES}, a % ${NODES})))
   redis.call("ZADD", KEYS[1], 0, "e" .. to .. " " .. start)
 end`;
-const NAMES = ["checkout-api.web[12]", "payments", "checkout-api", null, "web"];
-const NODE = ["84f347b0-08ee-985f-1395-53c70c645997", "worker-eu-0123", "192.168.117.213", "eu-west-1a"];
+const NAMES = ["checkout-api.web[12]", "payments", "checkout-api-%d", null, "web"];
+const NODE = ["%08d-08ee-985f-1395-53c70c645997", "worker-eu-%d", "192.168.117.213", "eu-west-1a"];
 
 async function filledHistory(lab: Lab, holdings: number) {
   const { admin, feed, store, keys, info } = await openStore(lab);
@@ -72,34 +74,44 @@ async function filledHistory(lab: Lab, holdings: number) {
   }
   const bytesEach = ((await info("used_memory")) - empty) / holdings;
 
-  async function lookUpMs() {
+  async function lookUpMs(by: Lookup) {
     const [a, timeMs] = [Math.floor(Math.random() * ADDRESSES), startMs + Math.floor(Math.random() * SPAN_MS)];
-    const search = { fromMs: timeMs, toMs: timeMs, ips: [ipOf(a)], allocations: undefined, matches: () => true };
+    const [key, holders] = SOUGHT[by](a);
+    const search = { ...key, fromMs: timeMs, toMs: timeMs, matches: () => true, newestFirst: false, after: null, turn };
     const began = performance.now();
-    const page = await readHistory(store.history, { ...search, newestFirst: false, after: null, turn }, 1_000, false);
+    const page = await readHistory(store.history, search, 1_000, false);
     const tookMs = performance.now() - began;
     const holder = idOf(Math.floor((timeMs - startMs) / lengthMs) * ADDRESSES + a);
-    assert.deepEqual(
-      page.holdings.map(({ allocation }) => allocation.id),
-      [holder],
-    );
+    const found = page.holdings.map(({ allocation }) => allocation.id);
+    assert(found.length === holders && found.includes(holder));
     return tookMs;
   }
   return { bytesEach, lookUpMs };
 }
 
-/** The median time to learn who held an address at a moment, among 100,000 holdings and among `holdings`. */
+/** For the holder of address `a`: what to search by, and how many holdings have that at any moment. */
+const SOUGHT = {
+  address: (a: number) => [{ ips: [ipOf(a)] }, 1],
+  job: (a: number) => [{ jobs: [`checkout-api-${a % JOBS}`] }, ADDRESSES / JOBS],
+  node: (a: number) => [{ nodes: [`worker-eu-${a % NODES}`] }, ADDRESSES / NODES],
+};
+type Lookup = keyof typeof SOUGHT;
+
+/** The median time to learn who held what at a moment, among 100,000 holdings and among `holdings`. */
 export async function measureHistory(holdings: number) {
   const lab = await openLab();
   try {
     const [small, large] = [await filledHistory(lab, 100_000), await filledHistory(lab, holdings)];
-    const [smallMs, largeMs] = [[], []];
-    for (let n = 0; n < LOOKUPS; n++) {
-      smallMs.push(await small.lookUpMs());
-      largeMs.push(await large.lookUpMs());
+    const lookups = [];
+    for (const by of Object.keys(SOUGHT) as Lookup[]) {
+      const [smallMs, largeMs] = [[], []];
+      for (let n = 0; n < LOOKUPS; n++) {
+        smallMs.push(await small.lookUpMs(by));
+        largeMs.push(await large.lookUpMs(by));
+      }
+      lookups.push({ by, smallMs: median(smallMs), largeMs: median(largeMs) });
     }
-    const median = (values: number[]) => values.sort((a, b) => a - b)[LOOKUPS / 2];
-    return { smallMs: median(smallMs), largeMs: median(largeMs), bytesEach: large.bytesEach };
+    return { lookups, bytesEach: large.bytesEach };
   } finally {
     await lab.close();
   }

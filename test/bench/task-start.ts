@@ -8,7 +8,7 @@ import { ms, row, times } from "./rows.ts";
 
 const RUNS = 31;
 
-/** Each command of the executable that holds up a task's start, from its start to its end, beside a Node that does nothing. */
+/** Each command of the executable that holds up a task's start, from its start to its end, beside a Node that makes one call. */
 export async function taskStartRows(lab: Lab) {
   const [nomad, { path }] = await Promise.all([startNomad(lab), buildExecutable(lab)]);
   const node = await startNode(nomad);
@@ -33,8 +33,7 @@ export async function taskStartRows(lab: Lab) {
 
   const call = `require("http").get("${serve.url}/v1/allocation/${ID}", (answer) => answer.resume())`;
   const commands = {
-    bare: [process.execPath, lab.host.write("empty.cjs", "")],
-    "a bare Node that makes one HTTP call": [process.execPath, lab.host.write("call.cjs", call)],
+    bare: [process.execPath, lab.host.write("call.cjs", call)],
     "`ip`": [path, "ip"],
     "`exec true`": [path, "exec", "true"],
     "the gate": [path, "gate", "--nomad-data-dir", node.dataDir],

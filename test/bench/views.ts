@@ -1,7 +1,7 @@
 import PQueue from "p-queue";
 import type { Lab } from "../lab/lab.ts";
 import { until } from "../lab/until.ts";
-import { measureDelay } from "./delay.ts";
+import { DELAY_SECONDS, measureDelay } from "./delay.ts";
 import { benchJob } from "./fleet.ts";
 import { cpuSeconds, rigAround, script, startFleet } from "./rig.ts";
 import { delayText, row } from "./rows.ts";
@@ -35,11 +35,10 @@ export async function startViews(lab: Lab, { callers = 1_000, views = 100, nodes
 
 /**
  * The delay to one tenant, alone and then while every caller streams its whole view. The measured changes are in the
- * first view. Thirty seconds hold two checks of each token.
+ * first view. A run holds two checks of each token.
  */
 export async function measureViews(
   { rig, tokens, views, allocations }: Awaited<ReturnType<typeof startViews>>,
-  seconds = 30,
 ) {
   const serve = await rig.serve({ ...rig.redis.env, ALLOCWATCH_TOKEN: "bench" }, ["--accept-nomad-tokens"]);
   await until(async () => (await serve.api.get("/v1/status")).allocations === allocations, "every allocation");
@@ -47,9 +46,9 @@ export async function measureViews(
     // This header wins over the one with the service's token.
     serve.api.headers["x-nomad-token"] = tokens[0];
     const before = cpuSeconds(rig.nomadPid);
-    const delay = await measureDelay(rig, serve, seconds);
+    const delay = await measureDelay(rig, serve);
     delete serve.api.headers["x-nomad-token"];
-    return { delay, nomadCores: ((cpuSeconds(rig.nomadPid) - before) / seconds).toFixed(2) };
+    return { delay, nomadCores: ((cpuSeconds(rig.nomadPid) - before) / DELAY_SECONDS).toFixed(2) };
   }
 
   const alone = await asTenant();
@@ -66,7 +65,7 @@ export async function measureViews(
   const shared = await asTenant();
   const callers = `${tokens.length} callers in ${views} views`;
   row(`Delay to a tenant, beside ${callers}`, delayText(shared.delay));
-  const perSecond = Math.round(((await calls()) - before) / seconds);
+  const perSecond = Math.round(((await calls()) - before) / DELAY_SECONDS);
   row(
     `Checking ${callers}`,
     `${perSecond} calls a second; Nomad used ${shared.nomadCores} cores against ${alone.nomadCores}`,

@@ -147,8 +147,7 @@ export function replica({
 
     history(search = {}, limit = 1_000) {
       const everything = { fromMs: 0, toMs: END_OF_TIME_MS, matches: () => true, newestFirst: false, after: null };
-      const matches = ({ ip, allocation }) =>
-        (search.ips?.includes(ip) ?? true) && (search.allocations?.includes(allocation.id) ?? true);
+      const matches = (holding) => isSought(holding, search);
       return readHistory(
         store.history,
         { ...everything, matches, turn: setImmediate, ...search },
@@ -157,6 +156,11 @@ export function replica({
       );
     },
   };
+}
+
+export function isSought({ ip, allocation: { id, job, parentJob, node } }, { ips, allocations, jobs, nodes }) {
+  const has = (wanted, ...names) => wanted?.some((name) => names.includes(name)) ?? true;
+  return has(ips, ip) && has(allocations, id) && has(jobs, job, parentJob) && has(nodes, node.id, node.name);
 }
 
 function placed(id, ips) {

@@ -3,6 +3,8 @@
 -- The whole history is one sorted set, ordered by the members' text, so that it cannot be lost in part:
 --   t<class><position> <end, or -> <id> <ip> <scope> <conflict> <the allocation, as JSON>   a holding
 --   i<ip> <class><position>  and  a<id> <class><position>                                   find it by address or ID
+--   j"<job>" <class><position>  and  n"<node's ID or name>" <class><position>               or by those
+--   b<a `t` member>                                                                         see `fileOlder`
 --   g<end> <start> <reason> [<nodes, as JSON>]                                              a gap
 --   e<end> <the start of a `t` or `g` member>                                               what to forget next
 --   p<id> <its head, as JSON>  and  q<id> <its body, as JSON>                               a version of a policy
@@ -25,20 +27,48 @@ local function startingWith(key, prefix, most)
   return redis.call("ZRANGE", key, "[" .. prefix, "(" .. prefix .. "\255", "BYLEX", "LIMIT", 0, most)
 end
 
--- The holding that an `i` or `a` member stands for.
+-- The holding that an `i`, `a`, `j` or `n` member stands for.
 local function holdingOf(key, member)
   return startingWith(key, "t" .. string.sub(member, -20), 1)[1]
+end
+
+-- The `j` and `n` members of a holding. A name stands as in its JSON, with `_` for each escape. One may come twice.
+local function byNames(holding)
+  local place, json = string.match(holding, "^t(%d+) [^[]*(.*)")
+  json = string.gsub(json or "", "\\.", "_")
+  local job, rest = string.match(json, '^%["[^"]*","[^"]*",("[^"]*"),(.*)')
+  if not job then return {} end
+  local parent = string.match(rest, '^"[^"]*"')
+  local node, name = string.match(rest, '^,"[^"]*",("[^"]*"),("[^"]*")', #(parent or "null") + 1)
+  if not node then return {} end
+  place = " " .. place
+  return { "j" .. job .. place, "n" .. node .. place, "n" .. name .. place, parent and "j" .. parent .. place }
+end
+
+local function addAll(key, members)
+  local args = {}
+  for n, member in ipairs(members) do args[2 * n - 1], args[2 * n] = "0", member end
+  if #args > 0 then redis.call("ZADD", key, unpack(args)) end
+end
+
+-- Release 0.2 stored no `j` and `n` members. Each commit adds those of some holdings, and notes in `b` how far it came.
+-- Searches use them once that says ALL_FILED.
+local ALL_FILED = "b~"
+local function fileOlder(key)
+  local mark = startingWith(key, "b", 1)[1]
+  if mark == ALL_FILED then return end
+  local older = redis.call("ZRANGE", key, "(" .. string.sub(mark or "bt", 2), "(u", "BYLEX", "LIMIT", 0, 500)
+  for _, holding in ipairs(older) do addAll(key, byNames(holding)) end
+  redis.call("ZREM", key, mark or "")
+  redis.call("ZADD", key, 0, older[500] and "b" .. older[500] or ALL_FILED)
 end
 
 -- Runs ZADD or ZREM for a holding and for the members that find it.
 local function file(command, key, holding)
   local place, id, ip = string.match(holding, "^t(%d+) %S+ (%S+) (%S+)")
   local byIp, byId = "i" .. ip .. " " .. place, "a" .. id .. " " .. place
-  if command == "ZADD" then
-    redis.call("ZADD", key, 0, holding, 0, byIp, 0, byId)
-  else
-    redis.call("ZREM", key, holding, byIp, byId)
-  end
+  local members = { holding, byIp, byId, unpack(byNames(holding)) }
+  if command == "ZADD" then addAll(key, members) else redis.call("ZREM", key, unpack(members)) end
 end
 
 local function endHolding(key, holding, nowMs)
@@ -98,6 +128,7 @@ local function writeHistory(key, write, changes)
   redis.call("ZADD", key, "XX", 0, "")
   redis.call("ZREM", key, "")
 
+  fileOlder(key)
   local since, count, serial = string.match(state or "", "^s(%d+) (%d+) (%d+)")
   local sinceMs, ended = tonumber(since) or write.timeMs, 0
   serial = tonumber(serial) or 0

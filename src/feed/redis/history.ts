@@ -67,8 +67,8 @@ export class RedisHistory implements HistoryStore {
   }
 
   async search(search: Search): Promise<{ entries: StoredHolding[]; next: string | null }> {
-    const { fromMs, toMs, ips, allocations, newestFirst, after } = search;
-    const prefixes = new Set(allocations?.map((id) => `a${id} `) ?? ips?.map((ip) => `i${ip} `) ?? ["t"]);
+    const { fromMs, toMs, newestFirst, after } = search;
+    const prefixes = new Set(await this.#prefixesFor(search));
     const most = Math.ceil(STEP_HOLDINGS / prefixes.size);
     // `~` sorts after whatever can follow a time or a position.
     const low = after !== null && !newestFirst ? `${after}~` : timeText(0);
@@ -81,13 +81,22 @@ export class RedisHistory implements HistoryStore {
     const compare = (a: string, b: string): number => comparePositions(a, b, search);
     const ends = lists.flatMap((list) => list.slice(most - 1).map(positionOf));
     const next = ends.sort(compare)[0] ?? null;
-    const entries = lists
-      .flat()
+    // A holding is found by its job and by that job's parent, and by its node's ID and name.
+    const entries = [...new Set(lists.flat())]
       .filter((member) => next === null || compare(positionOf(member), next) <= 0)
       .sort((a, b) => compare(positionOf(a), positionOf(b)))
       .flatMap((member) => parseEntry(member) ?? [])
       .filter((entry) => isFound(entry, search));
     return { entries, next };
+  }
+
+  /** The starts of the members that lead to all of a search's matches. */
+  async #prefixesFor({ allocations, ips, jobs, nodes }: Search): Promise<string[]> {
+    const named = (letter: string) => (name: string) => `${letter}${JSON.stringify(name).replace(/\\./g, "_")} `;
+    const byName = jobs?.map(named("j")) ?? nodes?.map(named("n"));
+    const exact = allocations?.map((id) => `a${id} `) ?? ips?.map((ip) => `i${ip} `);
+    if (exact !== undefined || byName === undefined) return exact ?? ["t"];
+    return (await this.#range("[b~", "[b~", 1)).length > 0 ? byName : ["t"];
   }
 
   async gaps(fromMs: number, most: number): Promise<ClosedGap[]> {

@@ -1,7 +1,7 @@
 -- Reads the holdings that could cover a time, in one step so that none is missed as it ends. Follows history.lua.
 -- KEYS: history
 -- ARGV: the time's start, the lowest position, the position above the highest, "newest" or "oldest" first,
---       the most for each class, then what the members start with: "t", "i<ip> " or "a<id> "
+--       the most for each class, then what the members start with: "t", or one that finds holdings, up to its class
 -- Reply: for each of those and each class, a list of `t` members
 local key, fromMs, low, high, order, most = KEYS[1], unpack(ARGV, 1, 5)
 

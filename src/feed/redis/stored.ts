@@ -12,6 +12,7 @@ import { parseWriterSettings, type WriterSettings } from "../writer-settings.ts"
 import type { RedisConnection } from "./connection.ts";
 import { parseGaps } from "./gaps.ts";
 import { type RedisKeys, redisKeys } from "./keys.ts";
+import { onlyMentioning } from "./skim.ts";
 import { parseTableChanges, parseTables, tableFields } from "./tables.ts";
 
 export interface FeedMeta {
@@ -109,7 +110,6 @@ export class StoredFeed implements Archive {
 
   /** An entry that is no batch is left out, which its reader sees as a break in the chain of indexes. */
   async above(index: number, mentions?: string[]): Promise<Batch[]> {
-    const wanted = mentions?.map((text) => JSON.stringify(text).slice(1, -1));
     const batches: Batch[] = [];
     let bytes = 0;
     let start = `${index}-1`;
@@ -120,7 +120,7 @@ export class StoredFeed implements Archive {
         if (slices.due) await slices.rest();
         bytes += id.length + json.length;
         start = `(${id}`;
-        const message = parseMessage(wanted === undefined ? json : onlyMentioning(json, wanted));
+        const message = parseMessage(mentions === undefined ? json : onlyMentioning(json, mentions));
         if (message?.type === "batch" && id === `${message.index}-0`) batches.push(message as Batch);
       }
       if (entries.length < count) break;
@@ -192,19 +192,6 @@ export class StoredFeed implements Archive {
     if (reached !== meta.index || records.size + unreadable.size !== meta.count) return null;
     return { index: reached, unreadable, tables: parseTables(fields), writerSettings: meta.writerSettings };
   }
-}
-
-/** Every release writes a batch's events last, and begins each with its type and ID. No text can hold a bare quote. */
-const EVENTS_START = '"events":[';
-const BETWEEN_EVENTS = /,(?=\{"type":"\w+","id":")/;
-
-/** The batch with only the events in which one of the texts occurs. Parsing is most of the cost of reading the log. */
-function onlyMentioning(json: string, texts: string[]): string {
-  const at = json.indexOf(EVENTS_START);
-  if (at < 0 || !json.endsWith("]}")) return json;
-  const start = at + EVENTS_START.length;
-  const events = json.slice(start, -"]}".length).split(BETWEEN_EVENTS);
-  return `${json.slice(0, start)}${events.filter((event) => texts.some((text) => event.includes(text))).join()}]}`;
 }
 
 function parseIndex(text: string | null | undefined): number | null {
