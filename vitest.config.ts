@@ -3,7 +3,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
-    globalSetup: "test/page/bundle.ts",
+    globalSetup: "test/lab/global-setup.ts",
     // Longer than the lab's own waits, whose failures say what was missing.
     testTimeout: 150_000,
     hookTimeout: 180_000,

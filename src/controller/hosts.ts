@@ -1,3 +1,4 @@
+import { mayHavePort } from "../model/packed-record.ts";
 import { digest } from "../policy/compile.ts";
 import { SET_KEYS } from "../protocol/sets.ts";
 import { MultiMap } from "../util/multimap.ts";
@@ -121,7 +122,7 @@ export function mappedAmong(
 ): { member: Member; port: number } | undefined {
   let elsewhere: { member: Member; port: number } | undefined;
   for (const member of members) {
-    const mayHaveIt = member.onHost || member.record.ports.some((port) => port.hostPort === hostPort);
+    const mayHaveIt = member.onHost || (hostPort !== null && mayHavePort(member.packed, hostPort));
     for (const port of mayHaveIt ? declaredPorts(member.record, member.host) : []) {
       if (port.hostPort !== hostPort || port.hostIps.length === 0 || isLeftToNode(port, ip)) continue;
       if (port.hostIps[0] === ip) return { member, port: port.port };

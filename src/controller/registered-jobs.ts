@@ -1,6 +1,7 @@
 import PQueue from "p-queue";
 import { z } from "zod";
-import { readJson, readJsonArray } from "../http/json.ts";
+import { readJson } from "../http/json.ts";
+import { readJsonArray } from "../http/json-array.ts";
 import { type Call, statusOf, type Upstream } from "../http/upstream.ts";
 import { cutName, firstWithin, LIMITS } from "../model/limits.ts";
 import { publishesMeta } from "../model/meta.ts";

@@ -1,10 +1,9 @@
 import { execFile } from "node:child_process";
-import { build } from "../lab/build.ts";
+import { quickCommand } from "../lab/build.ts";
 import { environment } from "../lab/process.ts";
 
-/** The built command line, which starts several times sooner than its source does. */
 export async function commandLine(lab, baseEnv = {}, machine = lab.host) {
-  return commandLineOn(machine, [process.execPath, await build(lab)], baseEnv);
+  return commandLineOn(machine, await quickCommand(lab), baseEnv);
 }
 
 /** The same on another machine, since a lab builds only once. */

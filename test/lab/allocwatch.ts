@@ -11,8 +11,10 @@ import { REPO } from "./programs.ts";
 /** Runs a TypeScript file from any directory. */
 export const TSX = [process.execPath, `--import=${pathToFileURL(createRequire(import.meta.url).resolve("tsx"))}`];
 
-/** The command line, run from its source so that no test depends on a build. */
-export const ALLOCWATCH = [...TSX, join(REPO, "src/cli/main.ts")];
+/** The command line: as global-setup.ts has bundled it for the tests, or else from its source. */
+export const ALLOCWATCH = process.env.LAB_PROGRAM
+  ? [process.execPath, process.env.LAB_PROGRAM]
+  : [...TSX, join(REPO, "src/cli/main.ts")];
 
 /** Where `startAgent` listens on a node that has its own network. */
 export const AGENT_URL = "http://{address}:4657";

@@ -13,6 +13,11 @@ export function build(lab: Lab) {
   return compile(lab, REPO, join(root, "dist"));
 }
 
+/** A command line that starts quickly. The tests have one already. */
+export async function quickCommand(lab: Lab) {
+  return [process.execPath, process.env.LAB_PROGRAM ?? (await build(lab))];
+}
+
 /** Builds an earlier commit from the repository's history, on today's packages. Gives its folder and its program. */
 export async function buildCommit(lab: Lab, commit: string) {
   const root = join(lab.directory, commit);

@@ -1,6 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { type Allocwatch, startAgent, startServe } from "./allocwatch.ts";
-import { build } from "./build.ts";
+import { quickCommand } from "./build.ts";
 import { macvlan } from "./cni.ts";
 import { dockerTask, type JobOptions, job } from "./jobs.ts";
 import type { Lab } from "./lab.ts";
@@ -46,12 +46,11 @@ export type Workload = Awaited<ReturnType<Enforcing["run"]>>;
  * a bridge's addresses can be reached only on their own node.
  */
 export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
-  const [nomad, main, virtual] = await Promise.all([
+  const [nomad, argv, virtual] = await Promise.all([
     startNomad(lab, options.nomad),
-    build(lab),
+    quickCommand(lab),
     options.virtual ? lab.virtualMachine("node1") : undefined,
   ]);
-  const argv = [process.execPath, main];
   const [serve, ...nodes] = await Promise.all([
     startServe(lab, {
       argv,

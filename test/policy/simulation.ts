@@ -47,7 +47,18 @@ class SimulatedAgent {
     this.rules = rules;
   }
 
+  #planned = { from: [], kernel: null };
+
   get kernel() {
+    const from = [this.rules, this.unconfirmed, ...this.running.values()];
+    const last = this.#planned.from;
+    if (from.length !== last.length || from.some((each, n) => each !== last[n])) {
+      this.#planned = { from, kernel: this.#plan() };
+    }
+    return this.#planned.kernel;
+  }
+
+  #plan() {
     const namespaces = [...this.running.values()].map(({ id, addresses }) => ({
       allocationId: id,
       task: null,

@@ -22,7 +22,7 @@ async function following() {
   const server = createServer((request, response) => {
     const { pathname, searchParams } = new URL(request.url, "http://nomad");
     const key = `${searchParams.get("namespace")}/${pathname.split("/").at(-1)}`;
-    const stubs = [...nomad.variables].flatMap(([each, ModifyIndex]) => {
+    const stubs = (pathname === "/v1/vars" ? [...nomad.variables] : []).flatMap(([each, ModifyIndex]) => {
       const [Namespace, name] = each.split("/");
       return nomad.hidden.has(each) ? [] : { Namespace, Path: `allocwatch/policies/${name}`, ModifyIndex };
     });
