@@ -70,11 +70,6 @@ export function closingRule(policy: string, mode: Mode): ChainRule {
   };
 }
 
-/** Whether the chain drops anything. */
-export function canDrop(chain: { rules: Pick<ChainRule, "mode" | "action">[] } | null): boolean {
-  return chain?.rules.some(({ mode, action }) => mode === "enforce" && action === "deny") ?? false;
-}
-
 export function namesNode({ nodes }: Pick<ChainRule, "nodes">, name: string): boolean {
   return nodes.some((pattern) => matchesParts(pattern.split("*"), name));
 }

@@ -27,7 +27,7 @@ describe("Prometheus, set up as in the manual", () => {
     const nomad = await startNomad(lab);
     const machine = await lab.machine();
     await machine.run(["ip", "addr", "add", "10.10.255.1/16", "dev", "eth0"]);
-    const recipe = /```yaml\n(.*?)```/s.exec(readFileSync(join(REPO, "docs/recipes.md"), "utf8"))[1];
+    const recipe = /```yaml\n(scrape_configs:.*?)```/s.exec(readFileSync(join(REPO, "docs/recipes.md"), "utf8"))[1];
     const config = recipe.replace("/etc/prometheus/allocwatch-token", machine.write("token", "s3cret"));
     const [node] = await Promise.all([
       startNode(nomad),

@@ -27,7 +27,8 @@ if (mode === "download") {
   const { body } = await request(`${nomad}/v1/allocations?namespace=*&task_states=false`, gzip);
   const paths = ["/v1/nodes"];
   const take = (json) => {
-    for (const { ID, ClientStatus } of JSON.parse(json)) if (ClientStatus === "running") paths.push(`/v1/allocation/${ID}`);
+    for (const { ID, ClientStatus } of JSON.parse(json))
+      if (ClientStatus === "running") paths.push(`/v1/allocation/${ID}`);
   };
   // The list is too long for one string.
   let rest = "";

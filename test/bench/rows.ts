@@ -17,7 +17,8 @@ export const times = (value: number, base: number) => `${(value / base).toFixed(
 export const count = (value: number) => value.toLocaleString("en");
 
 export function delayText({ limit, redis, http, changes, lost, reconciles }: Delay) {
-  const against = ({ p50, p99 }: Delay["limit"]) => `p50 ${times(p50, limit.p50)} (${ms(p50)}), p99 ${times(p99, limit.p99)} (${ms(p99)})`;
+  const against = ({ p50, p99 }: Delay["limit"]) =>
+    `p50 ${times(p50, limit.p50)} (${ms(p50)}), p99 ${times(p99, limit.p99)} (${ms(p99)})`;
   const basis = `limit ${ms(limit.p50)} and ${ms(limit.p99)}; ${changes} changes, ${lost} lost, ${reconciles} reconciles`;
   return `Redis ${against(redis)}; HTTP ${against(http)} (${basis})`;
 }

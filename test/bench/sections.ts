@@ -36,10 +36,7 @@ async function memoryRow(name: string, serve: Serve) {
 
 async function startRows(rig: Rig, size: string) {
   const { limitMs, coldMs, coldPeakMb, warmMs, warmPeakMb, warmFetches } = await measureStart(rig);
-  row(
-    `Cold start, ${size}`,
-    `${against(coldMs, limitMs)}; peak ${mb(coldPeakMb)}`,
-  );
+  row(`Cold start, ${size}`, `${against(coldMs, limitMs)}; peak ${mb(coldPeakMb)}`);
   row(`Start from a snapshot, ${size}`, `${seconds(warmMs)}, ${warmFetches} fetches; peak ${mb(warmPeakMb)}`);
 }
 

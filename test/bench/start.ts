@@ -4,7 +4,9 @@ import { type Rig, residentMb, script } from "./rig.ts";
 /** The limit for a cold start. */
 export async function measureDownload(rig: Rig, how: "download" | "singly" = "download") {
   const startedAt = performance.now();
-  await rig.lab.host.run(script("baseline.js", how, rig.fleet.api.url), { NOMAD_TOKEN: rig.fleet.api.headers["X-Nomad-Token"] });
+  await rig.lab.host.run(script("baseline.js", how, rig.fleet.api.url), {
+    NOMAD_TOKEN: rig.fleet.api.headers["X-Nomad-Token"],
+  });
   return performance.now() - startedAt;
 }
 

@@ -37,9 +37,7 @@ export async function startViews(lab: Lab, { callers = 1_000, views = 100, nodes
  * The delay to one tenant, alone and then while every caller streams its whole view. The measured changes are in the
  * first view. A run holds two checks of each token.
  */
-export async function measureViews(
-  { rig, tokens, views, allocations }: Awaited<ReturnType<typeof startViews>>,
-) {
+export async function measureViews({ rig, tokens, views, allocations }: Awaited<ReturnType<typeof startViews>>) {
   const serve = await rig.serve({ ...rig.redis.env, ALLOCWATCH_TOKEN: "bench" }, ["--accept-nomad-tokens"]);
   await until(async () => (await serve.api.get("/v1/status")).allocations === allocations, "every allocation");
   async function asTenant() {

@@ -112,7 +112,7 @@ describe("an address that three jobs held in turn, with a reset, a takeover and 
     [["who", IP, "--at", "2999-01-01 03:12"], "is in the future"],
     [["who", "010.0.10.7"], "leading zeros"],
     [["history", "--from", "1h", "--to", "2h"], "--from is later than --to"],
-    [["history", "--allocation", "1234"], "a whole allocation ID"],
+    [["history", "--allocation", "123"], "4 or more"],
   ])("%j exits with 2 and names the cause", async (args, cause) => {
     expect(await run(...args)).toMatchObject({ code: 2, stdout: "", stderr: expect.stringContaining(cause) });
   });

@@ -75,7 +75,10 @@ export async function watch(nomad, redis, { args = [], env = {} } = {}) {
       logged.push(...page.batches);
       cursor = page.index;
     }
-    expect(logged.filter(inRange)).toEqual(batches);
+    // HTTP leaves out the batches without events, and closes the chain over them.
+    const told = batches.filter(({ events }) => events.length > 0);
+    const chained = told.map((batch, n) => ({ ...batch, prevIndex: told[n - 1]?.index ?? start.index }));
+    expect(logged.filter(inRange)).toEqual(chained);
   }
 
   return {

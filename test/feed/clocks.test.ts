@@ -4,6 +4,7 @@ import { recordsAt } from "../../src/api/request/records-at.ts";
 import { selection } from "../../src/api/request/selection.ts";
 import { Shares } from "../../src/api/request/shares.ts";
 import { Work } from "../../src/api/request/work.ts";
+import { idOf } from "../../src/model/packed-record.ts";
 import { Clock } from "../../src/watcher/clock.ts";
 import { describeWith, until } from "../lab/index.ts";
 import { replica, sharedRedis } from "./rig.ts";
@@ -51,12 +52,12 @@ describe("the service's clock", () => {
     const { allocations, stale } = await recordsAt(
       reader.feed,
       selection({ ip: [IP] }, Rights.ALL),
-      timeMs,
+      { from: new Date(timeMs), to: new Date(timeMs) },
       new Work(new Shares().of("all"), () => false),
     );
     const { holdings, gaps } = await reader.history({ fromMs: timeMs, toMs: timeMs, ips: [IP] });
     return [
-      allocations.map(({ id }) => id).join() + (stale ? "?" : ""),
+      allocations.map(idOf).join() + (stale ? "?" : ""),
       holdings.map(({ allocation }) => allocation.id).join() + (gaps.length > 0 ? "?" : ""),
     ];
   }

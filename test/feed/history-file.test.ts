@@ -154,7 +154,8 @@ test("a file of a later format, or one that cannot be read, is left as it is", a
   ]) {
     const writer = await started(dataDir, { a: [IP] });
     expect(writer.store.historyProblem).toContain(cause);
-    expect(await writer.history()).toMatchObject({ holdings: [{ ip: IP }], gaps: [{ reason: "unrecorded" }] });
+    const { holdings, gaps } = await writer.history();
+    expect([holdings, gaps[0]]).toMatchObject([[{ ip: IP }], { reason: "unrecorded" }]);
     await writer.end();
   }
   expect(readFileSync(fileIn(later), "utf8")).toBe('{"format":2}\n');

@@ -14,7 +14,7 @@ const IDS = Array.from({ length: 12 }, (_, n) => `id-${n}`);
 const SEEDED = { seed: 4656 };
 
 /** Names with what the stored form escapes or splits at. Two are alike there, and one has half a character. */
-const JOBS = ["a b", 'a"b', "a\\b", '","', "é\ud83d", "null"];
+const JOBS = ["a b", 'a"b', '","', "a\\b", "é\ud83d", "null"];
 const NODES = ["n", "n 1", 'n"'].map((name, n) => ({ ...NODE, id: `node-${n}`, name }));
 
 function allocationOf(id) {

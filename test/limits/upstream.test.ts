@@ -79,13 +79,14 @@ describe("answers that no real Nomad gives", () => {
       eventually(async () => expect(await serve.api.get(`/v1/allocation/${ID}`)).toMatchObject({ stale }));
     const { index } = await serve.api.get("/v1/allocations");
     const faults = [
-      [() => ["[", JSON.stringify({ Env: SECRET }), ","], "not valid JSON"],
+      [() => ["[", JSON.stringify({ ID: "a", ClientStatus: "lost", Env: SECRET }), ","], "not valid JSON"],
       [() => ["null"], "not a list"],
       [() => endless(`["${SECRET}`), "one element of the answer is larger than the limit of 64 MiB"],
     ];
     for (const [body, message] of faults) {
       tamper = (path) => (path === "/v1/allocations" ? body() : undefined);
-      await nomad.run(job(lab.uniqueName("wake")));
+      // A new namespace makes the service list the allocations.
+      await nomad.createNamespace(lab.uniqueName("wake"));
       await eventually(async () => expect(await serve.api.text("/v1/status")).toContain(message));
       await expectStale(true);
     }

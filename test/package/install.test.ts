@@ -82,7 +82,7 @@ describe("the package, installed outside the checkout", () => {
         .split("\n")
         .map((path) => path.split("/")[1]),
     );
-    expect([...top].sort()).toEqual(["LICENSE", "README.md", "deploy", "dist", "docs", "package.json"]);
+    expect([...top].sort()).toEqual(["CHANGELOG.md", "LICENSE", "README.md", "deploy", "dist", "docs", "package.json"]);
     await installAndUse("tarball", join(source, (await inside(source, "ls allocwatch-*.tgz")).trim()));
   }, 300_000);
 });

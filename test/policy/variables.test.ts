@@ -25,11 +25,12 @@ describe("policies in Nomad's Variables", () => {
   const ids = {};
 
   /** Gives the service's token the right to the policies of `default`, and this in `shop`. */
-  const grant = (inShop = READ_POLICIES, inDefault = READ_POLICIES) =>
+  const grant = (inShop = READ_POLICIES, inDefault = READ_POLICIES, elsewhere = "") =>
     nomad.api.put("/v1/acl/policy/allocwatch", {
       Name: "allocwatch",
       Rules: `node { policy = "read" }
         namespace "default" { capabilities = ["read-job"]\n${inDefault} }
+        ${elsewhere}
         namespace "shop" { capabilities = ["read-job"]\n${inShop} }`,
     });
   const start = (env = redis.env, args = ["--policies", "--meta", "role"]) =>
@@ -86,7 +87,9 @@ describe("policies in Nomad's Variables", () => {
     const argv = [await program("nomad"), "var", "put", "-namespace=shop", "allocwatch/policies/db", `policy=@${file}`];
     await lab.host.run(argv, { ...nomad.env, NOMAD_TOKEN: nomad.token });
     await admits(serve, [`${api}:5432`]);
-    expect((await rulesOf(serve)).governed).toEqual([{ namespace: "shop", job: ["db"], ingress: true, egress: false }]);
+    expect((await rulesOf(serve)).governed).toEqual([
+      { namespace: ["shop"], job: ["db"], ingress: true, egress: false },
+    ]);
   });
 
   test("a Variable whose path has further parts is a policy too", async () => {
@@ -97,10 +100,12 @@ describe("policies in Nomad's Variables", () => {
   });
 
   test("a Variable that Nomad accepts in the namespace `sho*` governs nothing, and is reported", async () => {
+    await grant(READ_POLICIES, READ_POLICIES, `namespace "*" { ${READ_POLICIES} }`);
     await put("open", "select: {}\ningress: [{ from: [{ job: api }], ports: [1] }]", "sho*");
     await eventually(async () => expect((await summary(serve)).problems).toEqual([expect.stringContaining("sho*")]));
     await admits(serve, [`${api}:5432`]);
     await remove("open", "sho*");
+    await grant();
     await eventually(async () => expect((await summary(serve)).problems).toEqual([]));
   });
 

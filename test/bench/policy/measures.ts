@@ -106,7 +106,9 @@ export async function delayRow(cluster: Cluster, name: string) {
   const { agents, service } = cluster;
   const also = async (placed) => agents?.started(placed);
   const spares = cluster.spares(10 * DELAY_S);
-  const vitals = await withVitals(cluster, service, () => measureDelay(cluster, service, { ticks: 10 * DELAY_S, tickMs: 100, perTick: 1, also, own: spares }));
+  const vitals = await withVitals(cluster, service, () =>
+    measureDelay(cluster, service, { ticks: 10 * DELAY_S, tickMs: 100, perTick: 1, also, own: spares }),
+  );
   const cpu = `${Math.round(vitals.cpuMs / DELAY_S / 10)}% of a core`;
   row(`Delay, ${name}`, `${delayText(vitals.result)}; ${cpu}; ${vitalsText(vitals)}`);
   await agents?.settled({ quietMs: 200 });

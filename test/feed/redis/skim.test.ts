@@ -21,7 +21,8 @@ test("skimming a batch keeps, as JSON.parse gives them, its head and every event
     const { events, ...head } = JSON.parse(json);
     const { events: kept, ...keptHead } = JSON.parse(onlyMentioning(json, texts));
     const keptIds = kept.map(({ id }) => id);
-    const mentions = ({ after }) => [after.job, ...after.services.map(({ name }) => name)].some((name) => texts.includes(name));
+    const mentions = ({ after }) =>
+      [after.job, ...after.services.map(({ name }) => name)].some((name) => texts.includes(name));
     expect(keptHead).toEqual(head);
     expect(kept).toEqual(events.filter((event) => mentions(event) || keptIds.includes(event.id)));
   });
@@ -29,6 +30,6 @@ test("skimming a batch keeps, as JSON.parse gives them, its head and every event
 });
 
 test("and leaves out the others", () => {
-  const json = JSON.stringify(batch(1, ...["one", "two"].map((job) => [null, record(job, { job })])));
-  expect(JSON.parse(onlyMentioning(json, ["two"])).events.map(({ id }) => id)).toEqual(["two"]);
+  const json = JSON.stringify(batch(1, ...["first", "second"].map((job) => [null, record(job, { job })])));
+  expect(JSON.parse(onlyMentioning(json, ["second"])).events.map(({ id }) => id)).toEqual(["second"]);
 });

@@ -1,4 +1,5 @@
-import { type Chain, canDrop, type Direction, namesNode } from "../../../protocol/chain.ts";
+import { canDrop } from "../../../protocol/can-drop.ts";
+import { type Chain, type Direction, namesNode } from "../../../protocol/chain.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { isNodeTag, SET_KEYS } from "../../../protocol/sets.ts";
 import { nodesNamedBy } from "../plan/filters.ts";

@@ -1,4 +1,5 @@
-import { type Action, type Chain, canDrop } from "../../../protocol/chain.ts";
+import { canDrop } from "../../../protocol/can-drop.ts";
+import { type Action, type Chain } from "../../../protocol/chain.ts";
 import type { Governed, KnownNode, LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { SET_KEYS } from "../../../protocol/sets.ts";
 

@@ -1,5 +1,6 @@
 import { digest } from "../../../nftables/table.ts";
-import { canDrop } from "../../../protocol/chain.ts";
+import { canDrop } from "../../../protocol/can-drop.ts";
+
 import type { Cgroup } from "../host/cgroups.ts";
 import { FIRST_EPHEMERAL_PORT } from "../host/listeners.ts";
 import { type Filter, HAS_PORTS, type TableBuilder } from "./builder.ts";
