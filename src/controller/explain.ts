@@ -3,7 +3,7 @@ import type { Party, Side, Verdict } from "../policy/answers.ts";
 import { type Decision, evaluate } from "../policy/evaluate.ts";
 import { policyKey } from "../policy/policy.ts";
 import { canDrop } from "../protocol/can-drop.ts";
-import { type ChainRule, type Direction } from "../protocol/chain.ts";
+import type { ChainRule, Direction } from "../protocol/chain.ts";
 import { type Class, type Host, hasRules, ipsOf, type Member, nameOf, type PeerList } from "./member.ts";
 import { declaredPorts } from "./member-facts.ts";
 import { partyOf } from "./parties.ts";

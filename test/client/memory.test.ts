@@ -2,7 +2,7 @@ import { expect, test } from "vitest";
 import { nextIndex } from "../../src/model/message.ts";
 import { served } from "../api/served.ts";
 import { until } from "../lab/until.ts";
-import { address, NODE, record } from "../model/samples.ts";
+import { address, filed, NODE, record } from "../model/samples.ts";
 import { consume } from "./rig.ts";
 
 // The library, when the service starts again with no stored evidence.
@@ -18,7 +18,7 @@ async function restarting(records, select, after, ...sources) {
   const seen = consume({ address: service.url, select });
   await until(() => seen.stale === false);
   service.setHealth({ sources });
-  service.feed.replace(nextIndex(service.feed.index), new Map(after.map((each) => [each.id, each])));
+  service.feed.replace(nextIndex(service.feed.index), filed(after));
   await until(() => seen.updates.length > 1);
   return { ...service, seen };
 }

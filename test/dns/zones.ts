@@ -43,7 +43,9 @@ export function zoneOf(records = [], options = {}) {
 
   /** Sets records, or removes those given by ID, in one update. */
   function publish(...changes) {
-    const events = changes.flatMap((each) => diff(zone.records?.get(each.id ?? each) ?? null, each.id ? each : null) ?? []);
+    const events = changes.flatMap(
+      (each) => diff(zone.records?.get(each.id ?? each) ?? null, each.id ? each : null) ?? [],
+    );
     if (zone.serial === 0) zone.replace(1_800_000_000_000_000, zone.emptyRecords());
     zone.apply({ index: 1_800_000_000_000_000, events });
   }

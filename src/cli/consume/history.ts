@@ -50,7 +50,9 @@ export function historyCommand(): Command {
     const option = selectorFlag(name, `<${name}>`, SELECTOR_KEYS[name].description);
     command.addOption(option.argParser(each(name === "ip" ? parseRange : String)));
   }
-  command.addOption(selectorFlag("allocation", "<id>", "An allocation's ID, or the start of it").argParser(each(String)));
+  command.addOption(
+    selectorFlag("allocation", "<id>", "An allocation's ID, or the start of it").argParser(each(String)),
+  );
   return addConnectionFlags(command).addHelpText("after", HELP).action(history);
 }
 

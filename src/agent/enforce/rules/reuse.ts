@@ -1,5 +1,5 @@
 import { canDrop } from "../../../protocol/can-drop.ts";
-import { type Chain } from "../../../protocol/chain.ts";
+import type { Chain } from "../../../protocol/chain.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
 import { namedBy, type Rules } from "./rules.ts";

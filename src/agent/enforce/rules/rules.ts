@@ -1,5 +1,5 @@
 import { canDrop } from "../../../protocol/can-drop.ts";
-import { type Action, type Chain } from "../../../protocol/chain.ts";
+import type { Action, Chain } from "../../../protocol/chain.ts";
 import type { Governed, KnownNode, LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { SET_KEYS } from "../../../protocol/sets.ts";
 
