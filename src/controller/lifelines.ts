@@ -6,7 +6,7 @@ import { groupName } from "../policy/answers.ts";
 import type { Mistake, Policy } from "../policy/policy.ts";
 import { type Remote, Rulebook } from "../policy/rulebook.ts";
 import { type ChainRule, DIRECTIONS, type Direction, type Mode } from "../protocol/chain.ts";
-import { type Host, hasRules, ipsOf, type Member, nameOf } from "./member.ts";
+import { type Host, hasRules, type Identity, ipsOf, type Member, nameOf } from "./member.ts";
 import { declaredPorts } from "./member-facts.ts";
 import type { PolicyIndex } from "./policy-index.ts";
 import type { Steps } from "./shared-set.ts";
@@ -91,6 +91,16 @@ export class Lifelines {
       yield;
     }
     return [...cuts.values()];
+  }
+
+  /** The groups at the ends of those connections. */
+  *ends(footing: Footing, routes: Route[]): Steps<Set<Identity>> {
+    const ends = new Set<Identity>();
+    for (const { from, to } of this.#all(footing, routes)) {
+      for (const { member } of [from, to]) if (member !== null) ends.add(member.identity);
+      yield;
+    }
+    return ends;
   }
 
   *#all({ allocationId, port, agentPort }: Footing, routes: Route[]): Generator<Lifeline> {

@@ -5,16 +5,22 @@ import { describeRule } from "../policy/write.ts";
 import { type ChainRule, DIRECTIONS, type Direction } from "../protocol/chain.ts";
 import type { LabelledPort } from "../protocol/ports.ts";
 import { LivePeers } from "./live-peers.ts";
+import type { Identity } from "./member.ts";
 import type { Steps } from "./shared-set.ts";
 import { portsOf, type Survey } from "./survey.ts";
+
+type Rows = ReadonlyMap<string, Pick<StoredPolicy, "policy">>;
 
 /** Finds where the admin tier decides against a team's policy. */
 export class Overrides {
   readonly #survey: Survey;
-  readonly #rows: ReadonlyMap<string, StoredPolicy>;
+  readonly #rows: Rows;
+  readonly #policiesOf: (subject: Identity) => Policy[];
   readonly #live = new LivePeers();
 
-  constructor(survey: Survey, rows: ReadonlyMap<string, StoredPolicy>) {
+  /** A preview gives the policies as they would be. */
+  constructor(survey: Survey, rows: Rows, policiesOf = ({ policies }: Identity): Policy[] => policies) {
+    this.#policiesOf = policiesOf;
     this.#survey = survey;
     this.#rows = rows;
   }
@@ -26,7 +32,7 @@ export class Overrides {
     const tried = new Set<string>();
     for (const subject of this.#survey.find(policy.select)) {
       for (const direction of DIRECTIONS.filter((each) => policy[each] !== null)) {
-        const admin = subject.policies.filter((each) => each.tier === "admin" && each[direction] !== null);
+        const admin = this.#policiesOf(subject).filter((each) => each.tier === "admin" && each[direction] !== null);
         if (admin.length === 0) continue;
         const own = direction === "ingress" ? portsOf(subject).flat() : null;
         const labels = own?.map(({ label, port }) => [label, port]);

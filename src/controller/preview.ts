@@ -1,97 +1,134 @@
 import { compareText } from "../model/record.ts";
 import { type Change, groupName } from "../policy/answers.ts";
-import { decider, outsidersOf, type Peer, rulesFor, type Span, spansOf } from "../policy/overlap.ts";
-import { type Policy, policyKey } from "../policy/policy.ts";
+import { deciding } from "../policy/compile.ts";
+import { decider } from "../policy/overlap.ts";
+import { type Mistake, type Policy, policyKey } from "../policy/policy.ts";
 import { describePort } from "../policy/ports.ts";
-import { hasRelativePeers } from "../policy/resolve.ts";
-import { Rulebook } from "../policy/rulebook.ts";
-import { type ChainRule, DIRECTIONS } from "../protocol/chain.ts";
-import { type LabelledPort, resolvePorts } from "../protocol/ports.ts";
-import { LivePeers } from "./live-peers.ts";
-import { portsOf, type Survey } from "./survey.ts";
+import { describeSpans } from "../policy/spans.ts";
+import { DIRECTIONS } from "../protocol/chain.ts";
+import type { Comparison, Outcome } from "./comparison.ts";
+import type { Draft, Edit } from "./draft.ts";
+import type { Identity } from "./member.ts";
+import type { Steps } from "./shared-set.ts";
 
-type Versions<T> = readonly [before: T, after: T];
+/** More than anyone reads. */
+export const MAX_CHANGES = 2_000;
+const MAX_CUTS_NAMED = 5;
+
+type Version = Outcome["versions"][number];
+
+/** One change, for each of some subjects and each of some peers. */
+interface Difference {
+  subjects: Identity[];
+  peers(): string[];
+  change: Omit<Change, "subject" | "peer">;
+  /** The policy that denies what is lost. */
+  deniedBy: string | undefined;
+}
+
+/** Who gains and loses by a draft. With more than `MAX_CHANGES`, one more than that is given, and losses are kept first. */
+export function* changesIn(draft: Draft, comparison: Comparison): Steps<Change[]> {
+  const all = yield* differences(comparison, draft.subjects, (each) => [each.policies, draft.policiesOf(each)]);
+  all.sort((a, b) => Number(b.change.loses) - Number(a.change.loses));
+  return yield* spelledOut(all, MAX_CHANGES + 1);
+}
+
+export function inReadingOrder(changes: Change[]): Change[] {
+  return changes.toSorted(
+    (a, b) => compareText(a.subject, b.subject) || compareText(b.direction, a.direction) || compareText(a.peer, b.peer),
+  );
+}
 
 /**
- * Who gains and loses when one policy is replaced. It puts each peer to the chains that the nodes have, and to those that
- * they would be given. The peer's own policies are left aside. Null is given at each point where the caller may rest.
+ * People turn a policy to audit in order to open a job. But it then allows nothing either, so where another policy closes
+ * that job, its peers would be cut off.
  */
-export function* changesFrom(old: Policy | null, next: Policy | null, survey: Survey): Generator<Change | null> {
-  const versions = [old, next].flatMap((each) => survey.resolve(each) ?? []);
-  const live = new LivePeers();
-  /** Subjects with the same chains and ports have the same changes. */
-  const known = new Map<string, Omit<Change, "subject">[]>();
-  for (const subject of new Set(versions.flatMap(({ select }) => survey.find(select)))) {
-    const future = survey.policiesAfter(subject, old, next);
-    const within = next !== null && hasRelativePeers(next) ? subject.namespace : null;
-    for (const direction of DIRECTIONS) {
-      for (const own of direction === "ingress" ? portsOf(subject) : [null]) {
-        const labels = own?.map(({ label, port }) => [label, port]);
-        const alike = JSON.stringify([
-          direction,
-          subject.classes[direction]?.id,
-          future.map(policyKey),
-          within,
-          labels,
-        ]);
-        if (!known.has(alike)) {
-          const books = [new Rulebook(subject.policies, direction), new Rulebook(future, direction)] as const;
-          const rules = [enforcedIn(books[0]), enforcedIn(books[1])] as const;
-          const changes = new Map<string, Omit<Change, "subject">>();
-          for (const peer of peersOf(books, survey, live)) {
-            const change = changeFor(peer, rules, own ?? peer.declared);
-            if (change !== null) changes.set(JSON.stringify(change), { direction, ...change });
-            yield null;
-          }
-          known.set(
-            alike,
-            [...changes.values()].sort((a, b) => compareText(a.peer, b.peer)),
-          );
-        }
-        for (const change of known.get(alike) ?? []) yield { subject: groupName(subject), ...change };
-        yield null;
+export function* cutsByAudit(edit: Edit, draft: Draft, comparison: Comparison): Steps<Mistake[]> {
+  const { old, next } = edit;
+  if (old?.mode !== "enforce" || next?.mode !== "audit") return [];
+  const versionsOf = (each: Identity): Policy[][] => [
+    draft.policiesAfter(each, { ...edit, next: old }),
+    draft.policiesOf(each),
+  ];
+  const losses = (yield* differences(comparison, draft.subjectsOf(edit), versionsOf)).filter(
+    ({ change }) => change.loses,
+  );
+  if (losses.length === 0) return [];
+
+  const cuts = inReadingOrder(yield* spelledOut(losses, MAX_CUTS_NAMED + 1)).map(({ subject, peer, direction }) =>
+    direction === "ingress" ? `${peer} to ${subject}` : `${subject} to ${peer}`,
+  );
+  if (cuts.length > MAX_CUTS_NAMED) cuts[MAX_CUTS_NAMED] = "and more";
+  const by = [...new Set(losses.map(({ deniedBy }) => deniedBy))].join(" and ");
+  const open = DIRECTIONS.filter((direction) => losses.some(({ change }) => change.direction === direction))
+    .map((direction) => `\`${direction}: [{ ${direction === "ingress" ? "from" : "to"}: [any] }]\``)
+    .join(" and ");
+  const fix = old.tier ? `Put ${by} in audit too` : `To open the job, keep the policy enforced, with ${open}`;
+  return [{ line: null, message: `in audit its rules allow nothing, so ${by} would cut ${cuts.join(", ")}. ${fix}` }];
+}
+
+/** The enforced policies that can drop a packet of these subjects, in the directions that a policy in audit has. */
+export function* droppingBeside(audit: Policy, subjects: Identity[], draft: Draft): Steps<string[]> {
+  const keys = new Set<string>();
+  for (const subject of subjects) {
+    for (const direction of DIRECTIONS.filter((each) => audit[each] !== null)) {
+      for (const policy of deciding(draft.policiesOf(subject), direction)) {
+        const canDrop = policy.tier === undefined || policy[direction]?.some(({ action }) => action === "deny");
+        if (policy.mode === "enforce" && canDrop) keys.add(policyKey(policy));
+      }
+    }
+    yield;
+  }
+  return [...keys].sort(compareText);
+}
+
+function* differences(
+  comparison: Comparison,
+  subjects: Iterable<Identity>,
+  versionsOf: (subject: Identity) => Policy[][],
+): Steps<Difference[]> {
+  const found: Difference[] = [];
+  for (const governed of yield* comparison.chainsOf(subjects, versionsOf)) {
+    const { books, direction, subjects } = governed;
+    for (const outcome of books[0] === books[1] ? [] : yield* comparison.outcomes(governed)) {
+      const [before, after] = outcome.versions as [Version, Version];
+      const gains = after.allowed.some((span) => !before.allowed.includes(span));
+      const lost = before.allowed.find((span) => !after.allowed.includes(span));
+      if (!gains && lost === undefined) continue;
+      const change = lost === undefined ? "gains" : gains ? "both" : after.allowed.length > 0 ? "narrows" : "loses";
+      const ports = { before: written(before, outcome), after: written(after, outcome) };
+      yield void found.push({
+        subjects,
+        peers: outcome.names,
+        change: { change, direction, ...ports, gains, loses: lost !== undefined },
+        deniedBy: lost && decider(after.rules, lost, outcome.declared)?.policy,
+      });
+    }
+  }
+  return found;
+}
+
+function* spelledOut(all: Difference[], most: number): Steps<Change[]> {
+  const changes = new Map<string, Change>();
+  for (const { subjects, peers, change } of all) {
+    const names = peers();
+    for (const subject of subjects) {
+      for (const peer of names) {
+        const each = { subject: groupName(subject), peer, ...change };
+        if (changes.set(JSON.stringify(each), each).size === most) return [...changes.values()];
+        yield;
       }
     }
   }
+  return [...changes.values()];
 }
 
-function enforcedIn({ chain }: Rulebook): ChainRule[] {
-  return chain.rules.filter(({ mode }) => mode === "enforce");
-}
-
-function* peersOf(books: Versions<Rulebook>, survey: Survey, live: LivePeers): Generator<Peer> {
-  yield* outsidersOf(books.flatMap(enforcedIn));
-  const selectors = books.flatMap((book) => enforcedIn(book).flatMap((rule) => book.selectorsOf(rule)));
-  for (const identity of new Set(selectors.flatMap((selector) => survey.find(selector)))) {
-    yield live.of(identity, books);
-  }
-}
-
-function changeFor(
-  peer: Peer,
-  rules: Versions<ChainRule[]>,
-  declared: LabelledPort[],
-): Omit<Change, "subject" | "direction"> | null {
-  const [old, next] = [rulesFor(peer, rules[0]), rulesFor(peer, rules[1])];
-  const spans = spansOf([...old, ...next], declared);
-  const allowed = (by: ChainRule[]): Span[] => spans.filter((span) => decider(by, span, declared)?.action !== "deny");
-  const [before, after] = [allowed(old), allowed(next)];
-  const [gains, loses] = [after.some((each) => !before.includes(each)), before.some((each) => !after.includes(each))];
-  if (!gains && !loses) return null;
-  const written = (some: Span[], by: ChainRule[]): string[] | null =>
-    some.length === spans.length ? null : describeSpans(some, by);
-  return { peer: peer.name, before: written(before, old), after: written(after, next), gains, loses };
-}
-
-/** As the rules write them, unless some rule takes ports away again. Then they are in numbers. */
-function describeSpans(spans: Span[], rules: ChainRule[]): string[] {
+/** Null for all ports. They are as the rules write them, unless some rule takes ports away again. */
+function written({ rules, allowed }: Version, { spans, declared }: Outcome): string[] | null {
+  if (allowed.length === spans.length) return null;
   const closesAt = rules.findIndex(({ action }) => action !== "allow");
   const closing = rules[closesAt];
-  if (closing?.action === "deny" && closing.ports === null) {
-    return [...new Set(rules.slice(0, closesAt).flatMap(({ ports }) => ports?.map(describePort) ?? []))];
-  }
-  const ports = spans.map((span) =>
-    span.protocol === "icmp" ? { protocol: span.protocol } : { ...span, protocol: span.protocol },
-  );
-  return resolvePorts(ports, [])?.map(describePort) ?? [];
+  if (allowed.length === 0 || closing?.action !== "deny" || closing.ports !== null)
+    return describeSpans(allowed, rules, declared);
+  return [...new Set(rules.slice(0, closesAt).flatMap(({ ports }) => ports?.map(describePort) ?? []))];
 }

@@ -1,7 +1,7 @@
 import { nearestName } from "../input/spelling.ts";
 import { compareText } from "../model/record.ts";
 import { groupName, named, type Reach } from "../policy/answers.ts";
-import { type Mistake, namesItsJobs, type Policy, policyKey, type Selector, selectorsOf } from "../policy/policy.ts";
+import { type Mistake, namesItsJobs, type Policy, type Selector, selectorsOf } from "../policy/policy.ts";
 import { resolved } from "../policy/resolve.ts";
 import { describeSelector } from "../policy/write.ts";
 import { DIRECTIONS, namesNode } from "../protocol/chain.ts";
@@ -28,6 +28,7 @@ export class Survey {
   readonly #senderNodes = new Map<Identity[], Set<string>>();
   /** A warning quotes these. A resolved selector has names of namespaces that the caller may not know of. */
   readonly #written = new WeakMap<Selector, Selector>();
+  readonly #parts = new Map<Policy, Map<string, Policy>>();
   #jobs: Map<string, string> | undefined;
 
   constructor(index: PolicyIndex, seesNamespace: (namespace: string) => boolean, dormant = new Filed<Dormant>()) {
@@ -47,11 +48,12 @@ export class Survey {
     return result;
   }
 
-  /** The policies that would govern these allocations, if `next` took the place of `old`. Both are as written. */
-  policiesAfter(subject: Identity, old: Policy | null, next: Policy | null): Policy[] {
-    const part = next && resolved(next, this.#index.policies.namespaces, subject.namespace);
-    const others = subject.policies.filter((policy) => old === null || policyKey(policy) !== policyKey(old));
-    return part !== null && selects(part.select, subject) ? [...others, part] : others;
+  /** The part of a policy that governs one namespace. It is always the same object, so that chains can be told alike. */
+  partOf(policy: Policy, namespace: string): Policy {
+    const parts = this.#parts.get(policy) ?? new Map<string, Policy>();
+    const part = parts.get(namespace) ?? resolved(policy, this.#index.policies.namespaces, namespace);
+    this.#parts.set(policy, parts.set(namespace, part));
+    return part;
   }
 
   /** Finds what a policy's selectors match ahead of its use, so that a caller can rest between one and the next. */

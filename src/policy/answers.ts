@@ -46,7 +46,9 @@ const ungovernedSchema = z.object({ allocation: namedSchema, reason: z.string() 
 /** What a policy selects, and how much of that rules can govern. */
 export const reachSchema = z.object({
   selected: z.number().describe("How many live allocations it selects"),
-  groups: z.array(z.object({ job: z.string(), group: z.string(), count: z.number() })).describe("The same, by group"),
+  groups: z
+    .array(z.object({ job: z.string(), group: z.string(), count: z.number() }))
+    .describe("The same, by group. A preview also has those that do not run"),
   ungovernedCount: z.number().describe("How many of them no rules can govern"),
   ungoverned: z.array(ungovernedSchema).describe("The first of those, each with the reason"),
   warnings: z
@@ -106,20 +108,26 @@ export const allocationPoliciesSchema = z.object({
   reason: z.string().nullable().describe("Why not"),
 });
 
-const changeSchema = z.object({
+export const changeSchema = z.object({
+  change: z
+    .enum(["gains", "narrows", "loses", "both"])
+    .describe("`narrows`: it keeps some of its ports. `loses`: it keeps none. `both`: it gains some and loses others"),
   subject: z.string().describe("The governed group, as namespace/job.group"),
   direction: directionSchema,
-  peer: z.string().describe("A group, a CIDR, a node, or `anyone else`"),
+  peer: z.string().describe("A group, a CIDR, a node, other teams' jobs, or `anyone else`"),
   before: z.array(z.string()).nullable().describe("The allowed ports; null for all"),
   after: z.array(z.string()).nullable(),
-  gains: z.boolean(),
-  loses: z.boolean(),
+  gains: z.boolean().describe("Whether it gains any port"),
+  loses: z.boolean().describe("Whether it loses any port"),
 });
 
 export const previewSchema = reachSchema.extend({
   mode: modeSchema.nullable(),
   mistakes: z.array(mistakeSchema).describe("If there are any, the rest is empty"),
   changes: z.array(changeSchema),
+  droppedBy: z
+    .array(z.string())
+    .describe("Of a policy in audit: the enforced ones that go on dropping what it selects"),
   namespaceKnown: z.boolean().describe("Whether the service has heard of the namespace"),
 });
 

@@ -50,6 +50,13 @@ export class NamespaceUsage {
     return over === undefined ? null : { line: null, message: `a namespace may have ${over.limit}` };
   }
 
+  /** Takes this version if it fits, and otherwise says why not. */
+  admit(policy: Policy): Mistake | null {
+    const excess = this.excess(policy);
+    if (excess === null) this.set(policyKey(policy), policy);
+    return excess;
+  }
+
   #measures(): Measure[] {
     const lists = (breadth: Breadth, which: string): Measure => ({
       used: this.#lists[breadth].size,

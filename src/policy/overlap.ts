@@ -30,7 +30,7 @@ export function spansOf(rules: ChainRule[], declared: LabelledPort[]): Span[] {
   return [...ported, { protocol: "icmp", from: 0, to: 0 }];
 }
 
-export function rulesFor(peer: Peer, rules: ChainRule[]): ChainRule[] {
+export function rulesFor(peer: Pick<Peer, "isIn">, rules: ChainRule[]): ChainRule[] {
   return rules.filter((rule) => rule.any || peer.isIn(rule));
 }
 

@@ -32,12 +32,19 @@ const MAX_VALUES = 40_000;
 /** The deepest value of a policy, a job in a peer's list, is at 6. */
 const MAX_DEPTH = 16;
 
+const FENCE = "this is a Markdown code fence, which is no part of a policy: delete both fence lines";
+
 const FIXES: Partial<Record<YAMLError["code"], string>> = {
   TAB_AS_INDENT: "YAML does not allow a tab as indentation: use spaces",
   MULTIPLE_DOCS: "a second document starts here: a policy is one document, so give each its own file",
   BAD_ALIAS: 'a bare * starts an alias in YAML: put it in quotes, as "*"',
   BLOCK_AS_IMPLICIT_KEY: "this is not valid YAML: check the indentation, and that each key has a line of its own",
 };
+
+/** Without the byte order mark and the line ends that some editors save. */
+export function withPlainLines(text: string): string {
+  return text.replace(/^\uFEFF/, "").replace(/\r\n?/g, "\n");
+}
 
 export function readYaml(source: string): Value {
   if (Buffer.byteLength(source) > MAX_POLICY_BYTES) {
@@ -46,16 +53,17 @@ export function readYaml(source: string): Value {
   if (source.includes("\0"))
     throw new MistakeError(null, "this is not UTF-8 text, and may be UTF-16: save it as UTF-8");
   // Text that was copied from a web page often has no-break spaces, and invisible ones.
-  const text = source
+  const text = withPlainLines(source)
     .replace(/[\uFEFF\u200B]/g, "")
-    .replaceAll("\u00A0", " ")
-    .replace(/\r\n?/g, "\n");
+    .replaceAll("\u00A0", " ");
   const lines = new LineCounter();
   const options = { schema: "failsafe", lineCounter: lines, prettyErrors: false, uniqueKeys: false } as const;
   const document = parseDocument(text, options);
   const lineAt = (offset: number): number => lines.linePos(offset).line;
   const [error] = [...document.errors, ...document.warnings];
   if (error !== undefined) {
+    const fence = text.split("\n").findIndex((line) => /^\s*(```|~~~)/.test(line));
+    if (fence >= 0) throw new MistakeError(fence + 1, FENCE);
     // The parser notices an open bracket or quote only where the text ends.
     const line = lineAt(Math.min(error.pos[0], Math.max(0, text.trimEnd().length - 1)));
     throw new MistakeError(line, FIXES[error.code] ?? `this is not valid YAML: ${error.message}`);

@@ -1,5 +1,6 @@
 import { expect, test } from "vitest";
 import { footingOf } from "../../src/cli/serve/policies.ts";
+import { Draft } from "../../src/controller/draft.ts";
 import { Lifelines, routesOf } from "../../src/controller/lifelines.ts";
 import { Survey } from "../../src/controller/survey.ts";
 import { parseRedisUrl } from "../../src/feed/redis/url.ts";
@@ -63,7 +64,7 @@ test.each([
   const { index } = new Simulation(RECORDS);
   const [survey, next] = [new Survey(index, () => true), cluster("closed", text)];
   const lifelines = new Lifelines(index, "allocwatch/closed", ({ identity }) =>
-    survey.policiesAfter(identity, null, next),
+    new Draft(survey).policiesAfter(identity, { ...next, old: null, next }),
   );
   const steps = lifelines.cut({ ...FOOTING, ...footing }, ROUTES, "enforce");
   let step = steps.next();

@@ -13,6 +13,8 @@ const MAX_COSTLY_QUEUED = 500;
 export const LARGE_RECORDS = 10_000;
 /** Each holds a list of its records and a piece or two of text: a megabyte or two at 100,000 allocations. */
 const MAX_LARGE_ANSWERS = 100;
+/** Each holds the texts of a whole repository. */
+const MAX_PLANS = 16;
 /** A tenth of what the server can hold. */
 const MAX_PARKED_BY_TENANT = 5_000;
 /** The rest of the server's 50,000 places are kept for the agents and for callers with full access. */
@@ -45,6 +47,7 @@ export class Share {
     MAX_LARGE_ANSWERS,
     `answers of over ${LARGE_RECORDS} records are under way with this token's rights; try again, or follow /v1/events`,
   );
+  readonly plans = new Quota(MAX_PLANS, "plans are under way with this token's rights; try again");
   readonly #nextRound: () => Promise<void>;
   /** Only one of the caller's steps at a time waits for a round, so callers alternate, whatever each has queued. */
   readonly #steps = new PQueue({ concurrency: 1 });

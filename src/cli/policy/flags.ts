@@ -6,6 +6,9 @@ export interface PolicyFlags extends ConnectionFlags {
   json?: true;
 }
 
+/** For a plan or the matrix, for which the service first asks Nomad for its jobs. */
+export const SURVEY_TIMEOUT_MS = 120_000;
+
 export function addPolicyFlags(command: Command, help: string): Command {
   return addConnectionFlags(command.addOption(jsonFlag())).addHelpText("after", help);
 }

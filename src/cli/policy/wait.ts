@@ -1,7 +1,7 @@
 import { type Service, ServiceError } from "../../client/service.ts";
 import { pause } from "../../loop/pause.ts";
-import type { NodeStatus, PolicyList } from "../../policy/answers.ts";
-import { describeMistake, type PolicyName } from "../../policy/policy.ts";
+import type { NodeStatus, PolicyList, PolicyStatus } from "../../policy/answers.ts";
+import { describeMistake, type PolicyName, policyKey } from "../../policy/policy.ts";
 import { counted, ungatedLines, ungovernedLines } from "./wording.ts";
 
 const POLL_MS = 200;
@@ -24,15 +24,17 @@ export interface Outcome {
 /** Waits until the change is in every kernel that it concerns, or until more time cannot help. */
 export async function awaitEnforcement(
   service: Service,
-  written: Written,
+  written: Written[],
   timeoutMs: number,
   signal: AbortSignal,
 ): Promise<Outcome> {
   const deadline = performance.now() + timeoutMs;
-  const query = { namespace: written.namespace, name: written.name };
+  const shared = (key: keyof PolicyName): string | undefined =>
+    written.every((each) => each[key] === written[0]?.[key]) ? written[0]?.[key] : undefined;
+  const query = { namespace: shared("namespace"), name: shared("name") };
   for (;;) {
     const { final, ...outcome } = await service.json<PolicyList>({ route: "/v1/policies", query, signal }).then(
-      (list) => judge(list, written),
+      (list) => judgeAll(list, written),
       (error: unknown) => {
         if (!(error instanceof ServiceError) || error.refused) throw error;
         return { final: false, enforcedOn: [], obstacles: [error.message] };
@@ -43,11 +45,19 @@ export async function awaitEnforcement(
   }
 }
 
-function judge(
-  { policies, nodes, problems }: PolicyList,
-  written: Written,
-): Omit<Outcome, "enforced"> & { final: boolean } {
-  const policy = policies.find(({ namespace }) => namespace === written.namespace);
+type Judgement = Omit<Outcome, "enforced"> & { final: boolean };
+
+function judgeAll(list: PolicyList, written: Written[]): Judgement {
+  const statuses = new Map(list.policies.map((policy) => [policyKey(policy), policy]));
+  const all = written.map((each) => judge(list, statuses.get(policyKey(each)), each));
+  return {
+    final: all.every(({ final }) => final),
+    enforcedOn: [...new Set(all.flatMap(({ enforcedOn }) => enforcedOn))],
+    obstacles: [...new Set(all.flatMap(({ obstacles }) => obstacles))],
+  };
+}
+
+function judge({ nodes, problems }: PolicyList, policy: PolicyStatus | undefined, written: Written): Judgement {
   const arrived =
     written.modifyIndex === null ? policy === undefined : (policy?.modifyIndex ?? 0) >= written.modifyIndex;
   if (!arrived) {

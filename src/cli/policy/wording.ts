@@ -1,19 +1,45 @@
-import type { Change, PolicyStatus, Preview, Reach } from "../../policy/answers.ts";
+import type { PolicyStatus, Reach } from "../../policy/answers.ts";
+import type { Plan, Planned } from "../../policy/plan.ts";
+import type { Mistake } from "../../policy/policy.ts";
+import { withPlainLines } from "../../policy/yaml.ts";
 import { columns, remarks, shortId } from "../consume/output.ts";
 
 // What several of the policy commands print alike.
 
-const MAX_GROUPS = 10;
+const MAX_NAMES = 10;
 
 export function counted(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-export function describeReach({ selected, groups, mode }: Preview): string {
-  const names = groups.slice(0, MAX_GROUPS).map(({ job, group, count }) => `${job}.${group} (${count})`);
-  if (groups.length > MAX_GROUPS) names.push(`and ${groups.length - MAX_GROUPS} more groups`);
-  const audit = mode === "audit" ? " It only audits, and drops nothing." : "";
-  return `It selects ${counted(selected, "allocation")}${selected === 0 ? "" : `: ${names.join(", ")}`}.${audit}`;
+export function describeReach({ selected, groups, mode, droppedBy }: Planned): string {
+  const [running, dormant] = [groups.filter(({ count }) => count > 0), groups.filter(({ count }) => count === 0)];
+  const live = running.map(({ job, group, count }) => `${job}.${group} (${count})`);
+  const sentences = [`It selects ${counted(selected, "allocation")}${selected === 0 ? "" : `: ${firstOf(live)}`}.`];
+  if (dormant.length > 0) {
+    sentences.push(
+      `It also selects what does not run now: ${firstOf(dormant.map(({ job, group }) => `${job}.${group}`))}.`,
+    );
+  }
+  if (mode === "audit") {
+    const others = `, but packets are still dropped by ${firstOf(droppedBy)}`;
+    sentences.push(`It only audits${droppedBy.length === 0 ? ", and drops nothing" : others}.`);
+  }
+  return sentences.join(" ");
+}
+
+function firstOf(names: string[]): string {
+  const more = names.length > MAX_NAMES ? [`and ${names.length - MAX_NAMES} more`] : [];
+  return [...names.slice(0, MAX_NAMES), ...more].join(", ");
+}
+
+/** `origin` is the file or the policy to which the line belongs. */
+export function located(origin: string, { line, message }: Mistake): string {
+  return `${origin}${line === null ? "" : `:${line}`}: ${message}`;
+}
+
+export function describePorts(allowed: string[] | null): string {
+  return allowed === null ? "all" : allowed.join(",") || "none";
 }
 
 export function ungovernedLines({ ungoverned, ungovernedCount }: Reach): string[] {
@@ -32,22 +58,25 @@ export function ungatedLines({ ungated, ungatedCount }: PolicyStatus): string[] 
   return more > 0 ? [...lines, `so do ${more} more`] : lines;
 }
 
-/** `origin` is the file or the policy to which the lines belong. */
 export function warnAbout(reach: Reach, origin: string): void {
-  for (const { line, message } of reach.warnings)
-    remarks.warn(`${origin}${line === null ? "" : `:${line}`}: ${message}`);
+  for (const warning of reach.warnings) remarks.warn(located(origin, warning));
   for (const line of ungovernedLines(reach)) remarks.warn(`${origin}: ${line}`);
 }
 
-export function changeTable({ changes }: Preview): string[] {
-  if (changes.length === 0) return ["Nobody gains or loses."];
-  const ports = (allowed: Change["before"]): string => (allowed === null ? "all" : allowed.join(",") || "none");
-  const rows = changes.map(({ subject, direction, peer, before, after, gains, loses }) => [
-    gains && loses ? "both" : gains ? "gains" : "loses",
+export function changeTable({ changes, warnings }: Plan, { applied } = { applied: false }): string[] {
+  if (changes.length === 0) return [`Nobody ${warnings.length > 0 ? "who could be counted " : ""}gains or loses.`];
+  const rows = changes.map(({ change, subject, direction, peer, before, after }) => [
+    change,
     ...(direction === "ingress" ? [peer, subject] : [subject, peer]),
     direction,
-    ports(before),
-    ports(after),
+    describePorts(before),
+    describePorts(after),
   ]);
-  return ["", ...columns([["CHANGE", "FROM", "TO", "SIDE", "PORTS NOW", "PORTS THEN"], ...rows])];
+  const ports = applied ? ["PORTS BEFORE", "PORTS NOW"] : ["PORTS NOW", "PORTS THEN"];
+  return ["", ...columns([["CHANGE", "FROM", "TO", "SIDE", ...ports], ...rows])];
+}
+
+/** A policy's text, ready to print. */
+export function linesOf(text: string | null): string[] {
+  return text ? withPlainLines(text).replace(/\n$/, "").replaceAll("\t", " ").split("\n") : [];
 }
