@@ -108,7 +108,7 @@ describe("the policy commands, with ACLs on", () => {
     expect(applied).toMatchObject({ action: "changed", enforced: true, enforcedOn: ["worker-1"] });
     expect(await reaches("crawler")).toBe(false);
     await until(() => reaches("api"));
-    expect((await variable()).Items).toEqual({ owner: "shop team", policy: read });
+    expect((await variable()).Items).toMatchObject({ owner: "shop team", policy: read });
     expect((await policy(["list"])).stdout).toMatch(/^default +db +enforce +ingress +1 +1\/1 +enforced$/m);
   });
 

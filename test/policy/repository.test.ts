@@ -28,7 +28,7 @@ describe("a repository of policies", () => {
 
   beforeAll(async () => {
     lab = await openLab();
-    cluster = await startEnforcing(lab);
+    cluster = await startEnforcing(lab, { gate: ["node1", "node2"] });
     const { nomad, nodes, run } = cluster;
     root = join(lab.directory, "policies");
     await nomad.createNamespace("shop");

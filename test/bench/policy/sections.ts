@@ -7,6 +7,7 @@ import type { Section } from "../section.ts";
 import { type Layout, startCluster } from "./cluster.ts";
 import { comebackRow, delayRow, inForce, memoryOf, memoryRow, startRows, writeRow } from "./measures.ts";
 import { SHAPES } from "./shapes.ts";
+import { surveyRows } from "./surveys.ts";
 import { manyPolicyRows, scanRow, startTenants, widePeerRows } from "./tenants.ts";
 
 const MEASURES = ["write", "start", "delay", "memory", "takeover", "restart"];
@@ -64,6 +65,8 @@ export const POLICY_SECTIONS: Record<string, Section> = {
   "tenants/many": { rig: startTenants, onlyWhenNamed: true, run: manyPolicyRows },
 };
 for (const nodes of [100, 1_000]) {
+  const rig = (lab: Lab) => startCluster(lab, { nodes, network: "bridge", namespaces: 1 });
+  POLICY_SECTIONS[`surveys/${nodes}`] = { rig, onlyWhenNamed: true, run: surveyRows };
   for (const network of ["bridge", "cluster"] as const) {
     const rigs = new Map<number, Section["rig"]>();
     for (const [shape, { namespaces }] of Object.entries(SHAPES)) {

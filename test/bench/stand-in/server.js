@@ -1,5 +1,5 @@
 // Stands in for a Nomad that is too large for this machine: node server.js PORT REAL_NOMAD SHAPE
-// It answers for allocations, nodes and services. An allocation's text is that of a sample on the real Nomad, with its
+// It answers for allocations, jobs, nodes and services. An allocation's text is that of a sample on the real Nomad, with its
 // names and address replaced. Every other request, such as one about a token or a Variable, goes on to the real one.
 // `PUT /change` gives allocations new addresses, and `GET /live-bytes` tells the size of the live ones.
 import { EventEmitter, once } from "node:events";
@@ -122,6 +122,19 @@ function listServiceNames(response) {
   });
 }
 
+/** Every job runs. */
+async function listJobs(response) {
+  const [stub] = await read("/v1/jobs");
+  const JobSummary = {
+    ...stub.JobSummary,
+    Summary: { web: { ...stub.JobSummary.Summary.web, Running: shape.jobSize } },
+  };
+  return list(response, FIRST_INDEX, shape.live / shape.jobSize, (n) => {
+    const { job, namespace } = shape.allocation(n * shape.jobSize);
+    return JSON.stringify({ ...stub, ID: job, Name: job, Namespace: namespace, JobSummary });
+  });
+}
+
 const streams = new Set();
 let newestFrame = "";
 let batch = null;
@@ -173,6 +186,7 @@ const ROUTES = {
     list(response, FIRST_INDEX, shape.tidy ? 0 : 1, () => registrationOf(numberOf(id))),
   "/v1/node/:id/allocations": (response, _, id) =>
     list(response, index, (shape.total + shape.spare) / shape.nodes, (n) => fullOf(n * shape.nodes + numberOf(id))),
+  "/v1/jobs": listJobs,
   "/v1/nodes": (response) => list(response, FIRST_INDEX, shape.nodes, nodeOf),
   "/v1/services": listServiceNames,
   "/v1/service/:id": (response, _, name) =>

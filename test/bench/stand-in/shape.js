@@ -28,6 +28,7 @@ export function shapeOf(size) {
   return {
     nodes,
     jobs,
+    jobSize,
     tidy,
     live,
     total,
