@@ -6,6 +6,7 @@ import type { Listen } from "../dns/transport.ts";
 import { Zone } from "../dns/zone.ts";
 import { parseDurationMs } from "../input/duration.ts";
 import { together } from "../loop/together.ts";
+import { keepHeapSmall } from "./collector.ts";
 import { addConnectionFlags, type ConnectionFlags, exitFor, serviceOptions } from "./consume/connection.ts";
 import { flag, variable } from "./flags.ts";
 import { parseListen } from "./listener.ts";
@@ -55,6 +56,7 @@ export function dnsCommand(): Command {
 }
 
 async function runDns(flags: DnsFlags, addressGiven: boolean): Promise<void> {
+  keepHeapSmall();
   const log = createLogger(flags);
   const feed = feedOptions(flags, addressGiven);
   const zone = new Zone({ domain: flags.domain, ttlSeconds: flags.ttl, warn: (message) => log.warn(message) });

@@ -4,6 +4,7 @@ import { idOf, type PackedRecord, unpackRecord } from "../model/packed-record.ts
 import type { Allocation } from "../model/record.ts";
 import { type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
 import { DIRECTIONS } from "../protocol/chain.ts";
+import { sameJson } from "../util/same-json.ts";
 import { Changes, type Concerned, governedBy } from "./changes.ts";
 import { Classifier, type Step } from "./classifier.ts";
 import { Hosts } from "./hosts.ts";
@@ -182,7 +183,7 @@ export class PolicyIndex {
   #setRecord(id: string, packed: PackedRecord | null, step: Step): void {
     const old = this.#members.get(id);
     const record = packed && unpackRecord(packed);
-    if (old && packed && record && isDeepStrictEqual(relevant(old.record), relevant(record))) {
+    if (old && packed && record && sameJson(relevant(old.record), relevant(record))) {
       old.packed = packed;
       return;
     }

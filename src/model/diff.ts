@@ -1,10 +1,10 @@
-import { isDeepStrictEqual } from "node:util";
+import { sameJson } from "../util/same-json.ts";
 import type { AllocationEvent } from "./message.ts";
 import { type Address, type Allocation, identity } from "./record.ts";
 
 /** The event that turns `before` into `after`, or null when they say the same. */
 export function diff(before: Allocation | null, after: Allocation | null): AllocationEvent | null {
-  return isDeepStrictEqual(before, after) ? null : eventBetween(before, after);
+  return sameJson(before, after) ? null : eventBetween(before, after);
 }
 
 /** For two records that are known to differ. */

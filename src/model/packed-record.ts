@@ -1,29 +1,32 @@
 import { intern, internText } from "./intern.ts";
-import { type Packed, packing, partsOf } from "./packing.ts";
+import { copy, type Packed, packing, partsOf } from "./packing.ts";
 import type { Allocation, Node } from "./record.ts";
 import { recordWeight } from "./weight.ts";
 
 /** A record as it is held for long, or with many others. */
 export type PackedRecord = Packed<Allocation>;
 
-export const { pack: packRecord, unpack: unpackRecord } = packing<Allocation>((record, swap) => ({
-  ...record,
-  id: swap(record.id),
-  node: swap(record.node, intern),
-  name: swap(record.name, internText),
-  addresses: record.addresses.map((address) => ({ ...address, ip: swap(address.ip) })),
-  ports: record.ports.map((port) => ({
-    ...port,
-    hostIp: swap(port.hostIp, internText),
-    hostPort: swap(port.hostPort),
-    port: swap(port.port),
-  })),
-  services: record.services.map((service) => ({
-    ...service,
-    address: swap(service.address, internText),
-    port: swap(service.port),
-  })),
-}));
+export const { pack: packRecord, unpack: unpackRecord } = packing<Allocation>((record, swap) =>
+  copy(record, {
+    id: swap(record.id),
+    node: swap(record.node, intern),
+    name: swap(record.name, internText),
+    addresses: record.addresses.map((address) => copy(address, { ip: swap(address.ip) })),
+    ports: record.ports.map((port) =>
+      copy(port, {
+        hostIp: swap(port.hostIp, internText),
+        hostPort: swap(port.hostPort),
+        port: swap(port.port),
+      }),
+    ),
+    services: record.services.map((service) =>
+      copy(service, {
+        address: swap(service.address, internText),
+        port: swap(service.port),
+      }),
+    ),
+  }),
+);
 
 /** Each is unpacked only when its turn comes. */
 export function* unpackEach(records: Iterable<PackedRecord>): Generator<Allocation> {

@@ -1,4 +1,4 @@
-import { isDeepStrictEqual } from "node:util";
+import { sameJson } from "../util/same-json.ts";
 import { intern } from "./intern.ts";
 
 // How a value is held when there can be a million like it. As plain objects, an allocation is some twenty of them, and
@@ -33,11 +33,10 @@ export function packing<T extends object>(swapOwn: (value: T, swap: Swap) => T):
       const parts: unknown[] = [null];
       const blanked = swapOwn(value, (part, share) => {
         const known = old[parts.length];
-        parts.push(isSame(known, part) ? known : share ? share(part) : part);
+        parts.push(sameJson(known, part) ? known : share ? share(part) : part);
         return null as never;
       });
-      const form = intern(blanked);
-      parts[0] = isSame(old[0], form) ? old[0] : form;
+      parts[0] = sameJson(old[0], blanked) ? old[0] : intern(blanked);
       const unchanged = parts.length === old.length && parts.every((part, at) => part === old[at]);
       // An array that has been pushed to has room for 16 more, which its copy lacks.
       return (unchanged ? old : parts.slice()) as unknown as Packed<T>;
@@ -55,6 +54,7 @@ export function partsOf<T>(packed: Packed<T>): readonly unknown[] {
   return packed as unknown as unknown[];
 }
 
-function isSame(a: unknown, b: unknown): boolean {
-  return a === b || (typeof a === "object" && isDeepStrictEqual(a, b));
+/** For `swapOwn`. A spread that has met objects of several layouts takes three times as long. */
+export function copy<T extends object>(value: T, changes: Partial<T>): T {
+  return Object.assign({}, value, changes);
 }

@@ -2,16 +2,15 @@ import { z } from "zod";
 import { inAnyCidr, parseCidr } from "../model/ip.ts";
 import { matchesParts } from "../util/glob.ts";
 import { policyPortSchema } from "./ports.ts";
+import { TIERS } from "./tiers.ts";
 
 // The compiled form of policies. The kernel's tables, `explain` and previews are all made from it.
 
 export const directionSchema = z.enum(["ingress", "egress"]);
 export const modeSchema = z.enum(["enforce", "audit"]);
 export const actionSchema = z.enum(["allow", "deny", "pass"]);
-/** In the order in which a connection goes through them. */
-export const tierSchema = z.enum(["admin", "team", "baseline"]);
+export const tierSchema = z.enum(TIERS);
 export const DIRECTIONS = directionSchema.options;
-export const TIERS = tierSchema.options;
 
 const cidr = z.string().refine((text) => parseCidr(text) !== null, "is not a CIDR");
 const rangeSchema = z.object({ cidr, except: z.array(cidr) });

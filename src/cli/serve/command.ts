@@ -14,6 +14,7 @@ import { scoped, together } from "../../loop/together.ts";
 import { Catalog } from "../../sources/consul/catalog.ts";
 import { Replica } from "../../watcher/replica.ts";
 import { agentToken } from "../agent-token.ts";
+import { keepHeapSmall } from "../collector.ts";
 import { variable } from "../flags.ts";
 import { addListenerFlags, type ListenerFlags, serverOptions } from "../listener.ts";
 import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
@@ -53,6 +54,7 @@ async function serve(flags: ServeFlags): Promise<void> {
   setFlagsFromString("--heap-growing-percent=30");
   // All that is parsed at start-up is kept. V8 would learn from that to put every later answer in the old generation.
   setFlagsFromString("--no-allocation-site-pretenuring");
+  keepHeapSmall();
   const log = createLogger(flags);
   const server = { ...serverOptions(flags), agentToken: agentToken(flags) };
   if (flags.policies) requireAgentToken(server, flags);

@@ -26,8 +26,8 @@ export class NomadApi {
     this.region = region;
   }
 
-  async one(call: Call, limitBytes?: number): Promise<unknown> {
-    return this.get(call, (body) => readJson(body, limitBytes));
+  async one(call: Call): Promise<unknown> {
+    return this.get(call, (body) => readJson(body));
   }
 
   /** Hands over each element with the answer's index, which it also returns. */

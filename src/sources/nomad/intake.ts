@@ -26,9 +26,10 @@ export class Intake {
   /** Takes in the payload of an event. Returns what is wanted because of it, if it cannot be placed at once. */
   streamed(json: unknown): WantedVersion | undefined {
     const head = headSchema.parse(json);
-    if (head.ModifyIndex < (this.#table.wanted.get(head.ID)?.modifyIndex ?? 0) || !this.#isLiveNews(head, json)) return;
-    const allocation = allocationSchema.safeParse(json).data;
     const held = this.#table.held(head.ID);
+    if (head.ModifyIndex < (this.#table.wanted.get(head.ID)?.modifyIndex ?? 0)) return;
+    if (!this.#isLiveNews(head, json, held)) return;
+    const allocation = allocationSchema.safeParse(json).data;
     // The scheduler gives an allocation another version of its job under a new evaluation.
     if (allocation !== undefined && held?.spec && held.evalId === (allocation.EvalID ?? "")) {
       this.#put(allocation, held.spec);
@@ -70,8 +71,8 @@ export class Intake {
   }
 
   /** An allocation that is over is ended here, from its head alone: the rest of it may not be readable. */
-  #isLiveNews(head: Head, json: unknown): boolean {
-    if (!this.#table.isNews(head.ID, head.ModifyIndex)) return false;
+  #isLiveNews(head: Head, json: unknown, held = this.#table.held(head.ID)): boolean {
+    if (!this.#table.isNews(head.ID, head.ModifyIndex, held)) return false;
     const over = hasOutcome(head)
       ? !(hasLiveTask(json) && this.#nodes.isUp(head.NodeID))
       : head.ClientStatus === "lost";

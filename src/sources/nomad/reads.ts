@@ -1,6 +1,6 @@
 import { z } from "zod";
-import { TooLargeError } from "../../http/json.ts";
-import { UpstreamError } from "../../http/upstream.ts";
+import { MAX_DOCUMENT_BYTES, readText, TooLargeError } from "../../http/json.ts";
+import { type Call, UpstreamError } from "../../http/upstream.ts";
 import type { Work } from "../../loop/work-queue.ts";
 import { describeError } from "../../util/errors.ts";
 import { MultiMap } from "../../util/multimap.ts";
@@ -13,6 +13,7 @@ import type { Intake } from "./intake.ts";
 import type { JobSpec } from "./job.ts";
 import type { ListOutcome } from "./list.ts";
 import { unlessPurged } from "./purge.ts";
+import { RepeatedJobs } from "./repeated-jobs.ts";
 import type { VersionTable, WantedVersion } from "./table.ts";
 
 /** A node's allocations come in one answer. That is cheaper than single reads from about this many. */
@@ -41,6 +42,7 @@ export class Reads {
   readonly #context: SourceContext;
   /** The allocations that wait for each shortcut, by its key. */
   readonly #waiting = new MultiMap<string>();
+  readonly #jobs = new RepeatedJobs();
 
   constructor(parts: ReadsParts, context: SourceContext) {
     this.#parts = parts;
@@ -74,7 +76,9 @@ export class Reads {
     api.queue.drop(`allocation/${id}`);
     monitor.forget(`allocation/${id}`);
     backlog.tried(id);
-    if (backlog.empty) intake.forgetJobs();
+    if (!backlog.empty) return;
+    intake.forgetJobs();
+    this.#jobs.forget();
   }
 
   #single(id: string, priority: number): void {
@@ -129,7 +133,8 @@ export class Reads {
     const { api, intake, table } = this.#parts;
     const { id, namespace, modifyIndex } = wanted;
     const call = { route: "/v1/allocation/:id", params: { id }, query: { namespace: namespace ?? undefined }, signal };
-    const json = await unlessPurged(api, table, wanted, signal, api.one({ ...call, block: notBefore(modifyIndex) }));
+    const read = this.#fetch({ ...call, block: notBefore(modifyIndex) }, MAX_DOCUMENT_BYTES);
+    const json = await unlessPurged(api, table, wanted, signal, read);
     return json === undefined ? undefined : intake.fetched(json);
   }
 
@@ -148,10 +153,10 @@ export class Reads {
   }
 
   async #readNode(id: string, signal: AbortSignal): Promise<void> {
-    const { api, intake } = this.#parts;
+    const { intake } = this.#parts;
     // Not compressed: that would cost Nomad more than half as much again, and a cold start waits for Nomad.
     const call = { route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, signal };
-    const answer = await api.one(call, MAX_BULK_BYTES);
+    const answer = await this.#fetch(call, MAX_BULK_BYTES);
     for (const json of z.array(z.unknown()).parse(answer)) {
       try {
         intake.fetched(json);
@@ -159,6 +164,10 @@ export class Reads {
         // It stays wanted, and its own read reports it.
       }
     }
+  }
+
+  #fetch(call: Call, limitBytes: number): Promise<unknown> {
+    return this.#parts.api.get(call, async (body) => this.#jobs.parse(await readText(body, limitBytes)));
   }
 
   #stillWanted(ids: Iterable<string>): string[] {
