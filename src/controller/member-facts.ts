@@ -1,3 +1,4 @@
+import { internText } from "../model/intern.ts";
 import { isLoopback } from "../model/ip.ts";
 import type { Allocation } from "../model/record.ts";
 import { isLabel } from "../policy/ports.ts";
@@ -22,7 +23,7 @@ export function factsOf(record: Allocation, host: Host): Facts {
       : writeEndpoints({ node: host.tag, addresses, ports: declaredPorts(record, host) });
   const endpoints = endpointsAt(own);
   return {
-    obstacle: obstacleOf(record, host),
+    obstacle: internText(obstacleOf(record, host)),
     onHost,
     endpoints,
     undisputedEndpoints: undisputed.length === own.length ? endpoints : endpointsAt(undisputed),

@@ -1,9 +1,10 @@
 import type { Policy, Selector } from "../policy/policy.ts";
 import { byName, inUnknownNamespaces, type Namespaces } from "../policy/resolve.ts";
 import { DIRECTIONS } from "../protocol/chain.ts";
-import { covers, resolvePorts, TRANSPORTS } from "../protocol/ports.ts";
+import { covers, resolvePorts } from "../protocol/ports.ts";
 import type { Governed, KnownNode, LocalAllocation } from "../protocol/set-schemas.ts";
 import { readEndpoints } from "../protocol/sets.ts";
+import { TRANSPORTS } from "../protocol/without-zod.ts";
 import {
   type Class,
   type Host,

@@ -2,7 +2,7 @@ import { hash } from "node:crypto";
 import { compareText } from "../model/record.ts";
 import { type Action, type Chain, type ChainRule, closingRule, DIRECTIONS, type Direction } from "../protocol/chain.ts";
 import type { PolicyPort } from "../protocol/ports.ts";
-import { TIERS } from "../protocol/tiers.ts";
+import { TIERS } from "../protocol/without-zod.ts";
 import { type Policy, type PolicyRule, policyKey, type Selector } from "./policy.ts";
 
 /** The allocations that some rules name. Rules that name the same ones for the same purpose share one list. */

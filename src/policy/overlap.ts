@@ -1,6 +1,7 @@
 import { type ChainRule, inRanges, namesNode } from "../protocol/chain.ts";
 import { isAnyOf, selects, type Workload } from "../protocol/policy-selector.ts";
-import { type Destination, type LabelledPort, resolvePorts, TRANSPORTS } from "../protocol/ports.ts";
+import { type Destination, type LabelledPort, resolvePorts } from "../protocol/ports.ts";
+import { TRANSPORTS } from "../protocol/without-zod.ts";
 import { evaluate } from "./evaluate.ts";
 import type { Selector } from "./policy.ts";
 import type { Rulebook } from "./rulebook.ts";

@@ -1,4 +1,5 @@
-import { type PolicyPort, TRANSPORTS } from "../protocol/ports.ts";
+import type { PolicyPort } from "../protocol/ports.ts";
+import { TRANSPORTS } from "../protocol/without-zod.ts";
 import { MistakeError } from "./yaml.ts";
 
 const MAX_PORT = 65_535;

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { inAnyCidr, parseCidr } from "../model/ip.ts";
 import { matchesParts } from "../util/glob.ts";
 import { policyPortSchema } from "./ports.ts";
-import { TIERS } from "./tiers.ts";
+import { TIERS } from "./without-zod.ts";
 
 // The compiled form of policies. The kernel's tables, `explain` and previews are all made from it.
 

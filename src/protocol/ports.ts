@@ -1,11 +1,10 @@
 import { z } from "zod";
+import { TRANSPORTS } from "./without-zod.ts";
 
 // The ports of a rule. The service and the agents both resolve them with these functions, so they cannot disagree.
 
 export const portNumber = z.number().int().min(0).max(65_535);
-const transport = z.enum(["tcp", "udp", "sctp"]);
-/** The protocols that have ports. */
-export const TRANSPORTS = transport.options;
+const transport = z.enum(TRANSPORTS);
 export type Transport = z.infer<typeof transport>;
 
 /** One entry of a rule's `ports`. */

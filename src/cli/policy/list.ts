@@ -2,7 +2,7 @@ import { Command } from "commander";
 import { describeTier, type PolicyList, type PolicyStatus } from "../../policy/answers.ts";
 import { IN_FORCE } from "../../policy/in-force.ts";
 import { policyKey } from "../../policy/policy.ts";
-import { TIERS } from "../../protocol/tiers.ts";
+import { TIERS } from "../../protocol/without-zod.ts";
 
 import { withService } from "../consume/connection.ts";
 import { columns, noteIfStale, print, printJson, remarks } from "../consume/output.ts";

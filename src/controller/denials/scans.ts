@@ -1,6 +1,7 @@
 import type { NamedDenial, Party } from "../../policy/answers.ts";
 import { peerOf, subjectOf } from "../../policy/denials.ts";
-import { TRANSPORTS } from "../../protocol/ports.ts";
+import { TRANSPORTS } from "../../protocol/without-zod.ts";
+
 import { MultiMap } from "../../util/multimap.ts";
 import type { Sighted } from "./naming.ts";
 

@@ -1,7 +1,8 @@
 import type { Chain, ChainRule } from "../../../protocol/chain.ts";
-import { covers, resolvePorts, TRANSPORTS, type Transport } from "../../../protocol/ports.ts";
+import { covers, resolvePorts, type Transport } from "../../../protocol/ports.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { type Endpoints, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import { TRANSPORTS } from "../../../protocol/without-zod.ts";
 import { type Filter, type Match, membersOf, type NamedSet, PROTOCOL_NUMBERS } from "../tables/builder.ts";
 import { type FilterContext, filterOf, nodesNamedBy, rangeMatches, smallSet } from "./filters.ts";
 

@@ -1,5 +1,6 @@
 import { type Chain, type ChainRule, namesNode } from "../../../protocol/chain.ts";
-import { covers, type LabelledPort, type Ports, resolvePorts, TRANSPORTS } from "../../../protocol/ports.ts";
+import { covers, type LabelledPort, type Ports, resolvePorts } from "../../../protocol/ports.ts";
+import { TRANSPORTS } from "../../../protocol/without-zod.ts";
 import type { Rules } from "../rules/rules.ts";
 import { type Filter, type FilterRule, type Match, membersOf, type NamedSet } from "../tables/builder.ts";
 import type { Memo } from "./memo.ts";

@@ -1,7 +1,7 @@
-import { canDrop } from "../../../protocol/can-drop.ts";
 import { type Chain, type Direction, namesNode } from "../../../protocol/chain.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { isNodeTag, SET_KEYS } from "../../../protocol/sets.ts";
+import { canDrop } from "../../../protocol/without-zod.ts";
 import { nodesNamedBy } from "../plan/filters.ts";
 import { classesDenying, isBehindNode, type Rules } from "./rules.ts";
 import type { Admission, Bar, Leftover, Unconfirmed, Waiting } from "./unconfirmed.ts";

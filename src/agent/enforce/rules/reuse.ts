@@ -1,7 +1,7 @@
-import { canDrop } from "../../../protocol/can-drop.ts";
 import type { Chain } from "../../../protocol/chain.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import { canDrop } from "../../../protocol/without-zod.ts";
 import { namedBy, type Rules } from "./rules.ts";
 import type { Unconfirmed } from "./unconfirmed.ts";
 

@@ -1,7 +1,7 @@
-import { canDrop } from "../../../protocol/can-drop.ts";
 import type { Action, Chain } from "../../../protocol/chain.ts";
 import type { Governed, KnownNode, LocalAllocation } from "../../../protocol/set-schemas.ts";
 import { SET_KEYS } from "../../../protocol/sets.ts";
+import { canDrop } from "../../../protocol/without-zod.ts";
 
 /** One of the node's sets. It is never changed in place, so a set that has not changed is the same object. */
 export interface HeldSet {

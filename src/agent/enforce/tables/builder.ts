@@ -2,7 +2,7 @@ import { parseCidr } from "../../../model/ip.ts";
 import { type Chain, digest, type NftSet, type Table } from "../../../nftables/table.ts";
 import type { Action, AddressRange, Direction, Mode, Tier } from "../../../protocol/chain.ts";
 import type { Ports } from "../../../protocol/ports.ts";
-import { TIERS } from "../../../protocol/tiers.ts";
+import { TIERS } from "../../../protocol/without-zod.ts";
 import { denialSets, TOO_MANY_PORTS } from "./denials.ts";
 import { leaseSet } from "./leases.ts";
 import { SENDER, senderMark } from "./marks.ts";

@@ -2,7 +2,8 @@ import type { Listing } from "../../../nftables/listing.ts";
 import { digest } from "../../../nftables/table.ts";
 import type { Direction, Mode } from "../../../protocol/chain.ts";
 import type { Denial } from "../../../protocol/enforcement-report.ts";
-import { TRANSPORTS } from "../../../protocol/ports.ts";
+import { TRANSPORTS } from "../../../protocol/without-zod.ts";
+
 import { numberIn } from "./marks.ts";
 
 // The kernel counts what no rule allowed in sets of its own, which takes no daemon and no log. A full set takes in

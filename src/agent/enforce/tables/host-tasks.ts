@@ -1,5 +1,5 @@
 import { digest } from "../../../nftables/table.ts";
-import { canDrop } from "../../../protocol/can-drop.ts";
+import { canDrop } from "../../../protocol/without-zod.ts";
 
 import type { Cgroup } from "../host/cgroups.ts";
 import { FIRST_EPHEMERAL_PORT } from "../host/listeners.ts";

@@ -1,6 +1,6 @@
 import type { Chain, Table } from "../../../nftables/table.ts";
-import { canDrop } from "../../../protocol/can-drop.ts";
 import type { Direction } from "../../../protocol/chain.ts";
+import { canDrop } from "../../../protocol/without-zod.ts";
 import { FAMILIES, type Family, type Filter, HAS_PORTS, membersOf, TableBuilder } from "./builder.ts";
 import { SENDER, senderMark, setMark } from "./marks.ts";
 
