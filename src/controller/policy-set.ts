@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { isNamespaceName, type Policy, type StoredPolicy } from "../policy/policy.ts";
 import { hasRelativePeers, type Namespaces, resolved, usesNamespaceMeta } from "../policy/resolve.ts";
+import { selects, type Workload } from "../protocol/policy-selector.ts";
 import { SET_KEYS } from "../protocol/sets.ts";
 import type { Classifier, Step } from "./classifier.ts";
 import type { Hosts } from "./hosts.ts";
@@ -52,6 +53,15 @@ export class PolicySet {
   /** Whether it is known which policies govern the allocations of a namespace. */
   canPlace(namespace: string): boolean {
     return !this.usesNamespaceMeta || this.#namespaces.has(namespace);
+  }
+
+  /** Those that select a workload, also one in a namespace where nothing has run. */
+  governing(workload: Workload): Policy[] {
+    const unmade = this.#inhabited.has(workload.namespace) ? [] : [...this.#relative];
+    const parts = unmade.flatMap((key) => [
+      ...this.#partsOf((this.#known.get(key) as KnownPolicy).policy, [workload.namespace]).values(),
+    ]);
+    return [...this.#classifier.policiesOf(workload), ...parts.filter(({ select }) => selects(select, workload))];
   }
 
   setOf(key: string): SharedSet {

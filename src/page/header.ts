@@ -28,6 +28,7 @@ export function drawHeader(): void {
   if (refused) patch(byId("problem"), openedWithToken && "That token is not accepted, and has been forgotten.");
   else patch(byId("problem"), ...(frozen ? staleBanner() : warnings()));
   byId("main").hidden = refused || !hasHadSnapshot;
+  byId("views").hidden = known?.policies === undefined;
   byId("logout").hidden = !hasToken();
   patch(byId("asks"), failure?.acceptsNomadTokens ? "Sign in with your Nomad token" : "This service needs its token");
   const asksNow = refused && byId("login").hidden;

@@ -1,7 +1,7 @@
 // The small pieces that every view is made of.
 
 import { type Child, element } from "./dom.ts";
-import { link } from "./navigation.ts";
+import { chosen, link } from "./navigation.ts";
 import { hasToken } from "./service.ts";
 
 export type Tone = "" | "dim" | "good" | "warn" | "bad";
@@ -95,4 +95,24 @@ export function table(columns: string[], rows: TableRow[]): HTMLElement | null {
 export function several(items: HTMLElement[]): HTMLElement {
   const wrap = (item: HTMLElement): HTMLElement => element("li", { "data-key": item.textContent ?? "" }, item);
   return element("ul", { class: "several" }, ...items.map(wrap));
+}
+
+/** The page of a whole list that the URL asks for, and the links to the others. */
+export function paged<T>(all: T[], size: number): { items: T[]; pages: Child } {
+  const asked = Number(chosen().after);
+  const offset = Number.isInteger(asked) && asked > 0 && asked < all.length ? asked : 0;
+  const items = all.slice(offset, offset + size);
+  const to = (after: number, text: string): Child =>
+    link(
+      { ...chosen(), from: null, to: null, port: null, denial: null, after: after > 0 ? String(after) : null },
+      text,
+    );
+  const pages = element(
+    "nav",
+    { "aria-label": "Pages" },
+    span("dim", `${count(offset + 1)} to ${count(offset + items.length)} of ${count(all.length)}`),
+    offset > 0 && to(offset - size, "Previous"),
+    offset + size < all.length && to(offset + size, "Next"),
+  );
+  return { items, pages: all.length > size && pages };
 }

@@ -166,6 +166,7 @@ export const explanationSchema = z.object({
   allowed: z.boolean().nullable().describe("Whether every pair is, in every way. null: this token cannot tell"),
   enforced: z.boolean().describe("Whether every verdict is"),
   verdicts: z.array(verdictSchema),
+  recorded: z.literal(true).optional().describe("One end has gone, so the verdicts are denials that were recorded"),
 });
 
 export const namedDenialSchema = z.object({

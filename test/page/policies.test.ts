@@ -39,7 +39,10 @@ describe("network policy on the page", () => {
     const denial = page.locator("#denials tr", { hasText: "guest.web[0]" });
     await says("#denials tr:has-text('guest.web')", /db\.web\[0\].* 5432\/tcp \(sql\) .*dropped by the receiver/);
     await denial.getByRole("link", { name: "Why?" }).click();
-    await says("#explanation", /^Denied: guest\.web\[0\].*ingress is denied.*no rule of default\/db allows it/);
+    await says(
+      "#explanation",
+      /^Then At .* was dropped: no rule of default\/db allowed it.* Now Denied: guest\.web\[0\].*ingress is denied.*no rule of default\/db allows it/,
+    );
 
     await page.goto(`${cluster.serve.url}/?allocation=${db.id}`);
     await page.getByLabel("From", { exact: true }).fill("api");
@@ -60,7 +63,7 @@ describe("network policy on the page", () => {
     await until(async () => (await whys.count()) === 25);
 
     await whys.first().click();
-    await says("#explanation", /^Denied: brief/);
+    await says("#explanation", /Now Denied: brief/);
     await eventually(async () => {
       const { y, height } = await page.locator("#explanation").boundingBox();
       expect([y >= 0, y + height <= page.viewportSize().height]).toEqual([true, true]);
@@ -72,6 +75,11 @@ describe("network policy on the page", () => {
     await says("#record", "It may have ended");
     await says("#history", `${brief.ips[0]} brief.web[0]`);
     await says("#denials", /brief\.web\[0\].*db\.web\[0\].*dropped/);
+    await whys.first().click();
+    await says("#explanation", /^Then At .* was dropped: no rule of default\/db allowed it.* versions: default\/db$/);
+    await page.locator("#explanation").getByRole("link", { name: "default/db" }).click();
+    await says("#policy", /Text .*"select"/);
+    await says("#versions", "created");
     for (const word of ["brief", brief.id.slice(0, 8)]) {
       await page.goto(`${cluster.serve.url}/?q=${word}`);
       await says("#holders", new RegExp(`Earlier addresses.*${brief.ips[0]} brief`));
@@ -141,7 +149,7 @@ describe("network policy on the page", () => {
     expect(await text("#search-view")).not.toMatch(/held|history/i);
     await page.goBack();
     await says("#record", "10.0.0.7");
-    expect(await text("#allocation-view")).not.toMatch(/polic|denial|explain|history|service says/i);
+    expect(await text("body")).not.toMatch(/polic|denial|explain|history|service says/i);
     const asked = await page.evaluate(() => performance.getEntriesByType("resource").map(({ name }) => name));
     expect(asked.filter((name) => /policies|history/.test(name))).toEqual([expect.stringContaining("/v1/history")]);
   });

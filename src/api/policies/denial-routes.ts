@@ -100,7 +100,7 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
       const groups = new Map(identities.map(({ group, policies }) => [group, policies]));
       for (const denial of identities.length > 0 ? [] : denials) {
         const subject = subjectOf(denial).allocation as Named;
-        if (!groups.has(subject.group)) groups.set(subject.group, index.classifier.policiesOf(workloadOf(subject)));
+        if (!groups.has(subject.group)) groups.set(subject.group, index.policies.governing(workloadOf(subject)));
       }
       if (groups.size === 0) throw new HttpError(404, "not_found", `no job ${job} runs in the namespace ${namespace}`);
       const denying = new DenyingRules(index);

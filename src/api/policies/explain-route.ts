@@ -63,6 +63,7 @@ export function explainRoute(app: FastifyInstance, { policies }: PolicyContext):
         allowed: outcomes.has(false) ? false : outcomes.has(null) ? null : true,
         enforced: verdicts.every(({ enforced }) => enforced),
         verdicts,
+        ...(connections.length === 0 && { recorded: true }),
       };
     },
   );

@@ -1,5 +1,5 @@
 import { canonicalIp, isLoopback, workloadIp } from "../../model/ip.ts";
-import { type Named, type NamedDenial, named, type Party } from "../../policy/answers.ts";
+import { groupName, type Named, type NamedDenial, named, type Party } from "../../policy/answers.ts";
 import type { Policy } from "../../policy/policy.ts";
 import type { Denial, EnforcementReport } from "../../protocol/enforcement-report.ts";
 import type { Workload } from "../../protocol/policy-selector.ts";
@@ -41,6 +41,8 @@ export class Naming {
   readonly #told: Map<string, Omit<Named, "name">>;
   /** The node's live allocations by their node-scoped addresses, which mean something else on every other node. */
   readonly #local = new Map<string, Member>();
+  /** The policies of the groups whose allocations the feed has missed. */
+  readonly #ofMissed = new Map<string, Policy[]>();
 
   constructor(index: PolicyIndex, nodeId: string, batch: EnforcementReport["batch"]) {
     this.#index = index;
@@ -89,7 +91,12 @@ export class Naming {
   }
 
   #governing({ allocation, member }: Holder, { indexes }: Gain): Policy[][] {
-    if (member === undefined) return [this.#index.classifier.policiesOf(workloadOf(allocation))];
+    if (member === undefined) {
+      const policies =
+        this.#ofMissed.get(groupName(allocation)) ?? this.#index.policies.governing(workloadOf(allocation));
+      this.#ofMissed.set(groupName(allocation), policies);
+      return [policies];
+    }
     const { policies, earlier } = member.identity;
     if (indexes === undefined) return [policies];
     const versions = [...earlier, { policies, until: Number.POSITIVE_INFINITY }];
