@@ -5,7 +5,7 @@ import { searchRoute } from "./search.ts";
 const FILES = [
   { route: "/", file: "index.html", type: "text/html" },
   { route: "/page/style.css", file: "style.css", type: "text/css" },
-  { route: "/page/policies.css", file: "policies.css", type: "text/css" },
+  { route: "/page/views.css", file: "views.css", type: "text/css" },
   // `npm run build:page` writes this from page/*.ts.
   { route: "/page/bundle.js", file: "bundle.js", type: "text/javascript" },
 ];

@@ -58,3 +58,16 @@ test("while the service is away a batch is repeated, later readings add up, and 
   expect(of("db").map(({ packets, before, cut }) => [packets - before, cut])).toEqual([[5, undefined]]);
   expect(of("web").map(({ cut }) => cut)).toEqual(Array(9_999).fill(true));
 });
+
+test("a client that keeps trying is soon reported less often, and a new denial takes its count along", () => {
+  const log = newLog();
+  const sent = Array.from({ length: 10 }, (_, n) => {
+    log.add([counted({ before: n + 1, packets: n + 2 })], "db");
+    const batch = log.next();
+    log.delivered();
+    return batch;
+  });
+  expect(sent.filter(Boolean)).toHaveLength(6);
+  log.add([counted({ counter: "new" })], "db");
+  expect(log.next().denials).toMatchObject([{ before: 7, packets: 11 }, { before: 0 }]);
+});

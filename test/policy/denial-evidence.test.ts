@@ -198,6 +198,9 @@ describe("other denials stay", () => {
       { from: { addresses: 2_000 }, packets: 2_000 },
       { from: { ip: "203.0.113.9" }, port: 5432 },
     ]);
+    await rig.later(DAY_MS);
+    await rig.deny(denial("203.0.113.9", { port: 9_000 }));
+    expect((await rig.list("?limit=1")).denials).toMatchObject([{ port: 9_000 }]);
   });
 
   test("when there are more than a node keeps, and the list and the draft then say that they are cut", async () => {

@@ -18,6 +18,11 @@ import { NOBODY } from "./tables/marks.ts";
 const NOTICED_AFTER_MS = 250;
 /** While the service is away, this many denials wait for it. */
 const MAX_UNSENT = 5 * MAX_DENIALS;
+/**
+ * The service rewrites all of a node's denials for each batch, and under a cluster's audit every node has one at each
+ * reading. So after a few, batches that only add to known counters are spaced. A new counter always goes at once.
+ */
+const REPEATS = { atOnce: 6, everyMs: 60_000 };
 
 type Batch = Required<Pick<EnforcementReport, "denials" | "batch">>;
 
@@ -37,6 +42,8 @@ export class DenialLog {
   readonly #workloads = new Map<string, Workload | null>();
   /** The batch that is being sent. A retry repeats it, so that the service can tell that it has it. */
   #sending: { id: string; denials: Denial[] } | null = null;
+  /** When the batches of repeats that have been sent are paid for, on the monotonic clock. */
+  #repeatsPaidMs = 0;
 
   constructor(identify: (allocationId: string) => Workload | null) {
     this.#identify = identify;
@@ -111,6 +118,7 @@ export class DenialLog {
   next(): Batch | null {
     if (!this.hasNews) return null;
     if (this.#sending === null) {
+      if ([...this.#unsent.values()].every(({ before }) => before) && !this.#mayRepeat()) return null;
       const entries = [...this.#unsent].slice(0, MAX_DENIALS);
       for (const [key] of entries) this.#unsent.delete(key);
       this.#sending = { id: randomUUID(), denials: entries.map(([, denial]) => denial) };
@@ -128,6 +136,13 @@ export class DenialLog {
   delivered(): void {
     this.#sending = null;
     if (this.#unsent.size === 0) this.#workloads.clear();
+  }
+
+  #mayRepeat(): boolean {
+    const nowMs = performance.now();
+    if (this.#repeatsPaidMs - nowMs > (REPEATS.atOnce - 1) * REPEATS.everyMs) return false;
+    this.#repeatsPaidMs = Math.max(this.#repeatsPaidMs, nowMs) + REPEATS.everyMs;
+    return true;
   }
 
   /** 0 for a time before our first rules. */

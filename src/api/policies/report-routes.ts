@@ -50,10 +50,11 @@ export function reportRoutes(app: FastifyInstance, { policies }: PolicyContext):
         await share(report);
         return { wanted: controller.wantedFrom(nodeId) };
       }
+      const arrivedMs = Date.now();
       const earlier = await or503(controller.denials.read(nodeId));
       await work.turn();
       await controller.caughtUp();
-      const merged = merge(controller.index, nodeId, earlier, { denials, batch });
+      const merged = merge(controller.index, nodeId, earlier, { denials, batch }, arrivedMs);
       await Promise.all([
         share({ ...report, unguarded: unguarded(controller.index, nodeId, merged.added) }),
         or503(controller.denials.keep(nodeId, merged)),

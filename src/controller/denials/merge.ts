@@ -14,6 +14,8 @@ import { governedJob, kindOf, type Line, type StoredDenials, withinLimit } from 
 const KEPT_IN_ALL = 100_000;
 /** Two readings of the time of one packet differ by less than this. */
 const SAME_PACKET_MS = 2_000;
+/** A report can take this long to reach us. Any more is put down to the node's clock. */
+const IN_TRANSIT_MS = 2_000;
 
 export interface Merged {
   stored: StoredDenials;
@@ -29,10 +31,12 @@ export function merge(
   nodeId: string,
   earlier: StoredDenials,
   { denials = [], batch }: Pick<EnforcementReport, "denials" | "batch">,
+  arrivedMs: number,
 ): Merged {
   if (batch !== undefined && batch.id === earlier.batch) return { stored: earlier, added: [], newKinds: [] };
   const nowMs = Date.now();
-  const skewMs = batch === undefined ? 0 : nowMs - Date.parse(batch.sentAt);
+  const lateMs = batch === undefined ? 0 : arrivedMs - Date.parse(batch.sentAt);
+  const skewMs = lateMs >= 0 && lateMs < IN_TRANSIT_MS ? 0 : lateMs;
   const counters: Counters = new Map(earlier.counters.map(([key, packets, lastMs]) => [key, { packets, lastMs }]));
   const naming = new Naming(index, nodeId, batch);
   const gains = new Map<Gain, Denial>();
@@ -46,18 +50,23 @@ export function merge(
   const lines = new Map(earlier.lines.map((line) => [line.id, line]));
   const scannedUntil = new Map(earlier.lines.filter(isScan).map((line) => [line.id, Date.parse(line.lastSeen)]));
   const denying = new DenyingRules(index);
+  const scanIds = new Map<string, string>();
+  const newIds: string[] = [];
   const added = marked.filter((each) => {
     const { denial, gain } = each;
     const key = `${nodeId} ${lineKey(denial)}`;
-    if (isScan(denial)) {
+    const scanId = isScan(denial) ? (scanIds.get(key) ?? digest(key)) : undefined;
+    if (scanId !== undefined) {
+      scanIds.set(key, scanId);
       // A scan's counters are too many to keep, so after an agent's restart its time must tell whether we have it.
       counters.delete(gain.counter);
-      const isRepeat = gain.lastMs < (scannedUntil.get(digest(key)) ?? 0) + SAME_PACKET_MS;
+      const isRepeat = gain.lastMs < (scannedUntil.get(scanId) ?? 0) + SAME_PACKET_MS;
       if (isRepeat && gains.get(gain)?.before === undefined) return false;
     }
-    const scan = isScan(denial) ? lines.get(digest(key)) : undefined;
+    const scan = lines.get(scanId ?? "");
     const cause = scan === undefined ? denying.causeOf(each) : { cause: scan.cause, policies: scan.policies };
-    const id = digest(isScan(denial) ? key : key + JSON.stringify(cause));
+    const id = scanId ?? digest(key + JSON.stringify(cause));
+    if (!lines.has(id)) newIds.push(id);
     lines.set(id, sum(lines.get(id), { ...denial, ...cause, id, firstMs: gain.lastMs, notedMs: nowMs }));
     return true;
   });
@@ -69,8 +78,9 @@ export function merge(
     ...sighted.flatMap(({ gain, denial }) => (gain.cut ? denial : [])),
   ].map((denial) => ({ ...governedJob(denial), at: new Date(nowMs).toISOString() }));
   const cut = new Map([...earlier.cut, ...lost].map((each) => [`${each.namespace}/${each.job}`, each]));
-  const knownKinds = new Set(earlier.lines.map(kindOf));
-  const newKinds = new Map([...kept].map((line) => [kindOf(line), line]));
+  const newLines = newIds.flatMap((id) => lines.get(id) ?? []).filter((line) => kept.has(line));
+  const knownKinds = new Set(newLines.length === 0 ? [] : earlier.lines.map(kindOf));
+  const newKinds = new Map(newLines.map((line) => [kindOf(line), line]));
   return {
     stored: {
       lines: [...kept],

@@ -11,6 +11,8 @@ import type { Sighted } from "./naming.ts";
 const SCAN_PORTS = 32;
 /** So are more unknown addresses than this, on one port of one allocation. */
 const SCAN_ADDRESSES = 100;
+/** Older lines do not count towards a scan, so a peer that has scanned once gets lines of its own again. */
+const SCAN_MS = 3_600_000;
 
 type Line = Sighted["denial"];
 
@@ -30,6 +32,8 @@ export function withScansMarked(
   isNew: (each: Sighted) => boolean,
 ): Sighted[] {
   const hasLine = new Set(stored.map(lineKey));
+  if (sighted.every(({ denial }) => hasLine.has(lineKey(denial)))) return sighted;
+  const recent = stored.filter(({ lastSeen }) => Date.now() - Date.parse(lastSeen) < SCAN_MS);
   const mark = (
     all: Sighted[],
     most: number,
@@ -40,17 +44,21 @@ export function withScansMarked(
   ): Sighted[] => {
     const members = new MultiMap<string>();
     const scanning = new Set<string>();
-    for (const denial of [...stored, ...all.map((each) => each.denial)]) {
+    const file = (denial: Line): [group: string, key: string] | null => {
       const group = groupOf(denial);
-      if (group === null) continue;
-      members.add(group, lineKey(denial));
+      if (group === null) return null;
+      const key = lineKey(denial);
+      members.add(group, key);
       if (countOf(denial) !== undefined) scanning.add(group);
-    }
+      return [group, key];
+    };
+    for (const denial of recent) file(denial);
+    const filed = all.map(({ denial }) => file(denial));
     for (const group of members.keys()) if ([...members.get(group)].length > most) scanning.add(group);
     const counted = new Set<string>();
-    return all.map((each) => {
-      const [group, key] = [groupOf(each.denial), lineKey(each.denial)];
-      if (group === null || !scanning.has(group) || hasLine.has(key) || countOf(each.denial) !== undefined) return each;
+    return all.map((each, i) => {
+      const [group = "", key = ""] = filed[i] ?? [];
+      if (!scanning.has(group) || hasLine.has(key) || countOf(each.denial) !== undefined) return each;
       const count = Number(isNew(each) && !counted.has(key));
       counted.add(key);
       return { ...each, denial: marked(each.denial, count) };
