@@ -127,8 +127,8 @@ export class Allocations {
     const { table } = this;
     const { nodes: byNode, ...listing } = await listAllocations({ api, table, nodes }, this.#readsMost, signal);
     log.debug({ cause, ...listing }, "listed the allocations");
-    this.#reads.forList(byNode, listing.whole);
     stream.compareWithList(listing.listIndex, listing.newest);
+    await this.#reads.forList(byNode, listing.whole);
 
     if (listing.restored) {
       log.warn("Nomad's index fell: its state was restored or replaced");

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { MAX_DOCUMENT_BYTES, readText, TooLargeError } from "../../http/json.ts";
 import { type Call, UpstreamError } from "../../http/upstream.ts";
+import { Slices } from "../../loop/slices.ts";
 import type { Work } from "../../loop/work-queue.ts";
 import { describeError } from "../../util/errors.ts";
 import { MultiMap } from "../../util/multimap.ts";
@@ -24,6 +25,7 @@ const BULK_SHARE = 2 / 3;
 const MAX_BULK_BYTES = 16 * 2 ** 20;
 /** What the stream is waiting for goes before the backlog of a list. */
 const URGENT = 1;
+const STILL_ADDING = "the rest of the list";
 
 interface ReadsParts {
   api: NomadApi;
@@ -57,17 +59,20 @@ export class Reads {
   }
 
   /** Reads what a list showed to be new or changed. Only a `whole` one tells what a node's answer would weigh. */
-  forList(nodes: ListOutcome["nodes"], whole: boolean): void {
+  async forList(nodes: ListOutcome["nodes"], whole: boolean): Promise<void> {
     const { api, backlog, intake } = this.#parts;
     intake.forgetJobs();
+    // Without this, the backlog could run empty between two slices, and the list would count as read.
+    backlog.add([STILL_ADDING]);
     const singles: string[] = [];
-    for (const [nodeId, { rows, wanted }] of nodes) {
+    await new Slices().each(nodes, ([nodeId, { rows, wanted }]) => {
+      backlog.add(this.#stillWanted(wanted));
       if (whole && wanted.length >= Math.max(BULK_FROM, rows * BULK_SHARE)) {
         this.#shortcut(`node/${nodeId}`, wanted, 0, (_, signal) => this.#readNode(nodeId, signal));
       } else for (const id of wanted) singles.push(id);
-    }
+    });
     void api.queue.addAll(this.#singles(singles));
-    backlog.add(this.#stillWanted([...nodes.values()].flatMap(({ wanted }) => wanted)));
+    backlog.tried(STILL_ADDING);
   }
 
   /** The allocation is no longer wanted. */
