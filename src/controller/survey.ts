@@ -18,6 +18,9 @@ const MAX_UNGOVERNED = 20;
 /** Each name is held against every job's, so only the first few of a selector's are. */
 const MAX_SPELLED = 3;
 
+/** The IDs of the nodes that run some allocations, and of those behind whose address any of them sends. */
+type Nodes = Record<"all" | "senders", Set<string>>;
+
 /** Holds policies against the allocations that run now, and any dormant groups, as far as one caller may see those. */
 export class Survey {
   readonly #index: PolicyIndex;
@@ -25,7 +28,7 @@ export class Survey {
   readonly #dormant: Filed<Dormant>;
   /** By the selector's JSON. Many policies have the same ones. */
   readonly #found = new Map<string, Identity[]>();
-  readonly #senderNodes = new Map<Identity[], Set<string>>();
+  readonly #nodesOf = new Map<Identity[], Nodes>();
   /** A warning quotes these. A resolved selector has names of namespaces that the caller may not know of. */
   readonly #written = new WeakMap<Selector, Selector>();
   readonly #parts = new Map<Policy, Map<string, Policy>>();
@@ -56,12 +59,15 @@ export class Survey {
     return part;
   }
 
-  /** Finds what a policy's selectors match ahead of its use, so that a caller can rest between one and the next. */
+  /** Finds what a policy's selectors match ahead of its use, so that a caller can rest. `reach` needs this. */
   *prepare(policy: Policy | null): Steps {
     for (const selector of policy === null ? [] : selectorsOf(policy)) {
       const found = this.find(selector);
-      this.#sendersAmong(found);
       yield;
+      if (this.#nodesOf.has(found)) continue;
+      const nodes: Nodes = { all: new Set(), senders: new Set() };
+      for (const identity of found) yield addNodes(identity, nodes);
+      this.#nodesOf.set(found, nodes);
     }
   }
 
@@ -189,26 +195,22 @@ export class Survey {
 
   /** Those of the selected allocations, and those that guard them for masqueraded senders. */
   #nodes({ select, ingress }: Policy): string[] {
-    const nodes = new Set<string>();
-    for (const { members } of this.find(select)) for (const { host } of members) nodes.add(host.id);
+    const nodesOf = (selector: Selector): Nodes => this.#nodesOf.get(this.find(selector)) as Nodes;
+    const nodes = new Set(nodesOf(select).all);
     const peers = nodes.size === 0 ? [] : (ingress ?? []).flatMap(({ selectors }) => selectors);
-    for (const peer of peers) for (const nodeId of this.#sendersAmong(this.find(peer))) nodes.add(nodeId);
+    for (const peer of peers) for (const nodeId of nodesOf(peer).senders) nodes.add(nodeId);
     const naming = nodes.size === 0 ? [] : (ingress ?? []).flatMap((rule) => rule.nodes ?? []);
     for (const host of naming.length > 0 ? this.#index.hosts.all : []) {
       if (hasRules(host) && namesNode({ nodes: naming }, nameOf(host))) nodes.add(host.id);
     }
     return [...nodes].sort(compareText);
   }
+}
 
-  #sendersAmong(identities: Identity[]): Set<string> {
-    let nodes = this.#senderNodes.get(identities);
-    if (nodes !== undefined) return nodes;
-    nodes = new Set();
-    for (const { members } of identities) {
-      for (const member of members) if (member.obstacle === null && isBehindNode(member)) nodes.add(member.host.id);
-    }
-    this.#senderNodes.set(identities, nodes);
-    return nodes;
+function addNodes({ members }: Identity, { all, senders }: Nodes): void {
+  for (const member of members) {
+    all.add(member.host.id);
+    if (member.obstacle === null && isBehindNode(member)) senders.add(member.host.id);
   }
 }
 

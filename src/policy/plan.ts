@@ -39,5 +39,5 @@ export function hasMistakes({ policies }: { policies: Pick<Planned, "mistakes">[
 /** A plan of one policy, as that policy's preview. */
 export function previewOf(planned: Planned, { changes, warnings }: Plan): Preview {
   const all = [...planned.warnings, ...warnings.map((message) => ({ line: null, message }))];
-  return previewSchema.parse({ ...planned, changes, warnings: all });
+  return { ...previewSchema.parse({ ...planned, changes: [] }), changes, warnings: all };
 }

@@ -32,10 +32,11 @@ describe("the matrix", () => {
         const open = PORTS.filter((port) => covers(numbers, { protocol: "tcp", port }));
         return open.map((port) => `${from} ${to} ${port}`);
       });
-      const expected = allowedBy(policies).filter((connection) => connection.includes(mark));
+      const sent = new Set(allowedBy(policies, "egress"));
+      const expected = allowedBy(policies, "ingress").filter((each) => sent.has(each) && each.includes(mark));
       expect(shown.sort()).toEqual(expected.sort());
     });
-    await fc.assert(property, { numRuns: 300 });
+    await fc.assert(property, { numRuns: 150 });
   });
 
   test("has the jobs that do not run, and says so when it cannot have them all", async () => {

@@ -16,16 +16,22 @@ async function planned(rig, before, after, headers = {}) {
   return (await rig.send("POST", "/v1/policies/plan", { policies: stepsOf({ ...deleted, ...after }) }, headers)).body;
 }
 
-/** Plays the rounds, each forwards and backwards, and checks every state on the way by trying each connection. */
+function write(files, step) {
+  if (step.text === null) delete files[keyOf(step)];
+  else files[keyOf(step)] = step.text;
+}
+
+/** Plays the rounds, forwards and with each reversed, and checks every state on the way by trying each connection. */
 function expectSafe({ rounds }, before, after) {
-  const sides = (files) =>
-    ["ingress", "egress"].flatMap((side) => allowedBy(policiesIn(files), [side]).map((each) => `${side} ${each}`));
+  const sides = (files) => {
+    const policies = policiesIn(files);
+    return ["ingress", "egress"].flatMap((side) => allowedBy(policies, side).map((each) => `${side} ${each}`));
+  };
   const [first, last] = [new Set(sides(before)), new Set(sides(after))];
   for (const steps of [rounds.flat(), rounds.flatMap((round) => round.toReversed())]) {
     const files = { ...before };
     for (const step of steps) {
-      if (step.text === null) delete files[keyOf(step)];
-      else files[keyOf(step)] = step.text;
+      write(files, step);
       const now = new Set(sides(files));
       const cut = [...first].filter((each) => last.has(each) && !now.has(each));
       const opened = [...now].filter((each) => !first.has(each) && !last.has(each));
@@ -69,10 +75,18 @@ describe("the order of a plan", () => {
       2,
     ],
   ])("cuts nothing when %s", async (_, before, after, interims) => {
-    const plan = await planned(await servedPolicies(RECORDS), before, after);
+    const rig = await servedPolicies(RECORDS);
+    const plan = await planned(rig, before, after);
     expect(plan.policies.flatMap(({ mistakes }) => mistakes)).toEqual([]);
     expectSafe(plan, before, after);
     expect(plan.rounds.flat().filter(({ name, text }) => name.startsWith("interim~") && text)).toHaveLength(interims);
+
+    // It may be broken off after any write, and run again.
+    const files = { ...before };
+    for (const step of plan.rounds.flat()) {
+      write(files, step);
+      expectSafe(await planned(rig, files, after), files, after);
+    }
   });
 
   test("is always there for teams' policies, and is safe or refused with cluster policies", async () => {
@@ -91,6 +105,21 @@ describe("the order of a plan", () => {
     await fc.assert(check(TEAMS, false), { numRuns: 60 });
     await fc.assert(check({ ...TEAMS, ...CLUSTER }, true), { numRuns: 60 });
     expect(tally.planned).toBeGreaterThan(tally.refused);
+  });
+
+  test("is refused if the namespace has no room for the policies on the way", async () => {
+    const wide = (n) => `select: { job: db }\ningress: [{ from: [{ namespace: "*", job: ["*", x${n}] }] }]`;
+    const full = Object.fromEntries(
+      Array.from({ length: 31 }, (_, n) => [`default/p${n}`, wide(n).replace("db", "web")]),
+    );
+    const plan = await planned(
+      await servedPolicies(RECORDS),
+      { ...full, "default/a": wide(40) },
+      { ...full, "default/b": wide(41) },
+    );
+    expect(plan.policies.flatMap(({ mistakes }) => mistakes)).toEqual([
+      { line: null, message: expect.stringMatching(/^change fewer at once.* 32 different lists/) },
+    ]);
   });
 
   test("spares another team's job that the caller cannot see", async () => {

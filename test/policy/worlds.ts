@@ -60,28 +60,22 @@ export function policiesIn(files) {
   return Object.entries(files).map(([key, text]) => policy(key.split("/")[1], text, key.split("/")[0]));
 }
 
-/** Whether one end lets a connection pass. */
-export function lets(policies, direction, from, to, port) {
-  const [subject, other] = direction === "ingress" ? [to, from] : [from, to];
-  const parts = policies.map((each) => resolved(each, new Map(), subject.namespace));
-  const book = new Rulebook(
-    parts.filter(({ select }) => selects(select, subject)),
-    direction,
-  );
-  const destination = { protocol: "tcp", port };
-  const remote = { workload: other, node: null, ips: other.addresses.map(({ ip }) => ip) };
-  return book.decide(remote, { destination, dialled: destination, declared: to.ports }, "enforce").allowed;
-}
-
 export const nameOf = ({ namespace, job }) => `${namespace}/${job}`;
 
-/** Each connection that these ends allow, as `from to port`. */
-export function allowedBy(policies, directions = ["ingress", "egress"]) {
-  return RECORDS.flatMap((from) =>
-    RECORDS.flatMap((to) =>
-      PORTS.filter((port) => directions.every((direction) => lets(policies, direction, from, to, port))).map(
-        (port) => `${nameOf(from)} ${nameOf(to)} ${port}`,
-      ),
-    ),
-  );
+/** Each connection that one side allows, as `from to port`. */
+export function allowedBy(policies, direction) {
+  return RECORDS.flatMap((subject) => {
+    const parts = policies.map((each) => resolved(each, new Map(), subject.namespace));
+    const governing = parts.filter(({ select }) => selects(select, subject));
+    const book = new Rulebook(governing, direction);
+    return RECORDS.flatMap((other) => {
+      const [from, to] = direction === "ingress" ? [other, subject] : [subject, other];
+      const remote = { workload: other, node: null, ips: other.addresses.map(({ ip }) => ip) };
+      return PORTS.flatMap((port) => {
+        const destination = { protocol: "tcp", port };
+        const { allowed } = book.decide(remote, { destination, dialled: destination, declared: to.ports }, "enforce");
+        return allowed ? `${nameOf(from)} ${nameOf(to)} ${port}` : [];
+      });
+    });
+  });
 }

@@ -48,6 +48,7 @@ export class Planning {
     const parse = (step: Step): Policy | null => this.#parse(step).policy;
     const { rounds, stuck } = yield* safeOrder(edits, { survey: whole, rows: controller.rows, parse });
     for (const { planned } of edits.filter((edit) => stuck.includes(edit))) planned.mistakes.push(noOrder(stuck));
+    if (edits.length > 1) yield* this.#checkRoom(rounds.flat());
     if (hasMistakes({ policies })) return refusal;
 
     const future = new Map<string, { policy: Policy | null }>(controller.rows);
@@ -105,9 +106,8 @@ export class Planning {
 
   /** Finds the mistakes that only the cluster shows. */
   *#check(): Steps {
-    const { controller, survey } = this.#surveyed;
-    const usages = new Map(this.#entries.map(({ namespace }) => [namespace, new NamespaceUsage()]));
-    for (const [key, { namespace, policy }] of [...controller.rows]) yield usages.get(namespace)?.set(key, policy);
+    const { survey } = this.#surveyed;
+    const usages = yield* this.#usages();
     for (const entry of this.#entries)
       if (entry.next === null) usages.get(entry.namespace)?.set(policyKey(entry), null);
     for (const { old, next, planned } of this.#entries) {
@@ -117,6 +117,32 @@ export class Planning {
       else {
         for (const version of [before, after]) yield* survey.prepare(version);
         if (after !== null) planned.mistakes.push(...survey.unknownLabels(after));
+      }
+      yield;
+    }
+  }
+
+  /** What is used now of the limits of each namespace concerned. */
+  *#usages(): Steps<Map<string, NamespaceUsage>> {
+    const usages = new Map(this.#entries.map(({ namespace }) => [namespace, new NamespaceUsage()]));
+    for (const [key, { namespace, policy }] of [...this.#surveyed.controller.rows]) {
+      yield usages.get(namespace)?.set(key, policy);
+    }
+    return usages;
+  }
+
+  /** The old and the new policies stand side by side for a while. One that did not fit would never be put in force. */
+  *#checkRoom(writes: Edit[]): Steps {
+    const usages = yield* this.#usages();
+    for (const { next, ...name } of writes) {
+      const usage = usages.get(name.namespace);
+      const excess = next === null ? usage?.set(policyKey(name), null) : usage?.admit(next);
+      if (excess) {
+        const message = `change fewer at once, since for a moment they would not all fit: ${excess.message}`;
+        this.#entries
+          .find(({ namespace }) => namespace === name.namespace)
+          ?.planned.mistakes.push({ line: null, message });
+        return;
       }
       yield;
     }
