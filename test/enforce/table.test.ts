@@ -132,6 +132,65 @@ while True: print(s.recv(9).decode(), end="", flush=True)`,
     await expect(sends("socket.socket(2, 2)", other.v4)).rejects.toThrow("not permitted");
   });
 
+  /** Prints a line for each packet that a socket gets. */
+  const receiving = (on, socket) =>
+    python(on, `s = ${socket}\nprint("ready", flush=True)\nwhile True: print(s.recv(99).hex(), flush=True)`);
+  const sendFrom = ({ machine }, script) => machine.run(["python3", "-c", PRELUDE + script]);
+
+  test("lets a querier's IGMP in, and in audit records the multicast of a joined group, and of no other", async () => {
+    const join = `udp(); s.bind(("", 5000)); s.setsockopt(0, 35, socket.inet_aton("239.1.1.1") + socket.inet_aton("${db.v4}"))`;
+    const [member, queries] = await Promise.all([receiving(db, join), receiving(db, "socket.socket(2, 3, 2)")]);
+    const send = (socket, bytes, group) =>
+      sendFrom(
+        api,
+        `s = ${socket}; s.setsockopt(1, 25, b"eth0"); s.sendto(bytes.fromhex("${bytes}"), ("${group}", 5000))`,
+      );
+    const QUERY = "1164ee9b00000000";
+    await db.write({ ingress: enforce() });
+    await send("udp()", "dead", "239.1.1.1");
+    await send("socket.socket(2, 3, 2)", QUERY, "224.0.0.1");
+    await queries.until(() => queries.stdout.includes(QUERY));
+
+    const ingress = { mode: "audit", rules: [] };
+    await db.write({ ingress });
+    await send("udp()", "0ff0", "239.2.2.2");
+    await send("udp()", "beef", "239.1.1.1");
+    await member.until(() => member.stdout.includes("beef"));
+    db.table.distrust();
+    expect(await db.write({ ingress })).toBe(false);
+    expect(member.stdout).not.toContain("dead");
+    expect(db.table.takeDenials()).toMatchObject([
+      { mode: "audit", source: api.v4, destination: "239.1.1.1", port: 5000 },
+    ]);
+    await Promise.all([member.kill(), queries.kill()]);
+  });
+
+  test("judges SCTP by its port, in both directions", async () => {
+    // The kernel may have no SCTP sockets, so these are INIT packets made by hand.
+    const init = (from, to, port) =>
+      sendFrom(
+        from,
+        `import struct
+def crc32c(data, crc=0xffffffff):
+  for byte in data:
+    crc ^= byte
+    for _ in range(8): crc = crc >> 1 ^ 0x82f63b78 * (crc & 1)
+  return struct.pack("<I", crc ^ 0xffffffff)
+head, chunk = struct.pack("!HHI", 40000, ${port}, 0), struct.pack("!BBHIIHHI", 1, 0, 20, 7, 65535, 1, 1, 1)
+socket.socket(2, 3, 132).sendto(head + crc32c(head + bytes(4) + chunk) + chunk, ("${to.v4}", 0))`,
+      );
+    const rules = enforce(allow("s", [{ protocol: "sctp", from: 9003, to: 9003 }, tcp(9005)]));
+    await db.write({ ingress: rules, egress: rules }, { s: [api.v4] });
+    const receiver = await receiving(db, "socket.socket(2, 3, 132)");
+    for (const port of [9005, 9003]) await init(api, db, port);
+    // The ports 40000 and 9003.
+    await receiver.until(() => receiver.stdout.includes("9c40232b"));
+    expect(receiver.stdout).not.toContain("9c40232d");
+    await init(db, api, 9003);
+    await expect(init(db, api, 9005)).rejects.toThrow("not permitted");
+    await receiver.kill();
+  });
+
   test("resets an allowed client's connection to the last holder of its address", async () => {
     const heir = await bareNamespace(lab, "fd00:99::9");
     await db.machine.run(["ip", "address", "add", "fd00:99::8/64", "dev", "eth0", "nodad"]);

@@ -1,7 +1,7 @@
 import type { Chain, Table } from "../../../nftables/table.ts";
 import type { Direction } from "../../../protocol/chain.ts";
 import { canDrop } from "../../../protocol/without-zod.ts";
-import { FAMILIES, type Family, type Filter, HAS_PORTS, membersOf, TableBuilder } from "./builder.ts";
+import { FAMILIES, type Family, type Filter, HAS_PORTS, membersOf, type Recording, TableBuilder } from "./builder.ts";
 import { SENDER, senderMark, setMark } from "./marks.ts";
 
 /** The table in an allocation's network namespace. */
@@ -105,6 +105,7 @@ export function workloadTable(rules: WorkloadRules): Table | null {
     table.chains.set(`judge_${way.chain}`, { rules: chain });
     table.chains.set(way.chain, { hook: way.hook, rules: [`goto judge_${way.chain}`] });
   }
+  if (ingress?.rules.some(({ mode }) => mode === "audit")) auditMulticast(table, ingress, innerLinks);
   if (governed) table.chains.set("allowed", { rules: ["accept"] });
   return table;
 }
@@ -128,19 +129,43 @@ export function stamp(table: Table, generation: number): Table {
   return { sets, chains };
 }
 
+/**
+ * Everyone's multicast arrives, but only that of the groups which the allocation has joined is delivered. It would be
+ * lost once the policy is enforced, so an audit records it here. This chain drops nothing.
+ */
+function auditMulticast(table: TableBuilder, { rules }: Filter, innerLinks: number[]): void {
+  table.judge(
+    "joined",
+    { rules: rules.map((rule) => ({ ...rule, mode: "audit" })) },
+    {
+      peer: ({ ip }) => `${ip} saddr`,
+      port: "th dport",
+      record: (mode) => table.record("ingress", mode, recordingWhen("")),
+      allowed: "accept",
+    },
+  );
+  const inside = ["lo", ...innerLinks].map((link) => `iif ${link} accept`);
+  const multicast = "meta pkttype multicast meta l4proto udp goto joined";
+  table.chains.set("delivered", { hook: "input priority -150", rules: [...inside, multicast] });
+}
+
+function recordingWhen(when: string): Recording {
+  return {
+    when,
+    source: ({ ip }) => `${ip} saddr`,
+    destination: ({ ip }) => `${ip} daddr`,
+    port: "th dport",
+    sender: false,
+  };
+}
+
 function judgeByDirection(table: TableBuilder, way: Way, filters: Record<Direction, Filter | null>): string[] {
   const verdict = (direction: Direction): string => {
     const filter = filters[direction];
     if (filter === null) return "goto allowed";
     const name = `${direction}_${way.chain}`;
-    const recording = {
-      // On a shared segment everyone's broadcasts arrive, and would crowd out what is worth knowing.
-      when: direction === "ingress" ? "meta pkttype host" : "",
-      source: ({ ip }: Family) => `${ip} saddr`,
-      destination: ({ ip }: Family) => `${ip} daddr`,
-      port: "th dport",
-      sender: false,
-    };
+    // On a shared segment everyone's broadcasts arrive, and would crowd out what is worth knowing.
+    const recording = recordingWhen(direction === "ingress" ? "meta pkttype host" : "");
     table.judge(name, filter, {
       peer: ({ ip }) => `${ip} ${way.remote.address}`,
       port: direction === "ingress" ? way.own.port : way.remote.port,
