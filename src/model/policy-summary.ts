@@ -10,6 +10,7 @@ export const policySummarySchema = z.object({
   neverValid: names.describe("Those of them with no valid version to stand. What can be read of each is in force"),
   problems: names.describe("What keeps the service from reading the Variables. Policies stand as last read"),
   ungoverned: z.number().describe("How many allocations an enforced policy selects and cannot govern"),
+  ungated: z.number().describe("How many such a policy governs, and were open at their start for want of the gate"),
   nodesNotEnforcing: names,
   nodesWithoutGate: names,
 });

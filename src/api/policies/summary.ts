@@ -1,6 +1,6 @@
 import { Gauge, type Registry } from "prom-client";
 import type { Controller } from "../../controller/controller.ts";
-import { type Host, nameOf } from "../../controller/member.ts";
+import { type Host, hasRules, type Identity, nameOf } from "../../controller/member.ts";
 import type { PolicySummary } from "../../model/policy-summary.ts";
 import { compareText } from "../../model/record.ts";
 import { policyKey } from "../../policy/policy.ts";
@@ -18,11 +18,16 @@ export async function summarise(controller: Controller, view: Sight): Promise<Po
   const problems = problemsAsTold(controller, view).filter(
     ({ namespace }) => namespace === null || view.seesNamespace(namespace),
   );
+  const isEnforced = ({ namespace, policies }: Identity): boolean =>
+    view.seesNamespace(namespace) && policies.some(({ mode }) => mode === "enforce");
   let ungoverned = 0;
   for (const identity of controller.index.classifier.identities) {
-    if (identity.ungoverned === 0 || !view.seesNamespace(identity.namespace)) continue;
-    if (identity.policies.some(({ mode }) => mode === "enforce")) ungoverned += identity.ungoverned;
+    if (identity.ungoverned > 0 && isEnforced(identity)) ungoverned += identity.ungoverned;
   }
+  const ungated = hosts
+    .flatMap((host) => (hasRules(host) && controller.agents.of(host.id).report?.ungated) || [])
+    .flatMap(({ id }) => controller.index.member(id) ?? [])
+    .filter(({ obstacle, identity }) => obstacle === null && isEnforced(identity));
   return {
     unknown: controller.unknown,
     count: rows.length,
@@ -30,6 +35,7 @@ export async function summarise(controller: Controller, view: Sight): Promise<Po
     neverValid: rows.flatMap((row) => (row.policy && !row.policy.incomplete ? [] : policyKey(row))).sort(compareText),
     problems: problems.map(({ message }) => message),
     ungoverned,
+    ungated: new Set(ungated).size,
     nodesNotEnforcing: names(({ enforcer }) => enforcer?.state !== "enforcing"),
     nodesWithoutGate: names(({ enforcer }) => enforcer?.state === "enforcing" && !enforcer.gate),
   };

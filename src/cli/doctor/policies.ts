@@ -27,6 +27,12 @@ export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
   );
   note(ungoverned > 0, "fail", `${ungoverned} selected allocations are open, since no rules can govern them`, SEE_LIST);
   note(
+    summary.ungated > 0,
+    "warn",
+    `${summary.ungated} governed allocations passed no gate, so each starts open`,
+    SEE_LIST,
+  );
+  note(
     nodesNotEnforcing.length > 0,
     "warn",
     `no rules are enforced on ${some(nodesNotEnforcing)}, and no policy lets allocations there in`,
