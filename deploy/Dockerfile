@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t allocwatch:0.1.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t allocwatch:0.3.0 .
 ARG NODE_IMAGE=node:22-alpine
 
 FROM ${NODE_IMAGE} AS build

@@ -16,8 +16,14 @@ variable "nomad_data_dir" {
   default     = "/opt/nomad/data"
 }
 
+variable "enforce" {
+  description = "Whether to enforce network policy, with the replicas of the job allocwatch wherever they run"
+  type        = bool
+  default     = false
+}
+
 variable "enforce_from" {
-  description = "The service's URLs, with commas, to enforce network policy; empty for an agent that only reads"
+  description = "To enforce it with a service that is not that job: its URLs, with commas"
   type        = string
   default     = ""
 }
@@ -26,6 +32,15 @@ variable "namespace" {
   description = "The operator's namespace, which no cluster policy selects by a pattern"
   type        = string
   default     = "allocwatch"
+}
+
+locals {
+  enforce = var.enforce || var.enforce_from != ""
+
+  pem_settings = [
+    "ALLOCWATCH_TLS_CERT", "ALLOCWATCH_TLS_KEY", "ALLOCWATCH_TLS_CLIENT_CA",
+    "ALLOCWATCH_CA_CERT", "ALLOCWATCH_CLIENT_CERT", "ALLOCWATCH_CLIENT_KEY",
+  ]
 }
 
 job "allocwatch-agent" {
@@ -55,7 +70,7 @@ job "allocwatch-agent" {
 
     # The agent saves its rules here, and lacks the capability to make it in a data_dir that is not root's.
     dynamic "task" {
-      for_each = var.enforce_from == "" ? [] : ["prepare"]
+      for_each = local.enforce ? ["prepare"] : []
       labels   = [task.value]
 
       content {
@@ -90,13 +105,14 @@ job "allocwatch-agent" {
       }
 
       # An artifact arrives without the right to execute it. docs/agent.md says what each capability is for.
+      # The others are dropped by name, because an old setpriv refuses `-all` on a kernel that is newer than itself.
       config {
         command = "/bin/sh"
         args = ["-ec", <<-EOT
           chmod +x local/allocwatch
-          exec setpriv --no-new-privs --inh-caps=-all \
-            --bounding-set=-all,+sys_admin,+net_admin,+net_broadcast,+dac_read_search,+sys_ptrace \
-            local/allocwatch agent
+          kept='sys_admin|net_admin|net_broadcast|dac_read_search|sys_ptrace'
+          others=$(setpriv --list-caps 2>/dev/null | grep -Evx "$kept" | sed 's/^/-/' | paste -sd,)
+          exec setpriv --no-new-privs --inh-caps="$others" --bounding-set="$others" local/allocwatch agent
         EOT
         ]
       }
@@ -104,18 +120,41 @@ job "allocwatch-agent" {
       env {
         ALLOCWATCH_LISTEN         = "0.0.0.0:${NOMAD_PORT_http}"
         ALLOCWATCH_NOMAD_DATA_DIR = var.nomad_data_dir
-        ALLOCWATCH_ENFORCE        = var.enforce_from != ""
+        ALLOCWATCH_ENFORCE        = local.enforce
         ALLOCWATCH_ADDR           = var.enforce_from
+        ALLOCWATCH_ADDR_FILE      = "${NOMAD_TASK_DIR}/replicas"
       }
 
-      # Each item of the variable becomes an environment variable.
+      # Each item of the variable becomes an environment variable. One that holds PEM text becomes the path of a file.
       template {
         destination = "secrets/env"
         env         = true
         data        = <<-EOT
           {{ with nomadVar "nomad/jobs/allocwatch-agent" }}{{ range .Tuples }}
-          {{ .K }}={{ .V | toJSON }}
+          {{ .K }}={{ if regexMatch "-----BEGIN " .V }}{{ env "NOMAD_SECRETS_DIR" }}/{{ .K }}{{ else }}{{ .V | toJSON }}{{ end }}
           {{ end }}{{ end }}
+        EOT
+      }
+
+      dynamic "template" {
+        for_each = local.pem_settings
+
+        content {
+          destination = "secrets/${template.value}"
+          data        = <<-EOT
+            {{ with nomadVar "nomad/jobs/allocwatch-agent" }}{{ range .Tuples }}{{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}
+          EOT
+        }
+      }
+
+      # The task reads this again when a replica fails, so it need not restart when one moves.
+      template {
+        destination = "local/replicas"
+        change_mode = "noop"
+        data        = <<-EOT
+          {{ range nomadService "allocwatch" }}
+          {{ if .Tags | contains "tls" }}https{{ else }}http{{ end }}://{{ if regexMatch ":" .Address }}[{{ .Address }}]{{ else }}{{ .Address }}{{ end }}:{{ .Port }}
+          {{ end }}
         EOT
       }
 

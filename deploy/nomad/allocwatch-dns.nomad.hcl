@@ -28,6 +28,13 @@ variable "namespace" {
   default     = "allocwatch"
 }
 
+locals {
+  pem_settings = [
+    "ALLOCWATCH_CA_CERT", "ALLOCWATCH_CLIENT_CERT", "ALLOCWATCH_CLIENT_KEY",
+    "ALLOCWATCH_REDIS_CA_CERT", "ALLOCWATCH_REDIS_CLIENT_CERT", "ALLOCWATCH_REDIS_CLIENT_KEY",
+  ]
+}
+
 job "allocwatch-dns" {
   namespace = var.namespace
   type      = "system"
@@ -70,14 +77,40 @@ job "allocwatch-dns" {
         args    = ["dns", "--listen", "${var.listen_on}:${NOMAD_PORT_dns}"]
       }
 
-      # Each item of the variable becomes an environment variable.
+      env {
+        ALLOCWATCH_ADDR_FILE = "${NOMAD_TASK_DIR}/replicas"
+      }
+
+      # Each item of the variable becomes an environment variable. One that holds PEM text becomes the path of a file.
       template {
         destination = "secrets/env"
         env         = true
         data        = <<-EOT
           {{ with nomadVar "nomad/jobs/allocwatch-dns" }}{{ range .Tuples }}
-          {{ .K }}={{ .V | toJSON }}
+          {{ .K }}={{ if regexMatch "-----BEGIN " .V }}{{ env "NOMAD_SECRETS_DIR" }}/{{ .K }}{{ else }}{{ .V | toJSON }}{{ end }}
           {{ end }}{{ end }}
+        EOT
+      }
+
+      dynamic "template" {
+        for_each = local.pem_settings
+
+        content {
+          destination = "secrets/${template.value}"
+          data        = <<-EOT
+            {{ with nomadVar "nomad/jobs/allocwatch-dns" }}{{ range .Tuples }}{{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}
+          EOT
+        }
+      }
+
+      # The task reads this again when a replica fails, so it need not restart when one moves.
+      template {
+        destination = "local/replicas"
+        change_mode = "noop"
+        data        = <<-EOT
+          {{ range nomadService "allocwatch" }}
+          {{ if .Tags | contains "tls" }}https{{ else }}http{{ end }}://{{ if regexMatch ":" .Address }}[{{ .Address }}]{{ else }}{{ .Address }}{{ end }}:{{ .Port }}
+          {{ end }}
         EOT
       }
 

@@ -10,14 +10,20 @@ variable "sha256" {
   type        = string
 }
 
+variable "tls" {
+  description = "Whether the replicas and the agents serve TLS, with the certificates in their variables"
+  type        = bool
+  default     = false
+}
+
 variable "agent_url" {
   description = "Where each node's agent is; empty to do without agents"
   type        = string
-  default     = "http://{address}:4657"
+  default     = "{address}:4657"
 }
 
 variable "port" {
-  description = "A fixed port on each replica's node, which enforcing agents need; 0 for any"
+  description = "A fixed port on each replica's node; 0 for any"
   type        = number
   default     = 0
 }
@@ -32,6 +38,17 @@ variable "namespace" {
   description = "The operator's namespace, which no cluster policy selects by a pattern"
   type        = string
   default     = "allocwatch"
+}
+
+locals {
+  agent_url = regex_replace(var.agent_url, "^{", var.tls ? "https://{" : "http://{")
+
+  pem_settings = [
+    "ALLOCWATCH_TLS_CERT", "ALLOCWATCH_TLS_KEY", "ALLOCWATCH_TLS_CLIENT_CA",
+    "ALLOCWATCH_AGENT_CA_CERT", "ALLOCWATCH_AGENT_CLIENT_CERT", "ALLOCWATCH_AGENT_CLIENT_KEY",
+    "ALLOCWATCH_REDIS_CA_CERT", "ALLOCWATCH_REDIS_CLIENT_CERT", "ALLOCWATCH_REDIS_CLIENT_KEY",
+    "CONSUL_CACERT", "CONSUL_CLIENT_CERT", "CONSUL_CLIENT_KEY",
+  ]
 }
 
 job "allocwatch" {
@@ -59,10 +76,12 @@ job "allocwatch" {
       name     = "allocwatch"
       provider = "nomad"
       port     = "http"
+      tags     = var.tls ? ["tls"] : []
 
+      # Nomad's checks cannot be given a CA or a client certificate.
       check {
-        type     = "http"
-        path     = "/readyz"
+        type     = var.tls ? "tcp" : "http"
+        path     = var.tls ? "" : "/readyz"
         interval = "5s"
         timeout  = "2s"
       }
@@ -94,20 +113,31 @@ job "allocwatch" {
       env {
         NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
         ALLOCWATCH_LISTEN    = "0.0.0.0:${NOMAD_PORT_http}"
-        ALLOCWATCH_AGENT_URL = var.agent_url
+        ALLOCWATCH_AGENT_URL = local.agent_url
         # Left alone, Node gives its heap only half of the task's memory.
         NODE_OPTIONS = "--max-old-space-size=${floor(var.memory * 0.75)}"
       }
 
-      # Each item of the variable becomes an environment variable.
+      # Each item of the variable becomes an environment variable. One that holds PEM text becomes the path of a file.
       template {
         destination = "secrets/env"
         env         = true
         data        = <<-EOT
           {{ with nomadVar "nomad/jobs/allocwatch" }}{{ range .Tuples }}
-          {{ .K }}={{ .V | toJSON }}
+          {{ .K }}={{ if regexMatch "-----BEGIN " .V }}{{ env "NOMAD_SECRETS_DIR" }}/{{ .K }}{{ else }}{{ .V | toJSON }}{{ end }}
           {{ end }}{{ end }}
         EOT
+      }
+
+      dynamic "template" {
+        for_each = local.pem_settings
+
+        content {
+          destination = "secrets/${template.value}"
+          data        = <<-EOT
+            {{ with nomadVar "nomad/jobs/allocwatch" }}{{ range .Tuples }}{{ if eq .K "${template.value}" }}{{ .V }}{{ end }}{{ end }}{{ end }}
+          EOT
+        }
       }
 
       resources {

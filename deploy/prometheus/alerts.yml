@@ -86,7 +86,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value }} nodes have no agent that enforces, so their allocations are allowed nothing as peers."
-          description: "`allocwatch status` names the nodes. Run `allocwatch doctor` on one."
+          description: "`allocwatch doctor` names the nodes. Run it again as root on one of them."
 
       - alert: AllocwatchPolicyDenials
         # A series begins with its first denials, which `increase` does not see. A short job may have no others.

@@ -1,4 +1,5 @@
 import type { HistoryStore } from "../history/store.ts";
+import type { Finding } from "../model/finding.ts";
 import type { Metrics } from "./metrics.ts";
 import type { PolicyContext } from "./policies/context.ts";
 
@@ -13,4 +14,6 @@ export interface ApiContext extends PolicyContext {
     readonly historyProblem: string | null;
   };
   version: string;
+  /** Tries Nomad, Consul, Redis and the agents afresh, with the service's own settings. */
+  checkSources(): Promise<Finding[]>;
 }

@@ -3,6 +3,7 @@ import { Registry } from "prom-client";
 import { z } from "zod";
 import { NODE_NAMES_TABLE } from "../feed/node-names.ts";
 import { errorSchema } from "../http/errors.ts";
+import { findingSchema } from "../model/finding.ts";
 import { feedIsStale, type SourceStatus, type Status, statusSchema } from "../model/status.ts";
 import type { ApiContext } from "./context.ts";
 import { addFeedGauges } from "./metrics.ts";
@@ -11,7 +12,8 @@ import type { View } from "./request/view.ts";
 import type { Work } from "./request/work.ts";
 
 /** The routes that tell how the service is doing. */
-export function statusRoutes(app: FastifyInstance, { metrics, replica, version, policies }: ApiContext): void {
+export function statusRoutes(app: FastifyInstance, context: ApiContext): void {
+  const { metrics, replica, version, policies } = context;
   // A stale replica is ready: its answers say so, and are better than none.
   app.get(
     "/readyz",
@@ -59,6 +61,17 @@ export function statusRoutes(app: FastifyInstance, { metrics, replica, version, 
       })),
       ...(summary && { policies: summary }),
     };
+  });
+
+  const doctorSchema = {
+    summary:
+      "What `allocwatch doctor` finds of Nomad, Consul, Redis and the agents. For people: its content may change",
+    querystring: z.strictObject({}),
+    response: { 200: z.object({ findings: z.array(findingSchema) }), default: errorSchema },
+  };
+  app.get("/v1/doctor", { schema: doctorSchema, config: { costly: true } }, async ({ view }) => {
+    view.requireFullAccess();
+    return { findings: await context.checkSources() };
   });
 }
 

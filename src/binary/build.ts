@@ -15,8 +15,10 @@ const FUSE = "NODE_SEA_FUSE_fce680ab2cc467b6e072b8b5df1996b2";
 
 /** Every file that the code may read beside itself, by its path in the repository. */
 function shippedFiles(): Record<string, string> {
-  const paths = fs.readdirSync(join(ROOT, "src"), { recursive: true, encoding: "utf8" });
-  const names = ["package.json", ...paths.filter((path) => !path.endsWith(".ts")).map((path) => `src/${path}`)];
+  const paths = ["src", "deploy/systemd"].flatMap((top) =>
+    fs.readdirSync(join(ROOT, top), { recursive: true, encoding: "utf8" }).map((path) => `${top}/${path}`),
+  );
+  const names = ["package.json", ...paths.filter((path) => !path.endsWith(".ts"))];
   const files = names.filter((name) => fs.statSync(join(ROOT, name)).isFile());
   return Object.fromEntries(files.map((name) => [name, join(ROOT, name)]));
 }

@@ -2,7 +2,7 @@ import { setFlagsFromString } from "node:v8";
 import { Command } from "commander";
 import { Observer } from "../agent/observer.ts";
 import { addAgentRoutes } from "../agent/routes.ts";
-import { createServer, listen } from "../http/server.ts";
+import { createServer, listen, type ServerOptions } from "../http/server.ts";
 import { together } from "../loop/together.ts";
 import { type AgentTokenFlags, agentToken, agentTokenFlag } from "./agent-token.ts";
 import { addEnforceFlags, type EnforceFlags, enforcerOptions } from "./enforce-flags.ts";
@@ -12,7 +12,7 @@ import { addLogFlags, createLogger, type LogFlags } from "./logging.ts";
 import { addProbeFlags, type ProbeFlags, probeOptions } from "./probe-flags.ts";
 import { shutdownSignal } from "./shutdown.ts";
 
-type AgentFlags = ProbeFlags & AgentTokenFlags & EnforceFlags & ListenerFlags & LogFlags;
+export type AgentFlags = ProbeFlags & AgentTokenFlags & EnforceFlags & ListenerFlags & LogFlags;
 
 export function agentCommand(): Command {
   const command = new Command("agent").description(
@@ -24,12 +24,16 @@ export function agentCommand(): Command {
   );
 }
 
+export function agentListener(flags: AgentFlags): ServerOptions {
+  const listener = serverOptions(flags);
+  return { ...listener, token: agentToken(flags) ?? listener.token };
+}
+
 async function runAgent(flags: AgentFlags): Promise<void> {
   // It runs on every node and is mostly idle. Left alone, V8 keeps 30 MB more after each burst of work.
   setFlagsFromString("--optimize-for-size");
   const log = createLogger(flags);
-  const listener = serverOptions(flags);
-  const options = { ...listener, token: agentToken(flags) ?? listener.token };
+  const options = agentListener(flags);
   const app = createServer(options, log);
   const observer = new Observer(probeOptions(flags, log));
   // Loaded only when asked for: an HTTP client would cost every other agent its memory.
@@ -46,7 +50,7 @@ async function runAgent(flags: AgentFlags): Promise<void> {
   ]);
 }
 
-async function removeRules(flags: AgentFlags): Promise<void> {
+export async function removeRules(flags: AgentFlags): Promise<void> {
   const log = createLogger(flags);
   const { switchOff } = await import("../agent/enforce/switch-off.ts");
   const problems = await switchOff(probeOptions(flags, log), await enforcerOptions(flags, log), shutdownSignal());

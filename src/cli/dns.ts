@@ -1,5 +1,6 @@
 import { Command, InvalidArgumentError } from "commander";
 import type { WatchOptions } from "../client/index.ts";
+import type { ServiceOptions } from "../client/service.ts";
 import { transportFor } from "../client/transport.ts";
 import { serveDns } from "../dns/server.ts";
 import type { Listen } from "../dns/transport.ts";
@@ -15,7 +16,7 @@ import { addRedisFlags, type RedisFlags, redisTarget } from "./redis-flags.ts";
 import { shutdownSignal } from "./shutdown.ts";
 import { ZoneMirror } from "./zone-mirror.ts";
 
-interface DnsFlags extends ConnectionFlags, RedisFlags, LogFlags {
+export interface DnsFlags extends ConnectionFlags, RedisFlags, LogFlags {
   listen: Listen;
   domain: string;
   ttl: number;
@@ -52,13 +53,13 @@ export function dnsCommand(): Command {
     );
   return addLogFlags(addRedisFlags(addConnectionFlags(command)))
     .addHelpText("after", HELP)
-    .action((flags: DnsFlags) => runDns(flags, command.getOptionValueSource("addr") !== "default").catch(exitFor));
+    .action((flags: DnsFlags) => runDns(flags).catch(exitFor));
 }
 
-async function runDns(flags: DnsFlags, addressGiven: boolean): Promise<void> {
+async function runDns(flags: DnsFlags): Promise<void> {
   keepHeapSmall();
   const log = createLogger(flags);
-  const feed = feedOptions(flags, addressGiven);
+  const feed = feedOptions(flags);
   const zone = new Zone({ domain: flags.domain, ttlSeconds: flags.ttl, warn: (message) => log.warn(message) });
   const follow = (signal: AbortSignal): Promise<void> =>
     transportFor(feed, {})(new ZoneMirror(zone, log.child({ over: feed.redis ? "Redis" : "HTTP" })), signal);
@@ -66,9 +67,9 @@ async function runDns(flags: DnsFlags, addressGiven: boolean): Promise<void> {
 }
 
 /** A token may be meant to narrow what is served, and Redis shows everything. So HTTP wins when both are set up. */
-function feedOptions(flags: DnsFlags, addressGiven: boolean): WatchOptions {
+export function feedOptions(flags: DnsFlags): WatchOptions & ServiceOptions {
   const overHttp = serviceOptions(flags);
-  const redis = addressGiven || overHttp.token !== undefined ? undefined : redisTarget(flags);
+  const redis = flags.addr !== undefined || overHttp.token !== undefined ? undefined : redisTarget(flags);
   if (redis === undefined) return overHttp;
   return { redis: variable("REDIS_URL"), redisPrefix: flags.redisPrefix, tls: redis.tls };
 }

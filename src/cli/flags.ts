@@ -10,6 +10,14 @@ export function flag(flags: string, description: string): Option {
   return option.env(`ALLOCWATCH_${option.name().replaceAll("-", "_").toUpperCase()}`);
 }
 
+export function serverNameFlag(name: string, description: string): Option {
+  return flag(`${name} <name>`, description).argParser((text) => {
+    // TLS takes no IP address for a name.
+    if (/^(?![\d.]+$)[\w.-]{1,253}$/.test(text)) return text;
+    throw new InvalidArgumentError("Give a host name, with no scheme or port.");
+  });
+}
+
 /** A variable's value without the white space around it. An empty one counts as unset, as it does for Nomad. */
 export function variable(name: string): string | undefined {
   return process.env[name]?.trim() || undefined;

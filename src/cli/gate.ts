@@ -7,7 +7,7 @@ import { directoriesOf } from "../agent/enforce/rules/saved-rules.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { EXIT, Exit } from "./exit.ts";
 import { flag } from "./flags.ts";
-import { dockerSocketFlag } from "./probe-flags.ts";
+import { dockerSocketFlag, gateFlags } from "./probe-flags.ts";
 
 interface GateFlags {
   install?: string;
@@ -21,12 +21,11 @@ const HELP = `
 Example:
   allocwatch gate --install /opt/cni/allocwatch
 
-It then prints the settings with which Nomad, Docker and Podman run the gate.`;
+It then prints the settings with which Nomad, Docker and Podman run the gate.
+Under systemd, \`allocwatch install agent --enforce\` does all of that for you.`;
 
 /** CNI leaves the codes from 100 up to plugins. */
 const CNI_ERROR = 100;
-/** Nomad's own, which setting `cni_path` replaces. */
-const DEFAULT_CNI_PATH = "/opt/cni/bin:/usr/libexec/cni";
 
 export function gateCommand(): Command {
   return new Command("gate")
@@ -46,13 +45,11 @@ export function gateCommand(): Command {
 }
 
 async function install(directory: string, flags: GateFlags): Promise<void> {
-  const { GATE_PATHS, installGate } = await import("../agent/enforce/gate/install.ts");
-  const { own, nomadState } = directoriesOf(flags);
+  const { DEFAULT_CNI_PATH, GATE_PATHS, installGate } = await import("../agent/enforce/gate/install.ts");
   // In a single executable the script is the program itself.
   const self = new Set([process.execPath, ...process.execArgv, resolve(process.argv[1] ?? process.execPath)]);
-  const paths = ["--nomad-data-dir", resolve(flags.nomadDataDir), "--nomad-state-dir", nomadState];
   try {
-    installGate(directory, own, [...self, "gate", ...paths, "--docker-socket", resolve(flags.dockerSocket)]);
+    installGate(directory, directoriesOf(flags).own, [...self, "gate", ...gateFlags(flags)]);
   } catch (error) {
     throw new Exit(EXIT.failure, `cannot install the gate: ${describeError(error)}`);
   }

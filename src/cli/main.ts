@@ -20,6 +20,8 @@ const COMMANDS: Record<string, () => Promise<Command>> = {
   dns: async () => (await import("./dns.ts")).dnsCommand(),
   policy: async () => (await import("./policy/command.ts")).policyCommand(),
   gate: async () => (await import("./gate.ts")).gateCommand(),
+  install: async () => (await import("./install/install.ts")).installCommand(),
+  uninstall: async () => (await import("./install/uninstall.ts")).uninstallCommand(),
   doctor: async () => (await import("./doctor/command.ts")).doctorCommand(),
 };
 

@@ -1,4 +1,4 @@
-import { join } from "node:path";
+import { join, resolve } from "node:path";
 import { type Command, InvalidArgumentError, type Option } from "commander";
 import type { Logger } from "pino";
 import type { ObserverOptions } from "../agent/observer.ts";
@@ -31,6 +31,17 @@ export function addProbeFlags(command: Command): Command {
 
 export function dockerSocketFlag(): Option {
   return flag("--docker-socket <path>", "Docker's socket").argParser(socketPath).default("/var/run/docker.sock");
+}
+
+/** The flags with which the gate's scripts run `allocwatch gate`. */
+export function gateFlags(flags: Pick<ProbeFlags, "nomadDataDir" | "nomadStateDir" | "dockerSocket">): string[] {
+  const { nomadDataDir, nomadStateDir = join(nomadDataDir, "client"), dockerSocket } = flags;
+  const paths = {
+    "--nomad-data-dir": nomadDataDir,
+    "--nomad-state-dir": nomadStateDir,
+    "--docker-socket": dockerSocket,
+  };
+  return Object.entries(paths).flatMap(([name, path]) => [name, resolve(path)]);
 }
 
 export function probeOptions(flags: ProbeFlags, log: Logger): ObserverOptions {

@@ -1,9 +1,8 @@
-import { isIP } from "node:net";
 import { type Command, InvalidArgumentError } from "commander";
 import { DEFAULT_PREFIX } from "../feed/redis/keys.ts";
 import { parseRedisUrl, type RedisTarget } from "../feed/redis/url.ts";
 import { ConfigError } from "../util/errors.ts";
-import { flag, variable } from "./flags.ts";
+import { flag, serverNameFlag, variable } from "./flags.ts";
 import { clientTls } from "./upstreams.ts";
 
 export interface RedisFlags {
@@ -26,21 +25,12 @@ export function addRedisFlags(command: Command): Command {
     .addOption(flag("--redis-client-cert <path>", "certificate to show to Redis"))
     .addOption(flag("--redis-client-key <path>", "the key of --redis-client-cert"))
     .addOption(
-      flag("--redis-tls-server-name <name>", "the name in Redis's certificate, if nodes are reached by IP").argParser(
-        parseServerName,
-      ),
+      serverNameFlag("--redis-tls-server-name", "the name in Redis's certificate, if nodes are reached by IP"),
     );
 }
 
 function parsePrefix(text: string): string {
   if (!/^[\w.:/-]{1,128}$/.test(text)) throw new InvalidArgumentError("Use letters, digits and _ . : / - alone.");
-  return text;
-}
-
-function parseServerName(text: string): string {
-  if (!/^[\w.-]{1,253}$/.test(text) || isIP(text) !== 0) {
-    throw new InvalidArgumentError("Give a host name, with no scheme or port.");
-  }
   return text;
 }
 

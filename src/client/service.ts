@@ -4,7 +4,7 @@ import { readJson, readLines } from "../http/json.ts";
 import { readJsonEnvelope } from "../http/json-array.ts";
 import type { OpenPool } from "../http/pool.ts";
 import { fixedToken } from "../http/token.ts";
-import { bodyOf, type Call, type Read, statusOf, Upstream } from "../http/upstream.ts";
+import { bodyOf, type Call, type Read, statusOf, Upstream, type UpstreamOptions } from "../http/upstream.ts";
 import type { Message, Snapshot } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { Records } from "../model/records.ts";
@@ -44,7 +44,8 @@ export class UnauthorizedError extends ServiceError {
   }
 }
 
-export type ServiceOptions = Pick<WatchOptions, "address" | "token" | "nomadToken" | "tls">;
+export type ServiceOptions = Pick<WatchOptions, "address" | "token" | "nomadToken" | "tls"> &
+  Pick<UpstreamOptions, "rediscover">;
 
 /** The HTTP API of `allocwatch serve`. Answers are not held to a schema, since fields and enums may grow. */
 export class Service {
@@ -55,14 +56,15 @@ export class Service {
   /** The replicas that have said that they accept a Nomad token. No other is ever sent one. */
   readonly #accepting = new Set<string>();
 
-  constructor({ address = [], token, nomadToken, tls }: ServiceOptions, openPool?: OpenPool) {
+  constructor({ address = [], token, nomadToken, tls, rediscover }: ServiceOptions, openPool?: OpenPool) {
     const endpoints = [address].flat().map((text) => parseEndpoint(text, "the service's address", { port: 4656 }));
-    if (endpoints.length === 0) throw new ConfigError("the service's address is empty");
+    if (endpoints.length === 0 && !rediscover) throw new ConfigError("the service's address is empty");
     this.#replicas = endpoints.length;
     this.#hasToken = token !== undefined;
     this.#nomadToken = this.#hasToken ? undefined : nomadToken;
     this.#upstream = new Upstream("allocwatch", {
       endpoints,
+      rediscover,
       token: typeof token === "string" ? fixedToken(token, "token") : token,
       tls,
       openPool,
@@ -124,7 +126,7 @@ export class Service {
       try {
         return await this.#once(call, read);
       } catch (error) {
-        if ((error as ServiceError).refused || tries === this.#replicas || call.signal.aborted) throw error;
+        if ((error as ServiceError).refused || tries >= this.#replicas || call.signal.aborted) throw error;
       }
     }
   }

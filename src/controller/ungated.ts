@@ -1,3 +1,4 @@
+import { INSTALL_ENFORCER } from "../model/reasons.ts";
 import { named, type PolicyStatus } from "../policy/answers.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Agents } from "./agents.ts";
@@ -30,7 +31,7 @@ export class Ungated {
       for (const { record, host, obstacle } of members) {
         const kind = obstacle === null ? this.#on(host).get(record.id) : undefined;
         if (kind === undefined || ++found.ungatedCount > MAX_LISTED) continue;
-        const fix = `on ${record.node.name}, run \`allocwatch gate --install DIR\` and ${FIX[kind]}; then replace the allocation`;
+        const fix = `on ${record.node.name}, run \`${INSTALL_ENFORCER}\`, or by hand ${FIX[kind]}; then replace the allocation`;
         found.ungated.push({
           allocation: named(record),
           reason: `it passed no gate, and its node cannot hold its network back: ${fix}`,

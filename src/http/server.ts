@@ -44,15 +44,21 @@ const DRAIN_MS = 1_000;
 /** An answer holds on to the records that it lists, so a reader that takes none of it for this long is cut off. */
 const STALLED_MS = 30_000;
 
-/** A server with our auth, TLS and error format. Routes give zod schemas; a response schema only documents. */
-export function createServer(options: ServerOptions, log: Logger): FastifyInstance {
-  const { host, token, agentToken, tls, checksCallers } = options;
-  const unguarded = options.auth && !checksCallers && token === undefined && tls?.clientCa === undefined;
+/** Whether anyone is let in, though `--no-auth` is not given. Throws unless that is on loopback alone. */
+export function checkListener({ host, auth, checksCallers, token, tls }: ServerOptions): { unguarded: boolean } {
+  const unguarded = auth && !checksCallers && token === undefined && tls?.clientCa === undefined;
   if (unguarded && !isLoopback(host)) {
     throw new ConfigError(
       `--listen ${bracketed(host)} is reachable beyond loopback: set ALLOCWATCH_TOKEN or --tls-client-ca, or pass --no-auth`,
     );
   }
+  return { unguarded };
+}
+
+/** A server with our auth, TLS and error format. Routes give zod schemas; a response schema only documents. */
+export function createServer(options: ServerOptions, log: Logger): FastifyInstance {
+  const { token, agentToken, tls, checksCallers } = options;
+  const { unguarded } = checkListener(options);
 
   const fail = (error: FastifyError | HttpError, request: FastifyRequest, reply: FastifyReply): void => {
     const { status, code, message, details } = asHttpError(error);

@@ -13,6 +13,8 @@ import type { Token } from "./token.ts";
 export interface UpstreamOptions {
   /** Equal servers. We stay with one until `moveOn`. */
   endpoints: Endpoint[];
+  /** Asked at each `moveOn`. What it finds replaces `endpoints`, which may then be empty at first. */
+  rediscover?: (() => Endpoint[]) | undefined;
   token: Token | undefined;
   /** The header that carries the token bare; without one it goes as a bearer token. */
   tokenHeader?: string;
@@ -93,6 +95,7 @@ export class Upstream {
   readonly #name: string;
   readonly #options: UpstreamOptions;
   readonly #meter: Meter | undefined;
+  #endpoints: Endpoint[];
   #moves = 0;
   #pool: Promise<Pool> | null = null;
 
@@ -100,20 +103,22 @@ export class Upstream {
     this.#name = name;
     this.#options = options;
     this.#meter = meter;
+    this.#endpoints = options.endpoints;
   }
 
   get address(): string {
-    return describeEndpoint(this.#endpoint);
+    return this.#endpoint === undefined ? "" : describeEndpoint(this.#endpoint);
   }
 
-  get #endpoint(): Endpoint {
-    const { endpoints } = this.#options;
-    return endpoints[this.#moves % endpoints.length] as Endpoint;
+  get #endpoint(): Endpoint | undefined {
+    return this.#endpoints[this.#moves % this.#endpoints.length];
   }
 
   /** Fails every call in flight, since a broken server can keep a stream open and silent, and turns to the next. */
   async moveOn(): Promise<void> {
     this.#moves++;
+    const found = this.#options.rediscover?.() ?? [];
+    if (found.length > 0) this.#endpoints = found;
     await this.close();
   }
 
@@ -163,6 +168,7 @@ export class Upstream {
     { route, params, method = "GET", body, query, block, silenceMs, gzip, headers }: Call,
     signal: AbortSignal,
   ): Promise<PoolAnswer> {
+    if (this.#endpoint === undefined) throw new Error(`no address of ${this.#name} is known yet`);
     const { origin, prefix, socketPath, credentials = this.#options.credentials } = this.#endpoint;
     const { token, tokenHeader, tls, openPool = undiciPool } = this.#options;
     this.#pool ??= openPool(origin, { ...tls, ...(socketPath && { socketPath }), timeout: 5_000 });

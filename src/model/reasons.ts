@@ -8,6 +8,8 @@ export const CONFLICT_FIX =
   "Stop one of them, or give each node its own range. If the range repeats on every node by design, give it to " +
   "`serve` as --node-scoped.";
 
+export const INSTALL_ENFORCER = "allocwatch install agent --enforce --restart";
+
 const DATA_DIR = "DATA_DIR is the Nomad client's data_dir";
 
 /** `where` is a node's name after "on", or another word for the place. */
@@ -20,14 +22,16 @@ export function agentFix(where: string): string {
 
 export function enforcerFix(where: string): string {
   return (
-    `as root, run \`allocwatch agent --enforce --nomad-data-dir DATA_DIR\` ${where} (${DATA_DIR}), with the ` +
+    `as root, run \`${INSTALL_ENFORCER}\` ${where}, or without systemd ` +
+    `\`allocwatch agent --enforce --nomad-data-dir DATA_DIR\` (${DATA_DIR}), with the ` +
     "service's URL in `ALLOCWATCH_ADDR` and its `ALLOCWATCH_AGENT_TOKEN`"
   );
 }
 
 export function gateFix(where: string): string {
   return (
-    `as root, run \`allocwatch gate --install /opt/cni/allocwatch --nomad-data-dir DATA_DIR\` ${where} (${DATA_DIR}), ` +
+    `as root, run \`${INSTALL_ENFORCER}\` ${where}. Without systemd, run ` +
+    `\`allocwatch gate --install /opt/cni/allocwatch --nomad-data-dir DATA_DIR\` (${DATA_DIR}), ` +
     "add the settings that it prints, and restart the programs that they belong to"
   );
 }

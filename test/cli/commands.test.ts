@@ -136,7 +136,7 @@ describe("the consumer commands", () => {
     const agent = await startAgent(node, { env: { ALLOCWATCH_TOKEN: "s3cret" } });
     const doctor = async (env) => {
       const { code, stdout } = await cli.run(
-        ["doctor", "--json", "--agent-url", `http://{address}:${agent.port}`],
+        ["doctor", "--json", "--local", "--agent-url", `http://{address}:${agent.port}`],
         env,
       );
       const { findings } = JSON.parse(stdout);
@@ -182,9 +182,30 @@ describe("the consumer commands", () => {
     expect(away).toMatchObject({ code: 1, nomad: "fail", acl: "skip", service: "fail" });
   });
 
+  test("doctor checks the service that it is pointed at, whatever this shell's variables are", async () => {
+    const results = async (env) => {
+      const { findings } = JSON.parse((await cli.run(["doctor", "--json"], env)).stdout);
+      return Object.fromEntries(findings.map(({ check, result }) => [check, result]));
+    };
+    const closed = `127.0.0.1:${await lab.freePort()}`;
+    expect(await results({ NOMAD_ADDR: closed, REDIS_URL: `redis://${closed}` })).toMatchObject({
+      acl: "ok",
+      redis: "ok",
+    });
+
+    const Rules = 'node { policy = "read" }\nnamespace "default" { policy = "read" }';
+    await nomad.api.put("/v1/acl/policy/blinkered", { Name: "blinkered", Rules });
+    const { SecretID } = await nomad.api.put("/v1/acl/token", { Type: "client", Policies: ["blinkered"] });
+    const blinkered = await startServe(lab, { env: { ...nomad.env, NOMAD_TOKEN: SecretID } });
+    expect(await results(blinkered.env)).toMatchObject({ nomad: "ok", acl: "fail", redis: "skip" });
+    await blinkered.process.stop();
+    const away = await results(blinkered.env);
+    expect([away.service, away.nomad]).toEqual(["fail", undefined]);
+  });
+
   /** One of doctor's findings, with the words of its advice that stand in backquotes. */
   async function findingOn(name, ...args) {
-    const { findings } = JSON.parse((await cli.run(["doctor", "--json", ...args])).stdout);
+    const { findings } = JSON.parse((await cli.run(["doctor", "--json", "--local", ...args])).stdout);
     const { result, fix } = findings.find(({ check }) => check === name);
     return { result, words: [...(fix ?? "").matchAll(/`([^`]+)`/g)].map(([, words]) => words) };
   }

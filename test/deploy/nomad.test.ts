@@ -1,8 +1,9 @@
-import { chownSync, realpathSync } from "node:fs";
+import { chownSync, readFileSync, realpathSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { buildExecutable, hideNodeAndCheckout } from "../binary/executable.ts";
 import { digAt } from "../dns/dig.ts";
+import { debianProgram } from "../lab/debian.ts";
 import {
   Api,
   describeWith,
@@ -17,15 +18,16 @@ import {
   startNomad,
   startRedis,
 } from "../lab/index.ts";
+import { authority } from "../security/pki.ts";
 
-const describe = await describeWith("nomad", "cni", "containers", "redis-server", "ps", "dig");
+const describe = await describeWith("nomad", "cni", "containers", "redis-server", "ps", "dig", "openssl");
 const TOKEN = 'a-token-with-#-and-"-in-it';
 const AGENT_TOKEN = "the-agents-token";
 
 describe("the Nomad jobs, on a cluster with ACLs", () => {
-  let lab, nomad, node, cli, runJob, runAgents, replicas: Api[];
+  let lab, nomad, node, cli, runJob, runAgents, tls, trust, findReplicas, replicas: Api[];
   const authorised = (url: string, token = TOKEN) =>
-    Object.assign(new Api(lab, url), { headers: { Authorization: `Bearer ${token}` } });
+    Object.assign(new Api(lab, url, tls), { headers: { Authorization: `Bearer ${token}` } });
 
   beforeAll(async () => {
     lab = await openLab();
@@ -55,6 +57,11 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     const deploy = (path: string) => join(REPO, "deploy", path);
     const [token, agentToken] = [`ALLOCWATCH_TOKEN=${TOKEN}`, `ALLOCWATCH_AGENT_TOKEN=${AGENT_TOKEN}`];
     const sockets = ["ALLOCWATCH_DOCKER_SOCKET=/run/docker.sock", "ALLOCWATCH_PODMAN_SOCKET=/run/no-podman"];
+    // One certificate for all, which names no address: a replica may be placed anywhere.
+    const { ca, cert, key } = await (await authority(lab)).issue("DNS:allocwatch.internal");
+    tls = { ca, servername: "allocwatch.internal" };
+    const serving = [`ALLOCWATCH_TLS_CERT=@${cert}`, `ALLOCWATCH_TLS_KEY=@${key}`];
+    trust = [`ALLOCWATCH_CA_CERT=@${ca}`, "ALLOCWATCH_TLS_SERVER_NAME=allocwatch.internal"];
     await cli("namespace", "apply", "allocwatch");
     await cli(
       "acl",
@@ -75,14 +82,25 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       `REDIS_URL=${redis.url}`,
       "ALLOCWATCH_POLICIES=true",
       "ALLOCWATCH_ACCEPT_NOMAD_TOKENS=true",
+      ...serving,
+      ...trust.map((item) => item.replace("ALLOCWATCH_", "ALLOCWATCH_AGENT_")),
     );
-    await cli("var", "put", "-namespace=allocwatch", "nomad/jobs/allocwatch-agent", agentToken, ...sockets);
+    await cli(
+      "var",
+      "put",
+      "-namespace=allocwatch",
+      "nomad/jobs/allocwatch-agent",
+      agentToken,
+      ...sockets,
+      ...serving,
+      ...trust,
+    );
     const artifact = [`-var=url=${url}`, `-var=sha256=${executable.sha256}`];
     runJob = (name, ...more) => cli("job", "run", "-detach", ...artifact, ...more, deploy(`nomad/${name}.nomad.hcl`));
     runAgents = (...more) => runJob("allocwatch-agent", `-var=nomad_data_dir=${node.dataDir}`, ...more);
-    await Promise.all([runAgents(), runJob("allocwatch")]);
+    await Promise.all([runAgents(), runJob("allocwatch", "-var=tls=true")]);
 
-    replicas = await eventually(async () => {
+    findReplicas = async () => {
       const failed = (await nomad.api.get("/v1/allocations?namespace=*")).find(
         ({ ClientStatus }) => ClientStatus === "failed",
       );
@@ -92,10 +110,11 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
       }
       const instances = await nomad.api.get("/v1/service/allocwatch?namespace=allocwatch");
       expect(instances).toHaveLength(2);
-      const apis = instances.map(({ Address, Port }) => authorised(`http://${Address}:${Port}`));
+      const apis = instances.map(({ Address, Port }) => authorised(`https://${Address}:${Port}`));
       for (const api of apis) await api.text("/readyz");
       return apis;
-    });
+    };
+    replicas = await eventually(findReplicas);
   });
   afterAll(() => lab?.close());
 
@@ -136,12 +155,12 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
         expect(checks).toMatchObject([{ Status: "success" }]);
       }
     });
-    expect((await new Api(lab, replicas[0]?.url ?? "").fetch("/v1/allocations")).status).toBe(401);
+    expect((await new Api(lab, replicas[0]?.url ?? "", tls).fetch("/v1/allocations")).status).toBe(401);
   });
 
   test("run the agent with five capabilities, which are enough for its probes", async () => {
     const { probes } = await eventually(() =>
-      authorised(`http://${node.address}:4657`, AGENT_TOKEN).get("/v1/client/allocations/net"),
+      authorised(`https://${node.address}:4657`, AGENT_TOKEN).get("/v1/client/allocations/net"),
     );
     expect(probes.map(({ name, state }) => `${name} ${state}`)).toEqual([
       "kernel ok",
@@ -158,8 +177,14 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
   });
 
   test("answer DNS on the node's loopback", async () => {
-    const settings = [`ALLOCWATCH_ADDR=${replicas.map(({ url }) => url)}`, `ALLOCWATCH_TOKEN=${TOKEN}`];
-    await cli("var", "put", "-namespace=allocwatch", "nomad/jobs/allocwatch-dns", ...settings);
+    await cli(
+      "var",
+      "put",
+      "-namespace=allocwatch",
+      "nomad/jobs/allocwatch-dns",
+      `ALLOCWATCH_TOKEN=${TOKEN}`,
+      ...trust,
+    );
     await runJob("allocwatch-dns");
     const dig = await digAt(node.machine, "127.0.0.1:8653");
     await eventually(async () => {
@@ -169,7 +194,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
   });
 
   test("enforce a policy, with those capabilities and the ACL policy that we ship", async () => {
-    await runAgents(`-var=enforce_from=${replicas.map(({ url }) => url)}`);
+    await runAgents("-var=enforce=true");
     const [{ ID }] = await nomad.run(job("db", { namespace: "shop", tasks: [dockerTask()] }));
     await cli("var", "put", "-namespace=shop", "allocwatch/policies/db", "policy={select: {job: db}, ingress: []}");
     await eventually(async () => {
@@ -179,5 +204,50 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     expect(await node.machine.run([...(await node.enter(ID, "main")), "nft", "list", "tables"])).toContain(
       "allocwatch_policy",
     );
+  });
+
+  test("let the agent and DNS follow the replicas to other ports, without a restart", async () => {
+    const others = async () =>
+      (await nomad.api.get("/v1/allocations?namespace=allocwatch"))
+        .filter(({ JobID, ClientStatus }) => JobID !== "allocwatch" && ClientStatus === "running")
+        .map(({ ID, TaskStates }) => [ID, Object.values(TaskStates).map(({ Restarts }) => Restarts)]);
+    const before = await others();
+    await cli("job", "stop", "-detach", "-namespace=allocwatch", "allocwatch");
+    await eventually(async () =>
+      expect(await nomad.api.get("/v1/service/allocwatch?namespace=allocwatch")).toEqual([]),
+    );
+    await runJob("allocwatch", "-var=tls=true");
+    const moved = await eventually(findReplicas);
+    expect(moved.map(({ url }) => url).sort()).not.toEqual(replicas.map(({ url }) => url).sort());
+
+    await cli("var", "put", "-namespace=shop", "allocwatch/policies/all", "policy={select: {}, egress: []}");
+    const dig = await digAt(node.machine, "127.0.0.1:8653");
+    await eventually(async () => {
+      expect((await moved[0].get("/v1/policies?name=all")).policies).toMatchObject([{ state: "enforced" }]);
+      const ports = (await dig.short("allocwatch.allocwatch.service.nomad", "SRV")).map((line) => line.split(" ")[2]);
+      expect(ports.sort()).toEqual(moved.map(({ url }) => new URL(url).port).sort());
+    });
+    expect(await others()).toEqual(before);
+  });
+
+  test("drop the agent's capabilities also with the setpriv of Debian 11, which refuses -all", async () => {
+    const PATH = `${await debianProgram("bullseye", "util-linux", "bin/setpriv")}:${process.env.PATH}`;
+    const hcl = readFileSync(join(REPO, "deploy/nomad/allocwatch-agent.nomad.hcl"), "utf8");
+    const script = /kept=.*(?=local\/allocwatch agent)/s.exec(hcl)[0];
+    const status = await lab.host.run(["sh", "-ec", `${script} cat /proc/self/status`], { PATH });
+    const { CapEff } = /CapEff:\s+(?<CapEff>\w+)/.exec(status).groups;
+    // The last three are newer than that setpriv, and are all part of sys_admin.
+    expect(BigInt(`0x${CapEff}`) & (2n ** 38n - 1n)).toBe(0x281804n);
+  });
+
+  test("serve plain HTTP with an HTTP check unless told otherwise", async () => {
+    const artifact = ["-var=url=http://files.example", "-var=sha256=0"];
+    const { Job } = JSON.parse(
+      await cli("job", "run", "-output", ...artifact, join(REPO, "deploy/nomad/allocwatch.nomad.hcl")),
+    );
+    expect(Job.TaskGroups[0]).toMatchObject({
+      Services: [{ Checks: [{ Type: "http", Path: "/readyz" }] }],
+      Tasks: [{ Env: { ALLOCWATCH_AGENT_URL: "http://{address}:4657" } }],
+    });
   });
 });

@@ -171,7 +171,7 @@ describe("each address goes to its owner, and stays there", () => {
     const stale = async (node) => (await feed.api.get(`/v1/allocations?node=${node}`)).stale;
     await eventually(async () => expect([await stale("one"), await stale("three")]).toEqual([false, true]));
 
-    const doctor = lab.host.run([...ALLOCWATCH, "doctor", "--agent-url", AGENT_URL], { ...nomad.env, ...feed.env });
+    const doctor = lab.host.run([...ALLOCWATCH, "doctor"], feed.env);
     const { stdout } = await doctor.catch((error) => error);
     expect(stdout).toMatch(
       new RegExp(

@@ -1,5 +1,5 @@
 import { existsSync, mkdirSync, readdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { exclusively } from "./install.ts";
 import { run } from "./process.ts";
 import { STORE } from "./programs.ts";
@@ -55,4 +55,20 @@ export async function unpackDebian(release: string, packages: string[], finish: 
     rmSync(work, { recursive: true });
   });
   return root;
+}
+
+/** A directory that holds only one program of a Debian release, to put first on PATH. `path` is below /usr. */
+export async function debianProgram(release: string, name: string, path: string) {
+  // A release's programs need its own C library, and that needs its own loader.
+  const wrapper = `#!/bin/sh
+usr=\${0%/*}/../usr
+for libraries in "$usr"/lib/*-linux-gnu; do
+  exec "$libraries"/ld-linux-*.so.? --library-path "$libraries" "$usr/${path}" "$@"
+done
+`;
+  const root = await unpackDebian(release, [name], (tree) => {
+    mkdirSync(join(tree, "path"));
+    writeFileSync(join(tree, "path", basename(path)), wrapper, { mode: 0o755 });
+  });
+  return join(root, "path");
 }

@@ -15,7 +15,12 @@ export async function startDocker(machine: Machine, gate?: string) {
   if (gate) argv.push(`--add-runtime=allocwatch=${gate}/docker/runtime`, "--default-runtime=allocwatch");
   const process = await machine.start(argv, { ready: () => docker("version") });
 
-  // Built here because the lab reaches no registry.
+  await importImage(machine, "/run/docker.sock");
+  return { process, docker };
+}
+
+/** Builds the one image, because the lab reaches no registry. */
+export async function importImage(machine: Machine, socket: string) {
   const root = join(machine.directory, "image");
   mkdirSync(join(root, "bin"), { recursive: true });
   const busybox = await program("busybox");
@@ -24,8 +29,17 @@ export async function startDocker(machine: Machine, gate?: string) {
   for (const library of (await machine.run(["ldd", busybox]).catch(() => "")).match(/\/\S+/g) ?? []) {
     cpSync(library, join(root, library), { dereference: true });
   }
-  for (const applet of ["sh", "sleep", "ip", "nc", "httpd", "ping"]) symlinkSync("busybox", join(root, "bin", applet));
+  for (const applet of ["sh", "sleep", "ip", "nc", "httpd", "ping", "timeout", "wget"])
+    symlinkSync("busybox", join(root, "bin", applet));
   await machine.run(["tar", "-C", root, "-cf", `${root}.tar`, "."]);
-  await docker("import", "--change", 'CMD ["/bin/sleep", "86400"]', `${root}.tar`, IMAGE);
-  return { process, docker };
+  const command = 'CMD ["/bin/sleep", "86400"]';
+  await machine.run([
+    await program("docker"),
+    `--host=unix://${socket}`,
+    "import",
+    "--change",
+    command,
+    `${root}.tar`,
+    IMAGE,
+  ]);
 }

@@ -156,9 +156,10 @@ describe("advice, followed as it is written", () => {
     ]);
     const { says, text, code } = await open(`${serve.url}/?allocation=${ID}`);
     await says("#policies", new RegExp(`Not enforced: .*No enforcing agent reports from ${node.name}`));
-    const [command, address, token] = (await code("#policies")).slice(-3);
+    const words = (await code("#policies")).slice(-4);
+    const [, command, address, token] = words;
     const fixes = (await doctor("policies", serve)).map(({ fix }) => quoted(fix));
-    expect(fixes).toContainEqual([command, address, token]);
+    expect(fixes).toContainEqual(words);
 
     await typeOnNode(command, { [address]: serve.url, [token]: "between-us" });
     await says("#policies", "In force");

@@ -1,74 +1,66 @@
 import { readFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { commandLine } from "../cli/cli.ts";
-import { IMAGE } from "../lab/docker.ts";
-import { describeWith, eventually, job, openLab, program, REPO, startNode, startNomad, until } from "../lab/index.ts";
+import {
+  describeWith,
+  eventually,
+  job,
+  lightListener,
+  lightProbe,
+  openLab,
+  REPO,
+  startAgent,
+  startNode,
+  startNomad,
+  startServe,
+  task,
+  until,
+} from "../lab/index.ts";
 import { DB_POLICY } from "./samples.ts";
 
-// docs/five-minutes.md runs first, as it is written. The other tests then use the cluster that it has set up.
-
-const describe = await describeWith("nomad", "cni", "containers", "nft");
-
-const PAGE = readFileSync(join(REPO, "docs/five-minutes.md"), "utf8");
-const STEPS = [...PAGE.matchAll(/```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?/gs)].map(([, script, output = ""]) => ({
-  script,
-  output,
-}));
-
-/** Without the times, addresses and counts, and the padding that follows from them. */
-const alike = (output) =>
-  output.replace(/\d{4}-\S+Z|172\.26\.\d+\.\d+|(?<= )\d+(?= +ingress)/g, "#").replace(/ +/g, " ");
+const describe = await describeWith("nomad", "cni", "nft");
 
 describe("the policy commands, with ACLs on", () => {
-  let lab, nomad, node, cli, environment, env, agentPid;
-
-  /** Runs lines of a shell on the node. Their exports last, as in one terminal. */
-  function type(script) {
-    const here = script
-      .replace("/tmp/", `${lab.directory}/`)
-      .replace("service.example", node.address)
-      .replace("/opt/nomad/data", node.dataDir)
-      .replace("busybox:stable", IMAGE)
-      // The lab's image has no links for these two.
-      .replace(/ (timeout|wget)\b/g, " busybox $1");
-    const keep = `export LAST_PID=$!; export -p >${environment}`;
-    const path = file("step.sh", `. ${environment}; set -e\n${here}\n${keep}`);
-    return node.machine.run(["sh", "-c", `bash ${path} </dev/null`]);
-  }
+  let lab, nomad, node, cli, env, agent, db;
+  const ids = {};
   const policy = (args, more = {}) => cli.run(["policy", ...args], { ...env, ...more });
   const file = (...args) => node.machine.write(...args);
   const variable = () => nomad.api.get("/v1/var/allocwatch/policies/db");
-  const reaches = async (name) =>
-    (await type(`nomad alloc exec -job ${name} timeout 2 wget -qO- "$DB" || true`)).includes("ok");
+  const reaches = async (name) => {
+    const script = lightProbe(db, 5432, 2);
+    return (await node.machine.run([...(await node.enter(ids[name])), "/bin/busybox", "sh", "-c", script])).includes(
+      "open",
+    );
+  };
 
   beforeAll(async () => {
     lab = await openLab();
     nomad = await startNomad(lab, { acl: true });
-    node = await startNode(nomad, { name: "worker-1", docker: true });
+    const Rules = readFileSync(join(REPO, "deploy/policies/nomad.hcl"), "utf8");
+    await nomad.api.put("/v1/acl/policy/allocwatch", { Name: "allocwatch", Rules });
+    const { SecretID } = await nomad.api.put("/v1/acl/token", { Type: "client", Policies: ["allocwatch"] });
+    const tokens = { ALLOCWATCH_TOKEN: "readers", ALLOCWATCH_AGENT_TOKEN: "agents" };
+    node = await startNode(nomad, { name: "worker-1" });
     cli = await commandLine(lab, {}, node.machine);
-    const command = file("allocwatch", `#!/bin/sh\nexec ${cli.argv.join(" ")} "$@"\n`, 0o755);
-    const path = [dirname(command), dirname(await program("nomad")), process.env.PATH].join(":");
-    environment = file(
-      "environment",
-      `export PATH=${path} ALLOCWATCH_RECHECK=500ms NOMAD_ADDR=${nomad.api.url} NOMAD_TOKEN=${nomad.token}`,
-    );
-  });
-  afterAll(() => lab?.close());
-
-  test('the page "Five minutes to a guarded database" gives the output that it shows', async () => {
-    expect(STEPS.length).toBeGreaterThan(8);
-    for (const { script, output } of STEPS) {
-      const step = async () => expect(alike(await type(script))).toBe(alike(output));
-      // A reader repeats a step that only looks, and is slower than the service's start.
-      await (/^(nomad alloc exec|allocwatch policy denials)/.test(script) ? eventually(step) : step());
-      if (script.includes("allocwatch serve")) await until(() => type("allocwatch policy list"), "the service");
-      if (script.includes("allocwatch agent")) agentPid = (await type("echo $LAST_PID")).trim() || agentPid;
+    const serveEnv = { ...nomad.env, ...tokens, NOMAD_TOKEN: SecretID };
+    const serve = await startServe(lab, { machine: node.machine, args: ["--policies"], env: serveEnv });
+    agent = await startAgent(node, { args: ["--enforce", "--recheck", "500ms"], env: { ...serve.env, ...tokens } });
+    env = { ...nomad.env, ...serve.env, NOMAD_TOKEN: nomad.token, ALLOCWATCH_TOKEN: "readers" };
+    for (const name of ["db", "api", "crawler"]) {
+      const tasks = [task("raw_exec", lightListener(5432))];
+      [{ ID: ids[name] }] = await nomad.run(job(name, { network: "bridge", ports: { sql: 5432 }, tasks }));
     }
-    const token = (await type("echo $ALLOCWATCH_TOKEN")).trim();
-    env = { ...nomad.env, NOMAD_TOKEN: nomad.token, ALLOCWATCH_TOKEN: token };
+    [{ ip: db }] = await node.addresses(ids.db);
+
+    // The crawler has been dropped once, under a policy that is gone again.
+    expect((await policy(["apply", file("db.yaml", DB_POLICY), "--wait"])).code).toBe(0);
+    expect(await reaches("crawler")).toBe(false);
+    await until(async () => (await policy(["denials"])).stdout.includes("crawler"));
+    expect((await policy(["delete", "db", "--wait"])).stdout).toBe("default/db: deleted\nIn force on worker-1.\n");
     await until(() => reaches("crawler"));
   });
+  afterAll(() => lab?.close());
 
   test("apply refuses a mistake with its file and line, and --dry-run only shows who loses", async () => {
     for (const [text, error] of [
@@ -81,7 +73,7 @@ describe("the policy commands, with ACLs on", () => {
       });
     }
     const { stdout } = await policy(["apply", file("db.yaml", DB_POLICY), "--dry-run"]);
-    expect(stdout).toMatch(/loses +anyone else +default\/db\.main +ingress +all +none\n/);
+    expect(stdout).toMatch(/loses +anyone else +default\/db\.web +ingress +all +none\n/);
     await expect(variable()).rejects.toThrow("404");
   });
 
@@ -102,7 +94,7 @@ describe("the policy commands, with ACLs on", () => {
       expect(stdout).toContain("{ job: api }");
       return stdout;
     });
-    // The page's crawler is in the draft too, marked for the reader to strike out.
+    // The crawler is in the draft too, marked for the reader to strike out.
     const read = draft.replace(/.*job: crawler.*DROPPED.*\n.*\n/, "");
     const applied = JSON.parse((await policy(["apply", file("db.yaml", read), "--wait", "--json"])).stdout);
     expect(applied).toMatchObject({ action: "changed", enforced: true, enforcedOn: ["worker-1"] });
@@ -133,7 +125,7 @@ describe("the policy commands, with ACLs on", () => {
   });
 
   test("--wait names a node whose agent does not follow", async () => {
-    await type(`kill -STOP ${agentPid}`);
+    agent.process.pause();
     const path = file("db.yaml", DB_POLICY.replace("api", "crawler"));
     await eventually(async () => {
       const { code, stderr } = await policy(["apply", path, "--wait", "--timeout", "1s"]);

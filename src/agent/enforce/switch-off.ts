@@ -6,7 +6,7 @@ import { KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import { Observer, type ObserverOptions } from "../observer.ts";
 import type { EnforcerOptions } from "./enforcer.ts";
-import { HOLD_TABLE } from "./kernel/hold.ts";
+import { forgetReleases, HOLD_TABLE } from "./kernel/hold.ts";
 import { observeOnce } from "./observe-once.ts";
 import { sendReport } from "./reporter.ts";
 import { Rules } from "./rules/rules.ts";
@@ -46,6 +46,7 @@ export async function switchOff(
       if (!(error instanceof NamespaceGone)) problems.push(`${namespace?.path ?? "the node"}: ${describeError(error)}`);
     });
   }
+  await forgetReleases();
   if (problems.length === 0) options.log.info(`no rule is left on the node or in its ${namespaces.length} namespaces`);
   return problems;
 }

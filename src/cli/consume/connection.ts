@@ -1,44 +1,77 @@
 import type { Command } from "commander";
 import { Service, ServiceError, type ServiceOptions, UnauthorizedError } from "../../client/service.ts";
-import { parseEndpoint } from "../../http/endpoint.ts";
+import { type Endpoint, parseEndpoint } from "../../http/endpoint.ts";
 import type { OpenPool } from "../../http/pool.ts";
-import type { Token } from "../../http/token.ts";
+import { readSetting, type Token } from "../../http/token.ts";
 import { ConfigError } from "../../util/errors.ts";
 import { EXIT, Exit } from "../exit.ts";
-import { flag, tokenFrom, variable } from "../flags.ts";
+import { flag, serverNameFlag, tokenFrom, variable } from "../flags.ts";
 import { clientTls } from "../upstreams.ts";
 
 export interface ConnectionFlags {
-  addr: string;
+  addr?: string | undefined;
+  addrFile?: string;
   tokenFile?: string;
   caCert?: string;
   clientCert?: string;
   clientKey?: string;
+  tlsServerName?: string;
 }
+
+const DEFAULT_ADDRESS = "http://127.0.0.1:4656";
 
 /** How to reach the service. The names differ from `serve`'s `--tls-*`, whose variables may be in the same environment. */
 export function addConnectionFlags(command: Command): Command {
+  return addAddressFlags(command, `the service; several replicas with commas (default: ${DEFAULT_ADDRESS})`).addOption(
+    flag("--token-file <path>", "file with the service's token, in place of ALLOCWATCH_TOKEN"),
+  );
+}
+
+/** The part that the agent has too. */
+export function addAddressFlags(command: Command, addrDescription: string): Command {
   return command
-    .addOption(flag("--addr <url>", "the service; several replicas with commas").default("http://127.0.0.1:4656"))
-    .addOption(flag("--token-file <path>", "file with the service's token, in place of ALLOCWATCH_TOKEN"))
+    .addOption(flag("--addr <url>", addrDescription))
+    .addOption(flag("--addr-file <path>", "without --addr, a file of the replicas' URLs, read again after a failure"))
     .addOption(flag("--ca-cert <path>", "CA of the service's certificate"))
     .addOption(flag("--client-cert <path>", "certificate to show to the service"))
-    .addOption(flag("--client-key <path>", "the key of --client-cert"));
+    .addOption(flag("--client-key <path>", "the key of --client-cert"))
+    .addOption(serverNameFlag("--tls-server-name", "the name in the service's certificate, if it is reached by IP"));
 }
 
 export function serviceOptions(flags: ConnectionFlags): ServiceOptions & { token: Token | undefined } {
-  const address = flags.addr.split(/[\s,]+/).filter(Boolean);
-  for (const each of address) parseEndpoint(each, "--addr (ALLOCWATCH_ADDR)", { port: 4656 });
+  const tls = clientTls(
+    [[flags.caCert, "--ca-cert"]],
+    [flags.clientCert, "--client-cert"],
+    [flags.clientKey, "--client-key"],
+  );
   return {
-    address,
+    ...replicasOf(flags),
     token: tokenFrom(flags.tokenFile, "--token-file", "ALLOCWATCH_TOKEN"),
     nomadToken: variable("NOMAD_TOKEN"),
-    tls: clientTls(
-      [[flags.caCert, "--ca-cert"]],
-      [flags.clientCert, "--client-cert"],
-      [flags.clientKey, "--client-key"],
-    ),
+    tls: { ...tls, ...(flags.tlsServerName && { servername: flags.tlsServerName }) },
   };
+}
+
+function replicasOf({ addr, addrFile }: ConnectionFlags): Pick<ServiceOptions, "address" | "rediscover"> {
+  if (addr !== undefined || addrFile === undefined) {
+    return { address: addressesIn(addr ?? DEFAULT_ADDRESS, "--addr (ALLOCWATCH_ADDR)") };
+  }
+  const read = (): string[] => addressesIn(readSetting(addrFile, "--addr-file"), `a word in ${addrFile}`);
+  const rediscover = (): Endpoint[] => {
+    try {
+      return read().map((text) => parseEndpoint(text, "--addr-file", { port: 4656 }));
+    } catch {
+      // While the file is missing or half written, the last addresses are kept.
+      return [];
+    }
+  };
+  return { address: read(), rediscover };
+}
+
+function addressesIn(text: string, origin: string): string[] {
+  const addresses = text.split(/[\s,]+/).filter(Boolean);
+  for (const each of addresses) parseEndpoint(each, origin, { port: 4656 });
+  return addresses;
 }
 
 /** For a command that asks and ends. It needs no orderly shutdown, so its signal never aborts. */

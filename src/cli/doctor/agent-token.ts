@@ -1,6 +1,7 @@
 import { Service, ServiceError, type ServiceOptions } from "../../client/service.ts";
 import type { Token } from "../../http/token.ts";
-import { type Finding, finding } from "./finding.ts";
+import type { Finding } from "../../model/finding.ts";
+import { finding } from "./finding.ts";
 
 /**
  * Whether the service knows this token as its agents'. It is shown on a route for readers, where it changes nothing, and

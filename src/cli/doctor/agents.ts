@@ -1,12 +1,13 @@
 import PQueue from "p-queue";
 import { Upstream } from "../../http/upstream.ts";
+import type { Finding } from "../../model/finding.ts";
 import { agentFix, probeFix } from "../../model/reasons.ts";
 import type { Node } from "../../model/record.ts";
 import { type AgentReport, CLIENT_STATE_PROBE, KERNEL_PROBE } from "../../protocol/agent-report.ts";
 import { type AgentOptions, agentEndpoint, readReport, WrongNodeError } from "../../sources/agents/source.ts";
 import { describeError } from "../../util/errors.ts";
 import { MultiMap } from "../../util/multimap.ts";
-import { type Finding, finding } from "./finding.ts";
+import { finding } from "./finding.ts";
 import type { ReachedNomad } from "./nomad.ts";
 
 /** Each agent is another machine, and one that is down takes seconds to show it. */

@@ -7,11 +7,12 @@ import { directoriesOf, loadRules, rulesPath } from "../../agent/enforce/rules/s
 import { GUARD_TABLE } from "../../agent/enforce/tables/guards.ts";
 import { WORKLOAD_TABLE } from "../../agent/enforce/tables/workload.ts";
 import { Observer } from "../../agent/observer.ts";
+import type { Finding } from "../../model/finding.ts";
 import { gateFix } from "../../model/reasons.ts";
 import { type Listing, listTable } from "../../nftables/listing.ts";
 import { NamespaceGone } from "../../nftables/nft.ts";
 import { type ProbeFlags, probeOptions } from "../probe-flags.ts";
-import { attempt, type Finding, finding } from "./finding.ts";
+import { attempt, finding } from "./finding.ts";
 
 const RUN_AGENT = "start `allocwatch agent --enforce` on this node, and read its log";
 

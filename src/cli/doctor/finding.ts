@@ -1,13 +1,5 @@
+import type { Finding } from "../../model/finding.ts";
 import { describeError } from "../../util/errors.ts";
-
-export interface Finding {
-  check: string;
-  /** `warn`: it works, but not as well as it could. `skip`: not configured, or it depends on a check that failed. */
-  result: "ok" | "warn" | "fail" | "skip";
-  detail: string;
-  /** What to change. */
-  fix: string | null;
-}
 
 export function finding(check: string, result: Finding["result"], detail: string, fix: string | null = null): Finding {
   return { check, result, detail, fix };

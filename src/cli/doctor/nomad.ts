@@ -2,11 +2,12 @@ import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { statusOf, type Upstream } from "../../http/upstream.ts";
 import { scoped } from "../../loop/together.ts";
+import type { Finding } from "../../model/finding.ts";
 import type { Node } from "../../model/record.ts";
 import { findRegion, NomadApi } from "../../sources/nomad/api.ts";
 import { EventStream } from "../../sources/nomad/stream.ts";
 import { variable } from "../flags.ts";
-import { attempt, type Finding, finding } from "./finding.ts";
+import { attempt, finding } from "./finding.ts";
 
 const POLICY = "set NOMAD_TOKEN to a token with the policy in deploy/policies/nomad.hcl";
 const nodeSchema = z.object({ ID: z.string(), Name: z.string(), Address: z.string().nullish(), Status: z.string() });

@@ -2,11 +2,12 @@ import { RedisConnection } from "../../feed/redis/connection.ts";
 import { StoredFeed } from "../../feed/redis/stored.ts";
 import type { RedisTarget } from "../../feed/redis/url.ts";
 import { Upstream } from "../../http/upstream.ts";
+import type { Finding } from "../../model/finding.ts";
 import type { Node } from "../../model/record.ts";
 import { Catalog } from "../../sources/consul/catalog.ts";
 import { readConsulNode } from "../../sources/nomad/consul-node.ts";
 import type { consulOptions } from "../upstreams.ts";
-import { attempt, type Finding, finding } from "./finding.ts";
+import { attempt, finding } from "./finding.ts";
 import type { ReachedNomad } from "./nomad.ts";
 
 /** Enough to find one that runs Consul, without reading every node of a large cluster. */

@@ -1,6 +1,7 @@
+import type { Finding } from "../../model/finding.ts";
 import type { PolicySummary } from "../../model/policy-summary.ts";
 import { enforcerFix, gateFix } from "../../model/reasons.ts";
-import { type Finding, finding } from "./finding.ts";
+import { finding } from "./finding.ts";
 
 const SEE_LIST = "see allocwatch policy list";
 const MAX_NAMES = 5;

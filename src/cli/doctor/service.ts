@@ -1,8 +1,9 @@
 import { Service, type ServiceOptions, UnauthorizedError } from "../../client/service.ts";
+import type { Finding } from "../../model/finding.ts";
 import type { Allocation } from "../../model/record.ts";
 import type { Status } from "../../model/status.ts";
 import { MultiMap } from "../../util/multimap.ts";
-import { attempt, type Finding, finding } from "./finding.ts";
+import { attempt, finding } from "./finding.ts";
 import { judgePolicies } from "./policies.ts";
 
 const DATA_DIR_FIX = "give serve a --data-dir of its own, on a disk that has room";
@@ -28,7 +29,7 @@ export async function checkService(
       });
       if (status === null) return finding("service", "skip", "it answers, but tells more only with ALLOCWATCH_TOKEN");
       const { version, role, problem, sources, policies } = status;
-      const fix = "run allocwatch doctor where the service runs, with its environment";
+      const fix = "follow the advice above, or else read the service's log";
       if (problem !== null) more.push(finding("service", "fail", problem, fix));
       if (status.historyProblem) more.push(finding("history", "warn", status.historyProblem, DATA_DIR_FIX));
       for (const { name, state, message } of sources) {

@@ -13,22 +13,19 @@ import { Upstream } from "../../http/upstream.ts";
 import { scoped, together } from "../../loop/together.ts";
 import { Catalog } from "../../sources/consul/catalog.ts";
 import { Replica } from "../../watcher/replica.ts";
-import { agentToken } from "../agent-token.ts";
 import { keepHeapSmall } from "../collector.ts";
+import { checkSources } from "../doctor/sources.ts";
 import { variable } from "../flags.ts";
-import { addListenerFlags, type ListenerFlags, serverOptions } from "../listener.ts";
-import { addLogFlags, createLogger, type LogFlags } from "../logging.ts";
-import { redisTarget } from "../redis-flags.ts";
+import { addListenerFlags } from "../listener.ts";
+import { addLogFlags, createLogger } from "../logging.ts";
 import { shutdownSignal } from "../shutdown.ts";
-import { addSourceFlags, agentOptions, type SourceFlags } from "../source-flags.ts";
-import { consulOptions, nomadOptions } from "../upstreams.ts";
+import { addSourceFlags } from "../source-flags.ts";
 import { version } from "../version.ts";
-import { type AccessFlags, addAccessFlags, openAccess, requireAgentToken } from "./access.ts";
-import { addFeedFlags, type FeedFlags, openFeed } from "./feed.ts";
-import { addPolicyFlags, footingOf, policyOptions, type ServePolicyFlags } from "./policies.ts";
-import { addRecordFlags, type RecordFlags, recordOptions } from "./records.ts";
-
-type ServeFlags = ListenerFlags & AccessFlags & SourceFlags & FeedFlags & RecordFlags & ServePolicyFlags & LogFlags;
+import { addAccessFlags, openAccess } from "./access.ts";
+import { addFeedFlags, openFeed } from "./feed.ts";
+import { addPolicyFlags, footingOf, policyOptions } from "./policies.ts";
+import { addRecordFlags, recordOptions } from "./records.ts";
+import { type ServeFlags, serveSettings } from "./settings.ts";
 
 const HELP = `
 Nomad is reached through NOMAD_ADDR (one server or several), NOMAD_TOKEN and its other standard
@@ -50,23 +47,17 @@ export function serveCommand(): Command {
 }
 
 async function serve(flags: ServeFlags): Promise<void> {
-  // Left alone, V8 lets the heap grow to four times what is alive before it collects.
-  setFlagsFromString("--heap-growing-percent=30");
   // All that is parsed at start-up is kept. V8 would learn from that to put every later answer in the old generation.
   setFlagsFromString("--no-allocation-site-pretenuring");
   keepHeapSmall();
   const log = createLogger(flags);
-  const server = { ...serverOptions(flags), agentToken: agentToken(flags) };
-  if (flags.policies) requireAgentToken(server, flags);
+  const { server, sources } = serveSettings(flags);
   const metrics = new Metrics();
-  const nomadSettings = nomadOptions(flags.nomadTokenFile);
-  const nomad = new Upstream("nomad", nomadSettings, metrics);
-  const access = await openAccess(flags, { nomad: nomadSettings, serviceToken: server.token, meter: metrics, log });
-  const app = createServer({ ...server, checksCallers: access !== undefined }, log);
-  const consulSettings = consulOptions();
-  const consul = consulSettings && new Upstream("consul", consulSettings, metrics);
+  const nomad = new Upstream("nomad", sources.nomad, metrics);
+  const access = await openAccess(flags, { nomad: sources.nomad, serviceToken: server.token, meter: metrics, log });
+  const app = createServer(server, log);
+  const consul = sources.consul && new Upstream("consul", sources.consul, metrics);
   const records = recordOptions(flags);
-  const agents = agentOptions(flags, server.token);
   const region = variable("NOMAD_REGION");
   const { feed, store, reports, denials } = openFeed(flags, { address: nomad.address, region }, log);
   const policies =
@@ -77,8 +68,8 @@ async function serve(flags: ServeFlags): Promise<void> {
     store,
     region,
     nomad,
-    consul: consul && new Catalog(consul, consulSettings.tenancy),
-    agents,
+    consul: consul && new Catalog(consul, sources.consul?.tenancy ?? {}),
+    agents: sources.agents,
     policies: policies && policyOptions(flags, policies, feed),
     meter: metrics,
     log,
@@ -92,8 +83,7 @@ async function serve(flags: ServeFlags): Promise<void> {
       const shares = new Shares();
       const { history } = store;
       const callers = access?.callers;
-      const footing =
-        policies && footingOf(flags.listen.port, nomadSettings.endpoints, redisTarget(flags), flags.agentUrl);
+      const footing = policies && footingOf(flags.listen.port, sources.nomad.endpoints, sources.redis, flags.agentUrl);
       const jobs = new RegisteredJobs(nomad, region, stop.signal);
       await addApi(app, {
         feed,
@@ -107,6 +97,7 @@ async function serve(flags: ServeFlags): Promise<void> {
         footing,
         jobs,
         callers,
+        checkSources: () => checkSources(sources, stop.signal),
       });
       // A replica that cannot listen must not take the lease, so it starts only once the port is ours.
       const listening = new Promise<void>((resolve) => {

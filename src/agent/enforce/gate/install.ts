@@ -9,12 +9,37 @@ const SIGNATURE = "allocwatch gate";
 /** Paths inside the gate's directory. Nomad runs every file at its top, so the containers' files are below it. */
 export const GATE_PATHS = { docker: "docker/runtime", podmanHooks: "podman" };
 
+/** Nomad's own, which setting `cni_path` replaces. */
+export const DEFAULT_CNI_PATH = "/opt/cni/bin:/usr/libexec/cni";
+
+export interface GateScript {
+  path: string;
+  content: string;
+  mode: number;
+}
+
 /** `command` runs `allocwatch gate` for this node. */
 export function installGate(directory: string, ownDirectory: string, command: string[]): void {
+  const scripts = gateScripts(directory, ownDirectory, command);
+  const foreign = scripts.find(
+    ({ path, content }) =>
+      content.includes(SIGNATURE) &&
+      existsSync(path) &&
+      !readFileSync(path, "latin1").slice(0, 200).includes(SIGNATURE),
+  );
+  if (foreign !== undefined) {
+    throw new Error(
+      `${foreign.path} is another program: give a directory of the gate's own, such as /opt/cni/allocwatch`,
+    );
+  }
+  for (const script of scripts) replace(script);
+}
+
+export function gateScripts(directory: string, ownDirectory: string, command: string[]): GateScript[] {
   const { marker, passed } = gateFiles(ownDirectory);
   // On a full disk the notes for the agent cannot be written, which must not stop a task.
   const preamble = `#!/bin/sh
-# Part of the ${SIGNATURE}, which holds a task back until its network policy is in force. Written by \`allocwatch gate --install\`.
+# Part of the ${SIGNATURE}, which holds a task back until its network policy is in force.
 export PATH="\${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 marker=${quoted(marker)} passed=${quoted(passed)}
 gate() { ${command.map(quoted).join(" ")} "$@"; }
@@ -29,19 +54,25 @@ note_use() { { mkdir -p "$passed"; echo "$0" >"$marker"; } 2>/dev/null; }
     [join(directory, GATE_PATHS.docker)]: DOCKER_RUNTIME,
     [hook]: PODMAN_HOOK,
   };
-  const foreign = Object.keys(scripts).find(
-    (path) => existsSync(path) && !readFileSync(path, "latin1").slice(0, 200).includes(SIGNATURE),
-  );
-  if (foreign !== undefined) {
-    throw new Error(`${foreign} is another program: give a directory of the gate's own, such as /opt/cni/allocwatch`);
-  }
-  for (const [path, script] of Object.entries(scripts)) replace(path, preamble + script, 0o755);
-  for (const stage of ["createRuntime", "poststop"]) {
+  const hooks = ["createRuntime", "poststop"].map((stage) => {
     const settings = { version: "1.0.0", hook: { path: hook, args: [hook, stage] }, when: { always: true } };
-    const text = JSON.stringify({ ...settings, stages: [stage] }, null, 2);
-    replace(join(directory, GATE_PATHS.podmanHooks, `allocwatch-${stage}.json`), `${text}\n`, 0o644);
-  }
+    const content = `${JSON.stringify({ ...settings, stages: [stage] }, null, 2)}\n`;
+    return { path: join(directory, GATE_PATHS.podmanHooks, `allocwatch-${stage}.json`), content, mode: 0o644 };
+  });
+  return [
+    ...Object.entries(scripts).map(([path, text]) => ({ path, content: preamble + text, mode: 0o755 })),
+    ...hooks,
+  ];
 }
+
+/** What stands in for the gate once it has been removed, for running allocations and containers that still name it. */
+export function idleScripts(): { plugin: string; runtime: string } {
+  const preamble = `#!/bin/sh\n# Left by \`allocwatch uninstall\`, in place of the ${SIGNATURE}.\n`;
+  return { plugin: `${preamble}cat >/dev/null\n`, runtime: `${preamble}${NEXT_RUNTIME}\nexec "$runtime" "$@"\n` };
+}
+
+const NEXT_RUNTIME = `runtime=runc
+case $1 in --runtime=*) runtime=\${1#*=}; shift ;; esac`;
 
 const CNI_FUNCTIONS = `
 add() {
@@ -85,7 +116,7 @@ printf '%s\\n' "$result"
 `;
 
 /**
- * In the lists that release d5a8354 asked for, this name stands for the gate. The real plugin's CHECK fails wherever it
+ * A list that begins with `loopback` runs the gate through this name. The real plugin's CHECK fails wherever it
  * did not run the ADD, and Nomad would then end the allocation.
  */
 const LOOPBACK = `${CNI_FUNCTIONS}
@@ -108,8 +139,7 @@ is_foreign() { grep -q NOMAD_ALLOC_ID= "$1/config.json"; [ $? = 1 ]; }
  * both in the container's bundle.
  */
 const DOCKER_RUNTIME = `${CONTAINER_FUNCTIONS}
-runtime=runc
-case $1 in --runtime=*) runtime=\${1#*=}; shift ;; esac
+${NEXT_RUNTIME}
 command= id=
 for word; do
   case $word in create | start | delete) command=\${command:-$word} ;; esac
@@ -148,9 +178,9 @@ printf %s "$state" | gate --as podman || is_foreign "$(field bundle)"
 `;
 
 /** A shell reads its script as it goes, so one that is running must keep the old file. */
-function replace(path: string, text: string, mode: number): void {
+function replace({ path, content, mode }: GateScript): void {
   mkdirSync(dirname(path), { recursive: true });
-  writeFileSync(`${path}.new`, text, { mode, flush: true });
+  writeFileSync(`${path}.new`, content, { mode, flush: true });
   renameSync(`${path}.new`, path);
 }
 

@@ -111,16 +111,20 @@ async function isInstalled(): Promise<boolean> {
 }
 
 function heldPorts(): Port[] {
-  return holdablePorts().filter(({ held }) => held);
+  return portsIn(0);
+}
+
+function portsIn(group: number): Port[] {
+  return holdablePorts().filter((port) => port.group === group);
 }
 
 /** The links that the hold applies to, released or not. */
-export function holdablePorts(): (Port & { held: boolean })[] {
+export function holdablePorts(): (Port & { group: number })[] {
   return readdirSync(LINKS).flatMap((name) => {
     const read = (file: string): number => Number(readFileSync(`${LINKS}/${name}/${file}`, "utf8"));
     try {
       return name.startsWith("veth") && read("brport/port_no") > 0
-        ? { index: read("ifindex"), held: read("netdev_group") === 0 }
+        ? { index: read("ifindex"), group: read("netdev_group") }
         : [];
     } catch {
       // It is on no bridge, or has just gone.
@@ -129,11 +133,20 @@ export function holdablePorts(): (Port & { held: boolean })[] {
   });
 }
 
-async function releasePorts(ports: Port[]): Promise<void> {
+/** Puts the released links back in no group, once the hold has been removed. */
+export function forgetReleases(): Promise<void> {
+  return regroup(portsIn(RELEASED), RELEASED, 0);
+}
+
+function releasePorts(ports: Port[]): Promise<void> {
+  return regroup(ports, 0, RELEASED);
+}
+
+async function regroup(ports: Port[], from: number, to: number): Promise<void> {
   if (ports.length === 0) return;
-  const commands = ports.map(({ index }) => `link set dev if${index} group ${RELEASED}\n`).join("");
+  const commands = ports.map(({ index }) => `link set dev if${index} group ${to}\n`).join("");
   await runIn(undefined, ["ip", "-force", "-batch", "-"], commands).catch((error: unknown) => {
     // A port may have gone meanwhile.
-    if (heldPorts().some((held) => ports.some(({ index }) => index === held.index))) throw error;
+    if (portsIn(from).some((left) => ports.some(({ index }) => index === left.index))) throw error;
   });
 }
