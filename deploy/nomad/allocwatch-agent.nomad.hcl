@@ -104,7 +104,7 @@ job "allocwatch-agent" {
         }
       }
 
-      # An artifact arrives without the right to execute it. docs/agent.md says what each capability is for.
+      # An artifact arrives without the right to execute it. docs/addresses.md says what each capability is for.
       # The others are dropped by name, because an old setpriv refuses `-all` on a kernel that is newer than itself.
       config {
         command = "/bin/sh"

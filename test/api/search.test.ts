@@ -1,4 +1,5 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { View } from "../../src/api/request/view.ts";
 import { address, NODE } from "../model/samples.ts";
 import { allocation, numbered } from "../page/records.ts";
 import { stopClock } from "./clock.ts";
@@ -105,22 +106,19 @@ test("pages give each record once and in order, both ways, though records before
 });
 
 test("a search of 100,000 records lets other work run after each 2 ms", async () => {
-  const records = numbered(100_000);
+  const { get } = await served(numbered(100_000));
   const spend = stopClock();
-  let [inThisTurn, most, counting] = [0, 0, false];
-  for (const record of records) {
-    const { addressStatus } = record;
-    Object.defineProperty(record, "addressStatus", {
-      get() {
-        if (counting && inThisTurn++ === 0) setImmediate(() => (inThisTurn = 0));
-        spend(0.002);
-        most = Math.max(most, inThisTurn);
-        return addressStatus;
-      },
-    });
-  }
-  const { get } = await served(records);
-  counting = true;
+  let [inThisTurn, most] = [0, 0];
+  const { scan } = View.prototype;
+  const spy = vi.spyOn(View.prototype, "scan").mockImplementation(function* () {
+    for (const record of scan.call(this)) {
+      if (inThisTurn++ === 0) setImmediate(() => (inThisTurn = 0));
+      spend(0.002);
+      most = Math.max(most, inThisTurn);
+      yield record;
+    }
+  });
+  onTestFinished(() => spy.mockRestore());
   expect((await get("/v1/search?q=10.1.134.159")).body.allocations).toMatchObject([{ id: "id99999" }]);
   expect(most).toBeGreaterThan(0);
   expect(most).toBeLessThan(1_100);

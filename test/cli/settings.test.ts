@@ -27,7 +27,7 @@ function flagsOf(args, env = {}) {
 const doc = (name) => readFileSync(new URL(`../../docs/${name}.md`, import.meta.url), "utf8");
 
 test("the manual has every flag of serve with its default, and no other", () => {
-  const rows = [...doc("configuration").matchAll(/^\| `(--[\w-]+)[^|]*\|([^|]*)\|/gm)];
+  const rows = [...doc("configuration").split("## Reaching the service")[0].matchAll(/^\| `(--[\w-]+)[^|]*\|([^|]*)\|/gm)];
   const documented = Object.fromEntries(rows.map(([, flag, value]) => [flag, /^ `(.*)` +$/.exec(value)?.[1]]));
   const actual = serveCommand().options.map(({ long, description, defaultValue, defaultValueDescription }) => [
     long,

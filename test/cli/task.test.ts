@@ -89,10 +89,9 @@ describe("inside a real task", () => {
     const ip = `${cli.argv.join(" ")} ip`;
     const script = `exec >> ${lab.directory}/restarted; ${ip} --wait 0 > /dev/null; echo "at once: $?"; ${ip}; exec sleep 86400`;
     // The image has no Node, so it borrows the host's.
-    const borrowed = [...(await nodeFiles()), join(REPO, "node_modules")];
+    const borrowed = [...(await nodeFiles()), join(REPO, "node_modules"), join(REPO, "package.json")];
     const volumes = [
       ...borrowed.map((path) => `${realpathSync(path)}:${path}:ro`),
-      `${lab.directory}/build:${lab.directory}/build:ro`,
       `${lab.host.write("../restarted", "")}:${lab.directory}/restarted`,
     ];
     const extra = {

@@ -3,9 +3,9 @@ import { join } from "node:path";
 import { task } from "../lab/jobs.ts";
 import { REPO } from "../lab/programs.ts";
 
-/** The job of docs/load-balancers.md. Each instance answers with its ID, and is healthy while it has that page. */
+/** The job of docs/health.md. Each instance answers with its ID, and is healthy while it has that page. */
 export async function shopJob(nomad, { id = "shop", version = 0, group = {} } = {}) {
-  const [, hcl] = /```hcl\n(.*?)```/s.exec(readFileSync(join(REPO, "docs/load-balancers.md"), "utf8"));
+  const [, hcl] = /```hcl\n(.*?)```/s.exec(readFileSync(join(REPO, "docs/health.md"), "utf8"));
   const job = await nomad.parse(hcl);
   const [web] = job.TaskGroups;
   const Tasks = web.Tasks.map(({ Driver, Config }) => task(Driver, Config, { Env: { VERSION: String(version) } }));

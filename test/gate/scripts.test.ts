@@ -61,7 +61,7 @@ describe("the gate's scripts, called as Nomad calls them", () => {
   test("the advice keeps both directories of Nomad's default cni_path, as the manual does", async () => {
     const { gate, advice } = await install("advice");
     expect(advice).toContain(`cni_path = "${gate}:/opt/cni/bin:/usr/libexec/cni"`);
-    const manual = readFileSync(new URL("../../docs/gate.md", import.meta.url), "utf8");
+    const manual = readFileSync(new URL("../../docs/enforcing.md", import.meta.url), "utf8");
     expect(manual).toContain('cni_path = "/opt/cni/allocwatch:/opt/cni/bin:/usr/libexec/cni"');
   });
 

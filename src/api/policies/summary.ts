@@ -41,7 +41,7 @@ export async function summarise(controller: Controller, view: Sight): Promise<Po
   };
 }
 
-/** Adds policy's metrics. docs/policy.md lists them. */
+/** Adds policy's metrics. docs/operating.md lists them. */
 export function observePolicies(controller: Controller, registry: Registry): void {
   const everything: Sight = { seesAll: true, seesNamespace: () => true, nodes: () => [] };
   // One scrape reads all of the gauges in one turn of the event loop.

@@ -18,7 +18,7 @@ import { defaultDataDir } from "./data-dir.ts";
 // Where `serve` keeps the feed and its history, and for how long.
 
 const DAY_MS = 86_400_000;
-/** docs/history.md says how much room each of these takes. */
+/** docs/operating.md says how much room each of these takes. */
 const HOLDINGS_IN_REDIS = 500_000;
 const HOLDINGS_IN_MEMORY = 100_000;
 

@@ -1,6 +1,6 @@
 export const DEFAULT_PREFIX = "allocwatch";
 
-/** The keys of a feed, by the names that the code gives them. docs/operating.md says what each holds. */
+/** The keys of a feed, by the names that the code gives them. docs/consuming.md has the public ones. */
 const KEYS = {
   meta: "meta",
   allocations: "allocations",
