@@ -10,7 +10,7 @@ import type { Identity } from "./member.ts";
 // Some changes have no safe order: two policies that both close an open job, say, or two that trade a rule. Each write
 // would cut what the other allows. Teams' policies add up, so one more that has all of the job's rules carries it over.
 
-const NOTE = "# Written by `allocwatch policy apply` for the time of one change. If it is still here, apply again.";
+const NOTE = "# Written by `policy apply` for the time of one change. If it is still here, apply again.";
 
 export interface Passage {
   /** Where the edits have come to, and where they end. */

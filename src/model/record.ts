@@ -32,7 +32,10 @@ export const allocationSchema = z
     namespace: z.string(),
     job: z.string(),
     parentJob: z.string().nullable(),
-    jobVersion: z.number().nullable().describe("Null in a record that release 0.1 wrote"),
+    jobVersion: z
+      .number()
+      .nullable()
+      .describe("Null until an allocation whose stored record lacks it has been read again"),
     group: z.string(),
     meta: z.record(z.string(), z.string()).describe("The job's and the group's, as far as `serve --meta` publishes it"),
     canary: z.boolean().describe("A canary that has not been promoted"),

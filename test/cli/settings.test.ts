@@ -4,10 +4,9 @@ import fc from "fast-check";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { tidyVariables } from "../../src/cli/flags.ts";
 import { parseListen } from "../../src/cli/listener.ts";
-import { redisTarget } from "../../src/cli/redis-flags.ts";
 import { serveCommand } from "../../src/cli/serve/command.ts";
-import { agentOptions } from "../../src/cli/source-flags.ts";
-import { consulOptions, nomadOptions } from "../../src/cli/upstreams.ts";
+import { sourceSettings } from "../../src/cli/source-flags.ts";
+import { nomadOptions } from "../../src/cli/upstreams.ts";
 import { describeEndpoint } from "../../src/http/endpoint.ts";
 import { ALLOCWATCH, openLab } from "../lab/index.ts";
 import { withEnv } from "../security/environment.ts";
@@ -27,7 +26,11 @@ function flagsOf(args, env = {}) {
 const doc = (name) => readFileSync(new URL(`../../docs/${name}.md`, import.meta.url), "utf8");
 
 test("the manual has every flag of serve with its default, and no other", () => {
-  const rows = [...doc("configuration").split("## Reaching the service")[0].matchAll(/^\| `(--[\w-]+)[^|]*\|([^|]*)\|/gm)];
+  const rows = [
+    ...doc("configuration")
+      .split("## Reaching the service")[0]
+      .matchAll(/^\| `(--[\w-]+)[^|]*\|([^|]*)\|/gm),
+  ];
   const documented = Object.fromEntries(rows.map(([, flag, value]) => [flag, /^ `(.*)` +$/.exec(value)?.[1]]));
   const actual = serveCommand().options.map(({ long, description, defaultValue, defaultValueDescription }) => [
     long,
@@ -128,7 +131,7 @@ test.each([
 ])("%j is refused with the fix", (env, message) => {
   const read = () => {
     const flags = flagsOf([], env);
-    withEnv(env, () => [nomadOptions(undefined), consulOptions(), agentOptions(flags, undefined), redisTarget(flags)]);
+    withEnv(env, () => sourceSettings(flags, undefined));
   };
   expect(read).toThrow(message);
 });

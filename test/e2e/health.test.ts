@@ -22,7 +22,7 @@ import {
 import { REPO } from "../lab/programs.ts";
 import { watch } from "./watch.ts";
 
-const describe = await describeWith("root", "mock_driver", "redis-server", "python3");
+const describe = await describeWith("root", "mock_driver", "redis-server", "busybox");
 const SECRET = "planted-in-a-check-41c9";
 
 describe("Nomad's own checks, canaries and meta", () => {

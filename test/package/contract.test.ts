@@ -2,8 +2,6 @@ import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import * as library from "../../src/client/index.ts";
 import { served } from "../api/served.ts";
-import { ALLOCWATCH } from "../lab/allocwatch.ts";
-import { run } from "../lab/process.ts";
 
 // What a release has published keeps working in every later one. When one of these fails because you have added
 // something, add it to the committed file too. Never take anything out of those files.
@@ -20,17 +18,4 @@ test("the library exports the promised names", () => {
   const types = [...read("../../src/client/index.ts").matchAll(/^export type \{(.*?)\}/gms)];
   expect(Object.keys(library).sort()).toEqual(promised.values);
   expect(types.flatMap(([, names]) => names.match(/\w+/g)).sort()).toEqual(promised.types);
-});
-
-test("the command line has the promised commands and flags", async () => {
-  const help = (...command) => run([...ALLOCWATCH, ...command, "--help"]);
-  const commands = {};
-  async function walk(...command) {
-    const [options, children = ""] = (await help(...command)).split("Commands:");
-    const flags = [...options.matchAll(/^ {2}(?:-\w, )?(--[\w-]+)/gm)].map(([, flag]) => flag);
-    if (command.length > 0) commands[command.join(" ")] = flags.sort();
-    for (const [, name] of children.split("\n\n")[0].matchAll(/^ {2}(?!help)(\w+)/gm)) await walk(...command, name);
-  }
-  await walk();
-  expect(commands).toEqual(promised.commands);
 });

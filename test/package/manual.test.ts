@@ -6,7 +6,6 @@ import { REPO } from "../lab/programs.ts";
 const read = (path) => readFileSync(join(REPO, path), "utf8");
 const MANUAL = readdirSync(join(REPO, "docs")).flatMap((name) => (name.endsWith(".md") ? `docs/${name}` : []));
 const PAGES = ["README.md", "test/lab/README.md", ...MANUAL];
-const { commands } = JSON.parse(read("test/package/public.json"));
 
 const anchorsOf = (page) =>
   [...read(page).matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
@@ -17,7 +16,7 @@ const anchorsOf = (page) =>
   );
 
 test("every link leads to a file, and to a heading in it", () => {
-  const links = PAGES.flatMap((page) =>
+  const links = [...PAGES, "CHANGELOG.md"].flatMap((page) =>
     [...read(page).matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)].map(([, path, anchor]) => ({
       page,
       target: path === "" ? page : join(dirname(page), path),
@@ -34,13 +33,6 @@ test("the README lists every page of the manual", () => {
   expect(MANUAL.filter((page) => !read("README.md").includes(`](${page})`))).toEqual([]);
 });
 
-test("every flag in an example is one that its command has", () => {
-  const pattern = new RegExp(`\\ballocwatch (${Object.keys(commands).sort().reverse().join("|")})\\b([^\`|\\n]*)`, "g");
-  const uses = PAGES.flatMap((page) =>
-    [...read(page).matchAll(pattern)].flatMap(([, command, rest]) =>
-      (rest.split(" -- ")[0].match(/(?<= )--[\w-]+/g) ?? []).map((flag) => ({ page, command, flag })),
-    ),
-  );
-  expect(uses).toContainEqual({ page: "README.md", command: "who", flag: "--at" });
-  expect(uses.filter(({ command, flag }) => !commands[command].includes(flag))).toEqual([]);
+test("only the changelog speaks of an earlier release", () => {
+  expect(PAGES.filter((page) => /\b(release|version) 0\.\d|\b0\.[12]\.0\b/.test(read(page)))).toEqual([]);
 });

@@ -20,7 +20,7 @@ export async function checkService(
   const more: Finding[] = [];
   const outcome = await attempt(
     "service",
-    "start allocwatch serve, or check ALLOCWATCH_ADDR and ALLOCWATCH_TOKEN",
+    "start `allocwatch serve`, or check ALLOCWATCH_ADDR and ALLOCWATCH_TOKEN",
     async () => {
       const status = await service.json<Status>({ route: "/v1/status", signal }).catch((error: unknown) => {
         // A node has only the agents' token, and that is as it should be.

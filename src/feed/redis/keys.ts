@@ -6,12 +6,17 @@ const KEYS = {
   allocations: "allocations",
   log: "log",
   lease: "lease",
+  /** What each source last said of each allocation, for the next writer. */
   evidence: "evidence",
+  /** Of each batch in the log. */
   sizes: "sizes",
+  /** The writer's settings, the nodes and the policies. They never appear on the channel or in the log. */
   tables: "tables",
   tableLog: "tables:log",
   history: "history",
+  /** The start of the keys for agents' reports and denials. */
   reports: "reports",
+  /** A snapshot that is being built. */
   nextAllocations: "next:allocations",
   nextEvidence: "next:evidence",
 };

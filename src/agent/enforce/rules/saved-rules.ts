@@ -21,7 +21,7 @@ interface SavedFile {
   unconfirmed: Unconfirmed;
 }
 
-/** The part that we read of the file as release d5a8354 wrote it. */
+/** The part that we read of the file as release 0.2 wrote it. */
 interface FirstFormat {
   format?: undefined;
   selectors: unknown[];
