@@ -75,7 +75,7 @@ export class ConfirmationQuery {
 }
 
 /** What the questions need of the controller. */
-interface Source {
+interface ControllerState {
   readonly index: PolicyIndex;
   readonly agents: Agents;
   caughtUp(): Promise<void>;
@@ -83,14 +83,14 @@ interface Source {
 
 /** After a policy's write every node asks about the same index. Those questions wait as one, and share their answer. */
 export class OpenQuestions {
-  readonly #source: Source;
+  readonly #source: ControllerState;
   readonly #signal: AbortSignal;
   readonly #byIndex = new Map<number, Promise<Confirmations["behind"]>>();
   /** The last answer that named many nodes. Their askers all come back, and are then answered together again. */
   #crowded = { at: 0, nextMs: 0 };
 
   /** All waiting ends when the signal aborts. */
-  constructor(source: Source, signal: AbortSignal) {
+  constructor(source: ControllerState, signal: AbortSignal) {
     this.#source = source;
     this.#signal = signal;
     setMaxListeners(0, signal);

@@ -28,7 +28,7 @@ import type { SharedSet, Steps } from "./shared-set.ts";
 import { Streams } from "./streams.ts";
 import {
   ENFORCERS,
-  type Enforcer,
+  type EnforcerRow,
   type ListedNode,
   NAMESPACES,
   NODES,
@@ -272,7 +272,7 @@ export class Controller {
 
 interface Copies {
   policies: TableCopy<StoredPolicy>;
-  enforcers: TableCopy<Enforcer>;
+  enforcers: TableCopy<EnforcerRow>;
   problems: TableCopy<Problem>;
   namespaces: TableCopy<Record<string, string>>;
   nodes: TableCopy<ListedNode>;

@@ -6,7 +6,7 @@ import { compareText } from "../model/record.ts";
 import { REPORT_EVERY_MS } from "../protocol/enforcement-report.ts";
 import type { Agent, Agents } from "./agents.ts";
 import type { SharedReport } from "./reports.ts";
-import { ENFORCERS, type Enforcer, readTable, type TableWriter } from "./tables.ts";
+import { ENFORCERS, type EnforcerRow, readTable, type TableWriter } from "./tables.ts";
 
 const TICK_MS = 1_000;
 /** A tick that comes this late means that it is we who were frozen. */
@@ -37,9 +37,9 @@ export interface EnforcersContext {
 export class Enforcers {
   readonly #writer: TableWriter;
   readonly #context: EnforcersContext;
-  #rows = new Map<string, Enforcer>();
+  #rows = new Map<string, EnforcerRow>();
   /** The rows of nodes that are new to us, until the policies that they remember have been looked into. */
-  readonly #applicants = new Map<string, Enforcer>();
+  readonly #applicants = new Map<string, EnforcerRow>();
   /** The nodes whose agents the last writer has heard from and that have no row, each with whether it is silent. */
   readonly #expected = new Map<string, boolean>();
   #hasTable = false;
@@ -107,7 +107,7 @@ export class Enforcers {
     return this.#writer.backlog > 0 && performance.now() - this.#startedMs < FIRST_TABLE_MS;
   }
 
-  #reported(nodeId: string): Enforcer | undefined {
+  #reported(nodeId: string): EnforcerRow | undefined {
     const row = this.#rows.get(nodeId);
     return row?.recalled ? undefined : row;
   }
@@ -116,7 +116,7 @@ export class Enforcers {
     if (this.#expected.get(nodeId)) this.#context.silenceChanged(nodeId, false);
     this.#expected.delete(nodeId);
     const old = this.#reported(nodeId);
-    const row: Enforcer = {
+    const row: EnforcerRow = {
       state: report.enforcing ? "enforcing" : "off",
       gate: report.gate,
       addresses: [...new Set(report.addresses.flatMap((ip) => workloadIp(ip) ?? []))].sort(compareText),
@@ -174,7 +174,7 @@ export class Enforcers {
     if (!this.#hasTable) this.publish();
   }
 
-  #set(nodeId: string, row: Enforcer): void {
+  #set(nodeId: string, row: EnforcerRow): void {
     const old = this.#rows.get(nodeId);
     if (isDeepStrictEqual(old, row)) return;
     this.#rows.set(nodeId, row);

@@ -6,7 +6,7 @@ import type { Host, Member } from "./member.ts";
 import { declaredPorts, isLeftToNode } from "./member-facts.ts";
 import { allocationText, nodeTexts } from "./set-texts.ts";
 import { SharedSet } from "./shared-set.ts";
-import type { Enforcer } from "./tables.ts";
+import type { EnforcerRow } from "./tables.ts";
 
 /** 48 bits: among ten thousand nodes, two share a tag in one cluster of five million. */
 const TAG_LENGTH = 8;
@@ -40,7 +40,7 @@ export class Hosts {
    * more than one, the address says nothing about which of them is sending.
    */
   at(ip: string): Host[] {
-    const inState = (state: Enforcer["state"]): Host[] =>
+    const inState = (state: EnforcerRow["state"]): Host[] =>
       [...this.#claimants.get(ip)].filter(({ enforcer }) => enforcer?.state === state);
     const enforcing = inState("enforcing");
     return enforcing.length > 0 ? enforcing : inState("silent");
@@ -91,12 +91,12 @@ export class Hosts {
   }
 
   /** The other nodes whose `addresses` may change if this one's row does. */
-  rivalsOf(host: Host, row: Enforcer | null): Set<Host> {
+  rivalsOf(host: Host, row: EnforcerRow | null): Set<Host> {
     const addresses = [...(host.enforcer?.addresses ?? []), ...(row?.addresses ?? [])];
     return new Set(addresses.flatMap((ip) => [...this.#claimants.get(ip)]).filter((each) => each !== host));
   }
 
-  setEnforcer(host: Host, row: Enforcer | null): void {
+  setEnforcer(host: Host, row: EnforcerRow | null): void {
     this.#file(host, "delete");
     host.enforcer = row;
     this.#file(host, "add");

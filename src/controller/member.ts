@@ -5,7 +5,7 @@ import type { Policy } from "../policy/policy.ts";
 import type { Chain, Direction } from "../protocol/chain.ts";
 import type { Workload } from "../protocol/policy-selector.ts";
 import type { SharedSet } from "./shared-set.ts";
-import type { Enforcer, ListedNode } from "./tables.ts";
+import type { EnforcerRow, ListedNode } from "./tables.ts";
 
 // What the policy index is made of. Each `…At` is the feed's index at which something last changed.
 //
@@ -93,7 +93,7 @@ export interface Host {
   readonly tag: string;
   readonly members: Set<Member>;
   listed: ListedNode | null;
-  enforcer: Enforcer | null;
+  enforcer: EnforcerRow | null;
   /** Its agent's addresses, without those that say nothing about which node is sending. */
   addresses: string[];
   readonly allocations: SharedSet;

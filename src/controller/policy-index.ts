@@ -24,15 +24,15 @@ import { Past } from "./past.ts";
 import { PolicySet } from "./policy-set.ts";
 import { allocationText, nodeTexts, peerTexts } from "./set-texts.ts";
 import type { SharedSet, Steps } from "./shared-set.ts";
-import type { Enforcer, ListedNode } from "./tables.ts";
+import type { EnforcerRow, ListedNode } from "./tables.ts";
 
 /** What has changed at one index of the feed. Null is something that is gone. */
-export interface Update {
+export interface IndexUpdate {
   index: number;
   policies?: Iterable<[key: string, row: StoredPolicy | null]>;
   namespaces?: Iterable<[name: string, meta: Record<string, string> | null]>;
   nodes?: Iterable<[nodeId: string, row: ListedNode | null]>;
-  enforcers?: Iterable<[nodeId: string, row: Enforcer | null]>;
+  enforcers?: Iterable<[nodeId: string, row: EnforcerRow | null]>;
   records?: Iterable<[id: string, record: PackedRecord | null]>;
 }
 
@@ -117,7 +117,7 @@ export class PolicyIndex {
     nodes = [],
     enforcers = [],
     records = [],
-  }: Update): Steps<Concerned> {
+  }: IndexUpdate): Steps<Concerned> {
     const step = { index, changes: new Changes() };
     if (yield* this.policies.setNamespaces([...namespaces], step)) this.reclassifiedAt = index;
     for (const [key, row] of policies) {

@@ -20,7 +20,7 @@ const MAX_UNREAD_BYTES = 16 * 2 ** 20;
 const UNREAD_MS = 10_000;
 
 /** What the streams need of the controller. */
-export interface Rules {
+export interface StreamedState {
   readonly index: PolicyIndex;
   readonly stale: boolean;
   /** The node, if it may be given rules now. */
@@ -39,7 +39,7 @@ interface Connection {
 
 /** The agents that are connected to this replica. Those that are due an update get it in turn. */
 export class Streams {
-  readonly #rules: Rules;
+  readonly #rules: StreamedState;
   readonly #wake: () => void;
   readonly #planned: Counter;
   readonly #sent: Counter;
@@ -53,7 +53,7 @@ export class Streams {
   #allowance = { updates: UPDATES.atOnce, atMs: performance.now() };
 
   /** `wake` is called when `send` has work to do. */
-  constructor(rules: Rules, wake: () => void, registry: Registry) {
+  constructor(rules: StreamedState, wake: () => void, registry: Registry) {
     const counter = (name: string, help: string): Counter =>
       new Counter({ name: `allocwatch_policy_rules_${name}_total`, help, registers: [registry] });
     this.#planned = counter("planned", "Times that this replica has worked out which sets a node needs");

@@ -29,7 +29,7 @@ export const rememberedSchema = z.object({ createIndex: z.number(), policy: poli
 const listedNodeSchema = z.object({ name: z.string(), address: z.string().nullable() });
 
 export type ListedNode = z.infer<typeof listedNodeSchema>;
-export type Enforcer = z.infer<typeof enforcerSchema>;
+export type EnforcerRow = z.infer<typeof enforcerSchema>;
 export type Remembered = z.infer<typeof rememberedSchema>;
 
 export interface TypedTable<Row> {

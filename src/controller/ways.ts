@@ -23,12 +23,12 @@ export interface Connection {
 
 /** One address of the sender's, and what it dials. */
 export interface Way {
-  source: Source;
+  source: Origin;
   /** Null if nothing leads from the sender to the receiver. */
   target: Target | null;
 }
 
-export interface Source {
+export interface Origin {
   /** The node that the packets come from, if we know it. */
   host: Host | undefined;
   /** The addresses that the receiver may see. Which of its own a node sends from depends on routes that we do not know. */
@@ -117,14 +117,14 @@ function targetsOf(
   return [...direct, ...mapped];
 }
 
-function sourcesOf(from: End, host: Host | undefined, to: End, family: 4 | 6, target: Target | null): Source[] {
+function sourcesOf(from: End, host: Host | undefined, to: End, family: 4 | 6, target: Target | null): Origin[] {
   if (from.member === null) {
     return familyOf(from.ip) === family ? [{ host, seenAs: [from.ip], kind: host ? "node" : "none" }] : [];
   }
   const ofNode = outwardAddresses(from.member, family);
   const own = from.member.record.addresses
     .filter((address) => address.family === family && address.ip === (from.ip ?? address.ip))
-    .map(({ ip, scope, conflict }): Source => {
+    .map(({ ip, scope, conflict }): Origin => {
       const asItself = scope === "cluster" || host === to.member?.host;
       return { host, seenAs: asItself ? [ip] : ofNode, kind: conflict ? "none" : asItself ? "own" : "masqueraded" };
     });
@@ -133,7 +133,7 @@ function sourcesOf(from: End, host: Host | undefined, to: End, family: 4 | 6, ta
   const isToldApart = from.member.obstacle !== NO_CGROUP && hasRules(from.member.host);
   const inner = target !== null && to.member?.host === from.member.host ? innerSource(target.ip, to.member) : null;
   const seenAs = inner === null ? ofNode : [inner];
-  const onHost: Source[] =
+  const onHost: Origin[] =
     seenAs.length === 0 ? [] : [{ host, seenAs, kind: isToldApart ? "masqueraded" : "node", onHost: true }];
   if (own.length === 0 || target === null || !isLoopback(target.ip)) return [...own, ...onHost];
   // It has tasks of both kinds, and the two networks each have a loopback.

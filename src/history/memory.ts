@@ -21,16 +21,16 @@ import {
 const MOST_FOUND = 5_000;
 const PAGE_HOLDERS = 500;
 
-export type Entry = StoredHolding | ClosedGap;
+export type HoldingOrGap = StoredHolding | ClosedGap;
 
 export interface HistoryContents {
   state: HistoryState | null;
-  entries: Entry[];
+  entries: HoldingOrGap[];
   policies: PolicyVersion[];
 }
 
 /** Any of the things that the history is made of. */
-export type Part = Entry | PolicyVersion | HistoryState;
+export type Part = HoldingOrGap | PolicyVersion | HistoryState;
 
 /** The history of a service without Redis. */
 export class MemoryHistory implements HistoryStore {
@@ -40,7 +40,7 @@ export class MemoryHistory implements HistoryStore {
   #serial = 0;
   readonly #open = new Map<string, StoredHolding[]>();
   /** In the order of their ends. */
-  readonly #ended = new Set<Entry>();
+  readonly #ended = new Set<HoldingOrGap>();
   readonly #gaps = new Set<ClosedGap>();
   /** The ended holdings, by each name of their job and their node. */
   readonly #endedByName = new MultiMap<StoredHolding>();
@@ -129,7 +129,7 @@ export class MemoryHistory implements HistoryStore {
     else for (const ended of this.#ended) if ("ip" in ended) yield ended;
   }
 
-  #addEnded(entry: Entry): void {
+  #addEnded(entry: HoldingOrGap): void {
     this.#ended.add(entry);
     if ("reason" in entry) this.#gaps.add(entry);
     else for (const name of namesOf(entry)) this.#endedByName.add(name, entry);

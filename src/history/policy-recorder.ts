@@ -25,11 +25,11 @@ const rowShape = z.object({
   written: policyTextSchema,
 });
 
-type Table = ReadonlyMap<string, unknown>;
+type TableRows = ReadonlyMap<string, unknown>;
 type Sighted = Pick<VersionHead, "namespace" | "name" | "modifyIndex">;
 
 export interface PolicyTables {
-  table(name: string): Table | null;
+  table(name: string): TableRows | null;
 }
 
 /**
@@ -39,7 +39,7 @@ export interface PolicyTables {
 export class PolicyRecorder {
   readonly #feed: PolicyTables;
   /** The table as it was last compared. */
-  #compared: Table | null = null;
+  #compared: TableRows | null = null;
   /** The latest version of each policy, whether it is recorded or still queued. */
   readonly #latest = new Map<string, Sighted>();
   /** The policies that the log has, and that this writer has yet to see in the table. */

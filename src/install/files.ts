@@ -3,7 +3,8 @@ import { dirname, join, relative } from "node:path";
 import { ConfigError } from "../util/errors.ts";
 
 /** What a path is to be. A `content` of null means that there is no file. */
-export type Wanted = { path: string; content: string | Buffer | null; mode?: number } | { path: string; link: string };
+export type WantedFile =
+  { path: string; content: string | Buffer | null; mode?: number } | { path: string; link: string };
 
 /** The files of this machine, or of an image that lies under `root`. Paths are as that machine sees them. */
 export class Files {
@@ -44,7 +45,7 @@ export class Files {
     return names.sort().map((name) => join(directory, name));
   }
 
-  isAsWanted(wanted: Wanted): boolean {
+  isAsWanted(wanted: WantedFile): boolean {
     if ("link" in wanted) return this.exists(wanted.path);
     const { path, content, mode } = wanted;
     if (content === null) return !this.exists(path);
@@ -59,7 +60,7 @@ export class Files {
   }
 
   /** Replaces a file in one step, so that a program that is running or reading it keeps the old one. */
-  put(wanted: Wanted): void {
+  put(wanted: WantedFile): void {
     const { path } = wanted;
     if ("content" in wanted && wanted.content === null) {
       if (this.exists(path)) fs.rmSync(this.#real(dirname(path), relative(dirname(path), path)), { recursive: true });

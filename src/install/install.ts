@@ -6,9 +6,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { gateScripts } from "../agent/enforce/gate/install.ts";
 import { rulesPath } from "../agent/enforce/rules/saved-rules.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
-import type { Wanted } from "./files.ts";
-import { GATE_DIRECTORY } from "./gates/caller.ts";
-import { connectGate, findCallers } from "./gates/callers.ts";
+import type { WantedFile } from "./files.ts";
+import { connectGate, findNetworkMakers } from "./gates/connect.ts";
+import { GATE_DIRECTORY } from "./gates/network-maker.ts";
 import type { Machine } from "./machine.ts";
 import type { NomadClient } from "./nomad-client.ts";
 import { ROLES, type Role, type Settings, settingsFile } from "./settings.ts";
@@ -47,7 +47,7 @@ export async function install(machine: Machine, installation: Installation): Pro
     rulesDirectory: enforcing?.rulesDirectory ?? null,
     dataDirectory: stateDirectoryFor(installation.dataDirectory),
   });
-  const callers = enforcing && findCallers(machine, enforcing.nomad);
+  const makers = enforcing && findNetworkMakers(machine, enforcing.nomad);
   const running = machine.isLive ? mainProcess(unit) : null;
   if (machine.isLive && running === null) await requireFree(installation.listen);
 
@@ -78,11 +78,11 @@ export async function install(machine: Machine, installation: Installation): Pro
       !enforcing || machine.files.exists(rulesPath(enforcing.rulesDirectory));
     await until(unit, "it has had no rules from the service, so the gate is not in use yet", hasRules);
   }
-  if (callers) connectGate(machine, callers);
+  if (makers) connectGate(machine, makers);
 }
 
 /** The single executable is copied. The npm package is npm's to upgrade, so it runs from where it is. */
-function programToRun(machine: Machine): { program: string[]; copy: Wanted | null } {
+function programToRun(machine: Machine): { program: string[]; copy: WantedFile | null } {
   if (isSea()) {
     if (machine.files.isLink(EXECUTABLE)) {
       throw new ConfigError(`${EXECUTABLE} is a link, perhaps to the npm package: remove it first`);

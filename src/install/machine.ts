@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
-import { Files, type Wanted } from "./files.ts";
-import { Ledger } from "./ledger.ts";
+import { Files, type WantedFile } from "./files.ts";
+import { Manifest } from "./manifest.ts";
 import { findProcess, type Running } from "./processes.ts";
 
 export interface MachineOptions {
@@ -13,7 +13,7 @@ export interface MachineOptions {
 /** The machine that `install` and `uninstall` change. Every change goes through here, which prints it. */
 export class Machine {
   readonly files: Files;
-  readonly ledger: Ledger;
+  readonly manifest: Manifest;
   /** False for an image. */
   readonly isLive: boolean;
   readonly isDryRun: boolean;
@@ -25,7 +25,7 @@ export class Machine {
 
   constructor({ root, dryRun, restart }: MachineOptions) {
     this.files = new Files(root ?? "/");
-    this.ledger = new Ledger(this.files);
+    this.manifest = new Manifest(this.files);
     this.isLive = root === undefined;
     this.isDryRun = dryRun === true;
     this.mayRestart = restart === true;
@@ -36,7 +36,7 @@ export class Machine {
   }
 
   /** For one of our own files. Gives whether it changed. */
-  put(wanted: Wanted, detail?: string): boolean {
+  put(wanted: WantedFile, detail?: string): boolean {
     const { path } = wanted;
     if (this.files.isAsWanted(wanted)) return false;
     const isRemoval = "content" in wanted && wanted.content === null;
@@ -45,15 +45,15 @@ export class Machine {
       detail ? `${path} (${detail})` : path,
     );
     if (this.isDryRun) return true;
-    if (!isRemoval) this.ledger.noteMade(this.files.missingUpTo(path));
+    if (!isRemoval) this.manifest.noteMade(this.files.missingUpTo(path));
     this.files.put(wanted);
     return true;
   }
 
   /** For another program's file, which `uninstall` is to put back. */
-  edit({ path, content }: Edit): boolean {
+  edit({ path, content }: FileEdit): boolean {
     const before = this.files.read(path);
-    if (before !== content && !this.isDryRun) this.ledger.noteEdit(path, before, content);
+    if (before !== content && !this.isDryRun) this.manifest.noteEdit(path, before, content);
     return this.put({ path, content });
   }
 
@@ -80,7 +80,7 @@ export class Machine {
 }
 
 /** The text that another program's file is to have; null for no file. */
-export interface Edit {
+export interface FileEdit {
   path: string;
   content: string | null;
 }

@@ -1,5 +1,5 @@
 import { ConfigError } from "../util/errors.ts";
-import type { Files, Wanted } from "./files.ts";
+import type { Files, WantedFile } from "./files.ts";
 
 // Each unit's settings are the variables of its command, in a file that systemd reads and only root may.
 
@@ -24,7 +24,7 @@ export function readSettings(files: Files, role: Role): Settings {
 }
 
 /** The file with these variables changed. Its other lines, comments too, stay as they are. */
-export function settingsFile(files: Files, role: Role, changed: Settings): Wanted {
+export function settingsFile(files: Files, role: Role, changed: Settings): WantedFile {
   const kept = linesOf(files, role).filter((line) => !changed.has(ASSIGNMENT.exec(line)?.[1] ?? ""));
   const added = [...changed].map(([name, value]) => {
     if (/\p{Cc}/u.test(value)) throw new ConfigError(`${name} must be one line`);

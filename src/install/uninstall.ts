@@ -1,8 +1,8 @@
-import { GATE_DIRECTORY } from "./gates/caller.ts";
+import { GATE_DIRECTORY } from "./gates/network-maker.ts";
 import { removeGate } from "./gates/remove.ts";
 import { EXECUTABLE } from "./install.ts";
-import { LEDGER_PATH } from "./ledger.ts";
 import type { Machine } from "./machine.ts";
+import { MANIFEST_PATH } from "./manifest.ts";
 import { ROLES, type Role, readSettings, settingsPath } from "./settings.ts";
 import { UNITS, unitPaths, unitProperty } from "./units.ts";
 
@@ -15,13 +15,13 @@ export interface InstalledAgent {
 }
 
 export async function uninstall(machine: Machine, roles: readonly Role[], agent: InstalledAgent): Promise<void> {
-  const { files, ledger } = machine;
+  const { files, manifest } = machine;
   const installed = ROLES.filter((role) =>
     [unitPaths(role).unit, settingsPath(role)].some((path) => files.exists(path)),
   );
   const remove = (path: string): void => void machine.put({ path, content: null });
   const removeIfMade = (path: string): void => {
-    if (ledger.made.includes(path)) remove(path);
+    if (manifest.made.includes(path)) remove(path);
     else if (files.exists(path)) machine.notes.push(`${path} stays, since \`allocwatch install\` did not make it.`);
   };
   let isFinished = true;
@@ -48,8 +48,8 @@ export async function uninstall(machine: Machine, roles: readonly Role[], agent:
     machine.notes.push("What is left of the gate does nothing. To remove it after that, run this again.");
   if (machine.isDryRun) return;
 
-  if (isLast) files.put({ path: LEDGER_PATH, content: null });
-  const deepestFirst = ledger.made.toSorted((a, b) => b.length - a.length);
+  if (isLast) files.put({ path: MANIFEST_PATH, content: null });
+  const deepestFirst = manifest.made.toSorted((a, b) => b.length - a.length);
   for (const path of deepestFirst) {
     if (files.isDirectory(path) && files.list(path).length === 0) files.put({ path, content: null });
   }

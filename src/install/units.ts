@@ -1,6 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync } from "node:fs";
-import type { Wanted } from "./files.ts";
+import type { WantedFile } from "./files.ts";
 import { type Running, readProcess } from "./processes.ts";
 import type { Role } from "./settings.ts";
 
@@ -36,7 +36,7 @@ export function unitPaths(role: Role): Record<"unit" | "link" | "dropIns" | "ins
   };
 }
 
-export function unitFiles(role: Role, options: UnitOptions): Wanted[] {
+export function unitFiles(role: Role, options: UnitOptions): WantedFile[] {
   const { unit, link, installed, enforce } = unitPaths(role);
   const { rulesDirectory } = options;
   const enforcing = (directory: string): string =>

@@ -6,7 +6,7 @@ import { live } from "./live.ts";
 import { abridged, moment, type Tone } from "./parts.ts";
 import { failedWith, hasToken } from "./service.ts";
 
-type Source = Status["sources"][number];
+type ShownSource = Status["sources"][number];
 
 const TONES: Record<string, Tone> = { ok: "good", starting: "warn", failing: "bad" };
 const openedAt = Date.now();
@@ -43,12 +43,12 @@ function isFrozen(): boolean {
   return status.stale && status.sources.every(({ unread }) => unread === undefined);
 }
 
-function failingSources(): Source[] {
+function failingSources(): ShownSource[] {
   return live.status?.sources.filter(({ state }) => state === "failing") ?? [];
 }
 
 /** A team is not told the message. */
-function cause({ name, message }: Source): string {
+function cause({ name, message }: ShownSource): string {
   return message === null ? `${name} is failing` : `${name}: ${message}`;
 }
 
@@ -79,7 +79,7 @@ function warnings(): Child[] {
   return texts.length === 0 ? [] : [element("b", {}, "Warning: "), texts.join("; ")];
 }
 
-function affected({ name, nodeNames }: Source): string {
+function affected({ name, nodeNames }: ShownSource): string {
   if (name === "nomad") return "some allocations";
   const where = nodeNames?.length ? `on ${abridged(nodeNames)}` : `from ${name}`;
   return `${name === "checks" ? "" : "addresses and "}health ${where}`;

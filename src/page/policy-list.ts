@@ -34,7 +34,9 @@ const STATES: Record<PolicyStatus["state"], [tone: Tone, meaning: string]> = {
 export async function policyListPanel(signal: AbortSignal): Promise<Child[]> {
   const { policies, nodes } = await get<PolicyList>("v1/policies", {}, signal);
   if (policies.length === 0) {
-    return [note("dim", ...prose(`There are no policies${thatYouMaySee()}. \`allocwatch policy apply FILE\` stores one.`))];
+    return [
+      note("dim", ...prose(`There are no policies${thatYouMaySee()}. \`allocwatch policy apply FILE\` stores one.`)),
+    ];
   }
   const words = (chosen().filter ?? "").toLowerCase().split(/\s+/);
   const place = ({ state, mistakes }: PolicyStatus): number =>

@@ -14,8 +14,6 @@ interface Wire {
   server: Socket;
 }
 
-export type Tap = Awaited<ReturnType<typeof startTap>>;
-
 /** Passes TCP through unchanged until told otherwise. */
 export async function startTap(lab: Lab, port: number, target: { host: string; port: number }) {
   const wires = new Set<Wire>();

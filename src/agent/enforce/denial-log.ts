@@ -24,7 +24,7 @@ const MAX_UNSENT = 5 * MAX_DENIALS;
  */
 const REPEATS = { atOnce: 6, everyMs: 60_000 };
 
-type Batch = Required<Pick<EnforcementReport, "denials" | "batch">>;
+type DenialsToSend = Required<Pick<EnforcementReport, "denials" | "batch">>;
 
 /**
  * The denials that the service does not have yet. A counter is read seconds or minutes after its packets came, so this
@@ -115,7 +115,7 @@ export class DenialLog {
   }
 
   /** What to put in the next report, until it is `delivered`. */
-  next(): Batch | null {
+  next(): DenialsToSend | null {
     if (!this.hasNews) return null;
     if (this.#sending === null) {
       if ([...this.#unsent.values()].every(({ before }) => before) && !this.#mayRepeat()) return null;

@@ -9,7 +9,7 @@ const REFETCH_MS = 1_000;
 const claimsSchema = z.object({ nomad_allocation_id: z.string(), nomad_namespace: z.string() });
 
 /** Reads workload identities. A forged one is refused here, so it costs Nomad nothing. Whether one is live, Nomad says. */
-export class Identities {
+export class WorkloadIdentities {
   readonly #keys: ReturnType<typeof createRemoteJWKSet>;
   #failure: { error: unknown; at: number } | null = null;
 

@@ -1,7 +1,7 @@
 import { LRUCache } from "lru-cache";
 import PQueue from "p-queue";
 import { HttpError } from "../../http/errors.ts";
-import { Identities } from "./identities.ts";
+import { WorkloadIdentities } from "./identities.ts";
 import type { NomadAcl } from "./nomad-acl.ts";
 import type { Owned, Rights } from "./rights.ts";
 
@@ -19,7 +19,7 @@ const ALL_ORIGINS = "*";
 
 const ACL_TOKEN = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/i;
 
-export interface Verdict {
+export interface Admission {
   rights: Rights;
   own: Owned | null;
 }
@@ -27,19 +27,19 @@ export interface Verdict {
 /** Asks Nomad about the tokens that we have not seen before, and bounds what wrong ones can cost it. */
 export class Newcomers {
   readonly #acl: NomadAcl;
-  readonly #identities: Identities;
+  readonly #identities: WorkloadIdentities;
   readonly #signal: AbortSignal;
   readonly #queue = new PQueue({ concurrency: CONNECTIONS });
   readonly #failures = new LRUCache<string, number>({ max: 10_000, ttl: WINDOW_MS, noUpdateTTL: true });
 
   constructor(acl: NomadAcl, signal: AbortSignal) {
     this.#acl = acl;
-    this.#identities = new Identities(acl, signal);
+    this.#identities = new WorkloadIdentities(acl, signal);
     this.#signal = signal;
   }
 
   /** Null if the token is refused. `address` is the caller's. Throws a 429, or whatever keeps Nomad from answering. */
-  async verdict(token: string, address: string): Promise<Verdict | null> {
+  async verdict(token: string, address: string): Promise<Admission | null> {
     const own = ACL_TOKEN.test(token) ? null : await this.#identities.allocationOf(token);
     if (own === null && !ACL_TOKEN.test(token)) return null;
     // A genuine identity is charged to its namespace, so that guessed tokens cannot keep a task from starting.

@@ -18,13 +18,13 @@ import type { Surveyed } from "./surveys.ts";
 export type Ground = { footing: Footing; routes: Route[] } | undefined;
 
 type Effect = Omit<Plan, "notPruned">;
-type Entry = Edit & { planned: Planned };
+type PlannedEdit = Edit & { planned: Planned };
 
 /** Works out what it would do to write and delete some policies together. */
 export class Planning {
   readonly #surveyed: Surveyed;
   readonly #ground: Ground;
-  readonly #entries: Entry[] = [];
+  readonly #entries: PlannedEdit[] = [];
 
   constructor(surveyed: Surveyed, ground: Ground) {
     this.#surveyed = surveyed;
@@ -79,7 +79,7 @@ export class Planning {
     return parsePolicy(text, { namespace, name, publishes: (key) => controller.publishes(key), operatorNamespace });
   }
 
-  #entryOf(step: Step): Entry {
+  #entryOf(step: Step): PlannedEdit {
     const { controller, survey } = this.#surveyed;
     const { namespace, name, text } = step;
     const row = controller.rows.get(policyKey(step));
@@ -149,8 +149,8 @@ export class Planning {
   }
 
   /** Refuses a cluster policy that would cut the service off, and gives the warnings of any other. */
-  *#checkLifelines(edits: Entry[], draft: Draft): Steps<Map<Entry, Mistake[]>> {
-    const warnings = new Map<Entry, Mistake[]>();
+  *#checkLifelines(edits: PlannedEdit[], draft: Draft): Steps<Map<PlannedEdit, Mistake[]>> {
+    const warnings = new Map<PlannedEdit, Mistake[]>();
     if (this.#ground === undefined) return warnings;
     const { footing, routes } = this.#ground;
     const { index, operatorNamespace } = this.#surveyed.controller;
@@ -175,7 +175,7 @@ export class Planning {
     return warnings;
   }
 
-  *#describe({ old, next, planned }: Entry, draft: Draft, overrides: Overrides, cuts: Mistake[]): Steps {
+  *#describe({ old, next, planned }: PlannedEdit, draft: Draft, overrides: Overrides, cuts: Mistake[]): Steps {
     const { survey } = this.#surveyed;
     const after = survey.resolve(next);
     const reach = survey.reach(after);

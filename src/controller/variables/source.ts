@@ -8,7 +8,7 @@ import type { Problem } from "../../policy/answers.ts";
 import { MAX_POLICIES } from "../../policy/limits.ts";
 import { isNamespaceName, type PolicyName } from "../../policy/policy.ts";
 import { describeError } from "../../util/errors.ts";
-import { aclRule, type Listing, type Variable, type Variables } from "./variables.ts";
+import { aclRule, type Variable, type VariableIndexes, type Variables } from "./variables.ts";
 
 /** A change of rights moves no index. It shows when a poll that began after it ends, so polls are short. */
 const POLL_MS = 5_000;
@@ -41,8 +41,8 @@ export class PolicySource {
   readonly #queue = new WorkQueue(CONCURRENT_READS);
   readonly #watch: ListWatch;
   /** What the listener has been told of, or has told us of. */
-  readonly #held: Listing = new Map();
-  #listing: Listing | null = null;
+  readonly #held: VariableIndexes = new Map();
+  #listing: VariableIndexes | null = null;
   #listBeganAt = Number.NEGATIVE_INFINITY;
   /** Since when the token has been seen to have its right in each namespace. A list from before that proves nothing. */
   readonly #rightSince = new Map<string, number>();
@@ -211,7 +211,7 @@ export class PolicySource {
 }
 
 /** Anyone can make up any number of impossible namespaces, so those are told of as one. */
-function ignoredIn(listing: Listing): Problem[] {
+function ignoredIn(listing: VariableIndexes): Problem[] {
   const [impossible, ...more] = [...listing.keys()].filter((namespace) => !isNamespaceName(namespace));
   const problems = [...listing].flatMap(([namespace, { size }]) => {
     const message = `the namespace ${namespace} has ${size} policies, and only ${MAX_POLICIES} are read: delete some`;

@@ -21,7 +21,7 @@ export interface Variable extends PolicyName {
 }
 
 /** Each policy's ModifyIndex, by namespace and name. */
-export type Listing = Map<string, Map<string, number>>;
+export type VariableIndexes = Map<string, Map<string, number>>;
 
 /** No policy has this name. Nomad answers 404 for it to a token that may read policies, and 403 to any other. */
 const ABSENT = "~absent~";
@@ -37,8 +37,8 @@ export class Variables {
   }
 
   /** Nomad leaves out what the token may not list, and does not say so. */
-  async list(call: Omit<Call, "route">): Promise<{ nomadIndex: number; listing: Listing }> {
-    const listing: Listing = new Map();
+  async list(call: Omit<Call, "route">): Promise<{ nomadIndex: number; listing: VariableIndexes }> {
+    const listing: VariableIndexes = new Map();
     const query = { prefix: VARIABLE_PREFIX, namespace: "*", region: this.#region };
     return this.#nomad.request({ ...call, route: "/v1/vars", query }, async (body, headers) => {
       const nomadIndex = indexIn(headers, "x-nomad-index");

@@ -16,7 +16,7 @@ const PAGE = 200;
 /** A call to Redis costs more than the reports in it, and each replica's follower makes two more. So calls are spaced. */
 const PUT_EVERY_MS = 10;
 
-interface Batch {
+interface PendingWrite {
   args: string[];
   sent: Promise<unknown>;
 }
@@ -30,7 +30,7 @@ export class RedisReports implements Reports {
   readonly #target: RedisTarget;
   readonly #script: Script;
   /** By kind. */
-  readonly #unsent = new Map<string, Batch>();
+  readonly #unsent = new Map<string, PendingWrite>();
   #nextPutMs = 0;
 
   constructor(stored: StoredFeed, target: RedisTarget) {
@@ -46,7 +46,7 @@ export class RedisReports implements Reports {
   }
 
   /** A thousand agents confirm a change at about the same time. Their reports share calls, and one alone goes at once. */
-  #startBatch(kind: string): Batch {
+  #startBatch(kind: string): PendingWrite {
     const args = ["put"];
     const restMs = this.#nextPutMs - performance.now();
     const sent = (restMs > 0 ? setTimeout(restMs) : setImmediate()).then(() => {

@@ -1,23 +1,23 @@
 import { join } from "node:path";
-import type { Edit, Machine } from "../machine.ts";
+import type { FileEdit, Machine } from "../machine.ts";
 import type { NomadClient } from "../nomad-client.ts";
-import { type Caller, GATE_DIRECTORY } from "./caller.ts";
+import { GATE_DIRECTORY, type NetworkMaker } from "./network-maker.ts";
 
 /** Nomad reads a directory in the order of the names. */
 const OWN_FILE = "zz-allocwatch.hcl";
 const OWN_HEADER = "# Written by `allocwatch install`. It overrides any cni_path in the other files.\n";
 
 /** Nomad's `bridge` runs the gate if the gate's directory is first in `cni_path`. */
-export function nomadBridge(machine: Machine, nomad: NomadClient): Caller {
+export function nomadBridge(machine: Machine, nomad: NomadClient): NetworkMaker {
   const set = nomad.find("client.cni_path");
   const others = nomad.cniPath.filter((directory) => directory !== GATE_DIRECTORY);
   const gated = JSON.stringify([GATE_DIRECTORY, ...others].join(":"));
-  const splice = (place: NonNullable<typeof set>, from: number, text: string): Edit => ({
+  const splice = (place: NonNullable<typeof set>, from: number, text: string): FileEdit => ({
     path: place.file.path,
     content: place.file.text.slice(0, from) + text + place.file.text.slice(place.end),
   });
 
-  function add(): Edit[] {
+  function add(): FileEdit[] {
     if (nomad.cniPath[0] === GATE_DIRECTORY) return [];
     // A cni_path of the user's is changed where it is. A file of ours would hide each later change to it.
     if (set !== undefined) return [splice(set, set.start, gated)];
@@ -36,7 +36,7 @@ export function nomadBridge(machine: Machine, nomad: NomadClient): Caller {
     return [];
   }
 
-  function remove(): Edit[] {
+  function remove(): FileEdit[] {
     if (set === undefined || !nomad.cniPath.includes(GATE_DIRECTORY)) return [];
     if (set.file.text.startsWith(OWN_HEADER)) return [{ path: set.file.path, content: null }];
     return [splice(set, set.start, JSON.stringify(others.join(":")))];

@@ -2,9 +2,9 @@ import { join, resolve } from "node:path";
 import { GATE_PATHS } from "../../agent/enforce/gate/install.ts";
 import { readJson } from "../../http/json.ts";
 import { Upstream } from "../../http/upstream.ts";
-import type { Edit, Machine } from "../machine.ts";
+import type { FileEdit, Machine } from "../machine.ts";
 import { valuesOf } from "../processes.ts";
-import { type Caller, GATE_DIRECTORY, jsonEdit, parseSettings } from "./caller.ts";
+import { GATE_DIRECTORY, jsonEdit, type NetworkMaker, parseSettings } from "./network-maker.ts";
 
 interface Runtime {
   path?: string;
@@ -21,9 +21,9 @@ export const DOCKER_RUNTIME = join(GATE_DIRECTORY, GATE_PATHS.docker);
 const NAME = "allocwatch";
 const HANDS_ON = "--runtime=";
 
-export interface Docker extends Caller {
+export interface Docker extends NetworkMaker {
   /** Makes another runtime the default. At a reload, Docker does not notice a setting that has only been taken out. */
-  stepAside(): Edit[];
+  stepAside(): FileEdit[];
   /** How many containers, running or not, were made with the gate. Docker can start one only while it knows the runtime. */
   containersWithGate(): number;
 }
@@ -57,7 +57,7 @@ export function docker(machine: Machine): Docker | null {
   const daemon = parseSettings<Daemon>(path, files.read(path) ?? "");
   const { "default-runtime": usual = "runc", runtimes = {}, ...rest } = daemon;
 
-  function add(): Edit[] {
+  function add(): FileEdit[] {
     if (usual === NAME) return [];
     const next = usual === "runc" ? { path: "runc" } : runtimes[usual];
     // Docker does not start with one setting both as a flag and in its file.
@@ -73,11 +73,11 @@ export function docker(machine: Machine): Docker | null {
   const { [NAME]: gate, ...others } = runtimes;
   const earlier = Object.keys(others).find((name) => HANDS_ON + others[name]?.path === gate?.runtimeArgs?.[0]);
 
-  function stepAside(): Edit[] {
+  function stepAside(): FileEdit[] {
     return usual === NAME ? [jsonEdit(path, { ...daemon, "default-runtime": earlier ?? "runc" })] : [];
   }
 
-  function remove(): Edit[] {
+  function remove(): FileEdit[] {
     if (gate === undefined) return [];
     const defaultRuntime = usual === NAME ? earlier : daemon["default-runtime"];
     return [jsonEdit(path, { ...rest, "default-runtime": defaultRuntime, runtimes: others })];

@@ -1,6 +1,6 @@
-import type { Edit, Machine } from "../machine.ts";
+import type { FileEdit, Machine } from "../machine.ts";
 import type { NomadClient } from "../nomad-client.ts";
-import { type Caller, jsonEdit, parseSettings } from "./caller.ts";
+import { jsonEdit, type NetworkMaker, parseSettings } from "./network-maker.ts";
 
 interface Network {
   cniVersion?: string;
@@ -13,7 +13,7 @@ const SHARED_DIRECTORY = "/etc/cni/net.d";
 const GATE = { type: "allocwatch" };
 
 /** A CNI network of the node's own runs the gate as its last plugin. Nomad reads the list for each allocation. */
-export function ownNetworks(machine: Machine, nomad: NomadClient): Caller {
+export function ownNetworks(machine: Machine, nomad: NomadClient): NetworkMaker {
   const directory = nomad.cniConfigDir;
   const networks = machine.files.list(directory).flatMap((path) => {
     const text = /\.(conflist|conf|json)$/.test(path) ? machine.files.read(path) : null;
@@ -25,7 +25,7 @@ export function ownNetworks(machine: Machine, nomad: NomadClient): Caller {
     }
   });
 
-  function add(path: string, network: Network): Edit[] {
+  function add(path: string, network: Network): FileEdit[] {
     const { cniVersion = "0.1.0", name, plugins, ...single } = network;
     if (plugins?.at(-1)?.type === GATE.type) return [];
     const listPath = path.replace(/\.\w+$/, ".conflist");

@@ -1,14 +1,14 @@
 import { join } from "node:path";
 import { GATE_PATHS } from "../../agent/enforce/gate/install.ts";
 import type { Machine } from "../machine.ts";
-import { type Caller, GATE_DIRECTORY } from "./caller.ts";
+import { GATE_DIRECTORY, type NetworkMaker } from "./network-maker.ts";
 
 const DROP_INS = "/etc/containers/containers.conf.d";
 const PATH = `${DROP_INS}/zz-allocwatch.conf`;
 const DEFAULT_HOOKS = ["/usr/share/containers/oci/hooks.d", "/etc/containers/oci/hooks.d"];
 
 /** Podman runs the gate as a hook. Our list of directories replaces its own, so it repeats them. */
-export function podman(machine: Machine): Caller | null {
+export function podman(machine: Machine): NetworkMaker | null {
   const { files } = machine;
   if (![PATH, "/usr/bin/podman", "/usr/local/bin/podman"].some((path) => files.exists(path))) return null;
   const lists = ["/usr/share/containers/containers.conf", "/etc/containers/containers.conf", ...files.list(DROP_INS)]

@@ -1,9 +1,9 @@
 import type { Machine } from "../machine.ts";
 import { unitProperty } from "../units.ts";
-import type { Caller } from "./caller.ts";
+import type { NetworkMaker } from "./network-maker.ts";
 
 /** Has a program read its settings again if we may, and else says that this is due. Gives whether it has been done. */
-export function refresh(machine: Machine, { name, running, verb }: Caller, effect: string): boolean {
+export function refresh(machine: Machine, { name, running, verb }: NetworkMaker, effect: string): boolean {
   if (running === null || verb === null) return true;
   const { unit } = running;
   // With any other KillMode, systemd would also end the tasks that the program has started.

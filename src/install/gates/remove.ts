@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { idleScripts } from "../../agent/enforce/gate/install.ts";
-import type { Wanted } from "../files.ts";
-import type { Edit, Machine } from "../machine.ts";
+import type { WantedFile } from "../files.ts";
+import type { FileEdit, Machine } from "../machine.ts";
 import { NomadClient } from "../nomad-client.ts";
-import { type Caller, GATE_DIRECTORY } from "./caller.ts";
-import { findCallers } from "./callers.ts";
+import { findNetworkMakers } from "./connect.ts";
 import { DOCKER_RUNTIME, type Docker, docker, givesGate } from "./docker.ts";
+import { GATE_DIRECTORY, type NetworkMaker } from "./network-maker.ts";
 import { refresh } from "./refresh.ts";
 
 const RELOAD_WITHIN_MS = 10_000;
@@ -17,27 +17,27 @@ const RELOAD_WITHIN_MS = 10_000;
 export async function removeGate(machine: Machine, dockerSocket: string): Promise<boolean> {
   const { files } = machine;
   const isDockerFree = await freeDocker(machine, docker(machine), dockerSocket);
-  const { plugin, ...callers } = findCallers(machine, new NomadClient(machine));
-  const { bridge, networks, podman } = callers;
+  const { plugin, ...makers } = findNetworkMakers(machine, new NomadClient(machine));
+  const { bridge, networks, podman } = makers;
 
-  const restorable = machine.ledger.restorable();
-  if (!isDockerFree) for (const path of callers.docker?.paths ?? []) restorable.delete(path);
-  const edits: Edit[] = [
+  const restorable = machine.manifest.restorable();
+  if (!isDockerFree) for (const path of makers.docker?.paths ?? []) restorable.delete(path);
+  const edits: FileEdit[] = [
     ...[...restorable].map(([path, content]) => ({ path, content })),
     // A file that someone has changed since the install keeps those changes.
-    ...[bridge, networks, podman, isDockerFree ? callers.docker : null]
-      .flatMap((caller) => caller?.remove() ?? [])
+    ...[bridge, networks, podman, isDockerFree ? makers.docker : null]
+      .flatMap((maker) => maker?.remove() ?? [])
       .filter(({ path }) => !restorable.has(path)),
   ];
   const changed = edits.filter((edit) => machine.put(edit)).map(({ path }) => path);
-  const hadGate = ({ paths }: Caller): boolean => paths.some((path) => changed.includes(path));
+  const hadGate = ({ paths }: NetworkMaker): boolean => paths.some((path) => changed.includes(path));
 
   // Nomad passes over a directory that is gone. But for each running allocation it remembers the list of plugins.
   const namesPlugin = hadGate(networks) || files.changedAt(plugin) > (bridge.running?.startedAt ?? 0);
   const isNomadFree = !namesPlugin || refresh(machine, bridge, "lets go of the gate");
 
   const idle = idleScripts();
-  const kept: Wanted[] = [];
+  const kept: WantedFile[] = [];
   if (!isNomadFree) kept.push({ path: plugin, content: idle.plugin, mode: 0o755 });
   if (!isNomadFree || !isDockerFree) kept.push({ path: DOCKER_RUNTIME, content: idle.runtime, mode: 0o755 });
   const isKept = (path: string): boolean => kept.some((each) => `${each.path}/`.startsWith(`${path}/`));

@@ -28,7 +28,7 @@ export interface PushedSink extends AgentSink {
   backlog(): number;
 }
 
-interface Sender {
+interface PushingAgent {
   /** Its latest report; undefined if we have had none. As objects, those of 1,000 nodes would take over 40 MB. */
   packed?: Buffer;
   silent: boolean;
@@ -42,7 +42,7 @@ export class PushedAgentSource implements Source {
   readonly monitor: Monitor;
   readonly #inbox: Inbox;
   readonly #sink: PushedSink;
-  readonly #senders = new Map<string, Sender>();
+  readonly #senders = new Map<string, PushingAgent>();
   /** The nodes whose latest report has yet to be filed. */
   readonly #queued = new Set<string>();
   /** The nodes for which the same report again would change nothing. Agents repeat theirs every minute. */
@@ -126,7 +126,7 @@ export class PushedAgentSource implements Source {
     else this.#judge(nodeId, sender, value);
   }
 
-  #judge(id: string, { packed, silent }: Sender, value?: unknown): void {
+  #judge(id: string, { packed, silent }: PushingAgent, value?: unknown): void {
     this.#filed.delete(id);
     const name = this.#names.get(id);
     if (name === undefined) return;

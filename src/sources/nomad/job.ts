@@ -74,7 +74,7 @@ const jobSchema = z.object({
 
 type Job = z.infer<typeof jobSchema>;
 type Group = z.infer<typeof groupSchema>;
-type Service = z.infer<typeof serviceSchema>;
+type JobService = z.infer<typeof serviceSchema>;
 type Task = z.infer<typeof taskSchema>;
 
 /** One version of a job. */
@@ -117,7 +117,7 @@ export class JobReader {
     const names = tasks.map(({ Name }) => Name);
     const meta = Object.entries({ ...job.Meta, ...group.Meta }).filter(([key]) => publishesMeta(this.metaKeys, key));
     const checkIds = new Map<string, number>();
-    const toSpec = (service: Service, task?: Task): ServiceSpec => ({
+    const toSpec = (service: JobService, task?: Task): ServiceSpec => ({
       ...serviceSpec(service, job, group, task),
       ...(service.Provider === "nomad" &&
         service.Checks?.length && { nomadChecks: checkSpecs(service, task, checkIds) }),
@@ -154,7 +154,7 @@ function taskSpec(
   };
 }
 
-function serviceSpec(service: Service, job: Job, group: Group, task?: Task): ServiceSpec {
+function serviceSpec(service: JobService, job: Job, group: Group, task?: Task): ServiceSpec {
   const mode = service.AddressMode || "auto";
   const provider = service.Provider === "nomad" ? "nomad" : "consul";
   const clusters = [service.Cluster, task?.Consul?.Cluster, group.Consul?.Cluster];
@@ -176,7 +176,7 @@ function serviceSpec(service: Service, job: Job, group: Group, task?: Task): Ser
 }
 
 /** `ids` has the checks of the group's earlier services. */
-function checkSpecs({ Checks, TaskName }: Service, task: Task | undefined, ids: Map<string, number>): CheckSpec[] {
+function checkSpecs({ Checks, TaskName }: JobService, task: Task | undefined, ids: Map<string, number>): CheckSpec[] {
   return (Checks ?? []).map((check) => {
     const fields = JSON.stringify(check);
     const id = ids.get(fields) ?? ids.size;

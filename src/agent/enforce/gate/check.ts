@@ -35,12 +35,12 @@ interface Entrant {
 }
 
 /** When we found that it had not passed, or 0 if it was there before we looked; and whether it then started open. */
-type Verdict = "passed" | { atMs: number; open: boolean };
+type Passage = "passed" | { atMs: number; open: boolean };
 
 /** Tells whether tasks really pass the gate, which a wrong `cni_path`, a network's own list or a runtime can bypass. */
 export class GateCheck {
   readonly #directory: string;
-  #verdicts: Map<string, Verdict> | null = null;
+  #verdicts: Map<string, Passage> | null = null;
 
   constructor(ownDirectory: string) {
     this.#directory = ownDirectory;
@@ -55,7 +55,7 @@ export class GateCheck {
     const { passed } = gateFiles(this.#directory);
     const since = gateInUseSince(this.#directory);
     let ports: number[] | undefined;
-    const judge = ({ key, hasStarted, isHeld }: Entrant): Verdict | undefined => {
+    const judge = ({ key, hasStarted, isHeld }: Entrant): Passage | undefined => {
       if (existsSync(join(passed, key))) return "passed";
       if (!hasStarted) return undefined;
       ports ??= holdablePorts().map(({ index }) => index);

@@ -33,7 +33,7 @@ const arrivalSchema = z.object({
   container: z.object({ id: z.string(), name: z.string(), pid: z.number(), onHost: z.boolean() }).nullable(),
 }) satisfies z.ZodType<Arrival>;
 
-interface Caller {
+interface WaitingGate {
   arrival: Arrival;
   socket: Socket;
   /** It called before the latest pass began. */
@@ -58,7 +58,7 @@ export interface GatekeeperOptions {
 /** Tells the gate when a task may start. */
 export class Gatekeeper {
   readonly #options: GatekeeperOptions;
-  readonly #callers = new Set<Caller>();
+  readonly #callers = new Set<WaitingGate>();
   #closedByGate: number[] = [];
 
   constructor(options: GatekeeperOptions) {
@@ -145,7 +145,7 @@ export class Gatekeeper {
     }
     if (arrival.addresses.length === 0 && !arrival.container?.onHost) return void socket.end();
 
-    const caller: Caller = {
+    const caller: WaitingGate = {
       arrival,
       socket,
       inPass: false,
@@ -186,12 +186,12 @@ export class Gatekeeper {
     rmSync(gaveUpPath(this.#options.directory), { force: true });
   }
 
-  #say(caller: Caller, word: keyof typeof WORDS): void {
+  #say(caller: WaitingGate, word: keyof typeof WORDS): void {
     caller[word] = true;
     caller.socket.write(`${WORDS[word]}\n`);
   }
 
-  #letGoIfDone(caller: Caller): void {
+  #letGoIfDone(caller: WaitingGate): void {
     if (!caller.judged || !caller.answered) return;
     this.#callers.delete(caller);
     caller.socket.end();

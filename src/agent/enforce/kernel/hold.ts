@@ -27,7 +27,7 @@ export const HOLD_COMMANDS = [
   ...chain("delivered", "postrouting", "oif"),
 ];
 
-interface Port {
+interface BridgePort {
   index: number;
 }
 
@@ -81,7 +81,7 @@ export class Hold {
     const keys = [...ports.map(({ index }) => `port ${index}`), ...unwired];
     this.#seenAt = new Map(keys.map((key) => [key, before.get(key) ?? now]));
     const ageOf = (key: string): number => now - (this.#seenAt.get(key) ?? now);
-    const isOf = (some: WorkloadNamespace[], { index }: Port): boolean =>
+    const isOf = (some: WorkloadNamespace[], { index }: BridgePort): boolean =>
       some.some(({ hostLinks }) => hostLinks?.includes(index));
     await releasePorts(ports.filter((port) => isOf(judged, port)));
 
@@ -110,16 +110,16 @@ async function isInstalled(): Promise<boolean> {
   return ruleset.match(/ drop$/gm)?.length === 2;
 }
 
-function heldPorts(): Port[] {
+function heldPorts(): BridgePort[] {
   return portsIn(0);
 }
 
-function portsIn(group: number): Port[] {
+function portsIn(group: number): BridgePort[] {
   return holdablePorts().filter((port) => port.group === group);
 }
 
 /** The links that the hold applies to, released or not. */
-export function holdablePorts(): (Port & { group: number })[] {
+export function holdablePorts(): (BridgePort & { group: number })[] {
   return readdirSync(LINKS).flatMap((name) => {
     const read = (file: string): number => Number(readFileSync(`${LINKS}/${name}/${file}`, "utf8"));
     try {
@@ -138,11 +138,11 @@ export function forgetReleases(): Promise<void> {
   return regroup(portsIn(RELEASED), RELEASED, 0);
 }
 
-function releasePorts(ports: Port[]): Promise<void> {
+function releasePorts(ports: BridgePort[]): Promise<void> {
   return regroup(ports, 0, RELEASED);
 }
 
-async function regroup(ports: Port[], from: number, to: number): Promise<void> {
+async function regroup(ports: BridgePort[], from: number, to: number): Promise<void> {
   if (ports.length === 0) return;
   const commands = ports.map(({ index }) => `link set dev if${index} group ${to}\n`).join("");
   await runIn(undefined, ["ip", "-force", "-batch", "-"], commands).catch((error: unknown) => {

@@ -5,7 +5,7 @@ import { NamespaceGone, pin } from "../../../nftables/nft.ts";
 import type { Table } from "../../../nftables/table.ts";
 import { describeError } from "../../../util/errors.ts";
 import type { WorkloadNamespace } from "../../namespaces.ts";
-import { addressesOf, type Plan } from "../plan/plan.ts";
+import { addressesOf, type KernelPlan } from "../plan/plan.ts";
 import type { Counted } from "../tables/denials.ts";
 import { GUARD_TABLE, guardTable } from "../tables/guards.ts";
 import { WORKLOAD_TABLE, type WorkloadRules, workloadTable } from "../tables/workload.ts";
@@ -93,7 +93,7 @@ export class KernelTables {
   }
 
   /** One table's failure does not stop the others. `currentAt` is when the rules were last known to be current. */
-  async write({ workloads, guards, guarded }: Plan, node: string[], currentAt: number): Promise<void> {
+  async write({ workloads, guards, guarded }: KernelPlan, node: string[], currentAt: number): Promise<void> {
     const guardsWritten = this.#write(this.#guards, [guards], () => guards && guardTable(guards), currentAt).then(
       () => {
         if (this.#guards.error === null) this.#guarded = guarded;
@@ -104,7 +104,7 @@ export class KernelTables {
 
     const keys = new Set(workloads.map(({ namespace }) => keyOf(namespace)));
     for (const [key, slot] of this.#workloads) if (!keys.has(key)) this.#retire(key, slot);
-    const write = ({ namespace, rules: planned }: Plan["workloads"][number]): Promise<void> => {
+    const write = ({ namespace, rules: planned }: KernelPlan["workloads"][number]): Promise<void> => {
       // Until the guard is there, any neighbour can pass for the node by way of a mapped port.
       const addresses = addressesOf(namespace).filter((ip) => !node.includes(ip));
       const admitsNode =
@@ -117,7 +117,7 @@ export class KernelTables {
       });
     };
     // The gate may be holding a newcomer back. It is let go only once its address has left the other tables.
-    const isNewcomer = ({ namespace, reusesAddress }: Plan["workloads"][number]): boolean =>
+    const isNewcomer = ({ namespace, reusesAddress }: KernelPlan["workloads"][number]): boolean =>
       reusesAddress || !this.#workloads.has(keyOf(namespace));
     const [newcomers, others] = [workloads.filter(isNewcomer), workloads.filter((each) => !isNewcomer(each))];
     await Promise.all([guardsWritten, ...others.map(write)]);

@@ -6,7 +6,7 @@ import { MultiMap } from "../../../util/multimap.ts";
 import type { WorkloadNamespace } from "../../namespaces.ts";
 import { closedDirections, type Newcomer } from "../gate/newcomer.ts";
 import type { HostGroup, HostSituation } from "../host/host-network.ts";
-import { type Grant, grantsIn, keptFrom, mistaking, reservedAgainst } from "../rules/reuse.ts";
+import { type AllowedPeers, grantsIn, keptFrom, mistaking, reservedAgainst } from "../rules/reuse.ts";
 import { classesDenying, ipsOf, type Rules } from "../rules/rules.ts";
 import type { Unconfirmed } from "../rules/unconfirmed.ts";
 import { CLOSED, type Filter } from "../tables/builder.ts";
@@ -34,7 +34,7 @@ export interface Situation {
 }
 
 /** What the kernel should hold. */
-export interface Plan {
+export interface KernelPlan {
   workloads: { namespace: WorkloadNamespace; rules: Omit<WorkloadRules, "node">; reusesAddress: boolean }[];
   guards: Guards | null;
   /** The addresses on this node that the guards are for. */
@@ -54,7 +54,7 @@ export function addressesOf({ interfaces }: WorkloadNamespace): string[] {
   return interfaces.flatMap(({ addresses }) => addresses);
 }
 
-export function plan(situation: Situation): Plan {
+export function plan(situation: Situation): KernelPlan {
   return new Planner(situation).plan();
 }
 
@@ -65,7 +65,7 @@ class Planner {
   /** The allocations that hold each address, and the addresses of each. */
   readonly #holders = new MultiMap<string>();
   readonly #held = new MultiMap<string>();
-  readonly #grants: Grant[];
+  readonly #grants: AllowedPeers[];
   /** The peers to which each address is granted. */
   readonly #reserved = new MultiMap<string>();
   readonly #receivers: LocalReceiver[] = [];
@@ -91,7 +91,7 @@ class Planner {
     }
   }
 
-  plan(): Plan {
+  plan(): KernelPlan {
     const { rules, namespaces, host, node, memo } = this.#situation;
     const workloads = namespaces.map((namespace) => this.#workload(namespace));
     const allocations = host.groups.map((group) => this.#hostTasks(group));
@@ -117,7 +117,7 @@ class Planner {
     };
   }
 
-  #workload(namespace: WorkloadNamespace): Plan["workloads"][number] {
+  #workload(namespace: WorkloadNamespace): KernelPlan["workloads"][number] {
     const { rules, unconfirmed, ownTag, node } = this.#situation;
     const id = namespace.allocationId;
     const addresses = addressesOf(namespace);

@@ -8,7 +8,7 @@ import type { Admission, Bar, Leftover, Unconfirmed, Waiting } from "./unconfirm
 
 // Finds the parts of an update that must wait for other nodes.
 
-export interface Update {
+export interface RulesUpdate {
   before: Rules | null;
   after: Rules;
   reclassified: boolean;
@@ -17,7 +17,7 @@ export interface Update {
   admitted: Record<string, string[]>;
 }
 
-export function afterUpdate(unconfirmed: Unconfirmed, update: Update): Unconfirmed {
+export function afterUpdate(unconfirmed: Unconfirmed, update: RulesUpdate): Unconfirmed {
   const { before, after } = update;
   if (before?.sets === after.sets) return unconfirmed;
   const waiting = { since: before?.index ?? null, answered: false };
@@ -35,7 +35,7 @@ export function afterUpdate(unconfirmed: Unconfirmed, update: Update): Unconfirm
   };
 }
 
-function newAdmissions({ before, after, ownTag, admitted }: Update): Omit<Admission, keyof Waiting>[] {
+function newAdmissions({ before, after, ownTag, admitted }: RulesUpdate): Omit<Admission, keyof Waiting>[] {
   const [sendersBefore, sendersAfter] = [sendersByClass(before), sendersByClass(after)];
   const earlier = new Map(before?.allocations.map((each) => [each.id, each]));
   return after.allocations.flatMap((now) => {
@@ -94,7 +94,7 @@ function waysTo({ ports }: LocalAllocation): string[] {
   ];
 }
 
-function newBars({ before, after }: Update): Omit<Bar, keyof Waiting>[] {
+function newBars({ before, after }: RulesUpdate): Omit<Bar, keyof Waiting>[] {
   if (before?.index == null) return [];
   const earlier = new Map(before.allocations.map((each) => [each.id, each]));
   const newcomers = after.allocations.filter(
@@ -110,7 +110,7 @@ function newBars({ before, after }: Update): Omit<Bar, keyof Waiting>[] {
   });
 }
 
-function newLeftovers({ before, after, reclassified, ownTag }: Update): Omit<Leftover, keyof Waiting>[] {
+function newLeftovers({ before, after, reclassified, ownTag }: RulesUpdate): Omit<Leftover, keyof Waiting>[] {
   if (before === null) return [];
   const ownName = before.nodes.find(({ tag }) => tag === ownTag)?.name ?? "";
   const stillKnown = new Set(after.knownClasses);

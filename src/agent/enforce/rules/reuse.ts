@@ -8,14 +8,14 @@ import type { Unconfirmed } from "./unconfirmed.ts";
 // A peer's address is often given out again before every node has heard that the peer is gone.
 
 /** The members of one class, and the peers on this node whose addresses their kernels allow. */
-export interface Grant {
+export interface AllowedPeers {
   chain: Chain;
   members: readonly string[];
   peers: LocalAllocation[];
 }
 
 /** Those that are in force, and those that other nodes have yet to take back. */
-export function grantsIn(rules: Rules, { leftovers }: Unconfirmed): Grant[] {
+export function grantsIn(rules: Rules, { leftovers }: Unconfirmed): AllowedPeers[] {
   const inForce = rules.knownClasses.flatMap((classId) => {
     const chain = rules.chain(classId);
     const members = rules.texts(SET_KEYS.members(classId));
@@ -34,7 +34,7 @@ export function grantsIn(rules: Rules, { leftovers }: Unconfirmed): Grant[] {
 }
 
 /** The addresses that are granted to others than this allocation. */
-export function reservedAgainst(id: string, grants: Grant[]): string[] {
+export function reservedAgainst(id: string, grants: AllowedPeers[]): string[] {
   const peers = new Set(grants.flatMap(({ peers }) => peers));
   return [
     ...new Set([...peers].flatMap((peer) => (peer.id === id ? [] : [...peer.clusterScoped, ...peer.nodeScoped]))),
@@ -42,7 +42,10 @@ export function reservedAgainst(id: string, grants: Grant[]): string[] {
 }
 
 /** The classes' members whose kernels still take one of an allocation's addresses for its last holder's. */
-export function mistaking(newcomer: { id: string; addresses: string[] }, grants: Grant[]): Omit<Grant, "peers">[] {
+export function mistaking(
+  newcomer: { id: string; addresses: string[] },
+  grants: AllowedPeers[],
+): Omit<AllowedPeers, "peers">[] {
   const hadAddress = ({ id, clusterScoped }: LocalAllocation): boolean =>
     id !== newcomer.id && clusterScoped.some((ip) => newcomer.addresses.includes(ip));
   return grants.filter(({ peers }) => peers.some(hadAddress));
@@ -50,7 +53,7 @@ export function mistaking(newcomer: { id: string; addresses: string[] }, grants:
 
 /** The addresses and the ports by which an allocation would talk to these members. */
 export function keptFrom(
-  classes: Omit<Grant, "peers">[],
+  classes: Omit<AllowedPeers, "peers">[],
   rules: Rules,
   ownTag: string | undefined,
 ): { addresses: string[]; ports: string[] } {

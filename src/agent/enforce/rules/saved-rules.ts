@@ -10,7 +10,7 @@ import { NOTHING_UNCONFIRMED, type Unconfirmed } from "./unconfirmed.ts";
 export interface Knowledge {
   rules: Rules;
   unconfirmed: Unconfirmed;
-  /** See `Update`. Only rules that were migrated have any. */
+  /** See `RulesUpdate`. Only rules that were migrated have any. */
   admitted: Record<string, string[]>;
 }
 

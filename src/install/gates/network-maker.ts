@@ -1,11 +1,11 @@
 import { ConfigError, describeError } from "../../util/errors.ts";
-import type { Edit } from "../machine.ts";
+import type { FileEdit } from "../machine.ts";
 import type { Running } from "../processes.ts";
 
 export const GATE_DIRECTORY = "/opt/cni/allocwatch";
 
 /** A program that makes networks, and how its settings make it run the gate. */
-export interface Caller {
+export interface NetworkMaker {
   name: string;
   running: Running | null;
   /** How it comes to read its settings again. Null if it reads them at each use. */
@@ -13,9 +13,9 @@ export interface Caller {
   /** The files of its settings that name the gate, or are to. */
   paths: string[];
   /** The edits that make it run the gate. None if it does. */
-  add(): Edit[];
+  add(): FileEdit[];
   /** The edits that take the gate out again, and keep all else. */
-  remove(): Edit[];
+  remove(): FileEdit[];
 }
 
 export function parseSettings<T>(path: string, text: string): T {
@@ -28,6 +28,6 @@ export function parseSettings<T>(path: string, text: string): T {
   }
 }
 
-export function jsonEdit(path: string, settings: object): Edit {
+export function jsonEdit(path: string, settings: object): FileEdit {
   return { path, content: `${JSON.stringify(settings, null, 2)}\n` };
 }

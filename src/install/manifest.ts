@@ -1,7 +1,7 @@
 import type { Files } from "./files.ts";
 import { SETTINGS_DIRECTORY } from "./settings.ts";
 
-export const LEDGER_PATH = `${SETTINGS_DIRECTORY}/installed.json`;
+export const MANIFEST_PATH = `${SETTINGS_DIRECTORY}/installed.json`;
 
 interface Saved {
   /** The files and directories that were not there before. */
@@ -11,13 +11,13 @@ interface Saved {
 }
 
 /** What `install` has done, so that `uninstall` can leave the machine as it was. Each note is saved before its change. */
-export class Ledger {
+export class Manifest {
   readonly #files: Files;
   readonly #saved: Saved;
 
   constructor(files: Files) {
     this.#files = files;
-    this.#saved = JSON.parse(files.read(LEDGER_PATH) ?? '{ "made": [], "edits": {} }') as Saved;
+    this.#saved = JSON.parse(files.read(MANIFEST_PATH) ?? '{ "made": [], "edits": {} }') as Saved;
   }
 
   get made(): readonly string[] {
@@ -43,6 +43,6 @@ export class Ledger {
 
   #save(): void {
     // Nomad's settings, of which this can hold a copy, may have secrets.
-    this.#files.put({ path: LEDGER_PATH, content: `${JSON.stringify(this.#saved, null, 2)}\n`, mode: 0o600 });
+    this.#files.put({ path: MANIFEST_PATH, content: `${JSON.stringify(this.#saved, null, 2)}\n`, mode: 0o600 });
   }
 }
