@@ -12,7 +12,7 @@ import { DATA_DIR, startSystemdNode } from "./systemd-node.ts";
 
 const describe = await describeWith("virtual", "nomad", "cni", "containers", "nft", "openssl");
 const SLOW = { timeout: TIMEOUT_MS };
-/** `npm run test:machine` runs these too. */
+/** Under emulation the page alone takes minutes, so only `npm run test:machine` runs these. */
 const long = test.runIf(process.env.LAB_LONG);
 
 const PAGE = readFileSync(join(REPO, "docs/five-minutes.md"), "utf8");
@@ -59,7 +59,7 @@ describe("install and uninstall, on a machine with systemd", () => {
   }, TIMEOUT_MS);
   afterAll(() => lab?.close());
 
-  test('the page "Five minutes to a guarded database" gives the output that it shows', SLOW, async () => {
+  long('the page "Five minutes to a guarded database" gives the output that it shows', SLOW, async () => {
     expect(STEPS.length).toBeGreaterThan(6);
     for (const [, script, shown] of STEPS) {
       const step = async () => {
@@ -73,7 +73,7 @@ describe("install and uninstall, on a machine with systemd", () => {
     expect(await runs(bystander)).toEqual(UNHARMED);
   });
 
-  test("it ends with the gate in use, secrets that only root reads, and nothing for doctor to mend", SLOW, async () => {
+  long("it ends with the gate in use, secrets that only root reads, and nothing for doctor to mend", SLOW, async () => {
     const { findings } = JSON.parse(await type("NOMAD_ADDR=127.0.0.1:1 allocwatch doctor --json"));
     expect(findings.filter(({ result }) => result === "warn" || result === "fail")).toEqual([]);
     const sound = findings.flatMap(({ check, result }) => (result === "ok" ? check : []));
@@ -125,7 +125,10 @@ describe("install and uninstall, on a machine with systemd", () => {
       await type("echo '{ select: { job: quiet* }, egress: [] }' | allocwatch policy apply - --name quiet --wait");
       const sending = (letter) => {
         const script = `while :; do echo ${letter} | /bin/busybox timeout 3 /bin/busybox nc ${outside.address} 7000; echo >>/run/tried-$NOMAD_JOB_ID; /bin/busybox sleep 2; done`;
-        return { tasks: [task("raw_exec", { command: "/bin/busybox", args: ["sh", "-c", script] })] };
+        // Nomad gives a task's executor only so long to start, and after a boot under emulation some need another try.
+      const RestartPolicy = { Attempts: 10, Interval: 3600e9, Delay: 1e9, Mode: "fail" };
+      const tasks = [task("raw_exec", { command: "/bin/busybox", args: ["sh", "-c", script] })];
+      return { tasks, group: { RestartPolicy } };
       };
       senders = [
         await run("quiet-lan", { network: "cni/lan", ...sending("Q") }),

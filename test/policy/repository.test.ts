@@ -3,17 +3,19 @@ import { dirname, join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { commandLineOn } from "../cli/cli.ts";
 import { startEnforcing } from "../lab/enforcing.ts";
-import { describeWith, eventually, job, openLab, until } from "../lab/index.ts";
+import { Api, describeWith, eventually, job, lightProbe, openLab, program, REPO, task, until } from "../lab/index.ts";
+import { useBrowser } from "../page/browser.ts";
 
 // One repository's life, on a real cluster. Each test goes on from the one before.
 
-const describe = await describeWith("nomad", "cni", "nft");
+const describe = await describeWith("nomad", "cni", "nft", "prometheus", "chromium");
 
 const admits = (...jobs) =>
   `select: { job: db }\ningress:\n  - from: [{ job: [${jobs.join(", ")}] }]\n    ports: [5432]\n`;
 const FIRST = admits("api", "report", "backup", "export");
 
 describe("a repository of policies", () => {
+  const open = useBrowser();
   let lab, cluster, root, db, api, prom;
 
   function save(path, text) {
@@ -127,6 +129,47 @@ describe("a repository of policies", () => {
       0,
     );
     expect((await json("list")).policies.map(({ name }) => name)).toEqual(["db", "manual"]);
+  });
+
+  test("denies a short job, which the command, the alert and the page name once it has gone", async () => {
+    const { nomad, nodes, serve } = cluster;
+    const machine = await lab.machine("prometheus");
+    const settings = {
+      global: { scrape_interval: "1s", evaluation_interval: "1s" },
+      rule_files: [join(REPO, "deploy/prometheus/alerts.yml")],
+      scrape_configs: [{ job_name: "allocwatch", static_configs: [{ targets: [new URL(serve.url).host] }] }],
+    };
+    await machine.start([
+      await program("prometheus"),
+      `--config.file=${machine.write("prometheus.yml", JSON.stringify(settings))}`,
+      `--storage.tsdb.path=${join(machine.directory, "tsdb")}`,
+      `--web.listen-address=${machine.address}:9090`,
+    ]);
+
+    // The metric is by the governed job, so it is the short job's own policy that stops it.
+    save("shop/sneak.yaml", "select: { job: sneak }\negress: []");
+    expect((await policy(["apply", root, "--wait"])).code).toBe(0);
+    const tasks = [task("raw_exec", { command: "/bin/sh", args: ["-c", lightProbe(db.ips[0], 5432, 2)] })];
+    const where = { namespace: "shop", node: nodes[1].name, network: "cni/frontend" };
+    const sneak = job("sneak", { ...where, tasks, group: { Update: null }, extra: { Type: "batch" } });
+    await nomad.submit(sneak);
+    await until(async () => (await nomad.allocations(sneak))[0]?.ClientStatus === "complete");
+    await until(async () => (await serve.api.get("/v1/allocations?job=sneak")).allocations.length === 0);
+
+    await eventually(async () =>
+      expect((await policy(["denials", "--job", "sneak"])).stdout).toMatch(
+        /shop\/sneak\.web\[0\].* shop\/db\.web\[0\].* 5432\/tcp .* egress +dropped: no rule of shop\/sneak allowed it/,
+      ),
+    );
+    const { page, says } = await open(`${serve.url}/?view=matrix`);
+    await page.getByRole("link", { name: "sneak to db: dropped 5432/tcp" }).click();
+    await page.getByRole("link", { name: "Why?" }).click();
+    await says("#explanation", /no rule of shop\/sneak allowed it\. sneak\.web\[0\]/);
+    await eventually(async () => {
+      const { alerts } = (await new Api(lab, `http://${machine.address}:9090`).get("/api/v1/alerts")).data;
+      const firing = alerts.flatMap(({ state, annotations }) => (state === "firing" ? annotations.summary : []));
+      expect(firing).toContain("Network policy drops egress packets of shop/sneak.");
+    });
   });
 
   test("finds in the log what a policy allowed before, and who says that they applied it", async () => {
