@@ -59,7 +59,7 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
     const sockets = ["ALLOCWATCH_DOCKER_SOCKET=/run/docker.sock", "ALLOCWATCH_PODMAN_SOCKET=/run/no-podman"];
     // One certificate for all, which names no address: a replica may be placed anywhere.
     const { ca, cert, key } = await (await authority(lab)).issue("DNS:allocwatch.internal");
-    tls = { ca, servername: "allocwatch.internal" };
+    tls = { ca, cert, key, servername: "allocwatch.internal" };
     const serving = [`ALLOCWATCH_TLS_CERT=@${cert}`, `ALLOCWATCH_TLS_KEY=@${key}`];
     trust = [`ALLOCWATCH_CA_CERT=@${ca}`, "ALLOCWATCH_TLS_SERVER_NAME=allocwatch.internal"];
     await cli("namespace", "apply", "allocwatch");

@@ -1,7 +1,18 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { IMAGE } from "../lab/docker.ts";
 import { startEnforcing } from "../lab/enforcing.ts";
-import { describeWith, dockerTask, eventually, job, openLab, program, task, until } from "../lab/index.ts";
+import {
+  cgroupOfTask,
+  describeWith,
+  dockerTask,
+  eventually,
+  inCgroup,
+  job,
+  openLab,
+  program,
+  task,
+  until,
+} from "../lab/index.ts";
 import { allowing, checksOn } from "./checks.ts";
 import { count, flows } from "./wire.ts";
 
@@ -196,6 +207,43 @@ while True: print(s.recv(9).decode(), flush=True)`;
     await eventually(async () => expect(await cluster.probe(web, [at])).toEqual(["dropped"]));
     expect((await stateOf("db")).state).toBe("partial");
     await cluster.nomad.stop(spec);
+  });
+
+  test("on the host's network, a UDP port that passes to another process takes no rights along", async () => {
+    const onHost = async (id) => {
+      const [{ ID }] = await cluster.nomad.run(
+        job(id, { node: "node1", tasks: [dockerTask({ network_mode: "host" })] }),
+      );
+      return inCgroup(await cgroupOfTask(node1.machine, ID));
+    };
+    const [store, stranger] = await Promise.all([onHost("db-udp"), onHost("stranger")]);
+    const python = (script) => ["python3", "-c", `import socket; s = socket.socket(2, 2)\n${script}`];
+    const receive =
+      's.bind(("", 9001)); print("ready", flush=True)\nwhile True: print(s.recv(99).decode(), flush=True)';
+    const listener = await node1.machine.start([...store, ...python(receive)], { ready: ({ stdout }) => stdout });
+    const send = (enter, port, word) =>
+      node1.machine.run([
+        ...enter,
+        ...python(`s.bind(("", ${port})); s.sendto(b"${word}", ("${node1.address}", 9001))`),
+      ]);
+    const arrives = async (enter, port, word) => {
+      await send(enter, port, word);
+      await listener.until(() => listener.stdout.includes(word));
+    };
+    await eventually(async () => {
+      const word = lab.uniqueName("first");
+      await send(stranger, 9002, word);
+      await arrives([], 0, `after-${word}.`);
+      expect(listener.stdout).not.toContain(`\n${word}\n`);
+    });
+
+    await arrives([], 9002, "node-after-stranger");
+    await arrives(store, 9003, "own");
+    await send(stranger, 9003, "stranger-after-own");
+    await arrives(store, 9003, "own-again");
+    expect(listener.stdout).not.toContain("stranger-after-own");
+    await listener.kill();
+    await Promise.all(["db-udp", "stranger"].map((ID) => cluster.nomad.stop({ ID })));
   });
 
   test("a flushed ruleset comes back without a recheck, and an open connection goes on", async () => {

@@ -125,10 +125,7 @@ describe("install and uninstall, on a machine with systemd", () => {
       await type("echo '{ select: { job: quiet* }, egress: [] }' | allocwatch policy apply - --name quiet --wait");
       const sending = (letter) => {
         const script = `while :; do echo ${letter} | /bin/busybox timeout 3 /bin/busybox nc ${outside.address} 7000; echo >>/run/tried-$NOMAD_JOB_ID; /bin/busybox sleep 2; done`;
-        // Nomad gives a task's executor only so long to start, and after a boot under emulation some need another try.
-      const RestartPolicy = { Attempts: 10, Interval: 3600e9, Delay: 1e9, Mode: "fail" };
-      const tasks = [task("raw_exec", { command: "/bin/busybox", args: ["sh", "-c", script] })];
-      return { tasks, group: { RestartPolicy } };
+        return { tasks: [task("raw_exec", { command: "/bin/busybox", args: ["sh", "-c", script] })] };
       };
       senders = [
         await run("quiet-lan", { network: "cni/lan", ...sending("Q") }),

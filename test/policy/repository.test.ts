@@ -162,7 +162,7 @@ describe("a repository of policies", () => {
       ),
     );
     const { page, says } = await open(`${serve.url}/?view=matrix`);
-    await page.getByRole("link", { name: "sneak to db: dropped 5432/tcp" }).click();
+    await page.getByRole("link", { name: /sneak to db: .*dropped 5432\/tcp/ }).click();
     await page.getByRole("link", { name: "Why?" }).click();
     await says("#explanation", /no rule of shop\/sneak allowed it\. sneak\.web\[0\]/);
     await eventually(async () => {

@@ -4,7 +4,7 @@ import { canDrop } from "../../../protocol/without-zod.ts";
 import type { Cgroup } from "../host/cgroups.ts";
 import { FIRST_EPHEMERAL_PORT } from "../host/listeners.ts";
 import { type Filter, HAS_PORTS, type TableBuilder } from "./builder.ts";
-import { INTERNAL, NOBODY, SENDER, senderMark, setMark } from "./marks.ts";
+import { CLEAR_INTERNAL, INTERNAL, IS_INTERNAL, NOBODY, SENDER, senderMark, setMark } from "./marks.ts";
 import { judgeConnection } from "./node-chains.ts";
 
 // The tasks on the node's own network, which the kernel tells apart by the cgroup of their sockets. A socket shows only
@@ -40,9 +40,15 @@ const UNSURE = [
   `ct state new tcp flags & (syn | ack) != syn tcp dport >= ${FIRST_EPHEMERAL_PORT}`,
 ];
 
+/**
+ * Conntrack remembers these flows for minutes after their sockets have closed, and another process can then take the same
+ * port. So the sockets are looked at for each packet, whatever the mark says.
+ */
+const DATAGRAM = "ct state new,established ct direction original meta l4proto { udp, icmp, ipv6-icmp }";
+
 /** Gives the rules that hand a packet to its receiver's `strangers`. */
 export function addHostTasks(table: TableBuilder, { allocations, parent }: HostNetworkRules): { strangers: string[] } {
-  const byCgroup = (name: string, verdictOf: (tasks: HostTasks) => string | null, last = "accept"): string => {
+  const byCgroup = (name: string, verdictOf: (tasks: HostTasks) => string | null, last = ["accept"]): string => {
     const entries = allocations.flatMap((tasks) =>
       tasks.cgroups.map((cgroup) => ({ cgroup, verdict: verdictOf(tasks) })),
     );
@@ -55,23 +61,25 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
     });
     // A handle can come to stand for another cgroup, so the rules' texts alone do not show every change.
     const chain = `${name}_${digest([parent?.inode, ...entries.map(({ cgroup }) => cgroup.inode)].join())}`;
-    table.chains.set(chain, { rules: [...rules, last] });
+    table.chains.set(chain, { rules: [...rules, ...last] });
     return `goto ${chain}`;
   };
   table.chains.set(UNKNOWN_TASKS, {
     rules: [parent ? `socket cgroupv2 level ${parent.level} "${parent.handle}" drop` : "accept"],
   });
-  const waits = `goto ${UNKNOWN_TASKS}`;
-  const internal = `${SENDER} == ${senderMark(INTERNAL)} accept`;
+  table.chains.set("sent_by_node", { rules: [`${DATAGRAM} ${setMark(NOBODY)}`] });
+  table.chains.set("served_by_node", { rules: [`${DATAGRAM} ${CLEAR_INTERNAL}`] });
+  const internal = `${IS_INTERNAL} accept`;
 
   for (const { number, ingress, strangers, egress } of allocations.filter(({ number }) => number !== NOBODY)) {
     const unsure = canDrop(ingress) || canDrop(egress) ? UNSURE.map((match) => `${match} drop`) : [];
     const forged = `meta nfproto ipv6 ${HAS_PORTS} fib saddr type != local drop`;
-    table.chains.set(`sent_by_${number}`, { rules: [forged, ...unsure, `goto opened_by_${number}`] });
+    const stillOwn = `${SENDER} == ${senderMark(number + INTERNAL)} accept`;
+    table.chains.set(`sent_by_${number}`, { rules: [stillOwn, forged, ...unsure, `goto opened_by_${number}`] });
     table.chains.set(`opened_by_${number}`, { rules: [setMark(number)] });
-    const own = `${SENDER} == ${senderMark(number)} ${setMark(INTERNAL)} accept`;
+    const own = `${SENDER} == ${senderMark(number)} ${setMark(number + INTERNAL)} accept`;
     table.chains.set(`served_by_${number}`, {
-      rules: [own, ...unsure, ...(ingress ? [`goto ingress_${number}`] : [])],
+      rules: [stillOwn, own, CLEAR_INTERNAL, ...unsure, ...(ingress ? [`goto ingress_${number}`] : [])],
     });
     if (ingress) judgeConnection(table, `ingress_${number}`, ingress, "ingress");
     if (strangers) judgeConnection(table, `strangers_${number}`, strangers, "ingress");
@@ -84,22 +92,24 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
     }
   }
   const known = (chain: string) => (tasks: HostTasks) =>
-    tasks.number === NOBODY ? "accept" : `goto ${chain}_${tasks.number}`;
+    `goto ${chain}_${tasks.number === NOBODY ? "node" : tasks.number}`;
+  const waits = `goto ${UNKNOWN_TASKS}`;
   const [senders, receivers] = [
-    byCgroup("senders", known("sent_by"), waits),
-    byCgroup("receivers", known("served_by"), waits),
+    byCgroup("senders", known("sent_by"), ["jump sent_by_node", waits]),
+    byCgroup("receivers", known("served_by"), ["jump served_by_node", waits]),
   ];
   table.chains.set("tasks_sending", {
     hook: "output priority 140",
-    rules: [internal, `ct direction reply ${receivers}`, senders],
+    rules: [`${DATAGRAM} ${senders}`, internal, `ct direction reply ${receivers}`, senders],
   });
   table.chains.set("tasks_serving", {
     hook: "input priority 0",
     rules: [
+      `${DATAGRAM} ${receivers}`,
       internal,
       "ct state related accept",
       // A connection that is older than our rules may only receive, so its replies must get it a number too.
-      `ct direction reply ${SENDER} == ${senderMark(NOBODY)} ${byCgroup("clients", known("opened_by"))}`,
+      `ct direction reply ${SENDER} == ${senderMark(NOBODY)} ${byCgroup("clients", ({ number }) => (number === NOBODY ? null : `goto opened_by_${number}`))}`,
       "ct direction reply accept",
       receivers,
     ],

@@ -12,10 +12,12 @@ const THEIRS = "0x000fffff";
 export const SENDER = `ct mark & ${OURS}`;
 /** The number of the node's own processes, and of all that is not on the host's network. */
 export const NOBODY = 0;
-/** The number of a connection between two tasks of one allocation. */
-export const INTERNAL = 0xfff;
 /** The other numbers are from 1 to this. */
-export const MAX_NUMBER = 0xffe;
+export const MAX_NUMBER = 0x7ff;
+/** Added to the number of a connection between two tasks of one allocation. */
+export const INTERNAL = 0x800;
+export const IS_INTERNAL = "ct mark & 0x80000000 == 0x80000000";
+export const CLEAR_INTERNAL = "ct mark set ct mark & 0x7fffffff";
 
 export function senderMark(number: number): string {
   return `0x${(number * 2 ** SHIFT).toString(16)}`;
