@@ -100,7 +100,14 @@ describe("the tables, under other versions of nft", () => {
       // 0.9.8 has no match for a cgroup, and there the agent tells no task on the host's network apart.
       const cgroup = { level: 1, inode: 1, handle: "." };
       const allocations = [
-        { number: 7, cgroups: [cgroup], ingress: CLOSED, strangers: CLOSED, egress: workloads[0].rules.egress },
+        {
+          number: 7,
+          cgroups: [cgroup],
+          ports: [80],
+          ingress: CLOSED,
+          strangers: CLOSED,
+          egress: workloads[0].rules.egress,
+        },
       ];
       const hostNetwork = version === "0.9.8" ? null : { allocations, parent: cgroup };
       for (const [name, table] of [

@@ -209,7 +209,7 @@ while True: print(s.recv(9).decode(), flush=True)`;
     await cluster.nomad.stop(spec);
   });
 
-  test("on the host's network, a UDP port that passes to another process takes no rights along", async () => {
+  test("on the host's network, a port that passes to another process takes no rights along", async () => {
     const onHost = async (id) => {
       const [{ ID }] = await cluster.nomad.run(
         job(id, { node: "node1", tasks: [dockerTask({ network_mode: "host" })] }),
@@ -243,6 +243,23 @@ while True: print(s.recv(9).decode(), flush=True)`;
     await arrives(store, 9003, "own-again");
     expect(listener.stdout).not.toContain("stranger-after-own");
     await listener.kill();
+
+    // The server closes first, so the ports of each connection stay in TIME_WAIT on its side.
+    const accept =
+      'import socket; s = socket.create_server(("", 9001)); print("ready", flush=True)\nwhile True: s.accept()[0].close()';
+    const server = await node1.machine.start([...store, "python3", "-c", accept], { ready: ({ stdout }) => stdout });
+    const connect = (enter, port) => {
+      const script = `import socket; s = socket.create_connection(("${node1.address}", 9001), 1, ("", ${port})); print("connected"); s.recv(1)`;
+      return node1.machine.run([...enter, "python3", "-c", script]).catch(({ stdout, stderr }) => stdout || stderr);
+    };
+    let port = 9100;
+    await eventually(async () => {
+      expect(await connect([], ++port)).toBe("connected\n");
+      expect(await connect(stranger, port)).toContain("timed out");
+    });
+    expect(await connect(stranger, ++port)).toContain("timed out");
+    await eventually(async () => expect(await connect([], port)).toBe("connected\n"));
+    await server.kill();
     await Promise.all(["db-udp", "stranger"].map((ID) => cluster.nomad.stop({ ID })));
   });
 

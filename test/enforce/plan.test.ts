@@ -48,7 +48,7 @@ function planned(sets, namespaces, newcomers = {}, node = ["192.0.2.1"]) {
     unconfirmed,
     ownTag: "@own",
     namespaces,
-    host: { groups: [], parent: null },
+    host: { groups: [], parent: null, listeners: new Map() },
     node,
     identify,
     memo: new Memo(),

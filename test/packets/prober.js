@@ -46,9 +46,17 @@ const senders = {
     return () => socket.close();
   },
   icmp({ ip }, done) {
-    const ping = spawn(busybox, ["ping", "-c", "1", "-W", "600", ip], { stdio: "ignore" });
-    ping.on("exit", (code) => code === 0 && done({ seen: "" }));
-    return () => ping.kill();
+    // Each ping's small buffer also gets the answers to all the others, so on a busy machine it can lose its own.
+    let [ping, wanted] = [undefined, true];
+    const send = () => {
+      ping = spawn(busybox, ["ping", "-c", "1", "-W", "5", ip], { stdio: "ignore" });
+      ping.on("exit", (code) => (code === 0 ? done({ seen: "" }) : setTimeout(() => wanted && send(), 5_000)));
+    };
+    send();
+    return () => {
+      wanted = false;
+      ping.kill();
+    };
   },
 };
 

@@ -72,7 +72,7 @@ class SimulatedAgent {
       unconfirmed,
       ownTag,
       namespaces,
-      host: { groups: [], parent: null },
+      host: { groups: [], parent: null, listeners: new Map() },
       node: [this.node.address],
       identify,
       memo,

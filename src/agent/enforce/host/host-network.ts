@@ -14,7 +14,7 @@ import { GUARD_TABLE } from "../tables/guards.ts";
 import { UNKNOWN_TASKS } from "../tables/host-tasks.ts";
 import { MAX_NUMBER, NOBODY } from "../tables/marks.ts";
 import { type Cgroup, Cgroups, type TaskCgroup } from "./cgroups.ts";
-import { FIRST_EPHEMERAL_PORT, Listeners } from "./listeners.ts";
+import { FIRST_EPHEMERAL_PORT, type Listener, Listeners } from "./listeners.ts";
 import { nodeAddresses } from "./node-addresses.ts";
 
 /** The cgroups of one allocation's tasks that are, or may be, on the node's own network. */
@@ -29,6 +29,8 @@ export interface HostSituation {
   groups: HostGroup[];
   /** The cgroup above the tasks, under which one that is in no group waits. */
   parent: Cgroup | null;
+  /** Who was last seen to listen on each port: an allocation's ID, or "" for the node. */
+  listeners: Map<number, string>;
 }
 
 /** With no task on the node's network, its listeners matter only for the numbers that jobs declare. */
@@ -98,7 +100,10 @@ export class HostTasks {
       this.#numbers.set(allocationId, number);
       return { allocationId, number, cgroups: own };
     });
-    return { groups: this.#groups, parent };
+    const listeners = new Map<number, string>();
+    for (const each of this.#listeners.found)
+      if (listeners.get(each.port) !== "") listeners.set(each.port, this.#ownerOf(each));
+    return { groups: this.#groups, parent, listeners };
   }
 
   async recheck(allocations: LocalAllocation[]): Promise<void> {
@@ -155,15 +160,18 @@ export class HostTasks {
   /** By allocation. The node's own are under "". */
   #portsByOwner(onLoopback: boolean): Map<string, number[]> {
     const ports = new MultiMap<number>();
-    for (const { port, cgroups } of this.#listeners.found.filter((each) => each.onLoopback === onLoopback)) {
-      const container = this.#containers.find(({ id }) => cgroups.includes(id));
-      const [, scope] = /nomad[^\n]*\/([\da-f-]{36})[.-]/.exec(cgroups) ?? [];
-      const owner = scope ?? ownerOf(container?.name ?? "")?.allocationId ?? "";
-      ports.add(this.#numbers.get(owner) === NOBODY ? "" : owner, port);
-    }
+    for (const each of this.#listeners.found)
+      if (each.onLoopback === onLoopback) ports.add(this.#ownerOf(each), each.port);
     return new Map(
       [...ports.keys()].map((id) => [id, [...new Set(ports.get(id))].sort((a, b) => a - b).slice(0, MAX_PORTS)]),
     );
+  }
+
+  #ownerOf({ cgroups }: Listener): string {
+    const container = this.#containers.find(({ id }) => cgroups.includes(id));
+    const [, scope] = /nomad[^\n]*\/([\da-f-]{36})[.-]/.exec(cgroups) ?? [];
+    const owner = scope ?? ownerOf(container?.name ?? "")?.allocationId ?? "";
+    return this.#numbers.get(owner) === NOBODY ? "" : owner;
   }
 
   /** It follows from the ID where it can, so that open connections bear the same number after our restart. */

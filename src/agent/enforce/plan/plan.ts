@@ -69,10 +69,13 @@ class Planner {
   /** The peers to which each address is granted. */
   readonly #reserved = new MultiMap<string>();
   readonly #receivers: LocalReceiver[] = [];
+  /** On the node's network: whoever listens on a port, or else the first allocation that declares it. */
+  readonly #portOwners: Map<number, string>;
 
   constructor(situation: Situation) {
     const { rules, unconfirmed, ownTag, namespaces, host, node, memo } = situation;
     this.#situation = situation;
+    this.#portOwners = new Map(host.listeners);
     this.#listed = new Map(rules.allocations.map((allocation) => [allocation.id, allocation]));
     for (const namespace of namespaces) {
       for (const ip of addressesOf(namespace)) {
@@ -161,8 +164,11 @@ class Planner {
 
   #hostTasks({ allocationId, number, cgroups }: HostGroup): HostTasks {
     const { receiver = null, egress = null, declared = [] } = number === NOBODY ? {} : this.#subject(allocationId);
+    const owners = this.#portOwners;
+    for (const { port } of declared) if (!owners.has(port)) owners.set(port, allocationId);
     return {
       number,
+      ports: [...owners].flatMap(([port, owner]) => (owner === allocationId ? port : [])).sort((a, b) => a - b),
       cgroups: cgroups.map(({ level, inode, handle }) => ({ level, inode, handle })),
       ingress: receiver && ingressFilter(receiver, portsOf(receiver, declared), "node", this.#context),
       strangers: receiver && strangersFilter(receiver.chain, portsOf(receiver, declared), this.#context),

@@ -16,6 +16,8 @@ export interface HostTasks {
   /** See marks.ts. `NOBODY` for those that count as the node. */
   number: number;
   cgroups: Cgroup[];
+  /** Those on which it listens, or has declared that it will. No other process has them. */
+  ports: number[];
   ingress: Filter | null;
   /** Its ingress for another node's senders that come by a way which that node does not guard. */
   strangers: Filter | null;
@@ -40,11 +42,13 @@ const UNSURE = [
   `ct state new tcp flags & (syn | ack) != syn tcp dport >= ${FIRST_EPHEMERAL_PORT}`,
 ];
 
+const SYN = "tcp flags & (syn | ack) == syn";
+
 /**
- * Conntrack remembers these flows for minutes after their sockets have closed, and another process can then take the same
- * port. So the sockets are looked at for each packet, whatever the mark says.
+ * Conntrack remembers a flow of datagrams, or an unanswered SYN, for minutes after its socket has closed. Another process
+ * can then take the same port. So for these packets the sockets are looked at each time, whatever the mark says.
  */
-const DATAGRAM = "ct state new,established ct direction original meta l4proto { udp, icmp, ipv6-icmp }";
+const OPENING = ["ct state new,established ct direction original meta l4proto { udp, icmp, ipv6-icmp }", SYN];
 
 /** Gives the rules that hand a packet to its receiver's `strangers`. */
 export function addHostTasks(table: TableBuilder, { allocations, parent }: HostNetworkRules): { strangers: string[] } {
@@ -64,11 +68,23 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
     table.chains.set(chain, { rules: [...rules, ...last] });
     return `goto ${chain}`;
   };
+  // A SYN with the ports of a connection in TIME_WAIT finds that connection's remains, which have no cgroup. The kernel
+  // then hands it to the listener, so its port must tell whose it is. Only a whole socket matches `socket wildcard`.
+  const byPort = (name: string, verdictOf: (tasks: HostTasks) => string | null): string => {
+    const elements = allocations.flatMap((tasks) => {
+      const verdict = verdictOf(tasks);
+      return verdict ? tasks.ports.map((port) => `${port} : ${verdict}`) : [];
+    });
+    const lookUp = elements.length > 0 ? [`tcp dport vmap { ${elements.join(", ")} }`] : [];
+    table.chains.set(name, { rules: ["socket wildcard 0 return", "socket wildcard 1 return", ...lookUp] });
+    return `${SYN} jump ${name}`;
+  };
+  const onOpening = (action: string): string[] => OPENING.map((match) => `${match} ${action}`);
   table.chains.set(UNKNOWN_TASKS, {
     rules: [parent ? `socket cgroupv2 level ${parent.level} "${parent.handle}" drop` : "accept"],
   });
-  table.chains.set("sent_by_node", { rules: [`${DATAGRAM} ${setMark(NOBODY)}`] });
-  table.chains.set("served_by_node", { rules: [`${DATAGRAM} ${CLEAR_INTERNAL}`] });
+  table.chains.set("sent_by_node", { rules: onOpening(setMark(NOBODY)) });
+  table.chains.set("served_by_node", { rules: onOpening(CLEAR_INTERNAL) });
   const internal = `${IS_INTERNAL} accept`;
 
   for (const { number, ingress, strangers, egress } of allocations.filter(({ number }) => number !== NOBODY)) {
@@ -96,16 +112,20 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
   const waits = `goto ${UNKNOWN_TASKS}`;
   const [senders, receivers] = [
     byCgroup("senders", known("sent_by"), ["jump sent_by_node", waits]),
-    byCgroup("receivers", known("served_by"), ["jump served_by_node", waits]),
+    byCgroup("receivers", known("served_by"), [
+      byPort("receivers_by_port", known("served_by")),
+      "jump served_by_node",
+      waits,
+    ]),
   ];
   table.chains.set("tasks_sending", {
     hook: "output priority 140",
-    rules: [`${DATAGRAM} ${senders}`, internal, `ct direction reply ${receivers}`, senders],
+    rules: [...onOpening(senders), internal, `ct direction reply ${receivers}`, senders],
   });
   table.chains.set("tasks_serving", {
     hook: "input priority 0",
     rules: [
-      `${DATAGRAM} ${receivers}`,
+      ...onOpening(receivers),
       internal,
       "ct state related accept",
       // A connection that is older than our rules may only receive, so its replies must get it a number too.
@@ -127,5 +147,6 @@ export function addHostTasks(table: TableBuilder, { allocations, parent }: HostN
     });
     table.chains.set("egress_in", { hook: "input priority 5", rules: egress });
   }
-  return { strangers: [byCgroup("strangers", ({ number, strangers }) => strangers && `goto strangers_${number}`)] };
+  const asStranger = ({ number, strangers }: HostTasks): string | null => strangers && `goto strangers_${number}`;
+  return { strangers: [byCgroup("strangers", asStranger, [byPort("strangers_by_port", asStranger), "accept"])] };
 }
