@@ -36,9 +36,7 @@ export async function startSystemdNode(nomad, name) {
       plugin "raw_exec" { config { enabled = true } }
       plugin "docker" { config { infra_image = "${IMAGE}", gc { image = false } } }`,
     // The lab gives the machine its address only after the boot.
-    "/etc/systemd/system/nomad.service": `[Unit]
-      After=docker.service
-      [Service]
+    "/etc/systemd/system/nomad.service": `[Service]
       ExecStartPre=sh -c 'until ip address show eth0 | grep -q ${machine.address}; do sleep 1; done'
       ExecStart=${await program("nomad")} agent -config /etc/nomad.d
       KillMode=process
