@@ -11,7 +11,7 @@ import { measureSetChange } from "./nft-set.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
 import { POLICY_SECTIONS } from "./policy/sections.ts";
 import { measureLookingBack, measureReaders } from "./reader-loads.ts";
-import { cpuSeconds, type Rig, residentMb, type Serve, startRig } from "./rig.ts";
+import { type Rig, residentMb, type Serve, startRig } from "./rig.ts";
 import { delayText, mb, median, ms, row, seconds, times } from "./rows.ts";
 import type { Section } from "./section.ts";
 import { shortJobRows } from "./short-jobs.ts";
@@ -62,13 +62,14 @@ async function untidyRows(rig: UntidyRig, size: string) {
   await memoryRow(`${size}, untidy`, serve);
   // The new namespace costs two reconciles, and the second must not fall into the next section.
   await until(async () => (await serve.metric('reconciles_total{cause="stream"')) >= 2, "both reconciles", 120_000);
-  await until(() => isIdle(rig.nomadPid), "the lists to end", 120_000);
+  await until(() => hasListed(serve), "the lists to end", 120_000);
 }
 
-async function isIdle(pid: number) {
-  const before = cpuSeconds(pid);
+/** Only a list brings so much. Checks and tokens are asked about all the time. */
+async function hasListed(serve: Serve) {
+  const before = await serve.bytesFromNomad();
   await sleep(3_000);
-  return cpuSeconds(pid) - before < 0.1;
+  return (await serve.bytesFromNomad()) - before < 300_000;
 }
 
 const realSmall = (lab: Lab) => startRig(lab, 200, 50);

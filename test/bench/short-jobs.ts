@@ -39,8 +39,6 @@ export async function shortJobRows(lab: Lab) {
     const startedMs = Date.now();
     const ended = await runToEnd(nomad, batchJob(id, callers, "bridge", script, { count: COUNT }), 600_000);
     const lastMs = Math.max(...ended.map(({ TaskStates }) => Date.parse(TaskStates.main.FinishedAt)));
-    // Nomad takes networks down under the same lock under which it would set up the next round's.
-    await until(async () => (await callers.machine.run(["ls", "/run/netns"])) === "", "the networks to go", 600_000);
     return {
       ms: lastMs - startedMs,
       connected: ended.filter(({ ClientStatus }) => ClientStatus === "complete").length,
@@ -48,6 +46,8 @@ export async function shortJobRows(lab: Lab) {
   }
 
   const open = await round("open");
+  // Nomad takes networks down under the same lock under which it would set up the next round's.
+  await until(async () => (await callers.machine.run(["ls", "/run/netns"])) === "", "the networks to go", 600_000);
   for (const [name, policy] of Object.entries(POLICIES)) {
     await nomad.api.put(`/v1/var/allocwatch/policies/${name}`, { Items: { policy } });
   }

@@ -36,14 +36,14 @@ export async function taskStartRows(lab: Lab) {
     bare: [process.execPath, lab.host.write("call.cjs", call)],
     "`ip`": [path, "ip"],
     "`exec true`": [path, "exec", "true"],
-    "the gate": [path, "gate", "--nomad-data-dir", node.dataDir],
+    "the gate": [path, "gate", "--as", "cni", "--nomad-data-dir", node.dataDir],
   };
   // One shell inside the task's network times them all, so that entering it is not counted.
   const timed = Object.values(commands).map(
     (command) =>
       `a=$EPOCHREALTIME; ${command.map((word) => `'${word}'`).join(" ")} >/dev/null; printf '%s ' $a $EPOCHREALTIME`,
   );
-  const script = `for _ in $(seq ${RUNS}); do ${timed.join("; ")}; echo; done`;
+  const script = `for _ in $(seq ${RUNS}); do { ${timed.join("; ")}; echo; } <<<'{"cniVersion": "0.4.0"}'; done`;
   const output = await node.machine.run([...inTask, "bash", "-ec", script], { ...env, LC_ALL: "C" });
   const rounds = output
     .trim()
