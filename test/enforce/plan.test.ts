@@ -8,6 +8,7 @@ import { Ungovernable } from "../../src/agent/enforce/plan/ungovernable.ts";
 import { loadRules, rulesPath, saveRules } from "../../src/agent/enforce/rules/saved-rules.ts";
 import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/rules/unconfirmed.ts";
 import { updated } from "../../src/agent/enforce/rules/updates.ts";
+import { parseCidr } from "../../src/model/ip.ts";
 import { closingRule } from "../../src/protocol/chain.ts";
 
 const CLOSED = { rules: expect.arrayContaining([expect.objectContaining({ action: "deny", mode: "enforce" })]) };
@@ -40,7 +41,7 @@ function rulesOf(sets) {
   return updated(null, changes, 1);
 }
 
-function planned(sets, namespaces, newcomers = {}, node = ["192.0.2.1"]) {
+function planned(sets, namespaces, newcomers = {}, node = ["192.0.2.1"], bridges = []) {
   const identify = (id) => newcomers[id] ?? null;
   const [rules, unconfirmed] = [rulesOf(sets), NOTHING_UNCONFIRMED];
   return plan({
@@ -50,6 +51,7 @@ function planned(sets, namespaces, newcomers = {}, node = ["192.0.2.1"]) {
     namespaces,
     host: { groups: [], parent: null, listeners: new Map() },
     node,
+    bridges,
     identify,
     memo: new Memo(),
   });
@@ -86,6 +88,15 @@ test("an address whose owner has let go of it is in no set on this node, and is 
   const { workloads } = planned({ allocations, "sources:api": ["10.0.0.1"], "members:db": [] }, namespaces);
   expect([...workloads[0].rules.ingress.rules[1].addresses.members[4]]).toEqual(["10.0.0.1", "172.17.0.3"]);
   expect(workloads.map(({ rules }) => rules.heldBack)).toEqual([[], [], ["172.17.0.2", "172.17.0.3"]]);
+});
+
+test("a start on a bridge changes nothing for the namespaces that wait for their network", () => {
+  const governed = [{ namespace: "shop", job: ["db"], ingress: true, egress: false }];
+  const peer = (id, ip) => ({ ...listed(id, [], { peerOf: ["api"] }), nodeScoped: [ip] });
+  const allocations = [peer("bridged", "172.17.0.2"), peer("ptp", "10.88.0.2"), listed("db", [], { ingress: "db" })];
+  const sets = { governed, allocations, "members:db": [] };
+  const { workloads } = planned(sets, [namespace("heir", [])], {}, ["192.0.2.1"], [parseCidr("172.17.0.1/16")]);
+  expect(workloads[0].rules.heldBack).toEqual(["10.88.0.2"]);
 });
 
 test("a workload's rules govern neither the node's address nor a port that it merely names", () => {

@@ -74,6 +74,7 @@ class SimulatedAgent {
       namespaces,
       host: { groups: [], parent: null, listeners: new Map() },
       node: [this.node.address],
+      bridges: [],
       identify,
       memo,
     });

@@ -1,3 +1,4 @@
+import { type Cidr, inAnyCidr } from "../../../model/ip.ts";
 import { type Chain, closingRule, type Direction } from "../../../protocol/chain.ts";
 import { type Ports, resolvePorts } from "../../../protocol/ports.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
@@ -29,6 +30,8 @@ export interface Situation {
   host: HostSituation;
   /** The node's own addresses. */
   node: string[];
+  /** The ranges of its containers' bridges. */
+  bridges: Cidr[];
   identify(allocationId: string): Newcomer | null;
   memo: Memo;
 }
@@ -66,6 +69,11 @@ class Planner {
   readonly #holders = new MultiMap<string>();
   readonly #held = new MultiMap<string>();
   readonly #grants: AllowedPeers[];
+  /**
+   * The same, without addresses on a bridge, whose next holder the hold keeps waiting. Nomad makes the namespaces of all
+   * that it has been given, and then wires one at a time. With those addresses, each start would rewrite all their tables.
+   */
+  readonly #grantsOffBridges: AllowedPeers[];
   /** The peers to which each address is granted. */
   readonly #reserved = new MultiMap<string>();
   readonly #receivers: LocalReceiver[] = [];
@@ -89,6 +97,14 @@ class Planner {
     const numbers = new Map(host.groups.map(({ allocationId, number }) => [allocationId, number]));
     this.#context = { rules, unconfirmed, ownTag, node, vacated, numbers, holds, memo };
     this.#grants = grantsIn(rules, unconfirmed);
+    const held = rules.governed.length > 0 ? situation.bridges : [];
+    this.#grantsOffBridges = this.#grants.map((grant) => ({
+      ...grant,
+      peers: grant.peers.flatMap((peer) => {
+        const rest = { ...peer, nodeScoped: peer.nodeScoped.filter((ip) => !inAnyCidr(ip, held)) };
+        return ipsOf(rest).length > 0 ? rest : [];
+      }),
+    }));
     for (const peer of new Set(this.#grants.flatMap(({ peers }) => peers))) {
       for (const ip of ipsOf(peer)) this.#reserved.add(ip, peer.id);
     }
@@ -141,7 +157,7 @@ class Planner {
     }));
     // Until the feed has it with an address, its network may still be given any address.
     const isWired = allocation !== undefined && addresses.length > 0;
-    const reserved = isWired ? [] : reservedAgainst(id, this.#grants).filter((ip) => !addresses.includes(ip));
+    const reserved = isWired ? [] : reservedAgainst(id, this.#grantsOffBridges).filter((ip) => !addresses.includes(ip));
     // Nobody can deny an address of which nobody has heard.
     const unheard = allocation && denying.length > 0 ? addresses.filter((ip) => !ipsOf(allocation).includes(ip)) : [];
     return {
