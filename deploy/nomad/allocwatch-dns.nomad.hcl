@@ -17,7 +17,7 @@ variable "listen_on" {
 }
 
 variable "memory" {
-  description = "In MB. Allow 100, and 7 for each thousand allocations in the cluster"
+  description = "In MB. Allow 150, and 1 for each thousand allocations in the cluster"
   type        = number
   default     = 256
 }
