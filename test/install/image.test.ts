@@ -130,6 +130,17 @@ test("a later run changes only what it is given, and never takes the operator's 
   ]);
 });
 
+test("an enforcing agent that was set up by hand keeps its settings, and gets the gate with no flag", async () => {
+  const settings = "ALLOCWATCH_ADDR=http://service.example:4656\n";
+  const node = image({
+    ...NODE,
+    "etc/allocwatch/agent.env": settings,
+    "etc/systemd/system/allocwatch-agent.service.d/enforce.conf": "[Service]\nEnvironment=ALLOCWATCH_ENFORCE=true\n",
+  });
+  expect(await node.run(["install", "agent"])).toContain("/opt/cni/allocwatch/portmap");
+  expect(node.read("etc/allocwatch/agent.env")).toContain(settings);
+});
+
 test("uninstall takes one command at a time, and says what remains in Redis", async () => {
   const host = image();
   await host.run(["install", "serve", "--redis-prefix", "eu"], { REDIS_URL: "redis://:hush@redis.example" });

@@ -4,6 +4,7 @@ import { install } from "../../install/install.ts";
 import type { Machine, MachineOptions } from "../../install/machine.ts";
 import { NomadClient } from "../../install/nomad-client.ts";
 import { ROLES, type Role, readSettings, type Settings } from "../../install/settings.ts";
+import { unitPaths } from "../../install/units.ts";
 import { ConfigError } from "../../util/errors.ts";
 import { gateFlags } from "../probe-flags.ts";
 import { fileVariables, foundSettings, givenSettings, recordFlags } from "./given.ts";
@@ -38,6 +39,8 @@ function installRole(machine: Machine, role: Role, typed: Settings): Promise<voi
   const nomad = role === "agent" ? new NomadClient(machine) : null;
   const settings = new Map([
     ...(nomad === null ? [] : foundSettings(nomad)),
+    // A unit that was copied by hand has this in its drop-in, and its gate must be renewed too.
+    ...(machine.files.exists(unitPaths(role).enforce) ? [["ALLOCWATCH_ENFORCE", "true"] as const] : []),
     ...installed,
     ...givenSettings(machine, role, installed, typed),
   ]);
