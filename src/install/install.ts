@@ -16,7 +16,7 @@ import { mainProcess, recentLog, UNITS, unitFiles, unitProperty } from "./units.
 
 export const EXECUTABLE = "/usr/local/bin/allocwatch";
 /** The units cannot see these. */
-export const HIDDEN = /^\/(home|root|run\/user|tmp|var\/tmp)\//;
+const HIDDEN = /^\/(home|root|run\/user|tmp|var\/tmp)\//;
 const STATE_ROOT = "/var/lib/";
 const START_WITHIN_MS = 60_000;
 const LOOK_EVERY_MS = 200;

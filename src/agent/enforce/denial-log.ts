@@ -9,7 +9,7 @@ import { MultiMap } from "../../util/multimap.ts";
 import { earliestLast, type Holders, holdersOf, type Tenure } from "../../util/tenure.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { HostGroup } from "./host/host-network.ts";
-import { bridgeRanges } from "./host/node-addresses.ts";
+import { nodeAddresses } from "./host/node-addresses.ts";
 import { addressesOf } from "./plan/plan.ts";
 import type { Counted } from "./tables/denials.ts";
 import { NOBODY } from "./tables/marks.ts";
@@ -88,7 +88,7 @@ export class DenialLog {
 
   /** `owner` is the allocation in whose namespace they were counted; null for the node's own table. */
   add(moved: Counted[], owner: string | null): void {
-    const ranges = bridgeRanges();
+    const ranges = nodeAddresses().bridgeRanges;
     for (const { counter, source, destination, senderNumber, sinceMs, lastMs, ...counted } of moved) {
       const holders = (key: string): Holders<string> => holdersOf(this.#tenures.get(key), sinceMs, lastMs);
       const isIngress = counted.direction === "ingress";

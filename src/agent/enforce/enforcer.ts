@@ -15,7 +15,7 @@ import { GateCheck } from "./gate/check.ts";
 import { Gatekeeper } from "./gate/gatekeeper.ts";
 import { type Newcomer, readNewcomer } from "./gate/newcomer.ts";
 import { HostTasks } from "./host/host-network.ts";
-import { bridgeRanges, nodeAddresses } from "./host/node-addresses.ts";
+import { nodeAddresses } from "./host/node-addresses.ts";
 import { HOLD_TABLE, Hold } from "./kernel/hold.ts";
 import { KernelTables } from "./kernel/kernel-tables.ts";
 import { Memo } from "./plan/memo.ts";
@@ -159,7 +159,7 @@ export class Enforcer {
       };
       const ownTag = knowledge.rules.tagOf(observed.nodeId);
       const host = this.#hostTasks.look(this.#observer.containers, namespaces);
-      const onNode = { namespaces, host, node: node.all, bridges: bridgeRanges() };
+      const onNode = { namespaces, host, node: node.all, bridges: node.bridgeRanges };
       const wanted = plan({ ...knowledge, ...onNode, ownTag, identify, memo: this.#memo });
       this.#tables.distrust(this.#gatekeeper.beginPass());
       this.#denials.look(namespaces, host.groups, node.all);
@@ -179,7 +179,7 @@ export class Enforcer {
     const unguarded = allocations.flatMap((each) =>
       error && isBehindNode(each) ? { id: each.id, reason: error } : [],
     );
-    const { hostNetwork, unenforced: onHost } = this.#hostTasks.report(allocations, observed);
+    const { hostNetwork, unenforced: onHost } = this.#hostTasks.report(allocations, observed, node);
     const kernel = observed.probes.find(({ name, state }) => name === KERNEL_PROBE && state !== "ok");
     const report = {
       enforcing: true,

@@ -32,11 +32,12 @@ export function fileVariables(options: readonly Option[]): string[] {
 
 export function givenSettings(machine: Machine, role: Role, installed: Settings, typed: Settings): Settings {
   const { options } = INSTALLABLE[role].command();
+  const ofFiles = fileVariables(options);
   const given: Settings = new Map();
   for (const name of [...options.flatMap(({ envVar }) => envVar ?? []), ...INSTALLABLE[role].variables]) {
     const value = typed.get(name) ?? variable(name);
     if (value === undefined) continue;
-    const isPath = fileVariables(options).includes(name) || name.endsWith("_DIR");
+    const isPath = ofFiles.includes(name) || name.endsWith("_DIR");
     given.set(name, isPath ? resolve(value) : value);
   }
   const has = (name: string): boolean => [installed, given].some((each) => each.has(name) || each.has(`${name}_FILE`));

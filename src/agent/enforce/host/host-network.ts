@@ -1,4 +1,5 @@
 import type { Logger } from "pino";
+import { pause } from "../../../loop/pause.ts";
 import { together } from "../../../loop/together.ts";
 import { transact } from "../../../nftables/nft.ts";
 import type { AgentReport } from "../../../protocol/agent-report.ts";
@@ -15,7 +16,7 @@ import { UNKNOWN_TASKS } from "../tables/host-tasks.ts";
 import { MAX_NUMBER, NOBODY } from "../tables/marks.ts";
 import { type Cgroup, Cgroups, type TaskCgroup } from "./cgroups.ts";
 import { FIRST_EPHEMERAL_PORT, type Listener, Listeners } from "./listeners.ts";
-import { nodeAddresses } from "./node-addresses.ts";
+import type { NodeAddresses } from "./node-addresses.ts";
 
 /** The cgroups of one allocation's tasks that are, or may be, on the node's own network. */
 export interface HostGroup {
@@ -71,10 +72,8 @@ export class HostTasks {
   /** Calls `changed` when a task's cgroup comes or goes. */
   watch(changed: () => void, signal: AbortSignal): Promise<void> {
     const directories = this.#cgroups?.watched ?? [];
-    const ended = (scope: AbortSignal): Promise<void> =>
-      new Promise((resolve) => (scope.aborted ? resolve() : scope.addEventListener("abort", () => resolve())));
     return together(signal, [
-      ended,
+      (scope) => pause(Number.POSITIVE_INFINITY, scope),
       ...directories.map((path) => (scope: AbortSignal) => watchDirectory(path, changed, scope)),
     ]);
   }
@@ -117,6 +116,7 @@ export class HostTasks {
   report(
     allocations: LocalAllocation[],
     observed: AgentReport,
+    node: NodeAddresses,
   ): { hostNetwork: HostNetwork; unenforced: EnforcementReport["unenforced"] } {
     const hasCgroups = this.#cgroups?.hasTasks ?? false;
     const groups = new Map(this.#groups.map((group) => [group.allocationId, group]));
@@ -151,7 +151,7 @@ export class HostTasks {
       cgroups: hasCgroups,
       ownPorts: nodes(ports),
       loopbackPorts: nodes(this.#portsByOwner(true)),
-      bridgeAddresses: nodeAddresses().onBridges,
+      bridgeAddresses: node.onBridges,
       allocations: told,
     };
     return { hostNetwork, unenforced };

@@ -11,10 +11,13 @@ export interface NodeAddresses {
   outward: string[];
   /** Those that it has on its containers' bridges. */
   onBridges: string[];
+  /** The ranges of those bridges. */
+  bridgeRanges: Cidr[];
 }
 
 export function nodeAddresses(): NodeAddresses {
-  const addresses = Object.entries(networkInterfaces()).flatMap(([name, list = []]) =>
+  const interfaces = Object.entries(networkInterfaces());
+  const addresses = interfaces.flatMap(([name, list = []]) =>
     list.flatMap(({ address }) => canonicalIp(address) ?? []).map((ip) => ({ name, ip })),
   );
   const distinct = (list: { ip: string }[]): string[] => [...new Set(list.map(({ ip }) => ip))].sort();
@@ -23,12 +26,8 @@ export function nodeAddresses(): NodeAddresses {
     all: distinct(addresses.filter(({ ip }) => !ip.startsWith("fe80:"))),
     outward: distinct(addresses.filter(({ name, ip }) => workloadIp(ip) !== null && !NODE_SCOPED.test(name))),
     onBridges: distinct(addresses.filter(({ name, ip }) => workloadIp(ip) !== null && NODE_SCOPED.test(name))),
+    bridgeRanges: interfaces.flatMap(([name, list = []]) =>
+      NODE_SCOPED.test(name) ? list.map(({ cidr }) => parseCidr(cidr ?? "")).filter((each) => each !== null) : [],
+    ),
   };
-}
-
-/** The ranges of the containers' bridges. */
-export function bridgeRanges(): Cidr[] {
-  return Object.entries(networkInterfaces()).flatMap(([name, list = []]) =>
-    NODE_SCOPED.test(name) ? list.map(({ cidr }) => parseCidr(cidr ?? "")).filter((each) => each !== null) : [],
-  );
 }
