@@ -3,6 +3,7 @@ import { defineConfig } from "vitest/config";
 export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
+    reporters: ["default", "./test/lab/failures-reporter.ts"],
     globalSetup: "test/lab/global-setup.ts",
     // Longer than the lab's own waits, whose failures say what was missing.
     testTimeout: 150_000,

@@ -9,13 +9,14 @@ import type { AgentReport } from "../protocol/agent-report.ts";
 import { Latest } from "./latest.ts";
 import { groupPaths, listNamespaces, ownNamespace, type WorkloadNamespace } from "./namespaces.ts";
 import { ClientStateProbe } from "./probes/client-state.ts";
+import { CniResults } from "./probes/cni-results.ts";
 import { ContainerProbe } from "./probes/containers.ts";
 import { watchDirectory } from "./probes/directory.ts";
 import type { Container } from "./probes/docker-api.ts";
 import { KernelProbe, listGroups } from "./probes/kernel.ts";
 import { NETNS_DIR } from "./probes/names.ts";
 import { StartingContainers } from "./probes/starting.ts";
-import { describeAllocations } from "./report.ts";
+import { describeAllocations, withMasquerading } from "./report.ts";
 
 export interface ObserverOptions {
   /** The directory that holds the Nomad client's `state.db`. */
@@ -35,6 +36,7 @@ export class Observer {
   readonly namespaces = new Latest<WorkloadNamespace[]>();
   readonly #wakeup = new Wakeup();
   readonly starting = new StartingContainers(() => this.#wakeup.notify());
+  readonly #cni = new CniResults(() => this.#wakeup.notify());
   readonly #clientState: ClientStateProbe;
   readonly #kernel: KernelProbe;
   readonly #runtimes: ContainerProbe[];
@@ -52,7 +54,7 @@ export class Observer {
   run(signal: AbortSignal): Promise<void> {
     return together(signal, [
       (scope) => watchDirectory(NETNS_DIR, (name) => this.#kernel.invalidate(name), scope),
-      ...[this.#clientState, ...this.#runtimes].map((probe) => (scope: AbortSignal) => probe.run(scope)),
+      ...[this.#cni, this.#clientState, ...this.#runtimes].map((probe) => (scope: AbortSignal) => probe.run(scope)),
       (scope) => this.#follow(scope),
     ]);
   }
@@ -93,11 +95,12 @@ export class Observer {
           groups: kernel.groups,
           links: (path: string) => kernel.links(path),
         };
+        const masqueraded = [this.#cni, ...this.#runtimes].flatMap((probe) => [...probe.masqueraded]);
         const unreadable = [...new Set(stored?.unreadable.map(({ allocationId }) => allocationId))];
         publish(this.report, {
           nodeId: stored?.nodeId ?? null,
           probes,
-          allocations: describeAllocations(findings),
+          allocations: withMasquerading(describeAllocations(findings), masqueraded),
           ...(unreadable.length > 0 && { unreadable }),
           ...(stored && { checks: stored.checks }),
         });

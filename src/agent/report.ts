@@ -1,3 +1,4 @@
+import { inRange } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
 import type { AllocationNet, NetInterface, TaskNet } from "../protocol/agent-report.ts";
 import {
@@ -51,6 +52,22 @@ export function describeAllocations(findings: ProbeFindings): AllocationNet[] {
   }
   for (const allocation of allocations.values()) allocation.tasks.sort((a, b) => compareText(a.name, b.name));
   return [...allocations.values()].sort((a, b) => compareText(a.id, b.id));
+}
+
+/** Names on each interface those of the ranges that it is in. That a node-scoped network masquerades goes without saying. */
+export function withMasquerading(allocations: AllocationNet[], ranges: string[]): AllocationNet[] {
+  const mark = (links: NetInterface[] | null): NetInterface[] | null =>
+    links?.map((link) => {
+      const masqueraded = ranges.filter(
+        (range) => link.scope !== "node" && link.addresses.some((ip) => inRange(ip, range)),
+      );
+      return masqueraded.length === 0 ? link : { ...link, masqueraded };
+    }) ?? null;
+  return allocations.map((net) => ({
+    ...net,
+    interfaces: mark(net.interfaces),
+    tasks: net.tasks.map((task) => ({ ...task, interfaces: mark(task.interfaces) })),
+  }));
 }
 
 /** Either probe can be a run ahead of the other. Then the later run is told alone, with nothing of the earlier. */

@@ -74,8 +74,8 @@ export class ConfirmationQuery {
   }
 }
 
-/** What the questions need of the controller. */
-interface ControllerState {
+/** What it takes of the controller to tell who has confirmed what. */
+export interface ControllerState {
   readonly index: PolicyIndex;
   readonly agents: Agents;
   caughtUp(): Promise<void>;

@@ -19,6 +19,7 @@ import {
 } from "../policy/policy.ts";
 import type { Receipt } from "../protocol/enforcement-report.ts";
 import { selects } from "../protocol/policy-selector.ts";
+import type { ReleaseRow } from "../protocol/set-schemas.ts";
 import { Agents } from "./agents.ts";
 import { OpenQuestions } from "./confirmations.ts";
 import type { Denials } from "./denials/denials.ts";
@@ -34,6 +35,7 @@ import {
   NODES,
   POLICIES,
   PROBLEMS,
+  RELEASES,
   TableCopy,
 } from "./tables.ts";
 
@@ -241,7 +243,7 @@ export class Controller {
       this.streams.concernAll({ replan: true });
     }
     const byPolicy = whole || tables !== this.#at.tables;
-    const { policies, enforcers, problems, namespaces, nodes } = this.#tables;
+    const { policies, enforcers, problems, namespaces, nodes, releases } = this.#tables;
     this.#at = { tables, settings };
     for (const _ of problems.follow(tables)) yield;
     const concerned = yield* this.#index.apply({
@@ -251,6 +253,7 @@ export class Controller {
       namespaces: namespaces.follow(tables),
       nodes: nodes.follow(tables),
       enforcers: enforcers.follow(tables),
+      releases: releases.follow(tables),
     });
 
     if (whole) {
@@ -276,6 +279,7 @@ interface Copies {
   problems: TableCopy<Problem>;
   namespaces: TableCopy<Record<string, string>>;
   nodes: TableCopy<ListedNode>;
+  releases: TableCopy<ReleaseRow>;
 }
 
 function copies(): Copies {
@@ -285,6 +289,7 @@ function copies(): Copies {
     problems: new TableCopy(PROBLEMS),
     namespaces: new TableCopy(NAMESPACES),
     nodes: new TableCopy(NODES),
+    releases: new TableCopy(RELEASES),
   };
 }
 

@@ -1,5 +1,6 @@
 import { mayHavePort, type PackedRecord, unpackRecord } from "../model/packed-record.ts";
 import type { Allocation } from "../model/record.ts";
+import { isMasqueraded } from "../model/senders.ts";
 import type { ListSpec } from "../policy/compile.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Chain, Direction } from "../protocol/chain.ts";
@@ -121,9 +122,9 @@ export function ipsOf({ addresses }: Allocation, scope?: "node" | "cluster"): st
   return addresses.filter((each) => !each.conflict && each.scope === (scope ?? each.scope)).map(({ ip }) => ip);
 }
 
-/** Whether other nodes see it as its node. */
+/** Whether other nodes may see it as its node. */
 export function isBehindNode({ record, onHost }: Pick<Member, "record" | "onHost">): boolean {
-  return onHost || record.addresses.some(({ scope, conflict }) => scope === "node" && !conflict);
+  return onHost || record.addresses.some((address) => isMasqueraded(address) && !address.conflict);
 }
 
 /** Whether it counts as one of a list's peers. What no rules govern is allowed nothing, but it can be denied. */

@@ -4,6 +4,7 @@ import { idOf, type PackedRecord, unpackRecord } from "../model/packed-record.ts
 import type { Allocation } from "../model/record.ts";
 import { type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
 import { DIRECTIONS } from "../protocol/chain.ts";
+import type { ReleaseRow } from "../protocol/set-schemas.ts";
 import { sameJson } from "../util/same-json.ts";
 import { Changes, type Concerned, governedBy } from "./changes.ts";
 import { Classifier, type Step } from "./classifier.ts";
@@ -22,6 +23,7 @@ import {
 import { factsOf, frontedPort } from "./member-facts.ts";
 import { Past } from "./past.ts";
 import { PolicySet } from "./policy-set.ts";
+import { Releases } from "./releases.ts";
 import { allocationText, nodeTexts, peerTexts } from "./set-texts.ts";
 import type { SharedSet, Steps } from "./shared-set.ts";
 import type { EnforcerRow, ListedNode } from "./tables.ts";
@@ -33,6 +35,7 @@ export interface IndexUpdate {
   namespaces?: Iterable<[name: string, meta: Record<string, string> | null]>;
   nodes?: Iterable<[nodeId: string, row: ListedNode | null]>;
   enforcers?: Iterable<[nodeId: string, row: EnforcerRow | null]>;
+  releases?: Iterable<[key: string, row: ReleaseRow | null]>;
   records?: Iterable<[id: string, record: PackedRecord | null]>;
 }
 
@@ -45,6 +48,7 @@ export class PolicyIndex {
   readonly classifier = new Classifier(this.hosts);
   readonly policies = new PolicySet(this.classifier, this.hosts);
   readonly past = new Past();
+  readonly releases = new Releases(this.hosts);
   /** The feed's index; 0 until the first update. */
   index = 0;
   /** When an allocation that still runs may last have left a class. */
@@ -71,7 +75,7 @@ export class PolicyIndex {
       for (const policy of identity.policies) policies.add(policy);
       for (const kind of Object.values(identity.classes)) if (kind !== null) governing.add(kind);
     }
-    const sets = new Set([host.allocations, this.policies.governed, this.hosts.set]);
+    const sets = new Set([host.allocations, this.policies.governed, this.hosts.set, this.releases.set]);
     for (const policy of policies) sets.add(this.policies.setOf(policyKey(policy)));
     for (const kind of governing) {
       sets.add(kind.sets.chain);
@@ -104,6 +108,7 @@ export class PolicyIndex {
     return [
       this.policies.governed,
       this.hosts.set,
+      this.releases.set,
       ...[...classes.values()].flatMap(({ lists, sets }) => (lists.length > 0 ? sets.members : [])),
       ...[...lists.values()].flatMap(({ classes, set }) => (classes.size > 0 ? set : [])),
     ];
@@ -116,6 +121,7 @@ export class PolicyIndex {
     namespaces = [],
     nodes = [],
     enforcers = [],
+    releases = [],
     records = [],
   }: IndexUpdate): Steps<Concerned> {
     const step = { index, changes: new Changes() };
@@ -129,6 +135,7 @@ export class PolicyIndex {
     for (const [id, record] of records) yield* this.#place(id, record, step);
     for (const [nodeId, listed] of nodes) yield this.#setNode(nodeId, { listed }, step);
     for (const [nodeId, enforcer] of enforcers) yield this.#setNode(nodeId, { enforcer }, step);
+    for (const [key, row] of releases) yield this.releases.setRow(key, row, step);
     const concerned = yield* step.changes.commit(this.hosts);
     if (this.#loading) [this.reclassifiedAt, this.past.firstIndex] = [index, index];
     this.index = index;
@@ -195,6 +202,7 @@ export class PolicyIndex {
       .filter((each) => each !== old);
     for (const { host } of neighbours) resendAllocations(host, step);
 
+    if (old !== undefined) this.releases.note(old, record, step.index);
     const wasSenderOf = old === undefined ? [] : this.#remove(old, step);
     const member = packed && this.#add(packed, old, step);
     if (!this.#loading) this.past.replace(old, member);
@@ -289,6 +297,6 @@ function relevant(record: Allocation): unknown {
     addressStatus,
     ports,
     ports.map(({ label }) => frontedPort(record, label)),
-    addresses.map(({ ip, scope, conflict }) => [ip, scope, conflict]),
+    addresses.map(({ ip, scope, conflict, masqueradedBeyond }) => [ip, scope, conflict, masqueradedBeyond]),
   ];
 }

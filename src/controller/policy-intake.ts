@@ -19,14 +19,17 @@ import {
   type StoredPolicy,
   VARIABLE_ITEM,
 } from "../policy/policy.ts";
+import type { ControllerState } from "./confirmations.ts";
 import { Enforcers, type EnforcersContext } from "./enforcers.ts";
+import { followReleases } from "./late-releases.ts";
 import { NODES, POLICIES, PROBLEMS, type Remembered, readTable, rememberedSchema, type TableWriter } from "./tables.ts";
 import { writtenIn } from "./variables/items.ts";
 import { followNamespaces } from "./variables/namespaces.ts";
 import { type Findings, PolicySource } from "./variables/source.ts";
 import { type Variable, Variables } from "./variables/variables.ts";
 
-export interface PolicyOptions extends Pick<EnforcersContext, "agents" | "timeoutMs" | "canHear"> {
+export interface PolicyOptions extends Pick<EnforcersContext, "timeoutMs" | "canHear"> {
+  controller: ControllerState;
   /** They also hold what the agents observe, for a service without --agent-url. */
   reports: Reports;
   operatorNamespace: string;
@@ -49,6 +52,7 @@ interface Context extends Pick<EnforcersContext, "silenceChanged"> {
 export class PolicyIntake {
   readonly enforcers: Enforcers;
   readonly #writer: TableWriter;
+  readonly #controller: ControllerState;
   readonly #context: Context;
   readonly #operatorNamespace: string;
   readonly #variables: Variables;
@@ -67,6 +71,7 @@ export class PolicyIntake {
 
   constructor(options: PolicyOptions, writer: TableWriter, context: Context) {
     this.#writer = writer;
+    this.#controller = options.controller;
     this.#context = context;
     this.#operatorNamespace = options.operatorNamespace;
     this.#variables = new Variables(context.nomad, context.region);
@@ -76,6 +81,7 @@ export class PolicyIntake {
     });
     this.enforcers = new Enforcers(writer, {
       ...options,
+      agents: options.controller.agents,
       log: context.log,
       silenceChanged: context.silenceChanged,
       recall: (remembered) => this.#recall(remembered),
@@ -95,6 +101,7 @@ export class PolicyIntake {
     await together(signal, [
       (scope) => this.#source.run(scope),
       (scope) => this.enforcers.run(this.#known, scope),
+      (scope) => followReleases(this.#controller, this.#writer, scope),
       (scope) => followNamespaces(this.#variables, this.#writer, scope),
     ]);
   }

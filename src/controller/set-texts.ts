@@ -28,6 +28,7 @@ export function allocationText(member: Member): string {
     nodeScoped: ipsOf(record, "node"),
     ports: declaredPorts(record, host),
     onHost,
+    ...(record.addresses.some((each) => each.masqueradedBeyond && !each.conflict) && { masqueraded: true }),
     peerOf: [...identity.peerOf].flatMap((list) => (isPeerIn(member, list) ? list.id : [])).sort(),
     ...(member.obstacle !== null && identity.peerOf.size > 0 && { wouldBePeer: true }),
     ingress: identity.classes.ingress?.id ?? null,

@@ -1,8 +1,9 @@
 import { z } from "zod";
-import { POLICY_TABLES } from "../model/policy-text.ts";
+import { POLICY_TABLES, RELEASES_TABLE } from "../model/policy-text.ts";
 import { problemSchema } from "../policy/answers.ts";
 import { policySchema, storedPolicySchema } from "../policy/policy.ts";
 import { hostNetworkSchema } from "../protocol/enforcement-report.ts";
+import { releaseRowSchema } from "../protocol/set-schemas.ts";
 
 // What the writer decides about policy, and all replicas read at one index: some of the feed's tables.
 
@@ -42,6 +43,7 @@ export const POLICIES = { name: POLICY_TABLES.policies, schema: storedPolicySche
 export const ENFORCERS = { name: "enforcers", schema: enforcerSchema };
 export const PROBLEMS = { name: POLICY_TABLES.problems, schema: problemSchema };
 export const NODES = { name: "nodes", schema: listedNodeSchema };
+export const RELEASES = { name: RELEASES_TABLE, schema: releaseRowSchema };
 /** The meta of each of Nomad's namespaces. */
 export const NAMESPACES = { name: "namespaces", schema: z.record(z.string(), z.string()) };
 

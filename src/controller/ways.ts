@@ -1,6 +1,5 @@
-import { familyOf, isLoopback } from "../model/ip.ts";
+import { familyOf, inRange, isLoopback } from "../model/ip.ts";
 import { isBehindNode } from "../model/reach.ts";
-import { inRanges } from "../protocol/chain.ts";
 import type { Destination } from "../protocol/ports.ts";
 import type { DeclaredPort } from "../protocol/sets.ts";
 import { type Host, hasRules, type Member } from "./member.ts";
@@ -124,8 +123,9 @@ function sourcesOf(from: End, host: Host | undefined, to: End, family: 4 | 6, ta
   const ofNode = outwardAddresses(from.member, family);
   const own = from.member.record.addresses
     .filter((address) => address.family === family && address.ip === (from.ip ?? address.ip))
-    .map(({ ip, scope, conflict }): Origin => {
-      const asItself = scope === "cluster" || host === to.member?.host;
+    .map(({ ip, scope, conflict, masqueradedBeyond: cidr }): Origin => {
+      const isInRange = cidr === undefined || (target !== null && inRange(target.ip, cidr));
+      const asItself = (scope === "cluster" && isInRange) || host === to.member?.host;
       return { host, seenAs: asItself ? [ip] : ofNode, kind: conflict ? "none" : asItself ? "own" : "masqueraded" };
     });
   if (!sendsFromHost(from)) return own;
@@ -160,7 +160,7 @@ function innerSource(dialled: string, { host, record }: Member): string | null {
   // The bridges' subnets do not overlap, so the receiver's bridge is the one whose address shares the longest prefix.
   const onBridges = bridgeAddressesOf(host).filter((ip) => familyOf(ip) === familyOf(dialled));
   for (let bits = familyOf(dialled) === 4 ? 32 : 128; bits >= 0; bits--) {
-    const nearest = onBridges.find((ip) => inRanges(ip, [{ cidr: `${dialled}/${bits}`, except: [] }]));
+    const nearest = onBridges.find((ip) => inRange(ip, `${dialled}/${bits}`));
     if (nearest !== undefined) return nearest;
   }
   return null;

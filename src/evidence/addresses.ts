@@ -1,4 +1,4 @@
-import { compareIps, familyOf, inAnyCidr, workloadIp } from "../model/ip.ts";
+import { compareIps, familyOf, inAnyCidr, inRange, workloadIp } from "../model/ip.ts";
 import type { Address, Node, Scope } from "../model/record.ts";
 import type { NetInterface } from "../protocol/agent-report.ts";
 import { holds } from "./claims.ts";
@@ -23,10 +23,22 @@ export function provenAddresses(evidence: Evidence, node: Node, rules: ResolveSe
   const listed = new Set([node.address, ...hostIps]);
   const addresses = found.filter(({ ip }) => !listed.has(ip) && listed.add(ip));
   return addresses.map((address) => {
-    const scope = rules.scopes.find(({ cidr }) => inAnyCidr(address.ip, [cidr]))?.scope ?? address.scope;
+    const given = rules.scopes.find(({ cidr }) => inAnyCidr(address.ip, [cidr]))?.scope;
     const sharedWith = spec.tasks.filter((task) => joinedTask(evidence, task)?.name === address.task);
-    return { ...address, scope, ...(sharedWith.length > 0 && { sharedWith: sharedWith.map(({ name }) => name) }) };
+    // An operator who has named a range knows how it is routed.
+    const masqueradedBeyond = given === undefined && address.scope === "cluster" && masqueradedRange(evidence, address);
+    return {
+      ...address,
+      scope: given ?? address.scope,
+      ...(sharedWith.length > 0 && { sharedWith: sharedWith.map(({ name }) => name) }),
+      ...(masqueradedBeyond && { masqueradedBeyond }),
+    };
   });
+}
+
+function masqueradedRange(evidence: Evidence, { ip, task }: Address): string | undefined {
+  const interfaces = task === null ? evidence.sighting?.interfaces : sightingOf(evidence, task)?.interfaces;
+  return interfaces?.find(({ addresses }) => addresses.includes(ip))?.masqueraded?.find((range) => inRange(ip, range));
 }
 
 /** The task whose network this one has joined, directly or through others. */

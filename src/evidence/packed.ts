@@ -65,5 +65,12 @@ function swapSighting(sighting: Sighting, swap: Swap): Sighting {
 }
 
 function swapInterfaces(interfaces: Sighting["interfaces"], swap: Swap): Sighting["interfaces"] {
-  return interfaces?.map((link) => copy(link, { addresses: link.addresses.map((ip) => swap(ip)) })) ?? null;
+  return (
+    interfaces?.map((link) =>
+      copy(link, {
+        addresses: link.addresses.map((ip) => swap(ip)),
+        ...(link.masqueraded !== undefined && { masqueraded: swap(link.masqueraded, intern) }),
+      }),
+    ) ?? null
+  );
 }

@@ -3,22 +3,25 @@ import { HistoryFile } from "../history/disk/file.ts";
 import { MemoryHistory } from "../history/memory.ts";
 import type { HistoryLimits } from "../history/store.ts";
 import { pause } from "../loop/pause.ts";
+import { EvidenceFile } from "./evidence-file.ts";
 import type { Feed } from "./feed.ts";
-import type { Commit, Inheritance, Store } from "./store.ts";
+import type { AllocationRow, Commit, Inheritance, Rebuild, Store } from "./store.ts";
 
-/** The store of a service without Redis. The feed is only in memory, and the history also on disk. */
+/** The store of a service without Redis. The feed is only in memory. The history and the evidence are also on disk. */
 export class MemoryStore implements Store {
   readonly history: MemoryHistory | null;
   readonly #feed: Feed;
   readonly #limits: HistoryLimits;
   readonly #file: HistoryFile | null;
-  #loaded: Promise<void> | undefined;
+  readonly #evidence: EvidenceFile;
+  #loaded: Promise<unknown> | undefined;
 
   constructor(feed: Feed, limits: HistoryLimits, dataDir: string, log: Logger) {
     this.history = limits.ms > 0 ? new MemoryHistory(limits.ms) : null;
     this.#feed = feed;
     this.#limits = limits;
     this.#file = this.history && new HistoryFile(dataDir, this.history, log);
+    this.#evidence = new EvidenceFile(dataDir, log);
   }
 
   get historyProblem(): string | null {
@@ -26,7 +29,7 @@ export class MemoryStore implements Store {
   }
 
   async opened(): Promise<void> {
-    this.#loaded ??= this.#file?.load();
+    this.#loaded ??= Promise.all([this.#file?.load(), this.#evidence.load()]);
     await this.#loaded;
   }
 
@@ -47,21 +50,34 @@ export class MemoryStore implements Store {
   }
 
   async inherit(): Promise<Inheritance> {
-    const { index, tables } = this.#feed;
-    return { intact: false, index: index ?? 0, evidence: new Map(), tables, gaps: [], writtenAtMs: null };
+    const { index } = this.#feed;
+    return {
+      intact: false,
+      index: index ?? 0,
+      evidence: new Map(),
+      remembered: this.#evidence.evidence,
+      tables: index === null ? this.#evidence.tables : this.#feed.tables,
+      gaps: [],
+      writtenAtMs: null,
+    };
   }
 
-  async commit({ history, trimAtMs }: Commit): Promise<null> {
+  async commit({ rows = [], tables = [], history, trimAtMs }: Commit): Promise<null> {
+    this.#evidence.save(rows, tables);
     const changed = history && this.history?.write(history, trimAtMs - this.#limits.ms, this.#limits.holdings);
     if (changed) this.#file?.save(changed);
     return null;
   }
 
-  async stage(): Promise<void> {}
+  async stage(rows: AllocationRow[], first: boolean): Promise<void> {
+    this.#evidence.stage(rows, first);
+  }
 
-  async rebuild(): Promise<void> {}
+  async rebuild({ tables }: Rebuild): Promise<void> {
+    this.#evidence.rebuild(tables);
+  }
 
   async close(): Promise<void> {
-    await this.#file?.close();
+    await Promise.all([this.#file?.close(), this.#evidence.close()]);
   }
 }

@@ -14,6 +14,8 @@ export interface AllocationRow {
   id: string;
   record?: Allocation | null;
   evidence: Evidence | null;
+  /** The ledger's own copy of the evidence, for whoever holds on to it. */
+  packed?: PackedEvidence | null;
 }
 
 /** See model/weight.ts. The evidence repeats what the record has. */
@@ -55,6 +57,8 @@ export interface Inheritance {
   index: number;
   /** By allocation. One whose stored evidence cannot be read is left out. */
   evidence: Map<string, PackedEvidence>;
+  /** Evidence that has no stored record to go with it. It counts only once Nomad has shown its allocation again. */
+  remembered?: ReadonlyMap<string, PackedEvidence>;
   tables: Tables;
   gaps: readonly TimedGap[];
   /** When it last wrote, by its own clock. */

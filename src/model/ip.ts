@@ -63,3 +63,17 @@ export function inAnyCidr(ip: string, cidrs: readonly Cidr[]): boolean {
   const address = parsed(ip);
   return cidrs.some((cidr) => cidr[0].kind() === kind && address.match(cidr));
 }
+
+/** False too if the text is no CIDR. */
+export function inRange(ip: string, range: string): boolean {
+  const cidr = parseCidr(range);
+  return cidr !== null && inAnyCidr(ip, [cidr]);
+}
+
+/** The one spelling of the range that an `address/bits` lies in; null if it is none. */
+export function canonicalRange(text: string): string | null {
+  const [address, bits] = parseCidr(text) ?? [];
+  if (address === undefined) return null;
+  const start = (address.kind() === "ipv4" ? ipaddr.IPv4 : ipaddr.IPv6).networkAddressFromCIDR(`${address}/${bits}`);
+  return `${canonicalIp(start.toString())}/${bits}`;
+}

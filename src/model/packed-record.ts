@@ -11,7 +11,14 @@ export const { pack: packRecord, unpack: unpackRecord } = packing<Allocation>((r
     id: swap(record.id),
     node: swap(record.node, intern),
     name: swap(record.name, internText),
-    addresses: record.addresses.map((address) => copy(address, { ip: swap(address.ip) })),
+    addresses: record.addresses.map((address) =>
+      copy(address, {
+        ip: swap(address.ip),
+        ...(address.masqueradedBeyond !== undefined && {
+          masqueradedBeyond: swap(address.masqueradedBeyond, internText),
+        }),
+      }),
+    ),
     ports: record.ports.map((port) =>
       copy(port, {
         hostIp: swap(port.hostIp, internText),

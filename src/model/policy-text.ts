@@ -12,3 +12,6 @@ export const policyTextSchema = z.object({
 });
 
 export type PolicyText = z.infer<typeof policyTextSchema>;
+
+/** The feed's table of the addresses that some node's kernel still takes for their last holder's. */
+export const RELEASES_TABLE = "releases";

@@ -18,6 +18,7 @@ export const addressSchema = z
     scope: z.enum(["node", "cluster"]).describe("`node`: the range repeats on every node"),
     task: z.string().nullable(),
     sharedWith: z.array(z.string()).optional().describe("The tasks that have joined this task's network"),
+    masqueradedBeyond: z.string().optional().describe("Outside this range, its packets have the node's address"),
     interface: z.string().nullable(),
     sources: z.array(z.enum(["agent", "consul", "nomad"])),
     conflict: z.boolean().describe("Another live allocation has it too, so it grants nothing"),

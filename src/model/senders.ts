@@ -1,13 +1,18 @@
 import { familyOf, workloadIp } from "./ip.ts";
 import { isRoutable } from "./reach.ts";
-import type { Allocation } from "./record.ts";
+import type { Address, Allocation } from "./record.ts";
 
 // The addresses from which a machine outside Nomad sees an allocation's packets come. `/v1/addresses`, the library and
 // `allocwatch nft --shared` all follow these rules. reach.ts has the other direction.
 
 /** Whether some of its packets leave with the address of its node, which its neighbours use too. */
 export function sendsAsNode({ addressStatus, addresses, unobservedScope }: Allocation): boolean {
-  return addressStatus === "host" || unobservedScope === "node" || addresses.some(({ scope }) => scope === "node");
+  return addressStatus === "host" || unobservedScope === "node" || addresses.some(isMasqueraded);
+}
+
+/** Whether its node puts its own address in place of this one, at least for some receivers. */
+export function isMasqueraded({ scope, masqueradedBeyond }: Address): boolean {
+  return scope === "node" || masqueradedBeyond !== undefined;
 }
 
 /** Whether it may send from an address of its own that no source sees. */
@@ -30,7 +35,7 @@ export interface AddressOptions {
 const OBSTACLES = {
   shared:
     "Each sends from its node's address, which its neighbours use too. Ask with shared=true to get that address, " +
-    "or give the job a CNI network",
+    "or give the job a CNI network that does not masquerade",
   unobserved:
     "No source sees the address that its driver gave each. Run allocwatch agent on its node, " +
     'or give the task a service with provider = "nomad" and address_mode = "driver"',

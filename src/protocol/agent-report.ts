@@ -6,6 +6,10 @@ const interfaceSchema = z.object({
   name: z.string(),
   addresses: z.array(z.string()).describe("Canonical IPs; no loopback, link-local, tentative or failed ones"),
   scope: z.enum(["node", "cluster"]).nullable().describe("Set when the container runtime names the network"),
+  masqueraded: z
+    .array(z.string())
+    .optional()
+    .describe("Its ranges, beyond which the node puts its own address in place"),
 });
 
 const taskNetSchema = z.object({

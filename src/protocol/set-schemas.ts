@@ -1,6 +1,7 @@
 import { z } from "zod";
+import { DIRECTIONS } from "./chain.ts";
 import { portNumber } from "./ports.ts";
-import { isAddress } from "./sets.ts";
+import { isAddress, readEndpoints } from "./sets.ts";
 
 // The texts that are JSON. They are apart from sets.ts because the gate loads that, and must not wait for zod.
 
@@ -23,6 +24,8 @@ export const localAllocationSchema = z.object({
   ports: z.array(declaredPortSchema),
   /** Some task of it is on the host's network. */
   onHost: z.boolean(),
+  /** Its node masquerades one of its cluster-scoped addresses. */
+  masqueraded: z.literal(true).optional(),
   /** The lists of peers that it is in. Only those that deny, if its node cannot keep others from using its addresses. */
   peerOf: z.array(z.string()),
   /** A rule names it, but no rules can govern it yet. The task that is about to start may change that. */
@@ -57,6 +60,34 @@ export const knownNodeSchema = z.object({
   off: z.literal(true).optional(),
 });
 
+export function areEndpoints(text: string): boolean {
+  const { addresses, ports } = readEndpoints(text);
+  const isPort = (number: number): boolean => portNumber.safeParse(number).success;
+  return (
+    addresses.every(isAddress) &&
+    ports.every(
+      (each) => isPort(each.port) && isPort(each.fronts ?? 0) && isPort(each.hostPort) && each.hostIps.every(isAddress),
+    )
+  );
+}
+
+/** A class's rules allowed this address as its holder's until the index `at`. */
+const releasedAddressSchema = z.object({ classId: z.string(), ip, holder: z.string(), at: z.number() });
+
+/** A member of a class, whose node has confirmed no index after `confirmed`. */
+const lateReceiverSchema = z.object({
+  classId: z.string(),
+  direction: z.enum(DIRECTIONS),
+  receiver: z.string(),
+  endpoints: z.string().refine(areEndpoints, "cannot be read"),
+  confirmed: z.number(),
+});
+
+export const releaseRowSchema = z.union([releasedAddressSchema, lateReceiverSchema]);
+
+export type ReleasedAddress = z.infer<typeof releasedAddressSchema>;
+export type LateReceiver = z.infer<typeof lateReceiverSchema>;
+export type ReleaseRow = z.infer<typeof releaseRowSchema>;
 export type LocalAllocation = z.infer<typeof localAllocationSchema>;
 export type Governed = z.infer<typeof governedSchema>;
 export type KnownNode = z.infer<typeof knownNodeSchema>;

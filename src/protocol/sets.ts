@@ -12,6 +12,8 @@ export const SET_KEYS = {
   governed: "governed",
   /** Each node, as the JSON of a `KnownNode`. */
   nodes: "nodes",
+  /** The releases that some node has not confirmed, each as the JSON of a `ReleaseRow`. */
+  releases: "releases",
   /** One text: the JSON of a class's `Chain`. */
   chain: (classId: string) => `chain:${classId}`,
   /** The `Endpoints` of each allocation in a class. It goes to the nodes of the class's peers. */

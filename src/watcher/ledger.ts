@@ -9,10 +9,7 @@ import { Wakeup } from "../loop/wakeup.ts";
 import type { Allocation, Node } from "../model/record.ts";
 import { MultiMap } from "../util/multimap.ts";
 
-export interface TakenRow extends Required<AllocationRow> {
-  /** The evidence, for a caller that holds on to it. */
-  packed: PackedEvidence | null;
-}
+export type TakenRow = Required<AllocationRow>;
 
 /** The evidence of every live allocation, and which of it has yet to be published. */
 export class Ledger {

@@ -112,7 +112,7 @@ export class Replica {
     const inheritance = await store.inherit();
     const clock = new Clock(inheritance.writtenAtMs);
     const recorder = store.history && new Recorder(store.history, feed, log);
-    const watcher = new Watcher(this.#options, lease.region);
+    const watcher = new Watcher(this.#options, lease.region, inheritance.remembered);
     await lease.slices().each(inheritance.evidence.values(), (stored) => watcher.adopt(stored));
     const publisher = new Publisher({ feed, store, lease, clock, recorder, meter, log }, watcher, inheritance);
     log.info({ region: lease.region, nomad: nomad.address }, "watching Nomad as the writer");

@@ -107,6 +107,7 @@ export class SnapshotWriter {
       const rowOf = ([id, packed]: [string, PackedEvidence]): AllocationRow => ({
         id,
         evidence: unpackEvidence(packed),
+        packed,
       });
       const weightOf = (entry: [string, PackedEvidence]): number =>
         rowWeight({ ...rowOf(entry), record: feed.held(entry[0]) });
@@ -132,7 +133,12 @@ export class SnapshotWriter {
     const slices = this.#slices();
     for (const events of batchesOf([...changed.keys()], eventOf, undefined, weightOf)) {
       if (events.length > 0) {
-        const rows = events.map(({ id, after }) => ({ id, record: after, evidence: evidenceOf(id) }));
+        const rows = events.map(({ id, after }) => ({
+          id,
+          record: after,
+          evidence: evidenceOf(id),
+          packed: changed.get(id)?.evidence ?? null,
+        }));
         await this.#publish(events, rows, [], freshness);
         for (const { id } of events) changed.delete(id);
       }

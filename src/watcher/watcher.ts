@@ -5,6 +5,7 @@ import { type Evidence, type Placement, type ResolveSettings, runOf } from "../e
 import { type PackedEvidence, unpackEvidence } from "../evidence/packed.ts";
 import { sightingUnder } from "../evidence/sightings.ts";
 import { NODE_NAMES_TABLE, nodeNamesTable } from "../feed/node-names.ts";
+import type { Inheritance } from "../feed/store.ts";
 import type { WriterSettings } from "../feed/writer-settings.ts";
 import type { Upstream } from "../http/upstream.ts";
 import { together } from "../loop/together.ts";
@@ -43,13 +44,15 @@ export class Watcher {
   readonly #agents: AgentIntake | undefined;
   readonly #policies: PolicyIntake | undefined;
   readonly #sources: Source[];
+  readonly #remembered: ReadonlyMap<string, PackedEvidence>;
   /** The inherited allocations whose jobs were read with other settings, or by another release. */
   readonly #outdated = new Set<string>();
   #sharedNodeNames: string[] = [];
   /** Nomad's time of the oldest change that has not been published. */
   oldestChangeMs: number | null = null;
 
-  constructor(options: WatcherOptions, region: string) {
+  constructor(options: WatcherOptions, region: string, remembered: Inheritance["remembered"] = new Map()) {
+    this.#remembered = remembered;
     this.#jobs = options.jobs;
     const { scopes, consul } = options;
     const ledger = new Ledger({ region, scopes, consul: consul !== undefined, consulTenancy: consul?.tenancy });
@@ -116,29 +119,38 @@ export class Watcher {
     );
   }
 
-  /**
-   * Before `run`, takes in what the last writer knew of an allocation, which stands until each source has answered.
-   * Evidence from a source that is no longer configured could never be withdrawn, so it is dropped.
-   */
+  /** Before `run`, takes in what the last writer knew of an allocation, which stands until each source has answered. */
   adopt(packed: PackedEvidence): void {
     const stored = unpackEvidence(packed);
-    const kept = (provider: Provider): boolean => provider === "nomad" || this.#consul !== undefined;
-    const evidence: Evidence = {
-      placement: stored.placement,
-      registrations: stored.registrations.filter(({ service }) => kept(service.provider)),
-      claims: stored.claims.filter(({ provider }) => kept(provider)),
-      sighting: this.#agents === undefined ? null : stored.sighting,
-    };
-    this.ledger.set(withResults(evidence, stored.checks), packed);
+    this.ledger.set(withResults(this.#inherit(stored, ["nomad", "consul"]), stored.checks), packed);
     this.#nomad.adopt(stored.placement);
     if (!this.#jobs.isCurrent(stored.placement.spec)) this.#outdated.add(stored.placement.id);
     this.#consul?.placed(stored, true);
-    if (stored.sighting !== null) this.#policies?.enforcers.expect(stored.placement.nodeId);
+  }
+
+  /** Evidence from a source that is no longer configured could never be withdrawn, so it is dropped. */
+  #inherit({ placement, registrations, claims, sighting }: Evidence, providers: Provider[]): Evidence {
+    const kept = (provider: Provider): boolean =>
+      providers.includes(provider) && (provider === "nomad" || this.#consul !== undefined);
+    if (sighting !== null) this.#policies?.enforcers.expect(placement.nodeId);
+    return {
+      placement,
+      registrations: registrations.filter(({ service }) => kept(service.provider)),
+      claims: claims.filter(({ provider }) => kept(provider)),
+      sighting: this.#agents === undefined ? null : sighting,
+    };
+  }
+
+  /** What Consul and the agents had said of an allocation before a restart. Nomad is asked anew. */
+  #recall(id: string): Evidence | undefined {
+    const packed = this.#remembered.get(id);
+    return packed && this.#inherit(unpackEvidence(packed), ["consul"]);
   }
 
   #placed(placement: Placement, modifiedAtMs: number): void {
     const { id } = placement;
-    const old = this.ledger.get(id);
+    const isNew = !this.ledger.has(id);
+    const old = isNew ? this.#recall(id) : this.ledger.get(id);
     this.#outdated.delete(id);
     let evidence: Evidence = {
       placement,
@@ -148,7 +160,7 @@ export class Watcher {
     };
     evidence =
       old === undefined && this.listed ? this.#checks.justPlaced(evidence) : withResults(evidence, old?.checks);
-    if (old === undefined) evidence = this.#agents?.withEarlySighting(evidence) ?? evidence;
+    if (isNew) evidence = this.#agents?.withEarlySighting(evidence) ?? evidence;
     this.ledger.set(evidence);
 
     this.#agents?.placed(placement.nodeId);

@@ -28,6 +28,7 @@ test.each([
   let events;
   const server = createServer(({ url }, response) => {
     if (url?.startsWith("/events")) events = response;
+    else if (url === "/networks") response.end("[]");
     else if (url === "/containers/json") response.end(JSON.stringify([{ Id: "c1", Names: [Name] }]));
     else response.writeHead(inspected.status).end(inspected.body);
   }).listen(socket);

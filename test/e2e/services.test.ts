@@ -2,6 +2,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import {
   AGENT_URL,
   describeWith,
+  eventually,
   job,
   mockTask,
   openLab,
@@ -12,20 +13,22 @@ import {
   startNode,
   startNomad,
   startRedis,
+  startServe,
   until,
 } from "../lab/index.ts";
+import { startCountingProxy } from "./counting-proxy.ts";
 import { watch } from "./watch.ts";
 
 const describe = await describeWith("mock_driver", "consul", "redis-server");
 
 describe("a custom driver's address", () => {
-  let lab, nomad, node, agent;
+  let lab, nomad, consul, node, agent;
   // Two services watch the one cluster: only the second asks the agent.
   let feed, withAgent;
 
   beforeAll(async () => {
     lab = await openLab();
-    let consul, redis;
+    let redis;
     [nomad, consul, redis] = await Promise.all([startNomad(lab), startConsul(lab), startRedis(lab)]);
     [node, feed] = await Promise.all([startNode(nomad, { consul }), watch(nomad, redis, { env: consul.env })]);
     agent = await startAgent(node);
@@ -179,6 +182,43 @@ describe("a custom driver's address", () => {
         .map(({ before, after }) => (after ?? before).job);
       expect(jobs.filter((name) => !name.startsWith("marker"))).toEqual([]);
     }
+  });
+
+  test("stands after a kill -9 without Redis while Consul and the agent are away, unless its allocation has ended", async () => {
+    const toConsul = await startCountingProxy(lab, consul.api.url);
+    const serve = await startServe(lab, {
+      env: { ...nomad.env, CONSUL_HTTP_ADDR: toConsul.url },
+      args: ["--agent-url", lab.isolated ? AGENT_URL : agent.url],
+    });
+    const [, , ended] = await Promise.all([
+      run("kept-registered", "10.70.3.1", inDriverMode("kept", "consul")),
+      run("kept-seen", "10.70.3.2"),
+      run("kept-ended", "10.70.3.3"),
+    ]);
+    const listed = async () => {
+      const { stale, allocations } = await serve.api.get("/v1/allocations?job=kept-*");
+      const found = allocations.flatMap(({ addresses }) => addresses.map(({ ip, sources }) => `${ip} ${sources}`));
+      return { stale, found: found.sort() };
+    };
+    const found = ["10.70.3.1 agent,consul", "10.70.3.2 agent", "10.70.3.3 agent"];
+    await eventually(async () => expect(await listed()).toEqual({ stale: false, found }));
+    const saved = `grep -rh --include=evidence.jsonl 10.70.3. ${serve.process.options.env.XDG_STATE_HOME}`;
+    await eventually(async () => {
+      const lines = await lab.host.run(["sh", "-c", saved]);
+      for (const text of ['"ip":"10.70.3.1"', '"driverIp":"10.70.3.1"', "10.70.3.2"]) expect(lines).toContain(text);
+    });
+
+    await Promise.all([serve.process.kill(), agent.process.kill()]);
+    toConsul.setAway(true);
+    await nomad.stop(ended.spec);
+    await until(async () => (await nomad.allocation(ended.id)).ClientStatus === "complete");
+    await serve.process.start();
+    expect(await listed()).toEqual({ stale: true, found: found.slice(0, 2) });
+
+    toConsul.setAway(false);
+    await agent.process.start();
+    await eventually(async () => expect(await listed()).toEqual({ stale: false, found: found.slice(0, 2) }));
+    await serve.process.stop();
   });
 
   test("both outputs told one unbroken history", async () => {

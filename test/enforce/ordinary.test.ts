@@ -27,6 +27,16 @@ const DUAL_BRIDGE = [
     ipam: { type: "host-local", ranges: [[{ subnet: "10.77.0.0/24" }], [{ subnet: "fd00:77::/64" }]] },
   },
 ];
+const MASQUERADING = [
+  {
+    type: "bridge",
+    bridge: "masq0",
+    isDefaultGateway: true,
+    ipMasq: true,
+    ipam: { type: "host-local", ranges: [[{ subnet: "10.78.0.0/24" }]] },
+  },
+  { type: "firewall" },
+];
 
 describe("policy on other people's nodes", () => {
   let lab, cluster, node1, node2, apply, settled, reaches, db, api, web, sink;
@@ -35,7 +45,7 @@ describe("policy on other people's nodes", () => {
 
   beforeAll(async () => {
     lab = await openLab();
-    cluster = await startEnforcing(lab, { docker: true, cni: { bridged: DUAL_BRIDGE } });
+    cluster = await startEnforcing(lab, { docker: true, cni: { bridged: DUAL_BRIDGE, masquerading: MASQUERADING } });
     ({ apply, settled, reaches } = checksOn(cluster));
     [node1, node2] = cluster.nodes;
     [db, api, web, sink] = await Promise.all([
@@ -119,6 +129,30 @@ describe("policy on other people's nodes", () => {
     await sh(node1, "iptables -t nat -A POSTROUTING -o nomad -j MASQUERADE");
     await Promise.all([reaches(api, { open: [db.mapped("sql")] }), reaches(web, { dropped: [db.mapped("sql")] })]);
     await sh(node1, "iptables -t nat -D POSTROUTING -o nomad -j MASQUERADE");
+  });
+
+  test.for([
+    ["cni/masquerading", "10.78.0.0/24"],
+    ["docker/named", "10.79.0.0/24"],
+  ])("a sender on %s, which its node masquerades, is told from its neighbour", async ([network, range]) => {
+    if (network.startsWith("docker")) await node2.docker("network", "create", `--subnet=${range}`, "named");
+    const [sender, neighbour] = await Promise.all(["caller", "bystander"].map((id) => cluster.run(id, node2, network)));
+    const receiver = await cluster.run("store", node1, "bridge", { ports: { sql: 5432 } });
+    await reaches(neighbour, { open: [receiver.mapped("sql")] });
+    await apply("store", allowing("caller", "store", ["sql"]));
+    await reaches(sender, { open: [receiver.mapped("sql")] });
+    for (const other of [neighbour, web, { node: node2 }]) await reaches(other, { dropped: [receiver.mapped("sql")] });
+
+    const { api } = cluster.serve;
+    expect((await api.get(`/v1/allocation/${sender.id}`)).allocation.addresses).toMatchObject([
+      { scope: "cluster", masqueradedBeyond: range },
+    ]);
+    expect((await api.fetch("/v1/addresses?job=caller")).status).toBe(409);
+    expect(await api.text("/v1/addresses?job=caller&shared=true")).toBe(`${sender.ips[0]}\n${node2.address}\n`);
+    await Promise.all([cluster.deletePolicy("store"), ...[sender, neighbour, receiver].map((each) => each.stop())]);
+    await until(
+      async () => (await api.get("/v1/allocations?job=caller&job=bystander&job=store")).allocations.length === 0,
+    );
   });
 
   test("two Docker tasks of one group reach each other, directly and at a mapped port", async () => {

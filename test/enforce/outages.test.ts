@@ -143,6 +143,32 @@ describe("policy while something is away", () => {
     await cluster.serve.process.start();
     await reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] });
     expect(db.listener.stdout).not.toContain("H");
+    await heir.stop();
+    await until(async () => !(await node2.machine.run(["ls", "/run/netns"])).includes(heir.id));
+  });
+
+  test("keeps an allowed address that moves to another node from a database whose agent is dead", async () => {
+    const first = await cluster.run("api-moving", node1, "cni/single");
+    await reaches(first, { open: [db.at(5432)] });
+    await settled();
+    await cluster.agents[0].process.kill();
+    await first.stop();
+    const saved = () => node2.machine.run(["cat", `${node2.dataDir}/allocwatch/rules.json`]);
+    await until(async () => (await saved()).includes(first.id), "the other node to hear of the release");
+
+    const heir = await cluster.run("heir-elsewhere", node2, "cni/single", eager(db.at(5432), "M"));
+    expect(heir.ips).toEqual(first.ips);
+    await isConnecting(heir);
+    await Promise.all([reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] }), rulesStand()]);
+    await cluster.serve.process.restart();
+    await until(async () => (await cluster.serve.api.get("/v1/policies")).nodes[1].current);
+    await reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] });
+
+    await cluster.agents[0].process.start();
+    await until(async () => !(await saved()).includes(first.id), "the release to be confirmed");
+    await reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] });
+    expect(db.listener.stdout).not.toContain("M");
+    await heir.stop();
   });
 
   test.each([

@@ -2,7 +2,7 @@ import { mkdirSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync }
 import { join } from "node:path";
 import { afterEach, expect, test, vi } from "vitest";
 import { defaultDataDir } from "../../src/cli/serve/data-dir.ts";
-import { readHistoryFile } from "../../src/history/disk/lines.ts";
+import { LineReader } from "../../src/history/disk/lines.ts";
 import { until } from "../lab/until.ts";
 import { NOMAD_OK, replica, temporaryDirectory } from "./rig.ts";
 
@@ -12,6 +12,12 @@ const IP = "10.0.0.7";
 const holders = ({ holdings }) => holdings.map(({ allocation }) => allocation.id);
 const at = (timeMs) => ({ fromMs: timeMs, toMs: timeMs, ips: [IP] });
 const fileIn = (dataDir) => join(dataDir, "history.jsonl");
+
+async function readHistoryFile(path) {
+  const reader = new LineReader();
+  for (const line of readFileSync(path, "utf8").split("\n").slice(0, -1)) reader.take(line);
+  return reader.contents();
+}
 
 async function started(dataDir, cluster, history?) {
   const writer = replica({ dataDir, history });

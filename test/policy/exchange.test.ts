@@ -71,6 +71,55 @@ test("a newcomer on a reused address is kept from exactly the receivers that hav
   ]);
 });
 
+describe("an address that moves to another node", () => {
+  const lan = policy("lan", "select: { job: db }\ningress: [{ from: [{ cidr: 10.0.0.0/8 }], ports: [80] }]");
+  const [first, second] = [1, 3].map((n) => workload(`db-${n}`, n, [`10.0.1.${n}`]));
+  const silence = (cluster, n) => cluster.publish({ enforcers: [[`n${n}`, enforcer(n, { state: "silent" })]] });
+  function move(cluster, from, to, living) {
+    cluster.end(from);
+    cluster.start(to);
+    cluster.publish({ records: [from.id, to] });
+    cluster.settle(living);
+    cluster.publishReleases();
+    cluster.settle(living);
+  }
+
+  test.for([1, 3])("from node %i is kept from the silent node's receivers alone, until that confirms", (origin) => {
+    const [api, heir] = [workload("api-1", origin, ["10.0.0.2"]), workload("shop-1", 2, ["10.0.0.2"])];
+    const web = workload("web-1", 1, ["10.0.1.9"]);
+    const cluster = new Simulation([api, first, second, web], [DB, lan]);
+    const reached = (port) => [first, second, web].map((receiver) => cluster.passes(heir, receiver, port));
+    silence(cluster, 1);
+    move(cluster, api, heir, ["n2", "n3"]);
+    expect([reached(80), reached(5432)]).toEqual([
+      [false, true, true],
+      [false, false, true],
+    ]);
+
+    cluster.settle();
+    expect(cluster.publishReleases()).toBe(0);
+    cluster.settle();
+    expect([reached(80), reached(5432)]).toEqual([
+      [true, true, true],
+      [false, false, true],
+    ]);
+  });
+
+  test("keeps what a node had confirmed before it fell silent too", () => {
+    const [api, heir] = [workload("api-1", 3, ["10.0.0.2"]), workload("api-2", 2, ["10.0.0.2"])];
+    const [another, itsHeir] = [workload("api-3", 1, ["10.0.0.3"]), workload("shop-1", 2, ["10.0.0.3"])];
+    const cluster = new Simulation([api, another, first, second], [DB]);
+    silence(cluster, 1);
+    move(cluster, api, heir, ["n2", "n3"]);
+    silence(cluster, 3);
+    move(cluster, another, itsHeir, ["n2"]);
+    expect([heir, itsHeir].map((from) => [first, second].map((to) => cluster.passes(from, to, 5432)))).toEqual([
+      [false, true],
+      [false, false],
+    ]);
+  });
+});
+
 const denying = (name, peer) =>
   policy(
     name,

@@ -5,6 +5,7 @@ import { afterAnswer, NOTHING_UNCONFIRMED } from "../../src/agent/enforce/rules/
 import { PROTOCOL_NUMBERS } from "../../src/agent/enforce/tables/builder.ts";
 import { Agents } from "../../src/controller/agents.ts";
 import { ConfirmationQuery } from "../../src/controller/confirmations.ts";
+import { lateReleases } from "../../src/controller/late-releases.ts";
 import { PolicyIndex } from "../../src/controller/policy-index.ts";
 import { RuleStream } from "../../src/controller/stream.ts";
 import { packRecord } from "../../src/model/packed-record.ts";
@@ -130,6 +131,17 @@ export class Simulation {
       agent.stream.mustReplan ||= concerned.replanned.has(host);
     }
     return [...concerned.all].map(({ id }) => id).sort();
+  }
+
+  #releases = new Map();
+
+  /** The writer brings its table of releases up to date. Gives the table's size. */
+  publishReleases() {
+    const [before, after] = [this.#releases, lateReleases(this.#releases, this.index, this.agents)];
+    this.#releases = after;
+    const keys = new Set([...before.keys(), ...after.keys()]);
+    this.publish({ releases: [...keys].map((key) => [key, after.get(key) ?? null]) });
+    return after.size;
   }
 
   /** Sends the node's next update on its way, if it is due one. Gives its text. */

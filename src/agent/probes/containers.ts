@@ -3,6 +3,7 @@ import { pause } from "../../loop/pause.ts";
 import { Retries } from "../../loop/retries.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
+import { inRange } from "../../model/ip.ts";
 import { describeError } from "../../util/errors.ts";
 import { type Container, DockerApi } from "./docker-api.ts";
 import { ownerOf } from "./names.ts";
@@ -17,6 +18,8 @@ const START_WITHIN_S = 120;
 export class ContainerProbe {
   readonly state: ProbeState;
   readonly containers = new Map<string, Container>();
+  /** The ranges of its networks that masquerade. */
+  masqueraded: string[] = [];
   readonly #socketPath: string;
   readonly #options: ProbeOptions;
   readonly #retries = new Retries();
@@ -58,6 +61,7 @@ export class ContainerProbe {
     const api = new DockerApi(this.#socketPath, agent);
     const due = new Set<string>();
     const wakeup = new Wakeup();
+    let networksDue = false;
 
     const inspect = async (scope: AbortSignal): Promise<void> => {
       let rescanAt = 0;
@@ -68,11 +72,18 @@ export class ContainerProbe {
           for (const id of this.containers.keys()) due.add(id);
           for (const { id, names } of await api.list()) if (names.some(ownerOf)) due.add(id);
           rescanAt = performance.now() + this.#options.rescanMs;
+          networksDue = true;
         }
         const ids = [...new Set([...due, ...failed.keys()])];
+        const left = [...ids];
         due.clear();
         failed.clear();
-        await Promise.all(Array.from({ length: PARALLEL_INSPECTS }, () => this.#inspectAll(api, ids, failed, scope)));
+        await Promise.all(Array.from({ length: PARALLEL_INSPECTS }, () => this.#inspectAll(api, left, failed, scope)));
+        // An older Podman has no event for a new network.
+        if (networksDue || this.#mayHaveNewNetwork(ids)) {
+          networksDue = false;
+          this.masqueraded = await api.masqueradedRanges();
+        }
         if (scope.aborted) return;
         const [error] = failed.values();
         if (error === undefined) {
@@ -88,12 +99,25 @@ export class ContainerProbe {
     };
     const follow = (scope: AbortSignal): Promise<void> => {
       scope.addEventListener("abort", () => agent.destroy());
-      return api.follow((id) => {
+      const changed = (id: string): void => {
         due.add(id);
+        wakeup.notify();
+      };
+      return api.follow(changed, () => {
+        networksDue = true;
         wakeup.notify();
       });
     };
     return together(signal, [follow, inspect]);
+  }
+
+  #mayHaveNewNetwork(inspected: string[]): boolean {
+    return inspected
+      .flatMap((id) => this.containers.get(id)?.networks ?? [])
+      .some(
+        ({ scope, ips }) =>
+          scope === "cluster" && !ips.some((ip) => this.masqueraded.some((range) => inRange(ip, range))),
+      );
   }
 
   async #inspectAll(api: DockerApi, ids: string[], failed: Map<string, string>, signal: AbortSignal): Promise<void> {

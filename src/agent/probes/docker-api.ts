@@ -3,7 +3,7 @@ import { type Agent, get, type IncomingMessage } from "node:http";
 import { text } from "node:stream/consumers";
 import { z } from "zod";
 import { readJsonLines } from "../../http/json.ts";
-import { canonicalIp } from "../../model/ip.ts";
+import { canonicalIp, canonicalRange } from "../../model/ip.ts";
 import type { Scope } from "../../model/record.ts";
 
 /** A running container. The rest of what the runtime tells, its environment included, is dropped at once. */
@@ -29,13 +29,26 @@ const ACTIONS = new Set(["start", "restart", "die", "died", "destroy", "remove",
 
 const UNSTARTED = new Set(["created", "configured", "initialized"]);
 
+const MASQUERADE = "com.docker.network.bridge.enable_ip_masquerade";
+/** As Go reads a boolean. */
+const OFF = /^(0|f|false)$/i;
+
 const optional = z.string().nullish();
 const listSchema = z.array(z.object({ Id: z.string(), Names: z.array(z.string()).nullish() }));
 const allSchema = z.array(listSchema.element.extend({ State: z.string(), Created: z.number() }));
 const eventSchema = z.object({
+  Type: optional,
   Action: z.string(),
   Actor: z.object({ ID: z.string(), Attributes: z.object({ container: optional }).nullish() }),
 });
+const networksSchema = z.array(
+  z.object({
+    Driver: optional,
+    Internal: z.boolean().nullish(),
+    Options: z.record(z.string(), z.string()).nullish(),
+    IPAM: z.object({ Config: z.array(z.object({ Subnet: optional })).nullish() }).nullish(),
+  }),
+);
 const containerSchema = z.object({
   Id: z.string(),
   Name: z.string(),
@@ -81,6 +94,17 @@ export class DockerApi {
       .map(({ Id, Names }) => ({ id: Id, names: (Names ?? []).map(withoutSlash) }));
   }
 
+  /** The ranges of the bridge networks that masquerade, as all do by default. */
+  async masqueradedRanges(): Promise<string[]> {
+    return networksSchema
+      .parse(await json(await this.#get("/networks")))
+      .filter(
+        ({ Driver, Internal, Options }) => Driver === "bridge" && !Internal && !OFF.test(Options?.[MASQUERADE] ?? ""),
+      )
+      .flatMap(({ IPAM }) => IPAM?.Config ?? [])
+      .flatMap(({ Subnet }) => canonicalRange(Subnet ?? "") ?? []);
+  }
+
   /** Null unless it is running. */
   async inspect(id: string): Promise<Container | null> {
     const answer = await this.#inspect(id);
@@ -104,8 +128,8 @@ export class DockerApi {
     };
   }
 
-  /** Tells of each container that may have changed from this call on. It ends only by throwing. */
-  async follow(changed: (id: string) => void): Promise<never> {
+  /** Tells of each container that may have changed from this call on, and of networks. It ends only by throwing. */
+  async follow(changed: (id: string) => void, networksChanged: () => void): Promise<never> {
     // Docker answers before it subscribes, and `since` covers that gap.
     const query = new URLSearchParams({
       since: String(Math.floor(Date.now() / 1000) - 1),
@@ -116,7 +140,8 @@ export class DockerApi {
     // Docker connects a container as it starts it, and then answers nothing about it while the gate holds it back.
     const unstarted = new Set<string>();
     const onEvent = (json: unknown): void => {
-      const { Action, Actor } = eventSchema.parse(json);
+      const { Type, Action, Actor } = eventSchema.parse(json);
+      if (Type === "network" && !Action.endsWith("connect")) return void networksChanged();
       // On a container's own events the attributes are its labels, which a job can set.
       const id = (Action.endsWith("connect") && Actor.Attributes?.container) || Actor.ID;
       if (Action === "create") unstarted.add(id);

@@ -48,7 +48,7 @@ export function addFeedFlags(command: Command): Command {
     )
     .addOption(flag("--history-holdings <count>", holdings).argParser(positiveInteger))
     .addOption(
-      flag("--data-dir <path>", "where to keep the history and denials without Redis (default: the state directory)"),
+      flag("--data-dir <path>", "where to keep what outlasts a restart without Redis (default: the state directory)"),
     );
 }
 

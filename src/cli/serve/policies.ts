@@ -36,9 +36,10 @@ export function addPolicyFlags(command: Command): Command {
     );
 }
 
-export function policyOptions(flags: ServePolicyFlags, { agents, reports }: Controller, feed: Feed): PolicyOptions {
+export function policyOptions(flags: ServePolicyFlags, controller: Controller, feed: Feed): PolicyOptions {
   const { enforcerTimeout: timeoutMs, operatorNamespace } = flags;
-  return { agents, reports, timeoutMs, operatorNamespace, canHear: () => feed.freshness.problem === null };
+  const canHear = (): boolean => feed.freshness.problem === null;
+  return { controller, reports: controller.reports, timeoutMs, operatorNamespace, canHear };
 }
 
 /** What this replica depends on, so that `policy apply` can refuse to cut it. */

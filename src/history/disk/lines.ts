@@ -1,4 +1,3 @@
-import { createReadStream } from "node:fs";
 import { z } from "zod";
 import { holdingSchema } from "../../model/holding.ts";
 import { intern, internText } from "../../model/intern.ts";
@@ -30,25 +29,7 @@ export function toLines(values: readonly Part[]): string {
   return values.map((value) => `${JSON.stringify(value)}\n`).join("");
 }
 
-/** Null if there is no history in the file, or no file. Throws if it cannot be read, or is of a later format. */
-export async function readHistoryFile(path: string): Promise<HistoryContents | null> {
-  const reader = new LineReader();
-  try {
-    // Not readline, which also ends a line at characters that a job's name may have. An unfinished line is dropped.
-    let rest = "";
-    for await (const chunk of createReadStream(path, "utf8")) {
-      const lines = (rest + chunk).split("\n");
-      rest = lines.pop() ?? "";
-      for (const line of lines) reader.take(line);
-    }
-  } catch (error) {
-    const { code } = error as NodeJS.ErrnoException;
-    if (code !== "ENOENT" && code !== "ENOTDIR") throw error;
-  }
-  return reader.contents();
-}
-
-class LineReader {
+export class LineReader {
   readonly #holdings = new Map<string, StoredHolding>();
   readonly #gaps: ClosedGap[] = [];
   readonly #policies: PolicyVersion[] = [];
@@ -56,6 +37,7 @@ class LineReader {
   /** The time of the last state before the first line that could not be read. */
   #soundUntilMs = Number.POSITIVE_INFINITY;
 
+  /** Throws if the file is of a later format. */
   take(text: string): void {
     const line = lineShape.safeParse(parseJson(text)).data;
     if (line === undefined) this.#soundUntilMs = Math.min(this.#soundUntilMs, this.#state?.progress.notedAtMs ?? 0);
@@ -66,6 +48,7 @@ class LineReader {
     else if (line.format !== FORMAT) throw new Error("a later release of allocwatch has written it");
   }
 
+  /** Null if the file has no history. */
   contents(): HistoryContents | null {
     const state = this.#state;
     if (state === null) return null;

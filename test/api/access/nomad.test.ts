@@ -134,7 +134,8 @@ describe("serve --accept-nomad-tokens", () => {
 
   test("no route tells a tenant, a task or nobody anything about another namespace", async () => {
     const tenant = await tokenFor(reading("team-a"));
-    const decoyId = randomUUID();
+    // It starts alike, so that an answer which sorts by a name puts the two in the same place.
+    const decoyId = secret.id.slice(0, 4) + randomUUID().slice(4);
     const planted = {
       marks: new RegExp(`hush|10\\.77\\.77\\.|${secret.id}|${ended.id}|${caller.id}`),
       secrets: [

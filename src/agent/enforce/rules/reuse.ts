@@ -1,20 +1,23 @@
 import type { Chain } from "../../../protocol/chain.ts";
-import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
+import type { LocalAllocation, ReleasedAddress, ReleaseRow } from "../../../protocol/set-schemas.ts";
 import { readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
 import { canDrop } from "../../../protocol/without-zod.ts";
+import { MultiMap } from "../../../util/multimap.ts";
 import { namedBy, type Rules } from "./rules.ts";
 import type { Unconfirmed } from "./unconfirmed.ts";
 
 // A peer's address is often given out again before every node has heard that the peer is gone.
 
-/** The members of one class, and the peers on this node whose addresses their kernels allow. */
+type Holder = Pick<LocalAllocation, "id" | "clusterScoped" | "nodeScoped">;
+
+/** Members of one class, and peers whose addresses their kernels allow. */
 export interface AllowedPeers {
-  chain: Chain;
+  chain: Pick<Chain, "direction">;
   members: readonly string[];
-  peers: LocalAllocation[];
+  peers: Holder[];
 }
 
-/** Those that are in force, and those that other nodes have yet to take back. */
+/** Those of this node's peers that are in force, and those of any node's that some node has yet to take back. */
 export function grantsIn(rules: Rules, { leftovers }: Unconfirmed): AllowedPeers[] {
   const inForce = rules.knownClasses.flatMap((classId) => {
     const chain = rules.chain(classId);
@@ -30,7 +33,28 @@ export function grantsIn(rules: Rules, { leftovers }: Unconfirmed): AllowedPeers
       ...each,
       peers: namedBy(each.chain, ["allow", "pass"], each.peers).map((peer) => ({ ...peer, nodeScoped: [] })),
     })),
+    ...lateGrants(rules.releases),
   ];
+}
+
+/** See controller/late-releases.ts. */
+function lateGrants(rows: ReleaseRow[]): AllowedPeers[] {
+  const released = new MultiMap<ReleasedAddress>();
+  for (const row of rows) if ("holder" in row) released.add(row.classId, row);
+  const grants = new Map<string, AllowedPeers & { members: string[] }>();
+  for (const { classId, direction, endpoints, confirmed } of rows.filter((row) => "receiver" in row)) {
+    const key = `${classId} ${confirmed}`;
+    const grant = grants.get(key) ?? {
+      chain: { direction },
+      members: [],
+      peers: [...released.get(classId)].flatMap(({ holder, ip, at }) =>
+        at > confirmed ? { id: holder, clusterScoped: [ip], nodeScoped: [] } : [],
+      ),
+    };
+    grant.members.push(endpoints);
+    grants.set(key, grant);
+  }
+  return [...grants.values()];
 }
 
 /** The addresses that are granted to others than this allocation. */
@@ -46,7 +70,7 @@ export function mistaking(
   newcomer: { id: string; addresses: string[] },
   grants: AllowedPeers[],
 ): Omit<AllowedPeers, "peers">[] {
-  const hadAddress = ({ id, clusterScoped }: LocalAllocation): boolean =>
+  const hadAddress = ({ id, clusterScoped }: Holder): boolean =>
     id !== newcomer.id && clusterScoped.some((ip) => newcomer.addresses.includes(ip));
   return grants.filter(({ peers }) => peers.some(hadAddress));
 }

@@ -1,5 +1,5 @@
 import type { Action, Chain } from "../../../protocol/chain.ts";
-import type { Governed, KnownNode, LocalAllocation } from "../../../protocol/set-schemas.ts";
+import type { Governed, KnownNode, LocalAllocation, ReleaseRow } from "../../../protocol/set-schemas.ts";
 import { SET_KEYS } from "../../../protocol/sets.ts";
 import { canDrop } from "../../../protocol/without-zod.ts";
 
@@ -33,6 +33,10 @@ export class Rules {
 
   get nodes(): KnownNode[] {
     return this.#parsed(SET_KEYS.nodes);
+  }
+
+  get releases(): ReleaseRow[] {
+    return this.#parsed(SET_KEYS.releases);
   }
 
   get policies(): string[] {
@@ -97,7 +101,7 @@ export function classesDenying(
   });
 }
 
-export function ipsOf({ clusterScoped, nodeScoped }: LocalAllocation): string[] {
+export function ipsOf({ clusterScoped, nodeScoped }: Pick<LocalAllocation, "clusterScoped" | "nodeScoped">): string[] {
   return [...clusterScoped, ...nodeScoped];
 }
 
@@ -107,7 +111,7 @@ export function isConcerned(allocation: LocalAllocation | undefined): boolean {
   return peerOf.length > 0 || Boolean(ingress ?? egress ?? wouldBePeer);
 }
 
-/** Whether other nodes see it as this node. */
-export function isBehindNode({ nodeScoped, onHost }: LocalAllocation): boolean {
-  return onHost || nodeScoped.length > 0;
+/** Whether other nodes may see it as this node. */
+export function isBehindNode({ nodeScoped, onHost, masqueraded }: LocalAllocation): boolean {
+  return onHost || masqueraded === true || nodeScoped.length > 0;
 }

@@ -1,8 +1,13 @@
 import type { z } from "zod";
 import { chainSchema } from "../../../protocol/chain.ts";
-import { portNumber } from "../../../protocol/ports.ts";
-import { governedSchema, knownNodeSchema, localAllocationSchema } from "../../../protocol/set-schemas.ts";
-import { isAddress, isNodeTag, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import {
+  areEndpoints,
+  governedSchema,
+  knownNodeSchema,
+  localAllocationSchema,
+  releaseRowSchema,
+} from "../../../protocol/set-schemas.ts";
+import { isAddress, isNodeTag, SET_KEYS } from "../../../protocol/sets.ts";
 import type { SetChange } from "../../../protocol/stream.ts";
 import { Rules } from "./rules.ts";
 
@@ -60,16 +65,6 @@ const JSON_SCHEMAS = new Map<string, z.ZodType>([
   [SET_KEYS.allocations, localAllocationSchema],
   [SET_KEYS.governed, governedSchema],
   [SET_KEYS.nodes, knownNodeSchema],
+  [SET_KEYS.releases, releaseRowSchema],
   ["chain", chainSchema],
 ]);
-
-function areEndpoints(text: string): boolean {
-  const { addresses, ports } = readEndpoints(text);
-  const isPort = (number: number): boolean => portNumber.safeParse(number).success;
-  return (
-    addresses.every(isAddress) &&
-    ports.every(
-      (each) => isPort(each.port) && isPort(each.fronts ?? 0) && isPort(each.hostPort) && each.hostIps.every(isAddress),
-    )
-  );
-}
