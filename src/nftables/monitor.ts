@@ -2,7 +2,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
 import { pause } from "../loop/pause.ts";
-import { ENVIRONMENT } from "./nft.ts";
+import { ENVIRONMENT } from "./shell.ts";
 
 const RESTART_MS = 1_000;
 

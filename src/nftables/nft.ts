@@ -1,7 +1,5 @@
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { closeSync, constants, fstatSync, openSync } from "node:fs";
-import { text } from "node:stream/consumers";
+import { closeSync, constants, fstatSync, openSync, readlinkSync } from "node:fs";
+import { runProgram } from "./shell.ts";
 
 /** A network namespace. The inode keeps us out of whatever else its path may lead to by now. */
 export interface Namespace {
@@ -16,8 +14,6 @@ export class NamespaceGone extends Error {}
 
 /** Even 50,000 elements take under a second, so this long means that the kernel is stuck. */
 const TIMEOUT_S = 30;
-/** A service's PATH often lacks the sbin directories, and we read some of the programs' messages. */
-export const ENVIRONMENT = { PATH: `${process.env.PATH ?? "/usr/bin:/bin"}:/usr/sbin:/sbin`, LC_ALL: "C" };
 
 /** Runs commands, in nft's own syntax or as JSON, as one transaction. With no namespace it is our own. */
 export async function transact(
@@ -28,34 +24,17 @@ export async function transact(
   const [flags, input] = Array.isArray(commands)
     ? [[], commands.join("\n")]
     : [["--json"], JSON.stringify({ nftables: commands.json })];
-  // Node's pipe is a socket, which nft cannot open as /dev/stdin. With `cat` in front it is a real pipe.
-  const piped = ["sh", "-c", `cat | timeout -s KILL ${TIMEOUT_S} nft "$@"`, "sh"];
-  await runIn(namespace, [...piped, ...options, ...flags, "--file", "-"], input);
+  await runIn(namespace, ["nft", ...options, ...flags, "--file", "-"], input);
 }
 
 /** Runs a program in a namespace, and gives its output. */
 export async function runIn(namespace: Namespace | undefined, argv: string[], input?: string): Promise<string> {
   const entry = namespace && open(namespace);
-  const [program = "", ...args] = entry === undefined ? argv : ["nsenter", "--net=/dev/fd/3", ...argv];
   try {
-    const child = spawn(program, args, {
-      stdio: [input === undefined ? "ignore" : "pipe", "pipe", "pipe", entry ?? "ignore"],
-      env: ENVIRONMENT,
-      // Later than `timeout` in a pipeline, which ends the program itself and not only its shell.
-      timeout: (TIMEOUT_S + 1) * 1000,
-      killSignal: "SIGKILL",
-    });
-    // A program that fails need not read its input.
-    child.stdin?.on("error", () => {}).end(input);
-    const [[code], stdout, stderr] = await Promise.all([
-      once(child, "close") as Promise<[number | null]>,
-      child.stdout ? text(child.stdout) : "",
-      child.stderr ? text(child.stderr) : "",
-    ]);
+    const enter = entry === undefined ? [] : ["nsenter", `--net=/proc/${readlinkSync("/proc/self")}/fd/${entry}`];
+    const { code, stdout, stderr } = await runProgram([...enter, ...argv], input, TIMEOUT_S * 1000);
     if (code === 0) return stdout;
     throw new NftError(explain(stderr));
-  } catch (error) {
-    throw (error as NodeJS.ErrnoException).code === "ENOENT" ? new NftError(notInstalled(program)) : error;
   } finally {
     // A namespace that we held open would outlive its allocation.
     if (entry !== undefined) closeSync(entry);

@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import type { Listing } from "./listing.ts";
 
 // A table as data, and the commands that turn one into another. Everything here is written into a ruleset as it is, so
@@ -33,7 +33,7 @@ export interface Held {
 
 /** Stands for a text, and is safe in a name or a comment. */
 export function digest(text: string): string {
-  return createHash("sha256").update(text).digest("hex").slice(0, 24);
+  return hash("sha256", text).slice(0, 24);
 }
 
 export function heldIn({ sets, chains }: Listing): Held {

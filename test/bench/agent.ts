@@ -15,7 +15,7 @@ import { run } from "../lab/process.ts";
 import { program } from "../lab/programs.ts";
 import { until } from "../lab/until.ts";
 import { putPolicy, saidToBeEnforced } from "../packets/policies.ts";
-import { cpuSeconds, residentMb, script } from "./rig.ts";
+import { cpuSeconds, PROFILE, residentMb, script } from "./rig.ts";
 
 const NET = "/v1/client/allocations/net";
 const CHANGES = 20;
@@ -38,7 +38,7 @@ export async function measureIdleAgent({ allocations = 100, seconds = 120, enfor
     const serve = enforce ? await servePolicy(nomad, main) : null;
     if (serve) flags.push("--enforce", `--addr=${serve.url}`);
     // It starts first, so that its memory shows what following all those starts has left behind.
-    const agent = await node.machine.start([process.execPath, main, "agent", ...flags, ...sockets], {
+    const agent = await node.machine.start([process.execPath, ...PROFILE, main, "agent", ...flags, ...sockets], {
       ready: () => api.text("/readyz"),
     });
     await nomad.submit(job("idle", { count: allocations, network: "cni/frontend" }));
@@ -74,6 +74,7 @@ export async function measureIdleAgent({ allocations = 100, seconds = 120, enfor
       delaysMs.push(performance.now() - changedAt);
     }
     const repairsMs = enforce ? await measureRepairs(node.machine) : [];
+    await agent.stop();
     return { allocations, seconds, cpuPercent, rssMb, slowestChangeMs: Math.max(...delaysMs), repairsMs };
   } finally {
     await lab.close();

@@ -21,8 +21,10 @@ const NOMAD_JOB = readFileSync(new URL("../../deploy/nomad/allocwatch.nomad.hcl"
 /** The memory that deploy/'s Nomad job gives the service. */
 const SHIPPED_MB = Number(/variable "memory".*?default += (\d+)/s.exec(NOMAD_JOB)?.[1]);
 const HEAP_SHARE = Number(/var\.memory \* ([\d.]+)/.exec(NOMAD_JOB)?.[1]);
-/** With BENCH_PROFILE, each service leaves a CPU profile in that directory when it stops. */
-const PROFILE = process.env.BENCH_PROFILE ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`] : [];
+/** With BENCH_PROFILE, each service and agent leaves a CPU profile in that directory when it stops. */
+export const PROFILE = process.env.BENCH_PROFILE
+  ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`]
+  : [];
 
 export type Rig = Awaited<ReturnType<typeof rigAround>>;
 export type Serve = Awaited<ReturnType<Rig["serve"]>>;

@@ -18,8 +18,7 @@ import { HostTasks } from "./host/host-network.ts";
 import { nodeAddresses } from "./host/node-addresses.ts";
 import { HOLD_TABLE, Hold } from "./kernel/hold.ts";
 import { KernelTables } from "./kernel/kernel-tables.ts";
-import { Memo } from "./plan/memo.ts";
-import { plan } from "./plan/plan.ts";
+import { LastPlan } from "./plan/last-plan.ts";
 import { Ungovernable } from "./plan/ungovernable.ts";
 import { Reporter } from "./reporter.ts";
 import { isBehindNode } from "./rules/rules.ts";
@@ -54,10 +53,9 @@ export class Enforcer {
   readonly #gatekeeper: Gatekeeper;
   readonly #hostTasks: HostTasks;
   readonly #hold = new Hold();
-  readonly #memo = new Memo();
+  readonly #plan: LastPlan;
   readonly #ungovernable = new Ungovernable();
   readonly #wakeup = new Wakeup();
-  #newcomers = new Map<string, Newcomer | null>();
   /** The latest rules whose guards reached the kernel. */
   #enforced: Knowledge | null = null;
   #saved: Knowledge | null = null;
@@ -70,7 +68,9 @@ export class Enforcer {
     this.#options = options;
     this.#services = [new Upstream("allocwatch", service), new Upstream("allocwatch", service)];
     this.#follower = new RulesFollower(this.#services[0], directories.own, log);
-    this.#denials = new DenialLog((id) => readNewcomer(directories.nomadState, id));
+    const identify = (id: string): Newcomer | null => readNewcomer(directories.nomadState, id);
+    this.#plan = new LastPlan(identify);
+    this.#denials = new DenialLog(identify);
     this.#reporter = new Reporter(this.#services[1], () => this.#follower.knowledge?.rules, this.#denials, log);
     this.#tables = new KernelTables(log, (moved, owner) => {
       this.#denials.add(moved, owner);
@@ -150,17 +150,10 @@ export class Enforcer {
     const node = nodeAddresses();
     // With no rules at all, whatever an earlier run left in the kernel is the best that there is.
     if (knowledge !== null && knowledge.rules.index !== null) {
-      const known = this.#newcomers;
-      this.#newcomers = new Map();
-      const identify = (id: string): Newcomer | null => {
-        const newcomer = known.get(id) ?? readNewcomer(this.#options.directories.nomadState, id);
-        this.#newcomers.set(id, newcomer);
-        return newcomer;
-      };
       const ownTag = knowledge.rules.tagOf(observed.nodeId);
       const host = this.#hostTasks.look(this.#observer.containers, namespaces);
       const onNode = { namespaces, host, node: node.all, bridges: node.bridgeRanges };
-      const wanted = plan({ ...knowledge, ...onNode, ownTag, identify, memo: this.#memo });
+      const wanted = this.#plan.for({ ...knowledge, ...onNode, ownTag });
       this.#tables.distrust(this.#gatekeeper.beginPass());
       this.#denials.look(namespaces, host.groups, node.all);
       this.#denials.enforcing(knowledge.rules.index);

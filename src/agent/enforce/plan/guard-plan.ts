@@ -48,7 +48,11 @@ export function planGuards(local: LocalReceiver[], context: GuardContext): Omit<
   const strangers = new Map<string, string>();
   for (const [i, { receiver, ...reachable }] of local.entries()) {
     const { chain } = receiver;
-    const guardFor = (ports: Ports[]): Guard => ({ ...ingressFilter(receiver, ports, "node", context), remote: false });
+    const guardFor = (ports: Ports[]): Guard => ({
+      ...ingressFilter({ ...receiver, addresses: [] }, ports, "node", context),
+      remote: false,
+      receiver: { id: receiver.id, addresses: receiver.addresses },
+    });
     const inputs = [chain, JSON.stringify([receiver.id, reachable])];
     add(
       memo.get(`local ${i}`, inputs, () => targetsOf(chain, [reachable], guardFor)),

@@ -33,14 +33,13 @@ export function ingressFilter(
 ): Filter {
   const { id, chain, unadmitted, distrusted } = receiver;
   const { rules, numbers } = context;
+  // In the node's table, receivers whose sets have the same names share their chain.
+  const ownSet = (name: string, elements: string[]): NamedSet =>
+    smallSet(table === "node" && elements.length === 0 ? "nobody" : `${name} ${id}`, elements, context);
   const among = (name: string, nodes: KnownNode[], tags: ReadonlySet<string>): NamedSet =>
-    smallSet(
-      `${name} ${id}`,
-      tags.size === 0 ? [] : nodes.flatMap(({ tag, addresses }) => (tags.has(tag) ? addresses : [])),
-      context,
-    );
+    ownSet(name, tags.size === 0 ? [] : nodes.flatMap(({ tag, addresses }) => (tags.has(tag) ? addresses : [])));
   const exceptAddresses = among("unadmitted", rules.nodes, unadmitted);
-  const first: Match[] = [{ addresses: smallSet(`own ${id}`, receiver.addresses, context) }];
+  const first: Match[] = [{ addresses: ownSet("own", receiver.addresses) }];
   if (table === "node") {
     const own = numbers.get(id);
     first.push({ addresses: smallSet("node", context.node, context), senders: [NOBODY, ...(own ? [own] : [])] });

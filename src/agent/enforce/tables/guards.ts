@@ -1,5 +1,5 @@
 import { digest, type Table } from "../../../nftables/table.ts";
-import { FAMILIES, type Family, type Filter, HAS_PORTS, type Members, TableBuilder } from "./builder.ts";
+import { FAMILIES, type Family, type Filter, HAS_PORTS, type Members, membersOf, TableBuilder } from "./builder.ts";
 import { addHostTasks, type HostNetworkRules } from "./host-tasks.ts";
 import { judgeConnection, RECEIVER, SENDER_ADDRESS } from "./node-chains.ts";
 
@@ -14,6 +14,8 @@ export const GUARD_TABLE = "allocwatch_guards";
 export interface Guard extends Filter {
   /** Its receivers are on other nodes. They see a sender as the node leaves it, so a range is held against that. */
   remote: boolean;
+  /** The one receiver that it is for, whose own addresses pass before any rule has a say. */
+  receiver?: { id: string; addresses: string[] };
 }
 
 /**
@@ -50,7 +52,7 @@ export function guardChainName(guard: Guard): string {
 
 export function guardTable({ chains, addresses, ports, ways, hostNetwork }: Guards): Table {
   const table = new TableBuilder();
-  for (const [name, guard] of chains) judgeConnection(table, name, guard, guard.remote ? "remote" : "ingress");
+  for (const [name, guard] of chains) addGuard(table, name, guard);
   const rules = FAMILIES.flatMap((family) => [
     `${HAS_PORTS} ${RECEIVER.address(family)} . ${RECEIVER.port} vmap ${table.set("mapped", family, ports, " . inet_service : verdict")}`,
     `${RECEIVER.address(family)} vmap ${table.set("receivers", family, addresses, " : verdict")}`,
@@ -75,6 +77,19 @@ export function guardTable({ chains, addresses, ports, ways, hostNetwork }: Guar
   if (ways !== null) byWay("forwarded", "forward priority 10", FAMILIES.map(receivers));
   if (hostNetwork !== null) byWay("served", "input priority 20", addHostTasks(table, hostNetwork).strangers);
   return table;
+}
+
+/** A node's receivers are mostly of a few classes, so each has only a short chain that leads to a shared one. */
+function addGuard(table: TableBuilder, name: string, { receiver, ...guard }: Guard): void {
+  const role = guard.remote ? "remote" : "ingress";
+  if (receiver === undefined) return void judgeConnection(table, name, guard, role);
+  const shared = `shared_${guardChainName(guard)}`;
+  if (!table.chains.has(shared)) judgeConnection(table, shared, guard, role);
+  const own = membersOf(receiver.addresses);
+  const itself = FAMILIES.flatMap((family) =>
+    [...own[family.version]].map((ip) => `${SENDER_ADDRESS(family)} ${ip} accept`),
+  );
+  table.chains.set(name, { rules: [...itself, `goto ${shared}`] });
 }
 
 function wayRules(table: TableBuilder, ways: Ways, family: Family, name: string): string[] {
