@@ -1,3 +1,4 @@
+import { fileURLToPath } from "node:url";
 import { chromium } from "playwright-core";
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { eventually, program } from "../lab/index.ts";
@@ -17,7 +18,12 @@ const ARGS = [
 export function useBrowser() {
   let browser;
   beforeAll(async () => {
-    browser = await chromium.launch({ executablePath: await program("chromium"), args: ARGS });
+    await program("python3");
+    browser = await chromium.launch({
+      executablePath: fileURLToPath(new URL("without-netlink.py", import.meta.url)),
+      env: { ...process.env, BROWSER_PROGRAM: await program("chromium") },
+      args: ARGS,
+    });
   });
   afterAll(() => browser?.close());
 
