@@ -19,6 +19,8 @@ RUN ln -s /app/dist/cli/main.js /usr/local/bin/allocwatch && install -d -o 1000 
 ENV ALLOCWATCH_DATA_DIR=/var/lib/allocwatch
 VOLUME /var/lib/allocwatch
 USER 1000:1000
+# Under a memory limit, Node would leave its new objects so little room that it collects them hundreds of times a second.
+ENV NODE_OPTIONS=--max-semi-space-size=8
 # This is beyond loopback, so the service starts only with a token, client certificates or --no-auth.
 ENV ALLOCWATCH_LISTEN=0.0.0.0:4656
 EXPOSE 4656

@@ -114,8 +114,9 @@ job "allocwatch" {
         NOMAD_ADDR           = "unix://${NOMAD_SECRETS_DIR}/api.sock"
         ALLOCWATCH_LISTEN    = "0.0.0.0:${NOMAD_PORT_http}"
         ALLOCWATCH_AGENT_URL = local.agent_url
-        # Left alone, Node gives its heap only half of the task's memory.
-        NODE_OPTIONS = "--max-old-space-size=${floor(var.memory * 0.75)}"
+        # Left alone, Node gives its heap only half of the task's memory, and its new objects so little that it
+        # collects them hundreds of times a second.
+        NODE_OPTIONS = "--max-old-space-size=${floor(var.memory * 0.75)} --max-semi-space-size=8"
       }
 
       # Each item of the variable becomes an environment variable. One that holds PEM text becomes the path of a file.

@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { Command, InvalidArgumentError } from "commander";
 import type { WatchOptions } from "../client/index.ts";
 import type { ServiceOptions } from "../client/service.ts";
@@ -58,6 +59,8 @@ export function dnsCommand(): Command {
 
 async function runDns(flags: DnsFlags): Promise<void> {
   keepHeapSmall();
+  // A query leaves nothing behind, so the 48 MB that V8 would come to keep for new objects gains it nothing.
+  setFlagsFromString("--semi-space-growth-factor=1");
   const log = createLogger(flags);
   const feed = feedOptions(flags);
   const zone = new Zone({ domain: flags.domain, ttlSeconds: flags.ttl, warn: (message) => log.warn(message) });

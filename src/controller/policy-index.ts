@@ -131,10 +131,11 @@ export class PolicyIndex {
       yield;
     }
     yield* this.classifier.reclassify(step);
-    for (const [id, record] of [...this.#unplaced]) yield* this.#place(id, record, step);
-    for (const [id, record] of records) yield* this.#place(id, record, step);
+    // A change to a node has all of its allocations worked out again, so the nodes come first.
     for (const [nodeId, listed] of nodes) yield this.#setNode(nodeId, { listed }, step);
     for (const [nodeId, enforcer] of enforcers) yield this.#setNode(nodeId, { enforcer }, step);
+    for (const [id, record] of [...this.#unplaced]) yield* this.#place(id, record, step);
+    for (const [id, record] of records) yield* this.#place(id, record, step);
     for (const [key, row] of releases) yield this.releases.setRow(key, row, step);
     const concerned = yield* step.changes.commit(this.hosts);
     if (this.#loading) [this.reclassifiedAt, this.past.firstIndex] = [index, index];

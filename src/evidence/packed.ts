@@ -1,61 +1,85 @@
 import { intern, internText } from "../model/intern.ts";
-import { copy, type Packed, packing, type Swap } from "../model/packing.ts";
-import type { Evidence, Placement, Registration, Sighting } from "./evidence.ts";
+import { swapPort } from "../model/packed-record.ts";
+import { type Packed, packing, partsOf, remade, type Swap } from "../model/packing.ts";
+import type { NetInterface } from "../protocol/agent-report.ts";
+import type { Evidence, GroupSpec, Placement, Registration, Sighting } from "./evidence.ts";
 
 /** An allocation's evidence as it is held between its changes. */
 export type PackedEvidence = Packed<Evidence>;
 
-export const { pack: packEvidence, unpack: unpackEvidence } = packing<Evidence>((evidence, swap) =>
-  copy(evidence, {
+export const { pack: packEvidence, unpack: unpackEvidence } = packing(swapEvidence, ({ placement }) => placement.job);
+
+export type PlacedVersion = Pick<Placement, "id" | "namespace" | "job" | "nodeId" | "modifyIndex" | "evalId" | "spec">;
+
+/** This answers without unpacking, since each event and each row of a list asks it several times. */
+export function versionOf(packed: PackedEvidence): PlacedVersion {
+  const [form, id, nodeId, modifyIndex, evalId, spec] = partsOf(packed) as FirstParts;
+  const { namespace, job } = form.placement;
+  return { id, namespace, job, nodeId, modifyIndex, evalId, spec };
+}
+
+type FirstParts = [form: Evidence, id: string, nodeId: string, modifyIndex: number, evalId: string, spec: GroupSpec];
+
+function swapEvidence(evidence: Evidence, swap: Swap): Evidence {
+  return remade(evidence, {
     placement: swapPlacement(evidence.placement, swap),
     registrations: evidence.registrations.map((registration) => swapRegistration(registration, swap)),
-    claims: evidence.claims.map((claim) =>
-      copy(claim, {
-        ip: swap(claim.ip),
-        version: swap(claim.version),
-        endedUs: swap(claim.endedUs),
-      }),
-    ),
+    claims: evidence.claims.map((claim) => {
+      const { provider, key, task, ip, version, endedUs, early } = claim;
+      return remade(claim, {
+        provider,
+        key,
+        task,
+        ip: swap(ip),
+        version: swap(version),
+        endedUs: swap(endedUs),
+        early,
+      });
+    }),
     sighting: evidence.sighting && swapSighting(evidence.sighting, swap),
-  }),
-);
+  });
+}
 
 function swapPlacement(placement: Placement, swap: Swap): Placement {
-  return copy(placement, {
+  return remade(placement, {
     id: swap(placement.id),
-    name: swap(placement.name, internText),
     nodeId: swap(placement.nodeId, internText),
-    nodeName: swap(placement.nodeName, internText),
     modifyIndex: swap(placement.modifyIndex),
     evalId: swap(placement.evalId, internText),
-    ips: placement.ips.map((ip) => swap(ip)),
-    hostIps: swap(placement.hostIps, intern),
-    ports: placement.ports.map((port) =>
-      copy(port, {
-        hostIp: swap(port.hostIp, internText),
-        hostPort: swap(port.hostPort),
-        port: swap(port.port),
-      }),
-    ),
-    runs: placement.runs.map((run) => copy(run, { endedUs: swap(run.endedUs) })),
     // Its group shares it already, and it can be too large to look a form up by.
     spec: swap(placement.spec),
+    name: swap(placement.name, internText),
+    namespace: placement.namespace,
+    job: placement.job,
+    group: placement.group,
+    nodeName: swap(placement.nodeName, internText),
+    state: placement.state,
+    canary: placement.canary ?? false,
+    ips: placement.ips.map((ip) => swap(ip)),
+    interface: placement.interface,
+    hostIps: swap(placement.hostIps, intern),
+    ports: placement.ports.map((port) => swapPort(port, swap)),
+    runs: placement.runs.map((run) => remade(run, { task: run.task, phase: run.phase, endedUs: swap(run.endedUs) })),
   });
 }
 
 function swapRegistration(registration: Registration, swap: Swap): Registration {
-  const { version, service } = registration;
-  return copy(registration, {
+  const { key, version, service } = registration;
+  const { name, provider, address, port, tags } = service;
+  return remade(registration, {
+    key,
     version: swap(version),
-    service: copy(service, { address: swap(service.address, internText), port: swap(service.port) }),
+    service: remade(service, { name, provider, address: swap(address, internText), port: swap(port), tags }),
   });
 }
 
 function swapSighting(sighting: Sighting, swap: Swap): Sighting {
-  return copy(sighting, {
+  return remade(sighting, {
+    watched: sighting.watched,
     interfaces: swapInterfaces(sighting.interfaces, swap),
     tasks: sighting.tasks.map((task) =>
-      copy(task, {
+      remade(task, {
+        task: task.task,
         startedUs: swap(task.startedUs),
         driverIp: swap(task.driverIp),
         interfaces: swapInterfaces(task.interfaces, swap),
@@ -65,12 +89,10 @@ function swapSighting(sighting: Sighting, swap: Swap): Sighting {
 }
 
 function swapInterfaces(interfaces: Sighting["interfaces"], swap: Swap): Sighting["interfaces"] {
-  return (
-    interfaces?.map((link) =>
-      copy(link, {
-        addresses: link.addresses.map((ip) => swap(ip)),
-        ...(link.masqueraded !== undefined && { masqueraded: swap(link.masqueraded, intern) }),
-      }),
-    ) ?? null
-  );
+  const swapLink = (link: NetInterface): NetInterface => {
+    const { name, scope, masqueraded } = link;
+    const usual = { name, addresses: link.addresses.map((ip) => swap(ip)), scope };
+    return remade(link, masqueraded === undefined ? usual : { ...usual, masqueraded: swap(masqueraded, intern) });
+  };
+  return interfaces?.map(swapLink) ?? null;
 }

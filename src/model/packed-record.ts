@@ -1,39 +1,52 @@
 import { intern, internText } from "./intern.ts";
-import { copy, type Packed, packing, partsOf } from "./packing.ts";
-import type { Allocation, Node } from "./record.ts";
+import { type Packed, packing, partsOf, remade, type Swap } from "./packing.ts";
+import type { Address, Allocation, Node, Port } from "./record.ts";
 import { recordWeight } from "./weight.ts";
 
 /** A record as it is held for long, or with many others. */
 export type PackedRecord = Packed<Allocation>;
 
-export const { pack: packRecord, unpack: unpackRecord } = packing<Allocation>((record, swap) =>
-  copy(record, {
-    id: swap(record.id),
-    node: swap(record.node, intern),
+export const { pack: packRecord, unpack: unpackRecord } = packing(swapRecord, ({ job }) => job);
+
+function swapRecord(record: Allocation, swap: Swap): Allocation {
+  const [id, node] = [swap(record.id), swap(record.node, intern)];
+  return remade(record, {
+    id,
     name: swap(record.name, internText),
-    addresses: record.addresses.map((address) =>
-      copy(address, {
-        ip: swap(address.ip),
-        ...(address.masqueradedBeyond !== undefined && {
-          masqueradedBeyond: swap(address.masqueradedBeyond, internText),
-        }),
-      }),
-    ),
-    ports: record.ports.map((port) =>
-      copy(port, {
-        hostIp: swap(port.hostIp, internText),
-        hostPort: swap(port.hostPort),
-        port: swap(port.port),
-      }),
-    ),
-    services: record.services.map((service) =>
-      copy(service, {
-        address: swap(service.address, internText),
-        port: swap(service.port),
-      }),
-    ),
-  }),
-);
+    region: record.region,
+    namespace: record.namespace,
+    job: record.job,
+    parentJob: record.parentJob,
+    jobVersion: record.jobVersion,
+    group: record.group,
+    meta: record.meta,
+    canary: record.canary,
+    node,
+    state: record.state,
+    health: record.health,
+    ready: record.ready,
+    network: record.network,
+    addressStatus: record.addressStatus,
+    addresses: record.addresses.map((address) => swapAddress(address, swap)),
+    ports: record.ports.map((port) => swapPort(port, swap)),
+    services: record.services.map((service) => {
+      const { name, provider, address, port, tags, health } = service;
+      return remade(service, { name, provider, address: swap(address, internText), port: swap(port), tags, health });
+    }),
+  });
+}
+
+function swapAddress(address: Address, swap: Swap): Address {
+  const { ip, family, kind, scope, task, sources, conflict, masqueradedBeyond } = address;
+  const usual = { ip: swap(ip), family, kind, scope, task, interface: address.interface, sources, conflict };
+  if (masqueradedBeyond === undefined) return remade(address, usual);
+  return remade(address, { ...usual, masqueradedBeyond: swap(masqueradedBeyond, internText) });
+}
+
+export function swapPort(value: Port, swap: Swap): Port {
+  const { label, hostIp, hostPort, port } = value;
+  return remade(value, { label, hostIp: swap(hostIp, internText), hostPort: swap(hostPort), port: swap(port) });
+}
 
 /** Each is unpacked only when its turn comes. */
 export function* unpackEach(records: Iterable<PackedRecord>): Generator<Allocation> {

@@ -25,8 +25,27 @@ export interface Packing<T> {
   unpack(packed: Packed<T>): T;
 }
 
-/** `swapOwn` copies a value, and passes each part that is its own through `swap`. All that it does not name is form. */
-export function packing<T extends object>(swapOwn: (value: T, swap: Swap) => T): Packing<T> {
+const MAX_KINDS = 10_000;
+
+/**
+ * `swapOwn` copies a value, and passes each part that is its own through `swap`. All else is form. Values with the same
+ * `kindOf` mostly have the same form.
+ */
+export function packing<T extends object>(
+  swapOwn: (value: T, swap: Swap) => T,
+  kindOf: (value: T) => string,
+): Packing<T> {
+  // Comparing with the last form of its kind is several times quicker than looking a form up by its text.
+  const lastForms = new Map<string, WeakRef<T>>();
+  const shared = (form: T): T => {
+    const kind = kindOf(form);
+    const last = lastForms.get(kind)?.deref();
+    if (last !== undefined && sameJson(last, form)) return last;
+    if (lastForms.size >= MAX_KINDS) lastForms.clear();
+    const known = intern(form);
+    lastForms.set(kind, new WeakRef(known));
+    return known;
+  };
   return {
     pack(value, previous) {
       const old = previous === undefined ? [] : partsOf(previous);
@@ -36,7 +55,7 @@ export function packing<T extends object>(swapOwn: (value: T, swap: Swap) => T):
         parts.push(sameJson(known, part) ? known : share ? share(part) : part);
         return null as never;
       });
-      parts[0] = sameJson(old[0], blanked) ? old[0] : intern(blanked);
+      parts[0] = sameJson(old[0], blanked) ? old[0] : shared(blanked);
       const unchanged = parts.length === old.length && parts.every((part, at) => part === old[at]);
       // An array that has been pushed to has room for 16 more, which its copy lacks.
       return (unchanged ? old : parts.slice()) as unknown as Packed<T>;
@@ -54,7 +73,13 @@ export function partsOf<T>(packed: Packed<T>): readonly unknown[] {
   return packed as unknown as unknown[];
 }
 
-/** For `swapOwn`. A spread that has met objects of several layouts takes three times as long. */
-export function copy<T extends object>(value: T, changes: Partial<T>): T {
-  return Object.assign({}, value, changes);
+/**
+ * For `swapOwn`: a value with the fields of `literal`, which should name all that it usually has. Making a literal takes
+ * a ninth of the time that copying an object does.
+ */
+export function remade<T extends object>(value: T, literal: NoInfer<T>): T {
+  let others = 0;
+  for (const _ in value) others++;
+  for (const _ in literal) others--;
+  return others === 0 ? literal : Object.assign({}, value, literal);
 }

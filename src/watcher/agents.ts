@@ -1,5 +1,6 @@
+import { hash } from "node:crypto";
 import { agentSeesChecks, withResults } from "../evidence/checks.ts";
-import type { CheckResult, Evidence } from "../evidence/evidence.ts";
+import type { CheckResult, Evidence, Placement } from "../evidence/evidence.ts";
 import { withChecks, withSighting } from "../evidence/sightings.ts";
 import { type AgentReport, type AllocationNet, CLIENT_STATE_PROBE } from "../protocol/agent-report.ts";
 import { type Inbox, PushedAgentSource } from "../sources/agents/pushed.ts";
@@ -18,12 +19,17 @@ interface Seen {
   unreadable: ReadonlySet<string>;
 }
 
+/** What a report says of one allocation. */
+type Said = [net: AllocationNet | undefined, watched: boolean, checks: CheckResult[] | undefined];
+
 /** Files what the nodes' agents report in the ledger. */
 export class AgentIntake {
   readonly source: AgentSource | PushedAgentSource;
   readonly #ledger: Ledger;
   /** Each agent's last report, as far as it concerns allocations that Nomad has yet to show us. */
   readonly #ahead = new Map<string, Seen>();
+  /** By allocation, a digest of what was last filed. A report repeats all of a node's allocations for a change in one. */
+  readonly #filed = new Map<string, number>();
 
   /** The agents are asked at their URLs, or else leave their reports in an inbox. */
   constructor(from: AgentOptions | Inbox, ledger: Ledger, context: SourceContext) {
@@ -40,13 +46,19 @@ export class AgentIntake {
 
   /** Adds what the node's agent has already said of an allocation that Nomad shows for the first time. */
   withEarlySighting(evidence: Evidence): Evidence {
-    const ahead = this.#ahead.get(evidence.placement.nodeId);
-    return ahead === undefined ? evidence : take(ahead, evidence);
+    const { id, nodeId } = evidence.placement;
+    const ahead = this.#ahead.get(nodeId);
+    return ahead === undefined ? evidence : withSaid(evidence, take(ahead, id));
   }
 
   /** What a report proves depends on what Nomad has said, so the node's next one is filed even if it is the same. */
-  placed(nodeId: string): void {
+  placed({ id, nodeId }: Placement): void {
+    this.#filed.delete(id);
     this.source.look(nodeId);
+  }
+
+  ended(id: string): void {
+    this.#filed.delete(id);
   }
 
   /** An agent that is asked at its URL shows for itself whether it answers. */
@@ -63,19 +75,32 @@ export class AgentIntake {
   /** Goes through the node's own allocations, so what a node says about any other is ignored. */
   #reported(nodeId: string, report: AgentReport): void {
     const seen = byAllocation(report);
-    for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set(take(seen, evidence));
+    for (const id of this.#ledger.idsOnNode(nodeId)) {
+      const said = take(seen, id);
+      const digest = digestOf(said);
+      const evidence = digest === this.#filed.get(id) ? undefined : this.#ledger.get(id);
+      if (evidence === undefined) continue;
+      this.#ledger.set(withSaid(evidence, said));
+      this.#filed.set(evidence.placement.id, digest);
+    }
     this.#ahead.set(nodeId, seen);
   }
 
   /** What the agent last saw stands, but nothing more is to be expected from it. */
   #failed(nodeId: string): void {
-    for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set(withSighting(evidence, undefined, false));
-    this.#ahead.delete(nodeId);
+    this.#takeBack(nodeId, (evidence) => withSighting(evidence, undefined, false));
   }
 
   /** Nothing could ever correct what that agent saw, so it is dropped. */
   #withdrawn(nodeId: string): void {
-    for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set({ ...evidence, sighting: null });
+    this.#takeBack(nodeId, (evidence) => ({ ...evidence, sighting: null }));
+  }
+
+  #takeBack(nodeId: string, change: (evidence: Evidence) => Evidence): void {
+    for (const evidence of this.#ledger.onNode(nodeId)) {
+      this.#ledger.set(change(evidence));
+      this.#filed.delete(evidence.placement.id);
+    }
     this.#ahead.delete(nodeId);
   }
 }
@@ -91,14 +116,20 @@ function byAllocation({ probes, allocations, unreadable, checks }: AgentReport):
   return seen;
 }
 
-/** Moves what concerns one allocation from the report into its evidence. */
-function take({ nets, checks, watched, unreadable }: Seen, evidence: Evidence): Evidence {
-  const { id } = evidence.placement;
-  const sighted = withSighting(evidence, nets.get(id), watched && !unreadable.has(id));
-  const results = [...(checks?.get(id) ?? [])];
+/** Takes what concerns one allocation out of the report. */
+function take({ nets, checks, watched, unreadable }: Seen, id: string): Said {
+  const net = nets.get(id);
   nets.delete(id);
-  for (const result of results) checks?.delete(id, result);
-  const checked = withChecks(sighted, checks === null ? undefined : results);
+  return [net, watched && !unreadable.has(id), checks === null ? undefined : [...checks.take(id)]];
+}
+
+/** 48 bits, which a number holds in a third of a text's room. */
+function digestOf(said: Said): number {
+  return Number.parseInt(hash("sha1", JSON.stringify(said)).slice(0, 12), 16);
+}
+
+function withSaid(evidence: Evidence, [net, watched, checks]: Said): Evidence {
+  const checked = withChecks(withSighting(evidence, net, watched), checks);
   // What Nomad's API said would be old by the time that the agent next fails.
   return agentSeesChecks(checked) ? withResults(checked, undefined) : checked;
 }

@@ -1,7 +1,13 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Evidence, ResolveSettings } from "../evidence/evidence.ts";
 import { Holders } from "../evidence/holders.ts";
-import { type PackedEvidence, packEvidence, unpackEvidence } from "../evidence/packed.ts";
+import {
+  type PackedEvidence,
+  type PlacedVersion,
+  packEvidence,
+  unpackEvidence,
+  versionOf,
+} from "../evidence/packed.ts";
 import { resolve } from "../evidence/resolve.ts";
 import type { AllocationRow } from "../feed/store.ts";
 import type { FeedTable, Tables } from "../feed/tables.ts";
@@ -38,6 +44,11 @@ export class Ledger {
   get(id: string): Evidence | undefined {
     const packed = this.#evidence.get(id);
     return packed && unpackEvidence(packed);
+  }
+
+  version(id: string): PlacedVersion | undefined {
+    const packed = this.#evidence.get(id);
+    return packed && versionOf(packed);
   }
 
   has(id: string): boolean {

@@ -17,6 +17,8 @@ import type { Watcher } from "./watcher.ts";
 
 /** The lease is renewed, and the feed's freshness set, at least this often. */
 const TICK_MS = 1_000;
+/** Until the first snapshot, every allocation that is read wakes the loop, which has nothing to publish yet. */
+const REST_MS = 10;
 /** With no stored evidence to stand in for them, how long Consul and the agents get to answer once Nomad has. */
 const OTHER_SOURCES_MS = 10_000;
 /** We are not publishing what the sources say, however well they are. */
@@ -62,6 +64,7 @@ export class Publisher {
         // While a rebuild waits for the sources, nothing has been written that could show the failure to be over.
         if (retries.failing && !this.#snapshot.mustRebuild) log.info("writing to Redis again");
         retries.succeeded();
+        if (this.#snapshot.mustRebuild) await pause(REST_MS, signal);
         if (recorder?.due && !this.#snapshot.mustRebuild) await setImmediate();
         else await this.#watcher.ledger.changed.wait(signal, this.#idleMs());
       } catch (error) {

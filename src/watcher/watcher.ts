@@ -82,7 +82,7 @@ export class Watcher {
         nodes: this.#nodes.bind(this),
         registered: (id, registrations) => fileRegistrations(ledger, id, "nomad", registrations),
       },
-      { has: (id) => ledger.has(id), get: (id) => ledger.get(id)?.placement, keys: () => ledger.ids() },
+      { has: (id) => ledger.has(id), get: (id) => ledger.version(id), keys: () => ledger.ids() },
       context,
     );
     this.#sources = [this.#nomad, this.#consul?.source, this.#agents?.source, this.#checks.source].filter(
@@ -163,7 +163,7 @@ export class Watcher {
     if (isNew) evidence = this.#agents?.withEarlySighting(evidence) ?? evidence;
     this.ledger.set(evidence);
 
-    this.#agents?.placed(placement.nodeId);
+    this.#agents?.placed(placement);
     this.#consul?.placed(evidence, !this.listed);
     if (!this.listed) return;
     // Nomad announces changes to its own registrations. But a new run, or a new job, gives the same ones a new meaning.
@@ -176,6 +176,7 @@ export class Watcher {
   #ended(id: string): void {
     const nodeId = this.ledger.get(id)?.placement.nodeId;
     this.ledger.delete(id);
+    this.#agents?.ended(id);
     this.#outdated.delete(id);
     if (nodeId !== undefined) this.#consul?.ended(nodeId);
   }

@@ -92,6 +92,9 @@ export const SECTIONS: Record<string, Section> = {
     async run(rig: Rig) {
       await startRows(rig, "100,000 (stand-in)");
       const serve = await rig.serve();
+      const isRecording = async () =>
+        (await serve.api.get("/v1/history?ip=10.0.0.7")).gaps.every(({ to }) => to !== null);
+      await until(isRecording, "the history to have every holding", 120_000);
       await burstRow(rig, serve, "Burst (stand-in)");
       await memoryRow("100,000 (stand-in), after the burst", serve);
       await serve.process.stop();

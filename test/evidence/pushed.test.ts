@@ -80,7 +80,7 @@ test("a report that is sent again is filed again only if Nomad has spoken of its
   ledger.set(evidence());
   await reports.put(OBSERVED, NODE.id, SEEN);
   expect(seen()).toEqual([[], "ok"]);
-  intake.placed(NODE.id);
+  intake.placed(evidence().placement);
   await reports.put(OBSERVED, NODE.id, SEEN);
   expect(seen()).toEqual([["10.0.0.5"], "ok"]);
 });

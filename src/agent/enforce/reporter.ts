@@ -81,7 +81,8 @@ export class Reporter {
         if (signal.aborted) return;
         if (!retries.failing) this.#log.warn({ reason: describeError(error) }, "cannot report to the service");
         retries.failed(error);
-        this.#repeatAt = 0;
+        // Any other service that lacks what we have sent will want something of us, and say so.
+        if (this.#wanted.length > 0) this.#repeatAt = 0;
         await this.#service.moveOn();
       }
       await pause(REST_MS, signal);
@@ -94,7 +95,7 @@ export class Reporter {
     if (news === null) return;
     const sent = performance.now() < this.#repeatAt ? this.#sent : null;
     if (sent === null) this.#repeatAt = performance.now() + REPEAT_EVERY_MS * (0.5 + Math.random());
-    this.#sent = news;
+    this.#sent = null;
     // This goes first, so that a service that has just started has the node's addresses before it gives out rules.
     if (news.observed !== sent?.observed) {
       const call = {
@@ -106,6 +107,7 @@ export class Reporter {
       } as const;
       await this.#service.request(call, (answer) => readJson(answer));
     }
+    this.#sent = news;
     const [asked, rules] = [this.#wanted, this.#rules()];
     const report: EnforcementReport = {
       ...news.report,

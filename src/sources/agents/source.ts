@@ -1,4 +1,4 @@
-import { createHash, randomInt } from "node:crypto";
+import { hash, randomInt } from "node:crypto";
 import { setMaxListeners } from "node:events";
 import { type Endpoint, parseEndpoint } from "../../http/endpoint.ts";
 import { readText } from "../../http/json.ts";
@@ -7,6 +7,7 @@ import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { blockOn, follow } from "../../loop/follow.ts";
 import { pause } from "../../loop/pause.ts";
 import { scoped } from "../../loop/together.ts";
+import { Turns } from "../../loop/turns.ts";
 import { bracketed } from "../../model/ip.ts";
 import type { Node } from "../../model/record.ts";
 import { type AgentReport, agentReportSchema } from "../../protocol/agent-report.ts";
@@ -34,6 +35,8 @@ export class AgentSource implements Source {
   readonly #stop = new AbortController();
   readonly #followed = new Map<string, { node: Node; leave: () => void }>();
   readonly #loops = new Set<Promise<void>>();
+  /** At a start, or after an outage, all agents answer at once. */
+  readonly #turns = new Turns();
   /** A digest of each node's last answer. Most waits end with the same one again, which need not even be parsed. */
   readonly #delivered = new Map<string, string>();
 
@@ -78,6 +81,8 @@ export class AgentSource implements Source {
 
   async #follow(node: Node, signal: AbortSignal): Promise<void> {
     let upstream: Upstream | undefined;
+    // Opening a thousand connections takes a second.
+    await this.#turns.run(() => {});
     await follow(signal, {
       floorMs: () => 20,
       failed: (error) => {
@@ -94,19 +99,24 @@ export class AgentSource implements Source {
         );
         // The queries begin together. If they also ended together, a thousand answers would hold up every change.
         const waitMs = randomInt(WAIT_MS / 2, WAIT_MS);
-        let digest = "";
-        const report = await upstream.request({ ...REPORT, block: blockOn(previous, waitMs), signal }, async (body) => {
+        const client = upstream;
+        return client.request({ ...REPORT, block: blockOn(previous, waitMs), signal }, async (body) => {
           const text = await readText(body, MAX_REPORT_BYTES);
-          digest = createHash("sha256").update(text).digest("base64");
-          return previous !== undefined && digest === this.#delivered.get(node.id) ? previous : parseReport(text);
+          const digest = hash("sha1", text, "base64");
+          if (previous !== undefined && digest === this.#delivered.get(node.id)) return previous;
+          return this.#turns.run(() => this.#take(ownReport(parseReport(text), client, node), node, digest, signal));
         });
-        if (typeof report === "number") return report;
-        deliver(ownReport(report, upstream, node), node, this.#sink, this.monitor);
-        this.#delivered.set(node.id, digest);
-        return report.index;
       },
     });
     await upstream?.close();
+  }
+
+  /** Gives the report's index. */
+  #take(report: AgentReport, node: Node, digest: string, signal: AbortSignal): number {
+    signal.throwIfAborted();
+    deliver(report, node, this.#sink, this.monitor);
+    this.#delivered.set(node.id, digest);
+    return report.index;
   }
 }
 

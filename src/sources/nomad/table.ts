@@ -1,4 +1,5 @@
 import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
+import type { PlacedVersion } from "../../evidence/packed.ts";
 import { internText } from "../../model/intern.ts";
 import type { Unread } from "../../model/status.ts";
 import { MultiMap } from "../../util/multimap.ts";
@@ -16,12 +17,12 @@ export interface TableSink {
 /** The placements that the sink has been given, or has from the last writer, and has not been told the end of. */
 export interface Reported {
   has(id: string): boolean;
-  get(id: string): Placement | undefined;
+  get(id: string): PlacedVersion | undefined;
   keys(): Iterable<string>;
 }
 
 /** Which version of a live allocation we have reported. */
-export interface HeldVersion extends Pick<Placement, "id" | "namespace" | "job" | "nodeId" | "modifyIndex" | "evalId"> {
+export interface HeldVersion extends Omit<PlacedVersion, "spec"> {
   /** For its later events, which come without their job. Null when the job must be read again. */
   spec: GroupSpec | null;
 }

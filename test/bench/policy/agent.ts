@@ -134,7 +134,10 @@ export class SimulatedAgent {
       try {
         if (this.#observed !== null && now() >= this.#repeatAt) {
           this.#repeatAt = now() + REPEAT_EVERY_MS * (0.5 + Math.random());
-          await call("PUT", "/observed", this.#observed);
+          await call("PUT", "/observed", this.#observed).catch((error) => {
+            this.#repeatAt = 0;
+            throw error;
+          });
         }
         const [index, waiting, asked] = [this.#index, this.#waiting, wanted];
         const body = JSON.stringify({
@@ -160,7 +163,6 @@ export class SimulatedAgent {
         failures = 0;
       } catch {
         failures++;
-        this.#repeatAt = 0;
       }
       await sleep(REST_MS);
       await this.#toReport.wait(FOREVER, failures > 0 ? backoffMs(failures) : REPORT_EVERY_MS - REST_MS);
