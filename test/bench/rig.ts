@@ -20,7 +20,9 @@ const SERVER = `
 const NOMAD_JOB = readFileSync(new URL("../../deploy/nomad/allocwatch.nomad.hcl", import.meta.url), "utf8");
 /** The memory that deploy/'s Nomad job gives the service. */
 const SHIPPED_MB = Number(/variable "memory".*?default += (\d+)/s.exec(NOMAD_JOB)?.[1]);
-const HEAP_SHARE = Number(/var\.memory \* ([\d.]+)/.exec(NOMAD_JOB)?.[1]);
+const NODE_OPTIONS = /NODE_OPTIONS = "(.*)"/
+  .exec(NOMAD_JOB)?.[1]
+  .replace(/\$\{floor\(var\.memory \* ([\d.]+)\)\}/, (_, share) => String(Math.floor(SHIPPED_MB * share)));
 /** With BENCH_PROFILE, each service and agent leaves a CPU profile in that directory when it stops. */
 export const PROFILE = process.env.BENCH_PROFILE
   ? ["--cpu-prof", `--cpu-prof-dir=${resolve(process.env.BENCH_PROFILE)}`]
@@ -66,6 +68,7 @@ export async function rigAround(lab: Lab, fleet: Fleet, nomadPid: number, nomadE
       ...args,
     ];
     const child = await lab.host.start(argv, { env: { NOMAD_ADDR: fleet.api.url, ...nomadEnv, ...env } });
+    if (PROFILE.length > 0) lab.onClose(() => child.stop());
     const fresh = async () => !child.running || !(await api.get("/v1/status")).stale;
     await until(fresh, "the service to be ready", 400_000).catch((error) => {
       throw new Error(`${error.message}\n${child.log}`);
@@ -99,8 +102,7 @@ function confinement(lab: Lab) {
   lab.tellJanitor(`cgroup ${path}`);
   createCgroup(path);
   writeFileSync(join(path, version1 ? "memory.limit_in_bytes" : "memory.max"), String(SHIPPED_MB * 2 ** 20));
-  const heap = `NODE_OPTIONS=--max-old-space-size=${Math.floor(SHIPPED_MB * HEAP_SHARE)}`;
-  return ["sh", "-c", 'echo $$ > "$0" && exec env "$@"', join(path, "cgroup.procs"), heap];
+  return ["sh", "-c", 'echo $$ > "$0" && exec env "$@"', join(path, "cgroup.procs"), `NODE_OPTIONS=${NODE_OPTIONS}`];
 }
 
 /** The command that runs one of the benchmark's own programs. */

@@ -41,6 +41,7 @@ describe("policy while something is away", () => {
     lab = await openLab();
     redis = await startRedis(lab, { machine: await lab.machine("redis") });
     cluster = await startEnforcing(lab, {
+      usualRecheck: true,
       gate: ["node2"],
       cni: { single: SINGLE },
       nomad: { acl: true },

@@ -20,6 +20,7 @@ describe("a start with the gate", () => {
     lab = await openLab();
     // Podman's containers stand beside a mock task, from whose job the feed cannot tell the scope of their network.
     cluster = await startEnforcing(lab, {
+      usualRecheck: true,
       docker: true,
       gate: ["node1", "node2"],
       serve: { args: ["--node-scoped", "10.88.0.0/16"] },

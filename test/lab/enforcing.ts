@@ -23,6 +23,8 @@ export interface EnforcingOptions {
   gate?: string[];
   /** Makes `node1` a virtual machine, with cgroup v2 and systemd. */
   virtual?: boolean;
+  /** Leaves `--recheck` at its default. Otherwise it is short, so that a test need not wait long for denials. */
+  usualRecheck?: boolean;
   /** More CNI networks, as for `startNode`. */
   cni?: Record<string, object[]>;
   nomad?: NomadOptions;
@@ -61,7 +63,8 @@ export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
     ...[1, 2].map((number) => startEnforcingNode(number)),
   ]);
   const agentEnv = { ...serve.env, ALLOCWATCH_AGENT_TOKEN: options.serve?.env?.ALLOCWATCH_AGENT_TOKEN };
-  const agentOptions = { argv, args: ["--enforce", "--recheck", "500ms"], env: agentEnv };
+  const recheck = options.usualRecheck ? [] : ["--recheck", "500ms"];
+  const agentOptions = { argv, args: ["--enforce", ...recheck], env: agentEnv };
   const agents: Allocwatch[] = await Promise.all(nodes.map((node) => startAgent(node, agentOptions)));
 
   async function startEnforcingNode(number: number) {

@@ -25,6 +25,7 @@ export function describeWrong({ path: { from, to, protocol, port, dialed, source
 /** Starts a cluster that enforces, on which sets of policies can be tried against the evaluator. */
 export async function startTrials(lab: Lab) {
   const { nomad, nodes, serve } = await startEnforcing(lab, {
+    usualRecheck: true,
     docker: true,
     gate: ["node1", "node2"],
     serve: { args: ["--meta", "role"] },
