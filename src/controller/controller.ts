@@ -258,7 +258,7 @@ export class Controller {
 
     if (whole) {
       this.agents.loaded(index);
-      this.#unmeasured = this.#index.sharedSets();
+      this.#unmeasured = this.#index.costlySets();
     } else this.agents.concern(concerned, index, { byPolicy });
     this.streams.concern(concerned);
     if (!byPolicy) return;

@@ -102,10 +102,11 @@ export class PolicyIndex {
     return classes;
   }
 
-  /** The sets that can be large, and that many nodes hold. */
-  sharedSets(): SharedSet[] {
+  /** The sets that take long to list. */
+  costlySets(): SharedSet[] {
     const { classes, lists } = this.classifier;
     return [
+      ...[...this.hosts.all].filter(hasRules).map(({ allocations }) => allocations),
       this.policies.governed,
       this.hosts.set,
       this.releases.set,

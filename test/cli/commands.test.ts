@@ -221,6 +221,20 @@ describe("the consumer commands", () => {
     }
   });
 
+  test("doctor's advice on the event stream, written into the server's settings, opens it", async () => {
+    const deaf = await startNomad(lab, { config: "server { enable_event_broker = false }" });
+    const ask = async () => {
+      const { stdout } = await cli.run(["doctor", "--json", "--local"], { ...deaf.env, NOMAD_TOKEN: "" });
+      return JSON.parse(stdout).findings.find(({ check }) => check === "stream");
+    };
+    const [, setting] = /^set (.*?) on the servers/.exec((await ask()).fix);
+    const [{ process: server }] = deaf.servers;
+    server.argv.push(`-config=${lab.host.write("advised.hcl", `server { ${setting} }`)}`);
+    await server.restart();
+    await until(async () => (await ask()).result === "ok");
+    await server.stop();
+  });
+
   test("doctor's advice on the agent's probes makes them work", async ({ skip }) => {
     skip(!lab.isolated, "the advice is to run it as root");
     const ask = () => findingOn("agents", "--agent-url", "http://{address}:4657");

@@ -164,7 +164,7 @@ describe("each address goes to its owner, and stays there", () => {
     expect(feed.released(id)).toEqual([]);
   });
 
-  test("a node that advertises another's address is stale, and doctor says why", async () => {
+  test("a node that advertises another's address is stale, until doctor's advice is followed", async () => {
     const three = await startNode(nomad, { name: "three", config: `advertise { http = "${one.address}:4646" }` });
     const id = await run("lost", { node: "three", tasks: [mockTask({ driver_ip: "10.70.0.3" })] });
     await feed.shows(id, { state: "running", addressStatus: "unobserved" });
@@ -178,5 +178,11 @@ describe("each address goes to its owner, and stays there", () => {
         `fail +agents +three: .*runs on the node ${one.id.slice(0, 8)}, not on three \\(${three.id.slice(0, 8)}.*\\n.*advertise`,
       ),
     );
+
+    const [, block, key] = /`(\w+) \{ (\w+) \}`/.exec(stdout);
+    const advised = three.machine.write("advised.hcl", `${block} { ${key} = "${three.address}:4646" }`);
+    three.process.argv.push(`-config=${advised}`);
+    await Promise.all([three.process.restart(), startAgent(three)]);
+    await eventually(async () => expect(await stale("three")).toBe(false));
   });
 });
