@@ -278,7 +278,7 @@ describe("allocwatch nft", () => {
     expect(await sets()).toEqual([[v4], [v6]]);
   });
 
-  test("keeps an address that only an agent knew, when the service and then the command restart while it is down", async () => {
+  test("keeps an address that only an agent knew, when the service loses its disk and the command restarts while it is down", async () => {
     const args = ["--agent-url", AGENT_URL];
     const [agent, asking] = await Promise.all([
       startAgent(node, { argv: cli.argv }),
@@ -295,7 +295,9 @@ describe("allocwatch nft", () => {
     await holds(stays, ends);
 
     await agent.process.kill();
-    await asking.process.restart("SIGKILL");
+    await asking.process.kill();
+    await node.machine.run(["rm", "-r", asking.process.options.env.XDG_STATE_HOME]);
+    await asking.process.start();
     const addressesOf = async ({ ID }) => (await asking.api.get(`/v1/allocation/${ID}`)).allocation.addresses;
     expect((await addressesOf(stays)).length).toBeLessThan(stays.ips.length);
     await nomad.stop({ ID: "multi-ends" });
