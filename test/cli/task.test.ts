@@ -50,13 +50,7 @@ describe("inside a real task", () => {
       curl -fsS "$ALLOCWATCH_ADDR/v1/allocation/$NOMAD_ALLOC_ID/ip?task=$NOMAD_TASK_NAME"
       while :; do sleep 0.05; done`;
     const [command, ...args] = [...cli.argv, "exec", "--", "sh", "-c", script];
-    const tasks = [
-      task(
-        "raw_exec",
-        { command, args },
-        { Env: serve.env, KillSignal: "SIGTERM", Resources: { CPU: 10, MemoryMB: 512 } },
-      ),
-    ];
+    const tasks = [task("raw_exec", { command, args }, { Env: serve.env, Resources: { CPU: 10, MemoryMB: 512 } })];
     const [{ ID, AllocatedResources }] = await nomad.run(
       job("broker", { network: "bridge", ports: { "my-port": 9092, same: 0 }, tasks }),
     );
@@ -78,11 +72,13 @@ describe("inside a real task", () => {
     expect(await exec("--outside", "sh", "-c", "kill -KILL $$")).toMatchObject({ code: 137 });
     expect(await exec("--outside", "no-such-program")).toMatchObject({ code: 127 });
 
-    await nomad.stop({ ID: "broker" });
+    // Not by stopping the job: Nomad can then end its executor before it has read the exit status.
+    await nomad.api.put(`/v1/client/allocation/${ID}/signal`, { Task: "main", Signal: "SIGTERM" });
     const ended = await until(async () =>
       (await nomad.allocation(ID)).TaskStates.main.Events.find(({ Type }) => Type === "Terminated"),
     );
     expect(ended.ExitCode).toBe(42);
+    await nomad.stop({ ID: "broker" });
   });
 
   test("a restarted container is not told its previous address, though the service still lists it", async () => {

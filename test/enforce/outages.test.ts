@@ -150,8 +150,12 @@ describe("policy while something is away", () => {
 
   test("keeps an allowed address that moves to another node from a database whose agent is dead", async () => {
     const first = await cluster.run("api-moving", node1, "cni/single");
-    await reaches(first, { open: [db.at(5432)] });
+    await eventually(async () => {
+      const { allocations } = await cluster.serve.api.get(`/v1/allocations?ip=${first.ips[0]}`);
+      expect(allocations).toMatchObject([{ id: first.id }]);
+    });
     await settled();
+    await reaches(first, { open: [db.at(5432)] });
     await cluster.agents[0].process.kill();
     await first.stop();
     const saved = () => node2.machine.run(["cat", `${node2.dataDir}/allocwatch/rules.json`]);
