@@ -130,7 +130,7 @@ export class SnapshotWriter {
       return eventBetween(feed.held(id) ?? null, packed ? unpackRecord(packed) : null);
     };
     const weightOf = (event: AllocationEvent): number => eventWeight(event) + specWeight(evidenceOf(event.id));
-    const slices = this.#slices();
+    let slices = this.#slices();
     for (const events of batchesOf([...changed.keys()], eventOf, undefined, weightOf)) {
       if (events.length > 0) {
         const rows = events.map(({ id, after }) => ({
@@ -141,6 +141,8 @@ export class SnapshotWriter {
         }));
         await this.#publish(events, rows, [], freshness);
         for (const { id } of events) changed.delete(id);
+        // Others have had their turn while Redis worked, and get the next while it does again.
+        if (feed.archive !== null) slices = this.#slices();
       }
       if (changed.size > 0 && slices.due) await slices.rest();
     }

@@ -21,17 +21,27 @@ export class Pacing {
   /** What Redis uses once the last large message has left it. */
   #drainedBytes = 0;
   #sentAt = Number.NEGATIVE_INFINITY;
+  /** What Redis used just after the last large message. */
+  #usedAfter = Promise.resolve(0);
 
   constructor(connection: RedisConnection, key: string) {
     this.#memory = connection.script("memory");
     this.#key = key;
   }
 
-  /** Resolves when a commit may be sent that publishes `message`, and has these arguments in all. */
-  async ready(message: string, args: readonly (string | number)[]): Promise<void> {
-    if (message.length < LARGE_BYTES) return;
+  /** Calls `send` once a commit may be sent that publishes `message`, and has these arguments in all. */
+  async run<T>(message: string, args: readonly (string | number)[], send: () => Promise<T>): Promise<T> {
+    if (message.length < LARGE_BYTES) return send();
+    await this.#drained(args);
+    const sent = send();
+    // Asked now, so that the next commit need not wait for an answer while Redis has nothing to do.
+    this.#usedAfter = this.#used();
+    return sent;
+  }
+
+  async #drained(args: readonly (string | number)[]): Promise<void> {
     const deadline = this.#sentAt + MOST_MS;
-    let used = await this.#used();
+    let used = await (performance.now() < deadline ? this.#usedAfter : this.#used());
     let fellAt = performance.now();
     while (used > this.#drainedBytes && performance.now() < Math.min(deadline, fellAt + STUCK_MS)) {
       await sleep(POLL_MS);

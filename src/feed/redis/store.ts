@@ -145,8 +145,7 @@ export class RedisStore implements Store {
       ...(history ? encodeHistory(history, trimAtMs - limits.ms, limits.holdings) : ["", ""]),
       ...fields,
     ];
-    await this.#pacing.ready(published, args);
-    const [, problem] = await this.#write(this.#scripts.commit, keys, args);
+    const [, problem] = await this.#pacing.run(published, args, () => this.#write(this.#scripts.commit, keys, args));
     return problem === undefined ? null : withAdvice(problem);
   }
 
