@@ -28,7 +28,7 @@ test.each([
   let events;
   const server = createServer(({ url }, response) => {
     if (url?.startsWith("/events")) events = response;
-    else if (url === "/networks") response.end("[]");
+    else if (url === "/networks") response.writeHead(403).end();
     else if (url === "/containers/json") response.end(JSON.stringify([{ Id: "c1", Names: [Name] }]));
     else response.writeHead(inspected.status).end(inspected.body);
   }).listen(socket);
@@ -42,6 +42,7 @@ test.each([
     rmSync(directory, { recursive: true });
   });
   await until(() => events && probe.state.status?.state === "ok");
+  expect(probe.state.status?.message).toBe("cannot tell which of its networks masquerade: it answered 403");
 
   inspected = { status, body };
   events.write('{"Action":"die","Actor":{"ID":"c1"}}\n');

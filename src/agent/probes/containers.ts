@@ -23,6 +23,7 @@ export class ContainerProbe {
   readonly #socketPath: string;
   readonly #options: ProbeOptions;
   readonly #retries = new Retries();
+  #networksProblem: string | null = null;
 
   constructor(name: string, socketPath: string, options: ProbeOptions) {
     this.state = new ProbeState(name, options.log);
@@ -79,16 +80,16 @@ export class ContainerProbe {
         due.clear();
         failed.clear();
         await Promise.all(Array.from({ length: PARALLEL_INSPECTS }, () => this.#inspectAll(api, left, failed, scope)));
-        // An older Podman has no event for a new network.
+        // Not every engine has an event for a new network.
         if (networksDue || this.#mayHaveNewNetwork(ids)) {
           networksDue = false;
-          this.masqueraded = await api.masqueradedRanges();
+          await this.#listNetworks(api);
         }
         if (scope.aborted) return;
         const [error] = failed.values();
         if (error === undefined) {
           this.#retries.succeeded();
-          this.state.ok();
+          this.state.ok(this.#networksProblem);
         } else {
           this.#retries.failed();
           this.state.fail(error, false);
@@ -109,6 +110,16 @@ export class ContainerProbe {
       });
     };
     return together(signal, [follow, inspect]);
+  }
+
+  /** If that fails, the last ranges stand, and the containers are still followed. */
+  async #listNetworks(api: DockerApi): Promise<void> {
+    try {
+      this.masqueraded = await api.masqueradedRanges();
+      this.#networksProblem = null;
+    } catch (error) {
+      this.#networksProblem = `cannot tell which of its networks masquerade: ${describeError(error)}`;
+    }
   }
 
   #mayHaveNewNetwork(inspected: string[]): boolean {
