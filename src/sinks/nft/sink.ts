@@ -35,6 +35,7 @@ export class NftSink implements Sink {
   #nodeIds = new Set<string>();
   /** By set, what the kernel held at our start and no record has accounted for. Null before we have looked. */
   #inherited: Map<string, Set<string>> | null = null;
+  #wasShort = false;
   #stale = false;
   #compareAt = 0;
   #warned = new Set<string>();
@@ -133,7 +134,10 @@ export class NftSink implements Sink {
       for (const ip of ips) if (counts.has(ip)) ips.delete(ip);
       if (ips.size === 0) inherited.delete(name);
     }
-    if (inherited.size > 0 && !this.#awaitsOwnBridge(records) && !(await this.#options.mayBeShort())) inherited.clear();
+    const isShort = inherited.size > 0 && (this.#awaitsOwnBridge(records) || (await this.#options.mayBeShort()));
+    // The service may be ahead of our records. What has made its list whole reaches us by the next comparison.
+    if (!isShort && !this.#wasShort) inherited.clear();
+    this.#wasShort = isShort;
     this.#inherited = inherited;
     for (const { name, counts } of sets) {
       const ips = [...(inherited.get(name) ?? [])];
