@@ -194,13 +194,20 @@ socket.socket(2, 3, 132).sendto(head + crc32c(head + bytes(4) + chunk) + chunk, 
   test("resets an allowed client's connection to the last holder of its address", async () => {
     const heir = await bareNamespace(lab, "fd00:99::9");
     await db.machine.run(["ip", "address", "add", "fd00:99::8/64", "dev", "eth0", "nodad"]);
-    const client = await api.start("stream", "fd00:99::8", 80, "A");
+    // Not a client in Node, which takes a reset behind unread data for the stream's end.
+    const client = await python(
+      api,
+      `s = socket.create_connection(("fd00:99::8", 80))
+while True:
+  with contextlib.suppress(BlockingIOError): print(s.recv(99, socket.MSG_DONTWAIT).decode(), end="", flush=True)
+  s.send(b"A"); time.sleep(0.05)`,
+    );
     await flows(client, count(client, "."));
     await heir.write({ ingress: enforce(allow("s", [tcp(80)])), egress: enforce() }, { s: [api.v6] });
     await db.machine.run(["ip", "address", "del", "fd00:99::8/64", "dev", "eth0"]);
     await heir.machine.run(["ip", "address", "add", "fd00:99::8/64", "dev", "eth0", "nodad"]);
     await api.machine.run(["ip", "neighbour", "flush", "all"]);
-    await eventually(() => expect(client.log).toContain("ECONNRESET"));
+    await eventually(() => expect(client.log).toContain("ConnectionResetError"));
   });
 
   test("in audit records what it would drop, and drops nothing", async () => {
