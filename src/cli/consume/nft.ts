@@ -1,6 +1,7 @@
 import { Command } from "commander";
 import { Service, ServiceError } from "../../client/service.ts";
 import { compareIps } from "../../model/ip.ts";
+import type { Snapshot } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import { unpublishedMeta } from "../../model/selector-keys.ts";
 import type { Status } from "../../model/status.ts";
@@ -88,10 +89,11 @@ async function run(flags: NftFlags): Promise<void> {
     if (node !== undefined) status = (await statusOf(service, signal)) ?? status;
     return namesSeveralNodes(node, status);
   };
-  const mayBeShort = (): Promise<boolean> => isAnyShort(service, specs, signal);
+  const wholeSelection = async (): Promise<Snapshot | null> =>
+    (await isAnyShort(service, specs, signal)) ? null : service.snapshot(options.select, signal).catch(() => null);
   try {
     await checkSelectors(flags, status, log, signal);
-    const sink = new NftSink({ table, specs, node, shared, isNameShared, mayBeShort, recheckMs }, log);
+    const sink = new NftSink({ table, specs, node, shared, isNameShared, wholeSelection, recheckMs }, log);
     let started = false;
     // Only the first filling can fail the command. To end later on would leave the sets with nobody to empty them.
     const apply: NftSink["apply"] = async (update, changed, ids) => {
@@ -112,7 +114,7 @@ async function run(flags: NftFlags): Promise<void> {
     }
     const { stale, allocations } = await service.snapshot(options.select, signal).catch(exitFor);
     const records = new Map(allocations.map((record) => [record.id, record]));
-    await apply({ allocations: records, stale }, true, []).catch(exitForNft).catch(exitFor);
+    await apply({ allocations: records }, true, []).catch(exitForNft).catch(exitFor);
     noteIfStale(stale);
   } finally {
     await service.close();

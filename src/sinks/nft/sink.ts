@@ -1,4 +1,5 @@
 import type { Update } from "../../client/types.ts";
+import type { Snapshot } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import { type HeldSet, readSets, type SetChange, writeSets } from "../../nftables/address-sets.ts";
 import { missingFrom } from "../../nftables/table.ts";
@@ -6,7 +7,7 @@ import { MultiMap } from "../../util/multimap.ts";
 import type { Sink } from "../keep.ts";
 import type { SinkLog } from "../outage-log.ts";
 import { type SetMembers, WantedMembers } from "./members.ts";
-import type { Omission, SetSpec } from "./sets.ts";
+import { type Omission, type SetSpec, type Standpoint, wantedSets } from "./sets.ts";
 
 export interface NftOptions {
   table: string;
@@ -15,8 +16,8 @@ export interface NftOptions {
   shared: boolean | undefined;
   /** Whether several nodes have the name in `node`. */
   isNameShared: () => Promise<boolean>;
-  /** Whether a failing source may be hiding an address. */
-  mayBeShort: () => Promise<boolean>;
+  /** The selection as the service has it now. Null while a failing source may be hiding an address. */
+  wholeSelection: () => Promise<Pick<Snapshot, "allocations" | "stale"> | null>;
   recheckMs: number;
 }
 
@@ -35,8 +36,6 @@ export class NftSink implements Sink {
   #nodeIds = new Set<string>();
   /** By set, what the kernel held at our start and no record has accounted for. Null before we have looked. */
   #inherited: Map<string, Set<string>> | null = null;
-  #wasShort = false;
-  #stale = false;
   #compareAt = 0;
   #warned = new Set<string>();
 
@@ -50,13 +49,8 @@ export class NftSink implements Sink {
     return this.#compareAt - performance.now();
   }
 
-  async apply(
-    { allocations, stale }: Pick<Update, "allocations" | "stale">,
-    changed: boolean,
-    ids: readonly string[],
-  ): Promise<void> {
+  async apply({ allocations }: Pick<Update, "allocations">, changed: boolean, ids: readonly string[]): Promise<void> {
     const members = this.#members;
-    this.#stale = stale;
     this.#members = null;
     const newNode = this.#nodesIn(ids.flatMap((id) => allocations.get(id) ?? [])).some((id) => !this.#nodeIds.has(id));
     const written = members !== null && !newNode && (await this.#writeChange(members, allocations, ids));
@@ -70,6 +64,7 @@ export class NftSink implements Sink {
     ids: readonly string[],
   ): Promise<boolean> {
     this.#warn(members.update(records, ids));
+    this.#handOverInherited(members);
     const sets = members.sets.filter(({ added, removed }) => added.length + removed.length > 0);
     const changes = sets.map((set) =>
       this.#intervalSets.has(set.name) ? rewrite(set) : { ...set, add: set.added, remove: set.removed },
@@ -88,7 +83,8 @@ export class NftSink implements Sink {
     const { table, specs, node, shared, isNameShared, recheckMs } = this.#options;
     const isShared = await isNameShared();
     this.#nodeIds = new Set(this.#nodesIn([...records.values()]));
-    const members = new WantedMembers(specs, { node, shared, nameIsShared: isShared || this.#nodeIds.size > 1 });
+    const standpoint = { node, shared, nameIsShared: isShared || this.#nodeIds.size > 1 };
+    const members = new WantedMembers(specs, standpoint);
     const omissions = members.update(records, [...records.keys()]);
     this.#warn(omissions);
     this.#warned = new Set(omissions.map(keyOf));
@@ -101,7 +97,7 @@ export class NftSink implements Sink {
     this.#compareAt = performance.now() + Math.max(recheckMs, restMs(held, performance.now() - startedAt));
     this.#intervalSets = new Set([...held].flatMap(([name, { interval }]) => (interval ? name : [])));
 
-    await this.#keepInherited(members, held, records);
+    await this.#keepInherited(members, held, standpoint);
 
     const differences = members.sets.flatMap((set) => {
       const ips = held.get(set.name)?.ips;
@@ -122,36 +118,51 @@ export class NftSink implements Sink {
   }
 
   /** While a list may be short, an address that it lacks need not have been released. */
-  async #keepInherited(
-    { sets }: WantedMembers,
-    held: Map<string, HeldSet>,
-    records: Update["allocations"],
-  ): Promise<void> {
+  async #keepInherited({ sets }: WantedMembers, held: Map<string, HeldSet>, standpoint: Standpoint): Promise<void> {
     const isFirst = this.#inherited === null;
     const inherited = this.#inherited ?? new Map([...held].map(([name, { ips }]) => [name, new Set(ips)]));
-    for (const { name, counts } of sets) {
-      const ips = inherited.get(name) ?? new Set();
-      for (const ip of ips) if (counts.has(ip)) ips.delete(ip);
-      if (ips.size === 0) inherited.delete(name);
-    }
-    const isShort = inherited.size > 0 && (this.#awaitsOwnBridge(records) || (await this.#options.mayBeShort()));
-    // The service may be ahead of our records. What has made its list whole reaches us by the next comparison.
-    if (!isShort && !this.#wasShort) inherited.clear();
-    this.#wasShort = isShort;
     this.#inherited = inherited;
+    const keepOnly = (name: string, isKept: (ip: string) => boolean): void => {
+      const ips = [...(inherited.get(name) ?? [])].filter(isKept);
+      if (ips.length === 0) inherited.delete(name);
+      else inherited.set(name, new Set(ips));
+    };
+    for (const { name, counts } of sets) keepOnly(name, (ip) => !counts.has(ip));
+    if (inherited.size === 0) return;
+
+    // The service may be ahead of our records, so it is its own records that must account for an address.
+    const selection = await this.#options.wholeSelection();
+    const isWhole = selection !== null && !this.#awaitsOwnBridge(selection);
+    for (const { name, ips } of isWhole
+      ? wantedSets(this.#options.specs, selection.allocations, standpoint).sets
+      : []) {
+      const wanted = new Set(ips);
+      keepOnly(name, (ip) => wanted.has(ip));
+    }
     for (const { name, counts } of sets) {
       const ips = [...(inherited.get(name) ?? [])];
       for (const ip of ips) counts.set(ip, 1);
-      if (isFirst && ips.length > 0)
+      if (isFirst && !isWhole && ips.length > 0)
         this.#log.warn(`${name} keeps ${abridged(ips, " ")} for now, since a failing source may know whose that is`);
     }
   }
 
-  /** `mayBeShort` is of the list for a machine outside, which has no address of a node's own bridges. */
-  #awaitsOwnBridge(records: Update["allocations"]): boolean {
+  /** An inherited address that a record has come to account for is that record's, and goes when it does. */
+  #handOverInherited({ sets }: WantedMembers): void {
+    for (const { name, counts } of sets) {
+      const ips = this.#inherited?.get(name) ?? new Set();
+      for (const ip of ips) {
+        const count = counts.get(ip) ?? 0;
+        if (count > 1 && ips.delete(ip)) counts.set(ip, count - 1);
+      }
+    }
+  }
+
+  /** `wholeSelection` is whole for a machine outside, which has no use for an address of a node's own bridges. */
+  #awaitsOwnBridge({ allocations, stale }: Pick<Snapshot, "allocations" | "stale">): boolean {
     const isAwaited = ({ node, addressStatus }: Allocation): boolean =>
       [node.id, node.name].includes(this.#options.node ?? "") && ["pending", "unobserved"].includes(addressStatus);
-    return this.#stale && [...records.values()].some(isAwaited);
+    return stale && allocations.some(isAwaited);
   }
 
   #nodesIn(records: Allocation[]): string[] {
