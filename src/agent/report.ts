@@ -1,4 +1,4 @@
-import { inRange } from "../model/ip.ts";
+import { inAnyCidr, parseCidr } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
 import type { AllocationNet, NetInterface, TaskNet } from "../protocol/agent-report.ts";
 import {
@@ -56,10 +56,11 @@ export function describeAllocations(findings: ProbeFindings): AllocationNet[] {
 
 /** Names on each interface those of the ranges that it is in. That a node-scoped network masquerades goes without saying. */
 export function withMasquerading(allocations: AllocationNet[], ranges: string[]): AllocationNet[] {
+  const parsed = ranges.map((range) => ({ range, cidr: parseCidr(range) }));
   const mark = (links: NetInterface[] | null): NetInterface[] | null =>
     links?.map((link) => {
-      const masqueraded = ranges.filter(
-        (range) => link.scope !== "node" && link.addresses.some((ip) => inRange(ip, range)),
+      const masqueraded = parsed.flatMap(({ range, cidr }) =>
+        link.scope !== "node" && cidr !== null && link.addresses.some((ip) => inAnyCidr(ip, [cidr])) ? range : [],
       );
       return masqueraded.length === 0 ? link : { ...link, masqueraded };
     }) ?? null;

@@ -6,6 +6,7 @@ beforeEach(() => void vi.useFakeTimers({ toFake: ["Date"] }));
 afterEach(() => void vi.useRealTimers());
 const later = (ms) => vi.setSystemTime(Date.now() + ms);
 
+const NODE = { all: [], bridgeRanges: [] };
 const at = (allocationId, ip) => ({ allocationId, path: "/none", interfaces: [{ addresses: [ip] }] });
 const newLog = () => new DenialLog((id) => ({ namespace: "default", job: id, parentJob: null, group: "g", meta: {} }));
 const counted = (fields) => ({
@@ -16,12 +17,12 @@ const counted = (fields) => ({
 
 test("an address and a sender's number are given to who had them then, with the rules of then", () => {
   const log = newLog();
-  log.look([at("guilty", "172.17.0.2")], [{ allocationId: "task", number: 7 }], []);
+  log.look([at("guilty", "172.17.0.2")], [{ allocationId: "task", number: 7 }], NODE);
   log.enforcing(1);
   later(3_000);
   const [inbound, outbound] = [counted(), counted({ direction: "egress", senderNumber: 7 })];
   later(1_000);
-  log.look([at("innocent", "172.17.0.2")], [], []);
+  log.look([at("innocent", "172.17.0.2")], [], NODE);
   log.enforcing(2);
   later(60_000);
   log.add([inbound], "db");

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { statSync } from "node:fs";
-import { inAnyCidr } from "../../model/ip.ts";
+import { type Cidr, inAnyCidr } from "../../model/ip.ts";
 import { compareText } from "../../model/record.ts";
 import { type Denial, type EnforcementReport, MAX_DENIALS, PAST_MS } from "../../protocol/enforcement-report.ts";
 import type { Workload } from "../../protocol/policy-selector.ts";
@@ -9,7 +9,7 @@ import { MultiMap } from "../../util/multimap.ts";
 import { earliestLast, type Holders, holdersOf, type Tenure } from "../../util/tenure.ts";
 import type { WorkloadNamespace } from "../namespaces.ts";
 import type { HostGroup } from "./host/host-network.ts";
-import { nodeAddresses } from "./host/node-addresses.ts";
+import type { NodeAddresses } from "./host/node-addresses.ts";
 import { addressesOf } from "./plan/plan.ts";
 import type { Counted } from "./tables/denials.ts";
 import { NOBODY } from "./tables/marks.ts";
@@ -35,6 +35,7 @@ export class DenialLog {
   /** By address, or by the number of a sender on the node's own network. */
   readonly #tenures = new MultiMap<Tenure<string>>();
   #hasLooked = false;
+  #bridgeRanges: Cidr[] = [];
   #indexes: { index: number; fromMs: number }[] = [];
   /** By counter and holders, so that a client that keeps trying during an outage stays one entry. */
   #unsent = new Map<string, Denial>();
@@ -54,7 +55,8 @@ export class DenialLog {
   }
 
   /** To be called with what is on the node, before its tables are read. */
-  look(namespaces: WorkloadNamespace[], groups: HostGroup[], node: string[]): void {
+  look(namespaces: WorkloadNamespace[], groups: HostGroup[], node: Pick<NodeAddresses, "all" | "bridgeRanges">): void {
+    this.#bridgeRanges = node.bridgeRanges;
     const nowMs = Date.now();
     const held = new MultiMap<string>();
     const hold = (key: string, holder: string, startedMs: () => number): void => {
@@ -65,7 +67,7 @@ export class DenialLog {
     };
     for (const namespace of namespaces) {
       const madeMs = (): number => statSync(namespace.path, { throwIfNoEntry: false })?.ctimeMs ?? nowMs;
-      for (const ip of addressesOf(namespace)) if (!node.includes(ip)) hold(ip, namespace.allocationId, madeMs);
+      for (const ip of addressesOf(namespace)) if (!node.all.includes(ip)) hold(ip, namespace.allocationId, madeMs);
     }
     // A number follows from the allocation's ID, so it was the same under an earlier agent.
     for (const { number, allocationId } of groups) if (number !== NOBODY) hold(`${number}`, allocationId, () => 0);
@@ -88,7 +90,6 @@ export class DenialLog {
 
   /** `owner` is the allocation in whose namespace they were counted; null for the node's own table. */
   add(moved: Counted[], owner: string | null): void {
-    const ranges = nodeAddresses().bridgeRanges;
     for (const { counter, source, destination, senderNumber, sinceMs, lastMs, ...counted } of moved) {
       const holders = (key: string): Holders<string> => holdersOf(this.#tenures.get(key), sinceMs, lastMs);
       const isIngress = counted.direction === "ingress";
@@ -103,7 +104,7 @@ export class DenialLog {
         subject: allocation === undefined ? { ip: destination } : { allocation },
         peer,
         ...(peers.all.length > 0 && { holders: peers }),
-        ...(inAnyCidr(peer, ranges) && { nodeScoped: true }),
+        ...(inAnyCidr(peer, this.#bridgeRanges) && { nodeScoped: true }),
         since: sinceMs === undefined ? undefined : new Date(sinceMs).toISOString(),
         lastSeen: new Date(lastMs).toISOString(),
         indexes: [this.#indexAt(earliestLast(sinceMs, lastMs)), this.#indexAt(lastMs)],

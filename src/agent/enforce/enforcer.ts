@@ -155,7 +155,7 @@ export class Enforcer {
       const onNode = { namespaces, host, node: node.all, bridges: node.bridgeRanges };
       const wanted = this.#plan.for({ ...knowledge, ...onNode, ownTag });
       this.#tables.distrust(this.#gatekeeper.beginPass());
-      this.#denials.look(namespaces, host.groups, node.all);
+      this.#denials.look(namespaces, host.groups, node);
       this.#denials.enforcing(knowledge.rules.index);
       await this.#tables.write(wanted, node.all, currentAt);
       await this.#writeHold(knowledge, namespaces);

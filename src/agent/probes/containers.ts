@@ -3,7 +3,7 @@ import { pause } from "../../loop/pause.ts";
 import { Retries } from "../../loop/retries.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
-import { inRange } from "../../model/ip.ts";
+import { inAnyCidr, parseCidr } from "../../model/ip.ts";
 import { describeError } from "../../util/errors.ts";
 import { type Container, DockerApi } from "./docker-api.ts";
 import { ownerOf } from "./names.ts";
@@ -123,12 +123,10 @@ export class ContainerProbe {
   }
 
   #mayHaveNewNetwork(inspected: string[]): boolean {
+    const known = this.masqueraded.map(parseCidr).filter((cidr) => cidr !== null);
     return inspected
       .flatMap((id) => this.containers.get(id)?.networks ?? [])
-      .some(
-        ({ scope, ips }) =>
-          scope === "cluster" && !ips.some((ip) => this.masqueraded.some((range) => inRange(ip, range))),
-      );
+      .some(({ scope, ips }) => scope === "cluster" && !ips.some((ip) => inAnyCidr(ip, known)));
   }
 
   async #inspectAll(api: DockerApi, ids: string[], failed: Map<string, string>, signal: AbortSignal): Promise<void> {
