@@ -8,7 +8,8 @@ export default class FailuresReporter {
       const tests = [...module.children.allTests("failed")].map((test) => [test.fullName, test.result().errors]);
       for (const [name = "", [error]] of [...suites, ...tests].filter(([, errors]) => errors.length > 0)) {
         const at = error.stacks?.find(({ file }) => file === module.moduleId)?.line ?? 1;
-        const reason = error.message.replace(/\s+/g, " ").slice(0, 400);
+        // A wait's own message begins with the source of its condition.
+        const reason = (error.cause?.message ?? error.message).replace(/\s+/g, " ").slice(0, 400);
         console.log(`Failed: ${relative(".", module.moduleId)}:${at} ${name}: ${reason}`);
       }
     }

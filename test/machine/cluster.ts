@@ -19,6 +19,8 @@ import { Hopeless } from "../lab/until.ts";
 export const TIMEOUT_MS = 3 * VIRTUAL_TIMEOUT_MS;
 export const soon = (assertions) => eventually(assertions, VIRTUAL_TIMEOUT_MS);
 
+/** Probes run in their task's cgroup. With the lab's usual share, a container's would starve beside the VM's services. */
+const TASK_MHZ = 5_000;
 const CHECK = { Name: "up", Type: "tcp", Interval: 2e9, Timeout: 5e9 };
 const HTTP = { command: "/bin/busybox", args: ["httpd", "-f", "-p", "80", "-h", "/"] };
 
@@ -35,7 +37,7 @@ const inDocker = (config = {}) => ({
 
 /** `node1` is the virtual machine, so all that is on a host's network runs there. */
 export async function startOrdinaryCluster(lab) {
-  const cluster = await startEnforcing(lab, { virtual: true, docker: true });
+  const cluster = await startEnforcing(lab, { virtual: true, docker: true, usualRecheck: true });
   const { nomad, nodes, serve } = cluster;
   const [node1, node2] = nodes;
   await nomad.createNamespace("other");
@@ -45,6 +47,7 @@ export async function startOrdinaryCluster(lab) {
   async function run(name, node, options) {
     const [id, namespace = "default"] = name.split("@");
     const spec = job(id, { node: node.name, namespace, ...options });
+    for (const { Resources } of spec.TaskGroups[0].Tasks) Resources.CPU = TASK_MHZ;
     const start = () => nomad.run(spec, VIRTUAL_TIMEOUT_MS);
     const [{ ID, AllocatedResources }] = await (node === node1 ? oneByOne.add(start) : start());
     const [{ Driver, Config }] = spec.TaskGroups[0].Tasks;
