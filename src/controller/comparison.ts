@@ -6,7 +6,7 @@ import type { ChainRule } from "../protocol/chain.ts";
 import type { LabelledPort } from "../protocol/ports.ts";
 import { Chains, type Governed } from "./chains.ts";
 import type { Identity } from "./member.ts";
-import { type Identities, PeerSets } from "./peer-sets.ts";
+import { type Identities, PeerSets, sampleOf } from "./peer-sets.ts";
 import type { Steps } from "./shared-set.ts";
 import type { Survey } from "./survey.ts";
 
@@ -42,9 +42,10 @@ export class Comparison {
     return this.#chains.sort(subjects, versionsOf);
   }
 
-  *outcomes(governed: Governed): Steps<Outcome[]> {
+  /** For the kinds of peer that a person would name, and for these others. */
+  *outcomes(governed: Governed, others: Peer[] = []): Steps<Outcome[]> {
     const outcomes: Outcome[] = [];
-    for (const kind of yield* this.#kinds(governed)) {
+    for (const kind of [...(yield* this.#kinds(governed)), ...others.map(kindOf)]) {
       const declared = governed.own ?? kind.declared;
       const naming = governed.books.map(({ chain }) => rulesFor(kind, chain.rules));
       const spans = spansOf(naming.flat(), declared);
@@ -70,11 +71,12 @@ export class Comparison {
       const isIn = (rule: ChainRule): boolean => matched.get(rule)?.some((set) => set.has(sample)) ?? false;
       for (const declared of this.#chains.labelled(sample, labels)) kinds.push({ names, isIn, declared });
     };
-    for (const peer of sets.outsiders(rules, books)) yield void kinds.push({ ...peer, names: () => [peer.name] });
+    for (const peer of sets.outsiders(rules, books)) yield void kinds.push(kindOf(peer));
 
     // A group that only a range holds is told of as that range.
-    const named = [...new Set(Array.from(matched.values(), ([set]) => set))];
-    const all = [...matched.values()].flat();
+    const labelled = yield* this.#declaring(own === null ? labelsIn(rules.filter(({ any }) => any)) : []);
+    const named = [...new Set([labelled, ...Array.from(matched.values(), ([set]) => set)])];
+    const all = [labelled, ...matched.values()].flat();
     const isWide = ({ size }: Identities): boolean => size > FEW;
     const single = new Set(all.flatMap((set) => (isWide(set) ? [] : [...set])));
     for (const identity of single) {
@@ -90,4 +92,15 @@ export class Comparison {
     }
     return kinds;
   }
+
+  /** The groups that have one of these labels. A rule for `any` with such a label treats them unlike anyone else. */
+  *#declaring(labels: string[]): Steps<Identities> {
+    const sets = this.#sets;
+    const parts = labels.length === 0 ? [] : yield* sets.split(sets.everyone, [], this.#chains.byPorts(labels));
+    return yield* sets.union(parts.filter((part) => this.#chains.labelled(sampleOf(part), labels).flat().length > 0));
+  }
+}
+
+function kindOf(peer: Peer): Kind {
+  return { ...peer, names: () => [peer.name] };
 }

@@ -71,6 +71,10 @@ export class Survey {
     }
   }
 
+  nodes(): { name: string; addresses: string[] }[] {
+    return Array.from(this.#index.hosts.all, (host) => ({ name: nameOf(host), addresses: host.addresses }));
+  }
+
   find(selector: Selector): Identity[] {
     const key = JSON.stringify(selector);
     const known = this.#found.get(key);

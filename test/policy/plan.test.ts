@@ -1,9 +1,10 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { servedPolicies } from "./rig.ts";
-import { cluster, DB_POLICY, policy, registered, stored, workload } from "./samples.ts";
+import { cluster, DB_POLICY, node, policy, registered, stored, workload } from "./samples.ts";
 import { allowedBy, CLUSTER, filesOf, policiesIn, RECORDS, TEAMS } from "./worlds.ts";
 
+const FUZZ = { seed: 4656, numRuns: 60 };
 const stepsOf = (files) =>
   Object.entries(files).map(([key, text]) => ({ namespace: key.split("/")[0], name: key.split("/")[1], text }));
 const keyOf = ({ namespace, name }) => `${namespace}/${name}`;
@@ -89,6 +90,34 @@ describe("the order of a plan", () => {
     }
   });
 
+  test("opens no port that a rule for `any` denies by its label", async () => {
+    const admin = "tier: admin\nselect: { namespace: default }\negress: ";
+    const before = { "allocwatch/a": `${admin}[{ action: deny, to: [any], ports: [main] }]` };
+    const after = { "default/a": "select: {}\negress: []" };
+    expectSafe(await planned(await servedPolicies(RECORDS), before, after), before, after);
+  });
+
+  test.each([
+    ["a range with a hole", "{ cidr: 10.9.0.0/16, except: [10.9.1.0/28] }", "{ cidr: 10.9.1.0/24 }"],
+    ["a node's address", `{ cidr: ${node(1).address}/32 }`, `{ node: ${node(1).name} }`],
+    ["the own node's address", `{ cidr: ${node(1).address}/32 }`, "own-node"],
+    ["a pattern of nodes", '{ node: "*1" }', `{ node: "${node(1).name.slice(0, 2)}*" }`],
+  ])("keeps what %s has in common with the peer that replaces it", async (_, old, next) => {
+    const from = (peer) => `select: { job: db }\ningress: [{ from: [${peer}] }]`;
+    const closed = { "default/closed": "select: { job: db }\ningress: []" };
+    const [before, after] = [
+      { ...closed, "default/a": from(old) },
+      { ...closed, "default/b": from(next) },
+    ];
+    const { rounds } = await planned(await servedPolicies(RECORDS), before, after);
+    expect(
+      rounds
+        .flat()
+        .map(keyOf)
+        .filter((key) => !(key in closed)),
+    ).toEqual(["default/b", "default/a"]);
+  });
+
   test("is always there for teams' policies, and is safe or refused with cluster policies", async () => {
     const rig = await servedPolicies(RECORDS);
     const tally = { planned: 0, refused: 0 };
@@ -102,8 +131,8 @@ describe("the order of a plan", () => {
         if (refusals.length > 0) expect(plan.rounds).toEqual([]);
         else expectSafe(plan, before, after);
       });
-    await fc.assert(check(TEAMS, false), { numRuns: 60 });
-    await fc.assert(check({ ...TEAMS, ...CLUSTER }, true), { numRuns: 60 });
+    await fc.assert(check(TEAMS, false), FUZZ);
+    await fc.assert(check({ ...TEAMS, ...CLUSTER }, true), FUZZ);
     expect(tally.planned).toBeGreaterThan(tally.refused);
   });
 
@@ -162,6 +191,14 @@ describe("the effect", () => {
   const BACKUP = registered("backup/periodic-0", { parentJob: "backup", ports: [{ label: "sync", port: 873 }] });
   const jobs = { read: async () => ({ groups: [BACKUP], problems: [] }) };
   const DENY = policy("deny", "select: {}\ningress: []\negress: []");
+
+  test("tells of the jobs whose port a rule for `any` names by its label", async () => {
+    const text = "select: { job: api }\negress: [{ to: [any], ports: [main] }]";
+    const changes = lines(await preview(await servedPolicies(RECORDS), "api", text));
+    expect(changes).toEqual(
+      expect.arrayContaining(["loses anyone else default/api.web", "narrows shop/db.web default/api.web"]),
+    );
+  });
 
   test("counts a periodic job between its runs, as what is governed and as a peer", async () => {
     const out = policy("backup", "select: { job: backup }\negress: [{ to: [{ job: db }] }]");
