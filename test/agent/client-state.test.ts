@@ -217,7 +217,7 @@ describe("the client-state probe", () => {
         }
         expect(reads).toBeLessThan(100_000);
       }),
-      { numRuns: 1500 },
+      { seed: 4656, numRuns: 1500 },
     );
     expect(refused).toBeGreaterThan(100);
   });

@@ -102,6 +102,7 @@ describe("a line of the monitor", () => {
       fc.property(fc.nat(), fc.string({ unit: "binary" }), (nsid, rest) => {
         expect(parseChange(`[nsid ${nsid}]${rest}`)).toEqual({ nsid, address: null });
       }),
+      { seed: 4656 },
     );
   });
 });

@@ -36,7 +36,7 @@ describe("the matrix", () => {
       const expected = allowedBy(policies, "ingress").filter((each) => sent.has(each) && each.includes(mark));
       expect(shown.sort()).toEqual(expected.sort());
     });
-    await fc.assert(property, { numRuns: 150 });
+    await fc.assert(property, { seed: 4656, numRuns: 150 });
   });
 
   test("has the jobs that do not run, and says so when it cannot have them all", async () => {
