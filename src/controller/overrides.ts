@@ -1,4 +1,4 @@
-import { disagreements, outsidersOf, type Peer, sharedPeersOf } from "../policy/overlap.ts";
+import { disagreements, EVERY_JOB, outsidersOf, type Peer, sharedPeersOf } from "../policy/overlap.ts";
 import { type Mistake, type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
 import { Rulebook } from "../policy/rulebook.ts";
 import { describeRule } from "../policy/write.ts";
@@ -75,7 +75,7 @@ export class Overrides {
     // Only a live allocation has an address that a range may hold, or a port with a label.
     const { direction } = book.chain;
     const hasLabels = direction === "egress" && rules.some(({ ports }) => ports?.some((port) => "label" in port));
-    const selectors = team.flatMap((rule) => book.selectorsOf(rule));
+    const selectors = team.flatMap((rule) => (hasLabels && rule.any ? EVERY_JOB : book.selectorsOf(rule)));
     for (const selector of hasLabels || admin.some(({ ranges }) => ranges.length > 0) ? selectors : []) {
       for (const identity of this.#survey.find(selector)) {
         const matters = hasLabels || admin.some((rule) => this.#live.isInRangeOf(rule, identity, direction));

@@ -122,7 +122,7 @@ export function* madeUpPeers(
   }
 }
 
-const EVERY_JOB: Selector = { namespace: ["*"] };
+export const EVERY_JOB: Selector = { namespace: ["*"] };
 /** Of one key's values, so that two long lists cost little. */
 const MAX_TRIED = 32;
 

@@ -161,6 +161,7 @@ describe("a team is warned", () => {
     ["the same port", deny("any", ", ports: [20-25]"), allow("{ job: db }", ", ports: [22]"), true],
     ["another port", deny("any", ", ports: [20-25]"), allow("{ job: db }", ", ports: [22/udp]"), false],
     ["the same port by its label", deny("any", ", ports: [5432]"), allow("{ job: db }", ", ports: [sql]"), true],
+    ["anyone's port by its label", deny("any", ", ports: [5432]"), allow("any", ", ports: [sql]"), true],
     [
       "what is passed on to it",
       deny("any").replace("[{ action", "[{ action: pass, to: [{ job: db }] }, { action"),
