@@ -8,6 +8,7 @@ import {
   eventually,
   inCgroup,
   job,
+  lightListener,
   openLab,
   program,
   task,
@@ -164,6 +165,21 @@ describe("policy on other people's nodes", () => {
       { open: [pair.at(5432), pair.mapped("sql")], dropped: [sink.mapped("any")] },
     );
     await pair.stop();
+  });
+
+  test("a container on the host's network reaches its own port, beside one of its group on Docker's bridge", async () => {
+    await apply("mixed", { select: { job: "mixed" }, ingress: [] });
+    const tasks = [dockerTask({ ...lightListener(9200), network_mode: "host" }), dockerTask({}, { Name: "beside" })];
+    const spec = job("mixed", { node: "node1", tasks });
+    const [{ ID }] = await cluster.nomad.run(spec);
+    await eventually(async () =>
+      expect(await sh(node1, "nft list ruleset")).toContain(`${node1.address} . 9200 : jump`),
+    );
+    const port = { ip: node1.address, port: 9200 };
+    await reaches({ node: node1, enter: inCgroup(await cgroupOfTask(node1.machine, ID)) }, { open: [port] });
+    await reaches(web, { dropped: [port] });
+    await cluster.nomad.stop(spec);
+    await cluster.deletePolicy("mixed");
   });
 
   test("a job with a bridge of its own inside reaches out from behind it, under `ingress: []`", async () => {

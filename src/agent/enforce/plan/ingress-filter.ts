@@ -3,7 +3,7 @@ import type { Ports } from "../../../protocol/ports.ts";
 import type { KnownNode } from "../../../protocol/set-schemas.ts";
 import { isNodeTag, SET_KEYS } from "../../../protocol/sets.ts";
 import { type Filter, type Match, membersOf, type NamedSet } from "../tables/builder.ts";
-import { NOBODY } from "../tables/marks.ts";
+import { INTERNAL, NOBODY } from "../tables/marks.ts";
 import { type FilterContext, filterOf, nodesNamedBy, type Outcome, rangeMatches, smallSet } from "./filters.ts";
 
 // A receiver sees another node's senders, and that node's own processes, as one address. It lets that address pass
@@ -42,7 +42,9 @@ export function ingressFilter(
   const first: Match[] = [{ addresses: ownSet("own", receiver.addresses) }];
   if (table === "node") {
     const own = numbers.get(id);
-    first.push({ addresses: smallSet("node", context.node, context), senders: [NOBODY, ...(own ? [own] : [])] });
+    // A guard sees a connection between two of its own tasks after that has been marked as internal.
+    const senders = own ? [NOBODY, own, own + INTERNAL] : [NOBODY];
+    first.push({ addresses: smallSet("node", context.node, context), senders });
   }
 
   return filterOf(chain, first, (rule, i) => {
