@@ -17,6 +17,8 @@ import {
 import { Hopeless } from "../lab/until.ts";
 
 export const TIMEOUT_MS = 3 * VIRTUAL_TIMEOUT_MS;
+/** Under emulation a reboot takes minutes, after which Nomad would have given up the node's allocations. */
+export const PATIENT_SERVER = 'server { heartbeat_grace = "30m" }';
 export const soon = (assertions) => eventually(assertions, VIRTUAL_TIMEOUT_MS);
 
 /** Probes run in their task's cgroup. With the lab's usual share, a container's would starve beside the VM's services. */
@@ -37,7 +39,12 @@ const inDocker = (config = {}) => ({
 
 /** `node1` is the virtual machine, so all that is on a host's network runs there. */
 export async function startOrdinaryCluster(lab) {
-  const cluster = await startEnforcing(lab, { virtual: true, docker: true, usualRecheck: true });
+  const cluster = await startEnforcing(lab, {
+    virtual: true,
+    docker: true,
+    usualRecheck: true,
+    nomad: { config: PATIENT_SERVER },
+  });
   const { nomad, nodes, serve } = cluster;
   const [node1, node2] = nodes;
   await nomad.createNamespace("other");

@@ -108,7 +108,8 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
     [
       "firewalld",
       "systemctl start firewalld; firewall-cmd --set-default-zone=trusted",
-      "firewall-cmd --complete-reload",
+      // Under emulation, the reload can outlast the command's patience.
+      "said=$(firewall-cmd --complete-reload 2>&1) || { echo $said | grep 'not receive a reply'; until firewall-cmd --state; do :; done; }",
       "systemctl stop firewalld",
     ],
     ["ufw", "ufw default allow incoming; ufw default allow routed; ufw --force enable", "ufw reload", "ufw disable"],

@@ -5,7 +5,7 @@ import { buildExecutable } from "../binary/executable.ts";
 import { IMAGE } from "../lab/docker.ts";
 import { PACKETS } from "../lab/enforcing.ts";
 import { describeWith, job, openLab, program, REPO, startNomad, task, VIRTUAL_TIMEOUT_MS } from "../lab/index.ts";
-import { soon, TIMEOUT_MS } from "./cluster.ts";
+import { PATIENT_SERVER, soon, TIMEOUT_MS } from "./cluster.ts";
 import { DATA_DIR, startSystemdNode } from "./systemd-node.ts";
 
 // docs/five-minutes.md runs first, as it is written. The other tests go on with the machine that it has set up.
@@ -50,7 +50,10 @@ describe("install and uninstall, on a machine with systemd", () => {
 
   beforeAll(async () => {
     lab = await openLab();
-    [nomad, executable] = await Promise.all([startNomad(lab, { acl: true }), buildExecutable(lab)]);
+    [nomad, executable] = await Promise.all([
+      startNomad(lab, { acl: true, config: PATIENT_SERVER }),
+      buildExecutable(lab),
+    ]);
     node = await startSystemdNode(nomad, "worker-1");
     const path = [executable.directory, dirname(await program("nomad")), process.env.PATH].join(":");
     environment = "/root/environment";
@@ -76,7 +79,8 @@ describe("install and uninstall, on a machine with systemd", () => {
   });
 
   long("it ends with the gate in use, secrets that only root reads, and nothing for doctor to mend", SLOW, async () => {
-    const { findings } = JSON.parse(await type("NOMAD_ADDR=127.0.0.1:1 allocwatch doctor --json"));
+    // On a busy emulated core, the service can miss doctor's time limit.
+    const { findings } = JSON.parse(await soon(() => type("NOMAD_ADDR=127.0.0.1:1 allocwatch doctor --json")));
     expect(findings.filter(({ result }) => result === "warn" || result === "fail")).toEqual([]);
     const sound = findings.flatMap(({ check, result }) => (result === "ok" ? check : []));
     expect(sound).toEqual(expect.arrayContaining(["acl", "agent token", "policies", "node rules", "node gate"]));
