@@ -79,8 +79,7 @@ describe("install and uninstall, on a machine with systemd", () => {
   });
 
   long("it ends with the gate in use, secrets that only root reads, and nothing for doctor to mend", SLOW, async () => {
-    // On a busy emulated core, the service can miss doctor's time limit.
-    const { findings } = JSON.parse(await soon(() => type("NOMAD_ADDR=127.0.0.1:1 allocwatch doctor --json")));
+    const { findings } = JSON.parse(await type("NOMAD_ADDR=127.0.0.1:1 allocwatch doctor --json"));
     expect(findings.filter(({ result }) => result === "warn" || result === "fail")).toEqual([]);
     const sound = findings.flatMap(({ check, result }) => (result === "ok" ? check : []));
     expect(sound).toEqual(expect.arrayContaining(["acl", "agent token", "policies", "node rules", "node gate"]));
