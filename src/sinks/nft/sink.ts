@@ -133,11 +133,11 @@ export class NftSink implements Sink {
     // The service may be ahead of our records, so it is its own records that must account for an address.
     const selection = await this.#options.wholeSelection();
     const isWhole = selection !== null && !this.#awaitsOwnBridge(selection);
-    for (const { name, ips } of isWhole
-      ? wantedSets(this.#options.specs, selection.allocations, standpoint).sets
-      : []) {
-      const wanted = new Set(ips);
-      keepOnly(name, (ip) => wanted.has(ip));
+    if (isWhole) {
+      for (const { name, ips } of wantedSets(this.#options.specs, selection.allocations, standpoint).sets) {
+        const wanted = new Set(ips);
+        keepOnly(name, (ip) => wanted.has(ip));
+      }
     }
     for (const { name, counts } of sets) {
       const ips = [...(inherited.get(name) ?? [])];
