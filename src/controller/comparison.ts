@@ -42,10 +42,9 @@ export class Comparison {
     return this.#chains.sort(subjects, versionsOf);
   }
 
-  /** For the kinds of peer that a person would name, and for these others. */
-  *outcomes(governed: Governed, others: Peer[] = []): Steps<Outcome[]> {
+  *outcomes(governed: Governed): Steps<Outcome[]> {
     const outcomes: Outcome[] = [];
-    for (const kind of [...(yield* this.#kinds(governed)), ...others.map(kindOf)]) {
+    for (const kind of yield* this.#kinds(governed)) {
       const declared = governed.own ?? kind.declared;
       const naming = governed.books.map(({ chain }) => rulesFor(kind, chain.rules));
       const spans = spansOf(naming.flat(), declared);
@@ -71,7 +70,9 @@ export class Comparison {
       const isIn = (rule: ChainRule): boolean => matched.get(rule)?.some((set) => set.has(sample)) ?? false;
       for (const declared of this.#chains.labelled(sample, labels)) kinds.push({ names, isIn, declared });
     };
-    for (const peer of sets.outsiders(rules, books)) yield void kinds.push(kindOf(peer));
+    for (const peer of sets.outsiders(rules, books)) {
+      yield void (peer && kinds.push({ ...peer, names: () => [peer.name] }));
+    }
 
     // A group that only a range holds is told of as that range.
     const labelled = yield* this.#declaring(own === null ? labelsIn(rules.filter(({ any }) => any)) : []);
@@ -99,8 +100,4 @@ export class Comparison {
     const parts = labels.length === 0 ? [] : yield* sets.split(sets.everyone, [], this.#chains.byPorts(labels));
     return yield* sets.union(parts.filter((part) => this.#chains.labelled(sampleOf(part), labels).flat().length > 0));
   }
-}
-
-function kindOf(peer: Peer): Kind {
-  return { ...peer, names: () => [peer.name] };
 }

@@ -108,10 +108,11 @@ function* outsideOf(governed: Governed[], wanted: Identities, sets: PeerSets): S
     const jobs = subjects.filter((subject) => wanted.has(subject));
     const chain = books.flatMap((book) => book.chain.rules);
     for (const peer of jobs.length > 0 ? sets.outsiders(chain, books) : []) {
+      yield;
+      if (peer === null) continue;
       const [rules, declared] = [rulesFor(peer, chain), own ?? []];
       const spans = spansOf(rules, declared);
       const allowed = allowedBy(rules, spans, declared);
-      yield;
       if (allowed.length === 0) continue;
       const entry = { direction, peer: peer.name, ports: written(allowed, spans, rules, declared) };
       const known = alike.get(JSON.stringify(entry)) ?? { ...entry, jobs: new Set() };

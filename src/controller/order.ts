@@ -1,7 +1,5 @@
-import { overlapsOf, type Peer } from "../policy/overlap.ts";
 import type { Step } from "../policy/plan.ts";
 import { type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
-import type { Governed } from "./chains.ts";
 import { Comparison } from "./comparison.ts";
 import { Draft, type Edit } from "./draft.ts";
 import { copyOf, interimFor } from "./interim.ts";
@@ -73,9 +71,6 @@ class Walk {
   readonly now: Draft;
   readonly #final: Draft;
   readonly #comparison: Comparison;
-  readonly #nodes: ReturnType<Survey["nodes"]>;
-  /** Finding them takes a look at every node, and most chains have the same ranges and nodes. */
-  readonly #knownOverlaps = new Map<string, Peer[]>();
   /** The first round in which each group may be changed again. */
   readonly #freeIn = new Map<Identity, number>();
 
@@ -83,7 +78,6 @@ class Walk {
     this.now = new Draft(survey);
     this.#final = final;
     this.#comparison = new Comparison(survey);
-    this.#nodes = survey.nodes();
   }
 
   /** Takes each edit as soon as it is safe, and gives those that never are. */
@@ -108,7 +102,7 @@ class Walk {
     for (const governed of yield* this.#comparison.chainsOf(this.now.subjectsOf(edit), versionsOf)) {
       const [between, ...ends] = governed.books;
       if (ends.some((book) => book === between)) continue;
-      for (const { spans, versions } of yield* this.#comparison.outcomes(governed, yield* this.#overlaps(governed))) {
+      for (const { spans, versions } of yield* this.#comparison.outcomes(governed)) {
         for (const span of spans) {
           const [then, first, last] = versions.map(({ allowed }) => allowed.includes(span));
           if (first === last && then !== first) return false;
@@ -116,20 +110,6 @@ class Walk {
       }
     }
     return true;
-  }
-
-  /** One of each kind. A preview leaves these out, but a step between must not cut or open them either. */
-  *#overlaps({ books }: Governed): Steps<Peer[]> {
-    const rules = books.flatMap(({ chain }) => chain.rules);
-    const key = [
-      ...new Set(rules.map(({ ranges, nodes, ownNode }) => JSON.stringify([ranges, nodes, ownNode]))),
-    ].join();
-    const known = this.#knownOverlaps.get(key);
-    if (known !== undefined) return known;
-    const kinds = new Map<string, Peer>();
-    for (const peer of overlapsOf(rules, this.#nodes)) yield void kinds.set(rules.map(peer.isIn).join(), peer);
-    this.#knownOverlaps.set(key, [...kinds.values()]);
-    return [...kinds.values()];
   }
 
   *#add(edit: Edit): Steps {

@@ -1,4 +1,4 @@
-import { disagreements, EVERY_JOB, outsidersOf, type Peer, sharedPeersOf } from "../policy/overlap.ts";
+import { disagreements, EVERY_JOB, type Peer, sharedPeersOf } from "../policy/overlap.ts";
 import { type Mistake, type Policy, policyKey, type StoredPolicy } from "../policy/policy.ts";
 import { Rulebook } from "../policy/rulebook.ts";
 import { describeRule } from "../policy/write.ts";
@@ -70,7 +70,7 @@ export class Overrides {
 
   *#peersOf(book: Rulebook, admin: ChainRule[], team: ChainRule[]): Generator<Peer | null> {
     const rules = [...admin, ...team];
-    yield* outsidersOf(rules);
+    yield* this.#survey.outsiders.of(rules);
     yield* sharedPeersOf(book, admin, team);
     // Only a live allocation has an address that a range may hold, or a port with a label.
     const { direction } = book.chain;

@@ -1,4 +1,4 @@
-import { madeUpPeers, outsidersOf, type Peer } from "../policy/overlap.ts";
+import { madeUpPeers, type Peer } from "../policy/overlap.ts";
 import type { Rulebook } from "../policy/rulebook.ts";
 import type { ChainRule } from "../protocol/chain.ts";
 import { AddressBook, type InRanges } from "./address-book.ts";
@@ -59,8 +59,8 @@ export class PeerSets {
   }
 
   /** The peers of these rules that the caller cannot know as groups: other teams' jobs, and all that is no allocation. */
-  *outsiders(rules: ChainRule[], books: Rulebook[]): Generator<Peer> {
-    yield* outsidersOf(rules);
+  *outsiders(rules: ChainRule[], books: Rulebook[]): Generator<Peer | null> {
+    yield* this.#survey.outsiders.of(rules);
     const isHidden = (namespace: string): boolean => !this.#survey.seesNamespace(namespace);
     for (const peer of madeUpPeers(rules, books, isHidden)) yield { ...peer, name: `other teams' jobs (${peer.name})` };
   }

@@ -1,6 +1,7 @@
 import { nearestName } from "../input/spelling.ts";
 import { compareText } from "../model/record.ts";
 import { groupName, named, type Reach } from "../policy/answers.ts";
+import { Outsiders } from "../policy/outsiders.ts";
 import { type Mistake, namesItsJobs, type Policy, type Selector, selectorsOf } from "../policy/policy.ts";
 import { resolved } from "../policy/resolve.ts";
 import { describeSelector } from "../policy/write.ts";
@@ -33,6 +34,7 @@ export class Survey {
   readonly #written = new WeakMap<Selector, Selector>();
   readonly #parts = new Map<Policy, Map<string, Policy>>();
   #jobs: Map<string, string> | undefined;
+  #outsiders: Outsiders | undefined;
 
   constructor(index: PolicyIndex, seesNamespace: (namespace: string) => boolean, dormant = new Filed<Dormant>()) {
     this.#index = index;
@@ -71,8 +73,11 @@ export class Survey {
     }
   }
 
-  nodes(): { name: string; addresses: string[] }[] {
-    return Array.from(this.#index.hosts.all, (host) => ({ name: nameOf(host), addresses: host.addresses }));
+  get outsiders(): Outsiders {
+    this.#outsiders ??= new Outsiders(
+      Array.from(this.#index.hosts.all, (host) => ({ name: nameOf(host), addresses: host.addresses })),
+    );
+    return this.#outsiders;
   }
 
   find(selector: Selector): Identity[] {

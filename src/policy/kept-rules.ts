@@ -1,6 +1,7 @@
 import type { ChainRule, Direction } from "../protocol/chain.ts";
 import { deciding } from "./compile.ts";
-import { disagreements, outsidersOf, sharedPeersOf } from "./overlap.ts";
+import type { Outsiders } from "./outsiders.ts";
+import { disagreements, sharedPeersOf } from "./overlap.ts";
 import { type Policy, type PolicyRule, policyKey } from "./policy.ts";
 import { Rulebook } from "./rulebook.ts";
 
@@ -21,7 +22,12 @@ export function isRecorded(policies: Policy[], direction: Direction): boolean {
 }
 
 /** `groups` has the policies of each of the job's groups. */
-export function keptRules(groups: Policy[][], direction: Direction, asWritten: (policy: Policy) => Policy): Kept {
+export function keptRules(
+  groups: Policy[][],
+  direction: Direction,
+  asWritten: (policy: Policy) => Policy,
+  outsiders: Outsiders,
+): Kept {
   const counting = groups.map((policies) => deciding(policies, direction).filter(({ tier }) => tier !== "admin"));
   const all = [...new Set(counting.flat())];
   const common = all.filter((policy) => counting.every((policies) => policies.includes(policy)));
@@ -44,7 +50,7 @@ export function keptRules(groups: Policy[][], direction: Direction, asWritten: (
         (each, at) =>
           at < baseline.indexOf(compiled as ChainRule) || (policy.mode === "audit" && each.mode === "enforce"),
       );
-      const denial = compiled ? denialAmong(against, compiled, book) : null;
+      const denial = compiled ? denialAmong(against, compiled, book, outsiders) : null;
       if (denial === null) kept.rules.push({ rule, policy: written });
       else {
         const why = `since line ${denial.line} of ${denial.policy} denies a part of that`;
@@ -56,10 +62,10 @@ export function keptRules(groups: Policy[][], direction: Direction, asWritten: (
 }
 
 /** A team's rule cannot deny, so it cannot repeat a baseline rule out of which an earlier one takes something. */
-function denialAmong(earlier: ChainRule[], rule: ChainRule, book: Rulebook): ChainRule | null {
+function denialAmong(earlier: ChainRule[], rule: ChainRule, book: Rulebook, outsiders: Outsiders): ChainRule | null {
   const denials = earlier.filter(({ action }) => action === "deny");
   if (denials.length === 0) return null;
-  for (const peer of [...outsidersOf([...denials, rule]), ...sharedPeersOf(book, denials, [rule])]) {
+  for (const peer of [...outsiders.of([...denials, rule]), ...sharedPeersOf(book, denials, [rule])]) {
     const [pair] = peer === null ? [] : disagreements(peer, denials, [rule], []);
     if (pair !== undefined) return pair[0];
   }

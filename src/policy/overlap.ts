@@ -1,5 +1,4 @@
-import { inRange } from "../model/ip.ts";
-import { type ChainRule, inRanges, namesNode } from "../protocol/chain.ts";
+import type { ChainRule } from "../protocol/chain.ts";
 import { isAnyOf, selects, type Workload } from "../protocol/policy-selector.ts";
 import { type Destination, type LabelledPort, resolvePorts } from "../protocol/ports.ts";
 import { TRANSPORTS } from "../protocol/without-zod.ts";
@@ -41,49 +40,6 @@ export function decider(rules: ChainRule[], { protocol, from }: Span, declared: 
   const destination: Destination = protocol === "icmp" ? { protocol, port: null } : { protocol, port: from };
   const packet = { remoteIps: [], isPeer: () => true, destination, dialled: destination, declared };
   return evaluate({ direction: "ingress", rules }, packet, "audit").rule;
-}
-
-/** The peers of these rules that are no allocations: their ranges and nodes, and anyone else. */
-export function* outsidersOf(rules: ChainRule[]): Generator<Peer> {
-  yield { name: "anyone else", isIn: () => false, declared: [] };
-  for (const { cidr, except } of rules.flatMap(({ ranges }) => ranges)) {
-    const [start = "", bits] = cidr.split("/");
-    const holdsIt = (range: ChainRule["ranges"][number]): boolean =>
-      range.cidr === cidr
-        ? range.except.every((hole) => except.includes(hole))
-        : Number(range.cidr.split("/")[1]) < Number(bits) && inRanges(start, [range]);
-    yield { name: [cidr, ...except].join(" except "), isIn: ({ ranges }) => ranges.some(holdsIt), declared: [] };
-  }
-  for (const name of rules.flatMap(({ nodes }) => nodes)) {
-    yield { name: `node ${name}`, isIn: (rule) => namesNode(rule, name), declared: [] };
-  }
-  if (rules.some(({ ownNode }) => ownNode)) {
-    yield { name: "own-node", isIn: (rule) => rule.ownNode || rule.nodes.includes("*"), declared: [] };
-  }
-}
-
-/**
- * Where the ranges of these rules overlap with each other, with their holes and with the nodes that the rules name. Two
- * CIDRs are apart or one is inside the other, so each stands for those of its addresses that no smaller one has.
- */
-export function* overlapsOf(rules: ChainRule[], nodes: { name: string; addresses: string[] }[]): Generator<Peer> {
-  const blocks = new Set(rules.flatMap(({ ranges }) => ranges.flatMap(({ cidr, except }) => [cidr, ...except])));
-  for (const block of blocks) {
-    const [start = "", bits] = block.split("/");
-    const holds = (cidr: string): boolean => Number(cidr.split("/")[1]) <= Number(bits) && inRange(start, cidr);
-    const isIn = ({ ranges }: ChainRule): boolean =>
-      ranges.some(({ cidr, except }) => holds(cidr) && !except.some(holds));
-    yield { name: block, isIn, declared: [] };
-  }
-  const hasOwnNode = rules.some(({ ownNode }) => ownNode);
-  const hasNodes = hasOwnNode || rules.some((rule) => rule.nodes.length > 0);
-  for (const { name, addresses } of hasNodes ? nodes : []) {
-    for (const ip of addresses) {
-      const isIn = (rule: ChainRule): boolean => namesNode(rule, name) || inRanges(ip, rule.ranges);
-      yield { name, isIn, declared: [] };
-      if (hasOwnNode) yield { name, isIn: (rule) => rule.ownNode || isIn(rule), declared: [] };
-    }
-  }
 }
 
 /**

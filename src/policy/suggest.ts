@@ -5,6 +5,7 @@ import type { PolicyPort } from "../protocol/ports.ts";
 import { describeParty, type Named, type NamedDenial, type Party, type Suggestion } from "./answers.ts";
 import { describeDeniedPort } from "./denials.ts";
 import { isRecorded, keptRules } from "./kept-rules.ts";
+import type { Outsiders } from "./outsiders.ts";
 import { type Policy, policyKey } from "./policy.ts";
 import { describePort, isLabel } from "./ports.ts";
 import { describePeers, describeRange, describeSelector, yamlList } from "./write.ts";
@@ -17,6 +18,7 @@ export interface Draft {
   /** Of the job's ports. Null if it does not run. */
   labels: ReadonlySet<string> | null;
   asWritten(policy: Policy): Policy;
+  outsiders: Outsiders;
   /** What their rules did not allow. */
   denials: NamedDenial[];
   /** Whether some are missing. */
@@ -41,7 +43,7 @@ export function suggest(draft: Draft): Suggestion | null {
   ];
   const maxStale: number[] = [];
   for (const direction of directions) {
-    const [kept, seen] = [keptRules(groups, direction, draft.asWritten), seenRules(draft, direction)];
+    const [kept, seen] = [keptRules(groups, direction, draft.asWritten, draft.outsiders), seenRules(draft, direction)];
     const repeated = kept.rules.flatMap(({ rule, policy }) => {
       // A rule for many jobs can have a label that this job lacks. It allows nothing, and `apply` would refuse it.
       const isLacking = (port: PolicyPort): boolean =>

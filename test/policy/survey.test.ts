@@ -44,6 +44,30 @@ describe("a preview", () => {
     expect(changes(await preview([DB], DB_POLICY.replace("5432", "sql")))).toEqual([]);
   });
 
+  test.each([
+    [
+      "a hole that another range reaches into",
+      "{ cidr: 10.9.0.0/16, except: [10.9.1.0/28] }",
+      "{ cidr: 10.9.0.0/16, except: [10.9.1.0/24] }, { cidr: 10.9.1.0/24 }",
+      [["10.9.1.0/28", [], null, "+", ""]],
+    ],
+    [
+      "a range that is written as its halves",
+      "{ cidr: 10.8.0.0/15 }",
+      "{ cidr: 10.8.0.0/16 }, { cidr: 10.9.0.0/16 }",
+      [],
+    ],
+    [
+      "a hole that grows",
+      "{ cidr: 'fd00::/16', except: ['fd00::/64'] }",
+      "{ cidr: 'fd00::/16', except: ['fd00::/48'] }",
+      [["fd00::/48", null, [], "", "-"]],
+    ],
+  ])("is exact for %s", async (_, old, next, expected) => {
+    const from = (peers) => `select: { job: db }\ningress: [{ from: [${peers}] }]`;
+    expect(changes(await preview([policy("db", from(old))], from(next)))).toEqual(expected);
+  });
+
   test("of a deletion, or of a turn to audit, shows that everyone gains, unless another policy stays", async () => {
     for (const text of [null, `${DB_POLICY}mode: audit`]) {
       expect(changes(await preview([DB], text))).toContainEqual(["anyone else", [], null, "+", ""]);

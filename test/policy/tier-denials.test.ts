@@ -67,6 +67,12 @@ describe("denials under cluster policies", () => {
     expect(text).toMatch(/# Left out: what line 5 of allocwatch\/closed allows, since line 4 .*\ningress: \[\]/);
   });
 
+  test("give no draft a range of the baseline that has a node which an earlier rule denies", async () => {
+    const rules = "ingress:\n  - { action: deny, from: [{ node: worker-3 }] }\n  - { from: [{ cidr: 192.0.2.0/24 }] }";
+    const { text } = await draftOf([cluster("closed", CLOSED_TEXT.replace("ingress:", rules))], []);
+    expect(text).toContain("# Left out: what line 5 of allocwatch/closed allows, since line 4");
+  });
+
   test("give a draft none of the baseline's labels that the job lacks, which apply would refuse", async () => {
     const rules = "ingress:\n  - { from: [any], ports: [metrics] }\n  - { from: [any], ports: [sql, http] }";
     const { text } = await draftOf([cluster("closed", CLOSED_TEXT.replace("ingress:", rules))], []);

@@ -4,7 +4,7 @@ import { DenyingRules } from "../../controller/denials/denying-rules.ts";
 import { workloadOf } from "../../controller/denials/naming.ts";
 import { governedJob } from "../../controller/denials/stored.ts";
 import type { Identity } from "../../controller/member.ts";
-import { portsOf } from "../../controller/survey.ts";
+import { portsOf, Survey } from "../../controller/survey.ts";
 import { errorSchema, HttpError } from "../../http/errors.ts";
 import {
   type DenialList,
@@ -132,6 +132,7 @@ export function denialRoutes(app: FastifyInstance, { policies }: PolicyContext):
             ? new Set(identities.flatMap(portsOf).flatMap((ports) => ports.map(({ label }) => label)))
             : null,
         asWritten: (policy) => controller.rows.get(policyKey(policy))?.policy ?? policy,
+        outsiders: new Survey(index, () => true).outsiders,
         denials,
         isCut: more > 0 || cut.some((each) => each.namespace === namespace && each.job === job),
         hasOtherGroups: (peer) => severalGroups.get(groupName(peer)) ?? false,
