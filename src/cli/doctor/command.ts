@@ -74,9 +74,9 @@ async function doctor(flags: DoctorFlags): Promise<void> {
     sources(flags, service, signal),
     checkAgentToken(service, tokenOfAgents, signal),
     checkService(service, { expected: isPointed(flags), hasAgentToken: tokenOfAgents !== undefined }, signal),
-    checkEnforcement(flags, signal),
   ]);
-  const findings = checks.flat();
+  // This comes last: on a busy node it would use up the time that the service has to answer.
+  const findings = [...checks.flat(), ...(await checkEnforcement(flags, signal))];
   const rows = findings.flatMap(({ result, check, detail, fix }) => [
     [result, check, detail],
     ...(fix === null ? [] : [["", "", `fix: ${fix}`]]),
