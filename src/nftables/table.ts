@@ -44,6 +44,18 @@ export function heldIn({ sets, chains }: Listing): Held {
   return held;
 }
 
+/** Whether the kernel has just what we know it to hold. */
+export function isAsHeld({ dormant, sets, chains }: Listing, held: Held): boolean {
+  const hasSet = ([name, { elements }]: [string, Pick<NftSet, "elements">]): boolean => {
+    const listed = sets.get(name)?.elements;
+    if (listed === undefined || elements === null) return listed !== undefined;
+    return listed.length === elements.size && listed.every(({ text }) => elements.has(text));
+  };
+  const hasChain = ([name, comments]: [string, string[]]): boolean => chains.get(name)?.join() === comments.join();
+  const isSameSize = sets.size === held.sets.size && chains.size === held.chains.size;
+  return !dormant && isSameSize && [...held.sets].every(hasSet) && [...held.chains].every(hasChain);
+}
+
 /** Commands that remove a table, whether or not it is there. */
 export function removal(name: string, family = "inet"): string[] {
   return [`add table ${family} ${name}`, `delete table ${family} ${name}`];

@@ -1,7 +1,15 @@
 import { randomInt } from "node:crypto";
 import { type Listing, listTable } from "../../../nftables/listing.ts";
 import { type Namespace, transact } from "../../../nftables/nft.ts";
-import { changes, type Held, heldIn, removal, type Table, type TableChange } from "../../../nftables/table.ts";
+import {
+  changes,
+  type Held,
+  heldIn,
+  isAsHeld,
+  removal,
+  type Table,
+  type TableChange,
+} from "../../../nftables/table.ts";
 import { type Counted, countsDenials, DenialCounters } from "../tables/denials.ts";
 import { type Leases, renewalAt, renewals } from "../tables/leases.ts";
 import { MAX_NUMBER } from "../tables/marks.ts";
@@ -45,6 +53,18 @@ export class KeptTable {
   /** Has the next `write` compare with the kernel, which also reads the counters of denials. */
   distrust(): void {
     this.#distrusted = true;
+  }
+
+  /** Whether a reading shows that `write` has nothing to do for the same table as last time, which saves building it. */
+  async provesIntact(currentAt: number): Promise<boolean> {
+    const held = this.#held;
+    if (held === null || typeof held === "string" || this.dueAt(currentAt) <= performance.now()) return false;
+    this.#distrusted = false;
+    const listing = await this.#list(this.#namespace).catch(() => null);
+    const hasLeases = [...this.#leases.keys()].every((set) => listing?.sets.get(set)?.elements.length);
+    const isIntact = listing !== null && hasLeases && isAsHeld(listing, held);
+    this.#distrusted ||= !isIntact;
+    return isIntact;
   }
 
   get countsDenials(): boolean {

@@ -104,14 +104,15 @@ export class KernelTables {
 
     const keys = new Set(workloads.map(({ namespace }) => keyOf(namespace)));
     for (const [key, slot] of this.#workloads) if (!keys.has(key)) this.#retire(key, slot);
-    const write = ({ namespace, rules: planned }: KernelPlan["workloads"][number]): Promise<void> => {
+    const write = async ({ namespace, rules: planned }: KernelPlan["workloads"][number]): Promise<void> => {
       // Until the guard is there, any neighbour can pass for the node by way of a mapped port.
       const addresses = addressesOf(namespace).filter((ip) => !node.includes(ip));
       const admitsNode =
         planned.ingress === null || (addresses.length > 0 && addresses.every((ip) => this.#guarded.has(ip)));
       const rules: WorkloadRules = { ...planned, node: admitsNode ? node : [] };
       const slot = this.#slotOf(namespace);
-      return this.#queue.add(async () => {
+      if (isSettled(slot, rules, currentAt)) return;
+      await this.#queue.add(async () => {
         await this.#write(slot, rules, () => workloadTable(rules), currentAt, namespace.allocationId);
         if (slot.pinned === null && slot.table.countsDenials) slot.pinned = pin(namespace);
       });
@@ -162,8 +163,10 @@ export class KernelTables {
     currentAt: number,
     allocation?: string,
   ): Promise<void> {
+    if (isSettled(slot, built, currentAt)) return;
     const unchanged = isDeepStrictEqual(slot.built, built);
-    if (unchanged && !slot.table.needsWrite(currentAt)) return;
+    if (unchanged && (await slot.table.provesIntact(currentAt)))
+      return this.#passOnDenials(slot.table, allocation ?? null);
     try {
       const table = build();
       // Differences do not apply to a table that has just been flushed. The second try makes it anew.
@@ -178,6 +181,10 @@ export class KernelTables {
     }
     this.#passOnDenials(slot.table, allocation ?? null);
   }
+}
+
+function isSettled({ table, built }: Slot, wanted: object, currentAt: number): boolean {
+  return !table.needsWrite(currentAt) && isDeepStrictEqual(built, wanted);
 }
 
 function keyOf({ path, inode }: WorkloadNamespace): string {
