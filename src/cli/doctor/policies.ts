@@ -36,7 +36,7 @@ export function judgePolicies(summary: PolicySummary | undefined): Finding[] {
   note(
     nodesNotEnforcing.length > 0,
     "warn",
-    `no rules are enforced on ${some(nodesNotEnforcing)}, and no policy lets allocations there in`,
+    `no enforcing agent reports from ${some(nodesNotEnforcing)}, so no policy lets new allocations there in`,
     enforcerFix("there"),
   );
   note(
