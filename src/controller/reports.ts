@@ -6,9 +6,11 @@ import { enforcementReportSchema } from "../protocol/enforcement-report.ts";
 export const REPORTS = { agent: "agent" } as const;
 
 /** The kind `agent`: a node's latest report, without its denials. */
-export const sharedReportSchema = enforcementReportSchema.omit({ denials: true, batch: true }).extend({
-  /** Other nodes whose address a class here has denied, and which do not guard that class. */
-  unguarded: z.array(z.object({ nodeId: z.string(), classId: z.string() })).optional(),
-});
+export const sharedReportSchema = z.compile(
+  enforcementReportSchema.omit({ denials: true, batch: true }).extend({
+    /** Other nodes whose address a class here has denied, and which do not guard that class. */
+    unguarded: z.array(z.object({ nodeId: z.string(), classId: z.string() })).optional(),
+  }),
+);
 
 export type SharedReport = z.infer<typeof sharedReportSchema>;

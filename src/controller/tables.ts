@@ -8,20 +8,22 @@ import { releaseRowSchema } from "../protocol/set-schemas.ts";
 // What the writer decides about policy, and all replicas read at one index: some of the feed's tables.
 
 /** A row of the table of enforcers: what the rules depend on of one node's agent. */
-const enforcerSchema = z.object({
-  /** The rules of a `silent` node are still in its kernel. Those of one that is `off` are not. */
-  state: z.enum(["enforcing", "silent", "off"]),
-  gate: z.boolean(),
-  addresses: z.array(z.string()),
-  unenforced: z.array(z.object({ id: z.string(), reason: z.string() })),
-  hostNetwork: hostNetworkSchema.optional(),
-  /** Of a silent node: the allocations that it had when it fell silent. It knows nothing of later ones. */
-  allocations: z.array(z.string()).optional(),
-  /** The classes that have denied this node's address. It guards them, so that the next denial names the sender. */
-  deniedBy: z.array(z.string()).optional(),
-  /** The row comes from what other agents remember. Its own has not reported since the service lost its store. */
-  recalled: z.literal(true).optional(),
-});
+const enforcerSchema = z.compile(
+  z.object({
+    /** The rules of a `silent` node are still in its kernel. Those of one that is `off` are not. */
+    state: z.enum(["enforcing", "silent", "off"]),
+    gate: z.boolean(),
+    addresses: z.array(z.string()),
+    unenforced: z.array(z.object({ id: z.string(), reason: z.string() })),
+    hostNetwork: hostNetworkSchema.optional(),
+    /** Of a silent node: the allocations that it had when it fell silent. It knows nothing of later ones. */
+    allocations: z.array(z.string()).optional(),
+    /** The classes that have denied this node's address. It guards them, so that the next denial names the sender. */
+    deniedBy: z.array(z.string()).optional(),
+    /** The row comes from what other agents remember. Its own has not reported since the service lost its store. */
+    recalled: z.literal(true).optional(),
+  }),
+);
 
 /** A valid version of a policy, as agents keep it for a service that has lost its own. */
 export const rememberedSchema = z.object({ createIndex: z.number(), policy: policySchema });

@@ -41,22 +41,24 @@ const placementShape = z.object({
   spec: specShape,
 });
 
-const evidenceShape = z.object({
-  version: z.literal(VERSION).optional(),
-  placement: placementShape,
-  registrations: z.array(z.object({ key: text, version: number, service: serviceShape })),
-  claims: z.array(
-    z.object({ provider: text, key: text, task: text, ip: storedIp.nullable(), version: number, endedUs: number }),
-  ),
-  sighting: z
-    .object({
-      watched: z.boolean(),
-      interfaces,
-      tasks: z.array(z.object({ task: text, startedUs: number, driverIp: text.nullable(), interfaces })),
-    })
-    .nullable(),
-  checks: z.array(z.object({ status: text })).optional(),
-});
+const evidenceShape = z.compile(
+  z.object({
+    version: z.literal(VERSION).optional(),
+    placement: placementShape,
+    registrations: z.array(z.object({ key: text, version: number, service: serviceShape })),
+    claims: z.array(
+      z.object({ provider: text, key: text, task: text, ip: storedIp.nullable(), version: number, endedUs: number }),
+    ),
+    sighting: z
+      .object({
+        watched: z.boolean(),
+        interfaces,
+        tasks: z.array(z.object({ task: text, startedUs: number, driverIp: text.nullable(), interfaces })),
+      })
+      .nullable(),
+    checks: z.array(z.object({ status: text })).optional(),
+  }),
+);
 
 export function encodeEvidence(evidence: Evidence): string {
   return JSON.stringify({ version: VERSION, ...evidence });

@@ -149,9 +149,10 @@ export class Feed {
   apply(batch: Batch, changes: readonly TableChange[] = []): void {
     const woken = new Set<Listener>();
     for (const event of batch.events) {
+      this.#records.put(event.id, event.after);
+      if (woken.size === this.#listeners.size) continue;
       const before = event.before === null ? [] : lookupKeys(event.before);
       const after = event.after === null ? [] : lookupKeys(event.after);
-      this.#records.put(event.id, event.after);
       for (const key of new Set([...before, ...after, `id:${event.id}`, ...EVERYTHING])) {
         for (const listener of this.#listenersByKey.get(key)) {
           if (!woken.has(listener) && concerns(event, listener.selector)) woken.add(listener);

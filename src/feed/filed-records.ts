@@ -3,6 +3,7 @@ import type { Allocation } from "../model/record.ts";
 import { Records } from "../model/records.ts";
 import { lookupKeyGroups } from "../model/selector.ts";
 import { MultiMap } from "../util/multimap.ts";
+import { sameJson } from "../util/same-json.ts";
 
 /** The records that have one group of keys in common. */
 interface Shelf {
@@ -36,15 +37,19 @@ export class FiledRecords extends Records {
   }
 
   override put(id: string, record: Allocation | null): void {
-    const before = shelvesFor(this.get(id) ?? null);
-    const after = shelvesFor(record);
+    const old = this.get(id);
+    const [before, after] = [old ? lookupKeyGroups(old) : [], record ? lookupKeyGroups(record) : []];
     super.put(id, record);
-    for (const name of before.keys()) if (!after.delete(name)) this.#takeOff(name, id);
+    // The groups that change least come first. From the first one that differs, all are filed anew.
+    let same = 0;
+    while (same < before.length && sameJson(before[same], after[same])) same++;
+    for (const keys of before.slice(same)) this.#takeOff(JSON.stringify(keys), id);
     const packed = this.packed(id);
-    if (packed !== undefined) for (const [name, keys] of after) this.#shelf(name, keys).ids.add(idOf(packed));
+    if (packed !== undefined) for (const keys of after.slice(same)) this.#shelf(keys).ids.add(idOf(packed));
   }
 
-  #shelf(name: string, keys: string[]): Shelf {
+  #shelf(keys: string[]): Shelf {
+    const name = JSON.stringify(keys);
     const known = this.#shelves.get(name);
     if (known !== undefined) return known;
     const shelf = { keys, ids: new Set<string>() };
@@ -59,11 +64,4 @@ export class FiledRecords extends Records {
     this.#shelves.delete(name);
     for (const key of shelf.keys) this.#shelvesByKey.delete(key, shelf);
   }
-}
-
-/** The keys of each shelf on which a record belongs, by the shelf's name. */
-function shelvesFor(record: Allocation | null): Map<string, string[]> {
-  const shelves = new Map<string, string[]>();
-  for (const keys of record === null ? [] : lookupKeyGroups(record)) shelves.set(JSON.stringify(keys), keys);
-  return shelves;
 }

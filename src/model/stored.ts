@@ -17,22 +17,24 @@ const addressShape = z.object({ ip: storedIp, scope: text, sources: z.array(text
 export const portShape = z.object({ label: text, hostIp: text.nullable(), hostPort: z.number(), port: z.number() });
 export const serviceShape = z.object({ name: text, provider: text, address: text.nullable(), tags: z.array(text) });
 
-const recordShape = z.object({
-  id: text,
-  name: text,
-  namespace: text,
-  job: text,
-  parentJob: text.nullable(),
-  group: text,
-  node: z.object({ id: text, name: text, address: text.nullable(), datacenter: text }),
-  state: text,
-  network: text.nullable(),
-  addressStatus: text,
-  addresses: z.array(addressShape),
-  ports: z.array(portShape),
-  services: z.array(serviceShape),
-  meta: z.record(text, text).optional(),
-});
+const recordShape = z.compile(
+  z.object({
+    id: text,
+    name: text,
+    namespace: text,
+    job: text,
+    parentJob: text.nullable(),
+    group: text,
+    node: z.object({ id: text, name: text, address: text.nullable(), datacenter: text }),
+    state: text,
+    network: text.nullable(),
+    addressStatus: text,
+    addresses: z.array(addressShape),
+    ports: z.array(portShape),
+    services: z.array(serviceShape),
+    meta: z.record(text, text).optional(),
+  }),
+);
 
 const eventShape = z
   .object({
@@ -45,17 +47,19 @@ const eventShape = z
   })
   .refine(({ id, before, after }) => (after ?? before)?.id === id);
 
-const messageShape = z
-  .object({
-    format: z.literal(FORMAT).optional(),
-    type: text,
-    index: z.int(),
-    prevIndex: z.int().nullable(),
-    time: text,
-    stale: z.boolean(),
-    events: z.array(eventShape),
-  })
-  .refine(({ type, index, prevIndex }) => type !== "batch" || (prevIndex !== null && prevIndex < index));
+const messageShape = z.compile(
+  z
+    .object({
+      format: z.literal(FORMAT).optional(),
+      type: text,
+      index: z.int(),
+      prevIndex: z.int().nullable(),
+      time: text,
+      stale: z.boolean(),
+      events: z.array(eventShape),
+    })
+    .refine(({ type, index, prevIndex }) => type !== "batch" || (prevIndex !== null && prevIndex < index)),
+);
 
 /** Undefined if the text is not JSON. */
 export function parseJson(json: string): unknown {
@@ -69,7 +73,7 @@ export function parseJson(json: string): unknown {
 /** The JSON's value, with all of its fields, if it has this shape; otherwise null. */
 export function parseAs<T>(shape: z.ZodType, json: string): T | null {
   const value = parseJson(json);
-  return shape.safeParse(value).success ? (value as T) : null;
+  return z.validate(shape, value) ? (value as T) : null;
 }
 
 export function parseRecord(json: string): Allocation | null {

@@ -47,14 +47,19 @@ const probeSchema = z.object({
 });
 
 /** What a node agent answers on `/v1/client/allocations/net`. */
-export const agentReportSchema = z.object({
-  index: z.number(),
-  nodeId: z.string().nullish().describe("Nomad's ID of the node; null when the client's state cannot be read"),
-  probes: z.array(probeSchema),
-  allocations: z.array(allocationNetSchema),
-  unreadable: z.array(z.string()).optional().describe("The allocations with a task whose state cannot be decoded"),
-  checks: z.array(checkSchema).optional().describe("The results of Nomad's own checks; absent when they are not seen"),
-});
+export const agentReportSchema = z.compile(
+  z.object({
+    index: z.number(),
+    nodeId: z.string().nullish().describe("Nomad's ID of the node; null when the client's state cannot be read"),
+    probes: z.array(probeSchema),
+    allocations: z.array(allocationNetSchema),
+    unreadable: z.array(z.string()).optional().describe("The allocations with a task whose state cannot be decoded"),
+    checks: z
+      .array(checkSchema)
+      .optional()
+      .describe("The results of Nomad's own checks; absent when they are not seen"),
+  }),
+);
 
 /** The name of the probe that reads the Nomad client's state, the only one that sees the tasks of every driver. */
 export const CLIENT_STATE_PROBE = "client-state";

@@ -65,31 +65,36 @@ export const hostNetworkSchema = z.object({
 });
 
 /** What an enforcing agent puts to `/v1/node/:id/enforcement`. */
-export const enforcementReportSchema = z.object({
-  enforcing: z.boolean().describe("False when enforcement is being switched off, before any rule is removed"),
-  index: z.number().nullable().describe("Of the rules in the kernel; null before the first"),
-  settled: z
-    .number()
-    .nullable()
-    .describe("The same, once the kernel also has what had to wait for other nodes, except for those in `awaited`"),
-  awaited: z.array(z.string()).max(MAX_AWAITED).describe("The tags of nodes whose confirmation is still missing"),
-  staleMs: z.number().nullable().describe("How long ago the service last said that the rules are current"),
-  gate: z.boolean().describe("Whether the gate is installed"),
-  ungated: z
-    .array(z.object({ id: z.string(), kind: z.enum(["network", "container"]) }))
-    .optional()
-    .describe("Local allocations that passed no gate, on a network that the node cannot hold back"),
-  addresses: z.array(z.string()).describe("The node's own, behind which its node-scoped senders can appear"),
-  unenforced: z
-    .array(z.object({ id: z.string(), reason: z.string() }))
-    .describe("Local allocations that the agent cannot govern. As peers they are allowed nothing"),
-  hostNetwork: hostNetworkSchema.optional(),
-  error: z.string().nullable().describe("What keeps the node as a whole from enforcing its latest rules"),
-  policies: z.array(z.string()).optional().describe("Those in the agent's rules, when the service has asked for them"),
-  nodes: z.array(knownNodeSchema).optional().describe("Likewise"),
-  denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Those whose counts have moved"),
-  batch: batchSchema.optional(),
-});
+export const enforcementReportSchema = z.compile(
+  z.object({
+    enforcing: z.boolean().describe("False when enforcement is being switched off, before any rule is removed"),
+    index: z.number().nullable().describe("Of the rules in the kernel; null before the first"),
+    settled: z
+      .number()
+      .nullable()
+      .describe("The same, once the kernel also has what had to wait for other nodes, except for those in `awaited`"),
+    awaited: z.array(z.string()).max(MAX_AWAITED).describe("The tags of nodes whose confirmation is still missing"),
+    staleMs: z.number().nullable().describe("How long ago the service last said that the rules are current"),
+    gate: z.boolean().describe("Whether the gate is installed"),
+    ungated: z
+      .array(z.object({ id: z.string(), kind: z.enum(["network", "container"]) }))
+      .optional()
+      .describe("Local allocations that passed no gate, on a network that the node cannot hold back"),
+    addresses: z.array(z.string()).describe("The node's own, behind which its node-scoped senders can appear"),
+    unenforced: z
+      .array(z.object({ id: z.string(), reason: z.string() }))
+      .describe("Local allocations that the agent cannot govern. As peers they are allowed nothing"),
+    hostNetwork: hostNetworkSchema.optional(),
+    error: z.string().nullable().describe("What keeps the node as a whole from enforcing its latest rules"),
+    policies: z
+      .array(z.string())
+      .optional()
+      .describe("Those in the agent's rules, when the service has asked for them"),
+    nodes: z.array(knownNodeSchema).optional().describe("Likewise"),
+    denials: z.array(denialSchema).max(MAX_DENIALS).optional().describe("Those whose counts have moved"),
+    batch: batchSchema.optional(),
+  }),
+);
 
 /** The answer to a report. A service that has started with no store asks for what only the agents still know. */
 export const receiptSchema = z.object({

@@ -5,32 +5,36 @@ import { cutName } from "../../model/limits.ts";
 export const nameSchema = z.string().transform((text) => cutName(text));
 
 /** What the list, the stream and a full read all have. */
-export const headSchema = z.object({
-  ID: z.string().min(1),
-  Namespace: z.string(),
-  JobID: nameSchema,
-  NodeID: z.string(),
-  ModifyIndex: z.number(),
-  ClientStatus: z.string().nullish(),
-});
+export const headSchema = z.compile(
+  z.object({
+    ID: z.string().min(1),
+    Namespace: z.string(),
+    JobID: nameSchema,
+    NodeID: z.string(),
+    ModifyIndex: z.number(),
+    ClientStatus: z.string().nullish(),
+  }),
+);
 
 export type Head = z.infer<typeof headSchema>;
 
 const textIfAny = z.string().nullable().catch(null);
 
 /** A row of a list. Only its ID must be sound: a row that is odd in any other way has its allocation read in full. */
-export const stubSchema = z.object({
-  ID: z.string().min(1),
-  Namespace: textIfAny,
-  JobID: nameSchema.nullable().catch(null),
-  TaskGroup: nameSchema.nullable().catch(null),
-  NodeID: textIfAny,
-  NodeName: textIfAny,
-  EvalID: textIfAny,
-  ClientStatus: textIfAny,
-  ModifyIndex: z.number().catch(0),
-  JobVersion: z.number().nullable().catch(null),
-});
+export const stubSchema = z.compile(
+  z.object({
+    ID: z.string().min(1),
+    Namespace: textIfAny,
+    JobID: nameSchema.nullable().catch(null),
+    TaskGroup: nameSchema.nullable().catch(null),
+    NodeID: textIfAny,
+    NodeName: textIfAny,
+    EvalID: textIfAny,
+    ClientStatus: textIfAny,
+    ModifyIndex: z.number().catch(0),
+    JobVersion: z.number().nullable().catch(null),
+  }),
+);
 
 export type Stub = z.infer<typeof stubSchema>;
 

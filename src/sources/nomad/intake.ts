@@ -7,7 +7,7 @@ import { allocationSchema, type NomadAllocation, toPlacement } from "./placement
 import type { VersionTable, WantedVersion } from "./table.ts";
 
 /** No two versions of a job share a JobModifyIndex, even across a purge. */
-const embeddedJobSchema = z.object({ Job: z.object({ JobModifyIndex: z.number() }) });
+const embeddedJobSchema = z.compile(z.object({ Job: z.object({ JobModifyIndex: z.number() }) }));
 
 /** Turns Nomad's allocations, from the stream or read in full, into placements in the table. It asks Nomad nothing. */
 export class Intake {

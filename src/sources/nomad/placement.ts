@@ -18,29 +18,31 @@ const portsSchema = z
   .nullish();
 const networksSchema = z.array(z.object({ IP: text, ReservedPorts: portsSchema, DynamicPorts: portsSchema })).nullish();
 
-export const allocationSchema = headSchema.extend({
-  /** `<job>.<group>[<index>]` */
-  Name: z
-    .string()
-    .transform((name) => cutName(name, 3 * LIMITS.name))
-    .nullish(),
-  NodeName: text,
-  TaskGroup: nameSchema,
-  EvalID: text,
-  DeploymentID: text,
-  DeploymentStatus: z.object({ Canary: z.boolean().nullish() }).nullish(),
-  DesiredStatus: text,
-  AllocModifyIndex: number,
-  ModifyTime: number,
-  NetworkStatus: z.object({ InterfaceName: text, Address: text, AddressIPv6: text }).nullish(),
-  TaskStates: z.record(nameSchema, taskStateSchema.nullable()).nullish(),
-  AllocatedResources: z
-    .object({
-      Shared: z.object({ Networks: networksSchema, Ports: portsSchema }).nullish(),
-      Tasks: z.record(nameSchema, z.object({ Networks: networksSchema }).nullable()).nullish(),
-    })
-    .nullish(),
-});
+export const allocationSchema = z.compile(
+  headSchema.extend({
+    /** `<job>.<group>[<index>]` */
+    Name: z
+      .string()
+      .transform((name) => cutName(name, 3 * LIMITS.name))
+      .nullish(),
+    NodeName: text,
+    TaskGroup: nameSchema,
+    EvalID: text,
+    DeploymentID: text,
+    DeploymentStatus: z.object({ Canary: z.boolean().nullish() }).nullish(),
+    DesiredStatus: text,
+    AllocModifyIndex: number,
+    ModifyTime: number,
+    NetworkStatus: z.object({ InterfaceName: text, Address: text, AddressIPv6: text }).nullish(),
+    TaskStates: z.record(nameSchema, taskStateSchema.nullable()).nullish(),
+    AllocatedResources: z
+      .object({
+        Shared: z.object({ Networks: networksSchema, Ports: portsSchema }).nullish(),
+        Tasks: z.record(nameSchema, z.object({ Networks: networksSchema }).nullable()).nullish(),
+      })
+      .nullish(),
+  }),
+);
 
 export type NomadAllocation = z.infer<typeof allocationSchema>;
 

@@ -18,9 +18,9 @@ import { unlessPurged } from "./purge.ts";
 import type { EventStream } from "./stream.ts";
 import type { HeldVersion, VersionTable } from "./table.ts";
 
-const rowSchema = z
-  .object({ ...registrationFields, ServiceName: nameSchema })
-  .transform((row) => ({ name: row.ServiceName, ...row }));
+const rowSchema = z.compile(
+  z.object({ ...registrationFields, ServiceName: nameSchema }).transform((row) => ({ name: row.ServiceName, ...row })),
+);
 const namesSchema = z.object({
   Namespace: z.string(),
   Services: z.array(z.object({ ServiceName: nameSchema })).nullish(),

@@ -20,7 +20,7 @@ const eventSchema = z.object({
   Type: z.string().nullish(),
   Payload: z.record(z.string(), z.unknown()).nullish(),
 });
-const frameSchema = z.object({ Index: z.number().default(0), Events: z.array(eventSchema).nullish() });
+const frameSchema = z.compile(z.object({ Index: z.number().default(0), Events: z.array(eventSchema).nullish() }));
 
 export type StreamEvent = z.infer<typeof eventSchema>;
 
