@@ -27,6 +27,8 @@ export interface EnforcingOptions {
   usualRecheck?: boolean;
   /** More CNI networks, as for `startNode`. */
   cni?: Record<string, object[]>;
+  /** More HCL for `node1`. */
+  config?: string;
   nomad?: NomadOptions;
   /** More for `serve --policies`. */
   serve?: { args?: string[]; env?: Env };
@@ -75,7 +77,7 @@ export async function startEnforcing(lab: Lab, options: EnforcingOptions = {}) {
     ];
     const node = await startNode(nomad, {
       name,
-      machine: number === 1 ? virtual : undefined,
+      ...(number === 1 && { machine: virtual, config: options.config ?? "" }),
       docker: options.docker ?? false,
       ...(options.gate?.includes(name) && { gate: argv }),
       cni: { ungated: [macvlan(...ranges)], ...options.cni },

@@ -21,7 +21,7 @@ export async function preparePodman(machine: Machine, gate?: string) {
   const env = { CONTAINERS_CONF: machine.write("containers.conf", settings) };
   const argv = [
     await program("podman"),
-    `--root=${directory}/storage`,
+    "--root=/run/podman-storage",
     "--runroot=/run/storage",
     "--storage-driver=vfs",
   ];

@@ -28,6 +28,7 @@ const SOURCES = {
   chromium: { apt: ["chromium"] },
   coredns: { conda: "coredns" },
   curl: { apt: ["curl"] },
+  javac: { apt: ["default-jdk-headless"] },
   jq: { apt: ["jq"] },
   depmod: { apt: ["kmod"] },
   dig: { apt: ["bind9-dnsutils"] },

@@ -23,11 +23,13 @@ export const soon = (assertions) => eventually(assertions, VIRTUAL_TIMEOUT_MS);
 
 /** Probes run in their task's cgroup. With the lab's usual share, a container's would starve beside the VM's services. */
 const TASK_MHZ = 5_000;
+/** An `exec` task starts as a copy of Nomad. With the lab's usual memory, the kernel now and then kills that for good. */
+const TASK_MB = 512;
 const CHECK = { Name: "up", Type: "tcp", Interval: 2e9, Timeout: 5e9 };
 const HTTP = { command: "/bin/busybox", args: ["httpd", "-f", "-p", "80", "-h", "/"] };
 
-const onHost = (driver) => ({ ports: { main: 0 }, tasks: [task(driver, lightListener("${NOMAD_PORT_main}"))] });
-const onBridge = (config = lightListener(80)) => ({
+export const onHost = (driver) => ({ ports: { main: 0 }, tasks: [task(driver, lightListener("${NOMAD_PORT_main}"))] });
+export const onBridge = (config = lightListener(80)) => ({
   network: "bridge",
   ports: { main: 80 },
   tasks: [task("raw_exec", config)],
@@ -38,27 +40,27 @@ const inDocker = (config = {}) => ({
 });
 
 /** `node1` is the virtual machine, so all that is on a host's network runs there. */
-export async function startOrdinaryCluster(lab) {
-  const cluster = await startEnforcing(lab, {
-    virtual: true,
-    docker: true,
-    usualRecheck: true,
-    nomad: { config: PATIENT_SERVER },
-  });
+export async function startVirtualCluster(lab, options) {
+  const settings = { virtual: true, usualRecheck: true, nomad: { config: PATIENT_SERVER }, ...options };
+  const cluster = await startEnforcing(lab, settings);
   const { nomad, nodes, serve } = cluster;
-  const [node1, node2] = nodes;
-  await nomad.createNamespace("other");
+  const [node1] = nodes;
 
   // Nomad gives a task's executor only so long to start, and several at once take longer under emulation.
   const oneByOne = new PQueue({ concurrency: 1 });
   async function run(name, node, options) {
     const [id, namespace = "default"] = name.split("@");
     const spec = job(id, { node: node.name, namespace, ...options });
-    for (const { Resources } of spec.TaskGroups[0].Tasks) Resources.CPU = TASK_MHZ;
+    for (const each of spec.TaskGroups[0].Tasks) each.Resources = { CPU: TASK_MHZ, MemoryMB: TASK_MB };
     const start = () => nomad.run(spec, VIRTUAL_TIMEOUT_MS);
-    const [{ ID, AllocatedResources }] = await (node === node1 ? oneByOne.add(start) : start());
+    const [allocation] = await (node === node1 ? oneByOne.add(start) : start());
+    return placed({ name, spec, node }, allocation);
+  }
+
+  function placed({ name, spec, node }, { ID, AllocatedResources }) {
     const [{ Driver, Config }] = spec.TaskGroups[0].Tasks;
-    const isOnHost = !options.network && (Driver !== "docker" || Config.network_mode === "host");
+    const network = spec.TaskGroups[0].Networks[0]?.Mode;
+    const isOnHost = !network && (Driver !== "docker" || Config.network_mode === "host");
     return {
       id: ID,
       name,
@@ -69,7 +71,7 @@ export async function startOrdinaryCluster(lab) {
       enter: () =>
         isOnHost
           ? soon(async () => inCgroup(await cgroupOfTask(node.machine, ID)))
-          : node.enter(ID, options.network ? undefined : "main"),
+          : node.enter(ID, network ? undefined : "main"),
     };
   }
 
@@ -104,6 +106,15 @@ export async function startOrdinaryCluster(lab) {
     });
   }
 
+  return { ...cluster, run, placed, reaches, apply };
+}
+
+export async function startOrdinaryCluster(lab) {
+  const cluster = await startVirtualCluster(lab, { docker: true });
+  const { nomad, run, placed } = cluster;
+  const [node1, node2] = cluster.nodes;
+  await nomad.createNamespace("other");
+
   const web = await run("web", node2, onBridge(HTTP));
   const routes = {
     http: {
@@ -117,11 +128,7 @@ export async function startOrdinaryCluster(lab) {
     "--entryPoints.web.address=:${NOMAD_PORT_main}",
     `--providers.file.filename=${node1.machine.write("routes.yml", JSON.stringify(routes))}`,
   ];
-  const traefik = task(
-    "raw_exec",
-    { command: await program("traefik"), args },
-    { Resources: { CPU: 10, MemoryMB: 512 } },
-  );
+  const traefik = task("raw_exec", { command: await program("traefik"), args });
   const checked = { services: [service("report", "nomad", { PortLabel: "main", Checks: [CHECK] })] };
   const others = await Promise.all([
     run("db", node1, onBridge()),
@@ -138,7 +145,23 @@ export async function startOrdinaryCluster(lab) {
     run("traefik", node1, { ports: { main: 0 }, tasks: [traefik], extra: { Type: "system" } }),
   ]);
   const on = Object.fromEntries([web, ...others].map((each) => [each.name, each]));
-  return { ...cluster, on, run, reaches, apply };
+
+  /** Waits until a node's jobs have started anew. Nomad replaces an allocation that fails to, with other ports. */
+  async function startedAgain(node, sinceMs) {
+    const isNewStart = ({ Type, Time }) => Type === "Started" && Time / 1e6 > sinceMs;
+    for (const each of Object.values(on).filter((each) => each.node === node)) {
+      const { ID } = await soon(async () => {
+        const all = await nomad.allocations(each.spec);
+        const running = all.find(
+          ({ ClientStatus, TaskStates }) => ClientStatus === "running" && TaskStates.main.Events.some(isNewStart),
+        );
+        if (running) return running;
+        throw new Error(`${each.name} has not started: ${JSON.stringify(all.map(({ TaskStates }) => TaskStates))}`);
+      });
+      on[each.name] = placed(each, await nomad.allocation(ID));
+    }
+  }
+  return { ...cluster, on, startedAgain };
 }
 
 export const POLICIES = {

@@ -123,13 +123,11 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
 
   long("every verdict is back after a reboot", SLOW, async () => {
     await cluster.virtual.reboot();
+    const bootedMs = Date.now();
     await node1.dockerd.start();
     await cluster.agents[0].process.start();
     await node1.process.start();
-    await cluster.reaches(
-      { name: "node1", node: node1 },
-      { open: Object.values(on).flatMap(({ node, at }) => (node === node1 ? at : [])) },
-    );
+    await cluster.startedAgain(node1, bootedMs);
     await cluster.apply({});
     await checkEveryPair(cluster);
   });

@@ -11,7 +11,7 @@ import { DATA_DIR, startSystemdNode } from "./systemd-node.ts";
 // docs/five-minutes.md runs first, as it is written. The other tests go on with the machine that it has set up.
 
 const describe = await describeWith("virtual", "nomad", "cni", "containers", "nft", "openssl");
-const SLOW = { timeout: TIMEOUT_MS };
+const SLOW = { timeout: 2 * TIMEOUT_MS };
 /** Under emulation the page alone takes minutes, so only `npm run test:machine` runs these. */
 const long = test.runIf(process.env.LAB_LONG);
 
@@ -143,13 +143,15 @@ describe("install and uninstall, on a machine with systemd", () => {
       ];
       async function onlyUsualIsHeard() {
         const before = heard("U");
-        await soon(() => node.sh(`cat ${senders.map(({ JobID }) => `/run/tried-${JobID}`).join(" ")}`));
+        for (const { JobID } of senders) await soon(() => node.sh(`cat /run/tried-${JobID}`));
         await soon(() => expect(heard("U")).toBeGreaterThan(before));
         expect(heard("Q")).toBe(0);
       }
       await onlyUsualIsHeard();
       await node.machine.reboot();
+      // host-local still has the leases of those on `cni/lan`, so Nomad fails them, and places others.
       await onlyUsualIsHeard();
+      await soon(async () => expect(Object.keys(await running())).toHaveLength([bystander, ...senders].length));
       await soon(async () => expect(await type("allocwatch policy list")).toMatch(/quiet .* enforced/));
     },
   );
