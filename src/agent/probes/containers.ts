@@ -1,3 +1,4 @@
+import { existsSync } from "node:fs";
 import { Agent } from "node:http";
 import { pause } from "../../loop/pause.ts";
 import { Retries } from "../../loop/retries.ts";
@@ -32,11 +33,14 @@ export class ContainerProbe {
   }
 
   async run(signal: AbortSignal): Promise<void> {
+    let isMissing = false;
     while (!signal.aborted) {
       try {
-        await this.#session(signal);
+        // Most nodes lack one of the engines, and looking for its socket costs far less than calling it.
+        if (!isMissing || existsSync(this.#socketPath)) await this.#session(signal);
       } catch (error) {
         if (signal.aborted) return;
+        isMissing = (error as NodeJS.ErrnoException).code === "ENOENT";
         const before = this.state.status;
         this.state.fail(`cannot follow ${this.#socketPath}: ${describeError(error)}`, isAbsent(error));
         if (this.state.status !== before) this.#options.changed();
