@@ -73,6 +73,7 @@ export class Hosts {
       id,
       tag: `@${digest(id).slice(0, TAG_LENGTH)}`,
       members,
+      hostPorts: [],
       listed: null,
       enforcer: null,
       addresses: [],

@@ -93,6 +93,8 @@ export interface Host {
   readonly id: string;
   readonly tag: string;
   readonly members: Set<Member>;
+  /** Of all its members. Looking here is far quicker than looking at each of them. */
+  readonly hostPorts: number[];
   listed: ListedNode | null;
   enforcer: EnforcerRow | null;
   /** Its agent's addresses, without those that say nothing about which node is sending. */
@@ -106,7 +108,8 @@ export function nameOf({ id, listed, members: [member] }: Host): string {
 }
 
 /** Those that have this number as a port on the node, at whichever of its addresses. */
-export function membersWithPort({ members }: Host, hostPort: number): Member[] {
+export function membersWithPort({ members, hostPorts }: Host, hostPort: number): Member[] {
+  if (!hostPorts.includes(hostPort)) return [];
   return [...members].filter(
     (each) => mayHavePort(each.packed, hostPort) && each.record.ports.some((port) => port.hostPort === hostPort),
   );

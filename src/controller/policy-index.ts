@@ -220,11 +220,13 @@ export class PolicyIndex {
     const wasSenderOf = this.#count(member, -1, step);
     this.#members.delete(idOf(member.packed));
     member.identity.members.delete(member);
-    member.host.members.delete(member);
-    for (const ip of ipsOf(member.record, "cluster")) {
+    const { host, record } = member;
+    host.members.delete(member);
+    for (const { hostPort } of record.ports) host.hostPorts.splice(host.hostPorts.indexOf(hostPort), 1);
+    for (const ip of ipsOf(record, "cluster")) {
       if (this.#byClusterIp.get(ip) === member) this.#byClusterIp.delete(ip);
     }
-    step.changes.concern("replanned", { hosts: [member.host] });
+    step.changes.concern("replanned", { hosts: [host] });
     return wasSenderOf;
   }
 
@@ -238,6 +240,7 @@ export class PolicyIndex {
     this.#members.set(record.id, member);
     identity.members.add(member);
     host.members.add(member);
+    for (const { hostPort } of record.ports) host.hostPorts.push(hostPort);
     for (const ip of ipsOf(record, "cluster")) this.#byClusterIp.set(ip, member);
     this.#count(member, 1, step);
     step.changes.concern("replanned", { hosts: [host] });

@@ -37,8 +37,7 @@ export class RuleStream {
   /** One update, from what the agent holds to the index's state. */
   *update(index: PolicyIndex, host: Host, stale: boolean): Steps<(string | Buffer)[]> {
     const lines: (string | Buffer)[] = this.mustReplan ? this.#replan(index, host) : [];
-    for (const [i, set] of this.#sets.entries()) {
-      if (set.version === this.#versions[i]) continue;
+    for (const [i, set] of this.#changedSets()) {
       lines.push(...(yield* set.linesFrom(this.#versions[i], { shared: set !== host.allocations })));
       this.#versions[i] = set.version ?? undefined;
       yield;
@@ -47,6 +46,15 @@ export class RuleStream {
     lines.push(`${JSON.stringify({ index: index.index, stale, reclassified } satisfies UpdateEnd)}\n`);
     this.#index = index.index;
     return lines;
+  }
+
+  /** Each with its place. This looks at all of a node's sets for each update, and is quicker outside a generator. */
+  #changedSets(): [number, SharedSet][] {
+    const changed: [number, SharedSet][] = [];
+    this.#sets.forEach((set, i) => {
+      if (set.version !== this.#versions[i]) changed.push([i, set]);
+    });
+    return changed;
   }
 
   /** Gives the lines that take away the sets which the node needs no more. */
