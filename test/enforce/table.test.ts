@@ -266,6 +266,7 @@ while True:
     `flush table inet ${WORKLOAD_TABLE}`,
     `insert rule inet ${WORKLOAD_TABLE} arriving accept`,
     `add table inet ${WORKLOAD_TABLE} { flags dormant; }`,
+    `add element inet ${WORKLOAD_TABLE} generation { 0 }`,
     `add element inet ${WORKLOAD_TABLE} generation { 0 }; flush set inet ${WORKLOAD_TABLE} current_within_ms_60000`,
   ])("repairs the table after: %s", async (damage) => {
     const write = () => db.write({ ingress: enforce(allow("s", null, 60_000)) }, { s: [api.v4] });
@@ -273,10 +274,22 @@ while True:
       (await nft("--stateless", "list", "ruleset")).replace(/ timeout \w+( expires \w+)?|0x\w+|.*ct mark.*/g, "");
     await write();
     const sound = await ruleset();
+    const provesIntact = () => db.table.provesIntact(Number.NEGATIVE_INFINITY);
+    expect(await provesIntact()).toBe(true);
     await nft(damage);
-    db.table.distrust();
+    expect(await provesIntact()).toBe(false);
     expect(await write()).toBe(true);
     expect(await ruleset()).toBe(sound);
+  });
+
+  test("does not take a table whose lease was flushed for intact, and renews that", async () => {
+    const write = () => db.write({ ingress: enforce(allow("s", null, 60_000)) }, { s: [api.v4] });
+    const lease = ["set", "inet", WORKLOAD_TABLE, "current_within_ms_60000"];
+    await write();
+    await nft("flush", ...lease);
+    expect(await db.table.provesIntact(Number.NEGATIVE_INFINITY)).toBe(false);
+    await write();
+    expect(await nft("list", ...lease)).toContain("ipv4 timeout");
   });
 
   test("writes a new member as just that, and leaves nothing when no rule is wanted", async () => {

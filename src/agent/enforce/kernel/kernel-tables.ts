@@ -40,6 +40,9 @@ export class KernelTables {
   /** Least recently rechecked first. */
   readonly #workloads = new Map<string, WorkloadSlot>();
   readonly #queue = new PQueue({ concurrency: CONCURRENCY });
+  readonly #guardWrites = new PQueue({ concurrency: 1 });
+  /** Set while a `write` is under way. */
+  #writeGuards: (() => Promise<void>) | null = null;
   /** No pass waits for these. */
   readonly #lastReadings = new PQueue({ concurrency: 1 });
   /** The addresses on this node that the guards in the kernel are for. */
@@ -78,9 +81,10 @@ export class KernelTables {
     if (this.#guards.table.exists) this.#guards.table.distrust();
   }
 
-  /** Someone, perhaps we, has deleted a rule of the guards. */
+  /** Someone, perhaps we, has deleted a rule of the guards. Their repair does not wait for a hundred other tables. */
   distrustGuards(): void {
     this.#guards.table.distrust();
+    if (this.#guardWrites.size === 0) void this.#writeGuards?.();
   }
 
   /** Has the next `write` read these namespaces' tables first, since the gate has written there. */
@@ -94,11 +98,12 @@ export class KernelTables {
 
   /** One table's failure does not stop the others. `currentAt` is when the rules were last known to be current. */
   async write({ workloads, guards, guarded }: KernelPlan, node: string[], currentAt: number): Promise<void> {
-    const guardsWritten = this.#write(this.#guards, [guards], () => guards && guardTable(guards), currentAt).then(
-      () => {
+    this.#writeGuards = () =>
+      this.#guardWrites.add(async () => {
+        await this.#write(this.#guards, [guards], () => guards && guardTable(guards), currentAt);
         if (this.#guards.error === null) this.#guarded = guarded;
-      },
-    );
+      });
+    const guardsWritten = this.#writeGuards();
     // When only the members of sets have changed, no table has to wait for another.
     if (!isDeepStrictEqual(guarded, this.#guarded)) await guardsWritten;
 
@@ -123,6 +128,8 @@ export class KernelTables {
     const [newcomers, others] = [workloads.filter(isNewcomer), workloads.filter((each) => !isNewcomer(each))];
     await Promise.all([guardsWritten, ...others.map(write)]);
     await Promise.all(newcomers.map(write));
+    this.#writeGuards = null;
+    await this.#guardWrites.onIdle();
   }
 
   #retire(key: string, { table, namespace, pinned }: WorkloadSlot): void {
