@@ -1,4 +1,5 @@
 import { defineConfig } from "vitest/config";
+import { SlowFirst } from "./test/lab/sequencer.ts";
 
 export default defineConfig({
   test: {
@@ -10,5 +11,6 @@ export default defineConfig({
     hookTimeout: 180_000,
     // Tests on real programs mostly wait, so more files than cores can run at once.
     maxWorkers: 3,
+    sequence: { sequencer: SlowFirst },
   },
 });
