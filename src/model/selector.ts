@@ -77,9 +77,9 @@ export function lookupKeys(record: Allocation): string[] {
   return keysOf(record, INDEXED_KEYS);
 }
 
-/** The same, in groups of which each is common to many records: those of one job, one node or one neighbourhood. */
+/** The same, in distinct groups, each common to many records: those of one job, one node or one neighbourhood. */
 export function lookupKeyGroups(record: Allocation): string[][] {
-  const neighbourhoods = keysOf(record, ["ip"]).map((key) => [key]);
+  const neighbourhoods = Array.from(new Set(keysOf(record, ["ip"])), (key) => [key]);
   return [keysOf(record, ["job", "service", "namespace"]), keysOf(record, ["node"]), ...neighbourhoods];
 }
 
