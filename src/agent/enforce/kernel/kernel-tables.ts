@@ -116,7 +116,7 @@ export class KernelTables {
         planned.ingress === null || (addresses.length > 0 && addresses.every((ip) => this.#guarded.has(ip)));
       const rules: WorkloadRules = { ...planned, node: admitsNode ? node : [] };
       const slot = this.#slotOf(namespace);
-      if (isSettled(slot, rules, currentAt)) return;
+      if (!slot.table.needsWrite(currentAt) && isDeepStrictEqual(slot.built, rules)) return;
       await this.#queue.add(async () => {
         await this.#write(slot, rules, () => workloadTable(rules), currentAt, namespace.allocationId);
         if (slot.pinned === null && slot.table.countsDenials) slot.pinned = pin(namespace);
@@ -170,8 +170,8 @@ export class KernelTables {
     currentAt: number,
     allocation?: string,
   ): Promise<void> {
-    if (isSettled(slot, built, currentAt)) return;
     const unchanged = isDeepStrictEqual(slot.built, built);
+    if (unchanged && !slot.table.needsWrite(currentAt)) return;
     if (unchanged && (await slot.table.provesIntact(currentAt)))
       return this.#passOnDenials(slot.table, allocation ?? null);
     try {
@@ -188,10 +188,6 @@ export class KernelTables {
     }
     this.#passOnDenials(slot.table, allocation ?? null);
   }
-}
-
-function isSettled({ table, built }: Slot, wanted: object, currentAt: number): boolean {
-  return !table.needsWrite(currentAt) && isDeepStrictEqual(built, wanted);
 }
 
 function keyOf({ path, inode }: WorkloadNamespace): string {
