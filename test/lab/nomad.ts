@@ -29,6 +29,12 @@ interface Job {
   Namespace?: string;
 }
 
+interface Group {
+  Name: string;
+  Count?: number;
+  Tasks: { Name: string; Lifecycle?: object }[];
+}
+
 /** Gives a machine a Nomad agent's ports and files. */
 export async function prepareAgent(machine: Machine, { acl, tls }: NomadOptions) {
   const { address, name } = machine;
@@ -126,16 +132,22 @@ export class Nomad {
     return this.api.put("/v1/jobs", { Job: job });
   }
 
-  /** Submits a service job, and resolves with its allocations once they all run this version of it. */
-  async run(job: Job & { TaskGroups: { Count?: number }[] }, timeoutMs?: number) {
+  /** Submits a service job, and resolves with its allocations once all their main tasks run this version of it. */
+  async run(job: Job & { TaskGroups: Group[] }, timeoutMs?: number) {
     await this.submit(job);
     const { Version } = await this.api.get(pathOf(job));
     const count = job.TaskGroups.reduce((sum, group) => sum + (group.Count ?? 1), 0);
+    // Nomad calls an allocation running as soon as any one of its tasks is.
+    const hasStarted = ({ ClientStatus, TaskGroup, TaskStates }) =>
+      ClientStatus === "running" &&
+      job.TaskGroups.find(({ Name }) => Name === TaskGroup)?.Tasks.every(
+        ({ Name, Lifecycle }) => Lifecycle || TaskStates[Name].Events.some(({ Type }) => Type === "Started"),
+      );
     const stubs = await until(
       async () => {
         const all = await this.allocations(job);
         const running = all.filter(
-          (stub) => stub.JobVersion === Version && stub.DesiredStatus === "run" && stub.ClientStatus === "running",
+          (stub) => stub.JobVersion === Version && stub.DesiredStatus === "run" && hasStarted(stub),
         );
         if (running.length >= count) return running;
         throw new Error(await this.#explain(job, all));
