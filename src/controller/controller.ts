@@ -1,7 +1,7 @@
-import { setImmediate } from "node:timers/promises";
 import type { Registry } from "prom-client";
 import type { Feed } from "../feed/feed.ts";
 import { REPORT_LIFE_MS, type Reports } from "../feed/reports.ts";
+import { backgroundTurn } from "../loop/background.ts";
 import { Slices } from "../loop/slices.ts";
 import { together } from "../loop/together.ts";
 import { Wakeup } from "../loop/wakeup.ts";
@@ -216,7 +216,7 @@ export class Controller {
   async #follow(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       // The readers of the feed were woken by the same change, and go first.
-      await setImmediate();
+      await backgroundTurn();
       const slices = new Slices();
       const [backlog, waiters] = [this.#backlog, this.#waiters];
       [this.#backlog, this.#backlogSize, this.#waiters] = [[], 0, []];

@@ -7,8 +7,8 @@ import { type ClosedGap, causeOf, type Look } from "./gaps.ts";
 import { PolicyRecorder, type PolicyTables } from "./policy-recorder.ts";
 import { type HistoryStore, type HistoryWrite, type Holdings, heldText, type Progress } from "./store.ts";
 
-/** How many allocations one commit compares with the history: under ten milliseconds in Redis. */
-const PAGE_ALLOCATIONS = 500;
+/** How many allocations one commit compares with the history. A change waits for that commit: some 3 ms in Redis. */
+const PAGE_ALLOCATIONS = 100;
 const RETRY_MS = 5_000;
 
 interface PublishedRecords extends PolicyTables {
@@ -32,6 +32,8 @@ export class Recorder {
   /** The allocations that are still to be compared; null when the history is level with the feed. */
   #uncompared: AsyncGenerator<string[]> | null = null;
   #page: string[] = [];
+  /** Whether the commit that is under way has the page. */
+  #comparing = false;
   /** Since when the history has missed what the writer saw; null while it keeps up. */
   #behindSinceMs: number | null = 0;
   #look: Look | null = null;
@@ -83,7 +85,9 @@ export class Recorder {
   /** The history's part in the commit of this message, which the feed has yet to apply. */
   write({ index, time, events }: Message, trimAtMs: number): HistoryWrite | undefined {
     if (this.#resumeAt !== null) return undefined;
-    const compared = this.#page.map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
+    // A change is not held up by a page, which goes with the next quiet commit.
+    this.#comparing = events.length === 0;
+    const compared = (this.#comparing ? this.#page : []).map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
     const changed = events.filter(({ before, after }) => allHeld(before) !== allHeld(after));
     const timeMs = Date.parse(time);
     return {
@@ -104,7 +108,7 @@ export class Recorder {
     }
     this.#failing = problem !== null;
     if (this.#failing) this.#resumeAt = performance.now() + RETRY_MS;
-    this.#page = [];
+    if (this.#comparing) this.#page = [];
     this.#gaps = [];
     this.#continues = true;
   }

@@ -1,7 +1,7 @@
-import { setImmediate } from "node:timers/promises";
+import { backgroundTurn } from "./background.ts";
 
 /** The longest that one piece of long work keeps the event loop. A change from Nomad waits for one such piece. */
-const SLICE_MS = 2;
+const SLICE_MS = 1;
 
 /** Cuts long work into slices, so that the feed, the lease and the health check run in between. */
 export class Slices {
@@ -9,7 +9,7 @@ export class Slices {
   #endsAt = performance.now() + SLICE_MS;
 
   /** `rest` is what happens between two slices. It may throw to end the work. */
-  constructor(rest: () => Promise<unknown> = () => setImmediate()) {
+  constructor(rest: () => Promise<unknown> = backgroundTurn) {
     this.#rest = rest;
   }
 

@@ -8,6 +8,7 @@ import {
   writerTable,
 } from "../feed/writer-settings.ts";
 import { type Doubt, doubtOf, Gaps, nomadIsAway } from "../history/gaps.ts";
+import { aheadOfBackground } from "../loop/background.ts";
 import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
 import { HEARTBEAT_MS } from "../model/message.ts";
@@ -126,7 +127,8 @@ export class Publisher {
     }
     // Taken first: an allocation that is read meanwhile may miss these batches.
     const mayWiden = this.#narrowed && !this.#hasOutdatedRecords();
-    await this.#snapshot.publishChanges(freshness);
+    const publish = (): Promise<void> => this.#snapshot.publishChanges(freshness);
+    await (this.#watcher.ledger.settled ? publish() : aheadOfBackground(publish));
     if (mayWiden) {
       this.#widen();
       await this.#snapshot.publishTables(freshness);

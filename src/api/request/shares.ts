@@ -1,6 +1,6 @@
-import { setImmediate } from "node:timers/promises";
 import PQueue from "p-queue";
 import { HttpError } from "../../http/errors.ts";
+import { backgroundTurn } from "../../loop/background.ts";
 import { Quota } from "./quota.ts";
 
 // docs/access.md states these limits.
@@ -26,14 +26,14 @@ export class Shares {
     MAX_PARKED_BY_ALL_TENANTS,
     "queries of callers without full access are blocked already; try another replica",
   );
-  /** One step of work runs in each round of the event loop, so the writer and the lease wait for one at most. */
+  /** All callers together have one place in the queue of background work, so they cannot crowd out the service's own. */
   readonly #rounds = new PQueue({ concurrency: 1 });
   /** None is ever removed: only Nomad's administrator can make a new set of rights. */
   readonly #shares = new Map<string, Share>();
 
   /** Requests with the same `key` are one caller's. See `Rights.shareKey`. */
   of(key: string): Share {
-    const share = this.#shares.get(key) ?? new Share(() => this.#rounds.add(() => setImmediate()));
+    const share = this.#shares.get(key) ?? new Share(() => this.#rounds.add(backgroundTurn));
     this.#shares.set(key, share);
     return share;
   }

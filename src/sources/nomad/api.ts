@@ -2,6 +2,7 @@ import { z } from "zod";
 import { readJson } from "../../http/json.ts";
 import { readJsonArray } from "../../http/json-array.ts";
 import { type Call, indexIn, type Read, type Upstream } from "../../http/upstream.ts";
+import { inBackground } from "../../loop/background.ts";
 import { blockOn } from "../../loop/follow.ts";
 import { isBusy } from "../../loop/retries.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
@@ -34,7 +35,7 @@ export class NomadApi {
   async each(call: Call, onElement: (element: unknown, nomadIndex: number) => void): Promise<number> {
     return this.get({ timeoutMs: LIST_TIMEOUT_MS, ...call }, async (body, headers) => {
       const nomadIndex = indexIn(headers, "x-nomad-index");
-      await readJsonArray(body, (element) => onElement(element, nomadIndex));
+      await readJsonArray(inBackground(body), (element) => onElement(element, nomadIndex));
       return nomadIndex;
     });
   }

@@ -1,4 +1,3 @@
-import { setImmediate } from "node:timers/promises";
 import { z } from "zod";
 import type { Registration } from "../../evidence/evidence.ts";
 import { TooLargeError } from "../../http/json.ts";
@@ -143,7 +142,7 @@ export class NativeServices {
     signal.throwIfAborted();
 
     const unsure: string[] = [];
-    const slices = new Slices(() => setImmediate(null, { signal }));
+    const slices = new Slices();
     for (const id of table.heldIds()) {
       const { namespace = "", spec } = table.held(id) ?? {};
       const registrations = found.get(id) ?? NONE;
@@ -152,6 +151,7 @@ export class NativeServices {
       if (newer.has(id) || (registrations.length < declared && !readInFull.has(namespace))) unsure.push(id);
       else this.#sink.registered(id, registrations);
       if (slices.due) await slices.rest();
+      signal.throwIfAborted();
     }
     for (const id of unsure) this.look(id);
     this.#backlog.add(unsure.filter((id) => table.holds(id)));
