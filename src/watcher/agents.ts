@@ -1,4 +1,3 @@
-import { hash } from "node:crypto";
 import { agentSeesChecks, withResults } from "../evidence/checks.ts";
 import type { CheckResult, Evidence, Placement } from "../evidence/evidence.ts";
 import { withChecks, withSighting } from "../evidence/sightings.ts";
@@ -7,6 +6,7 @@ import { type Inbox, PushedAgentSource } from "../sources/agents/pushed.ts";
 import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
 import type { ClusterNode, SourceContext } from "../sources/contract.ts";
 import { MultiMap } from "../util/multimap.ts";
+import { sameJson } from "../util/same-json.ts";
 import type { Ledger } from "./ledger.ts";
 
 /** An agent's report, by allocation. */
@@ -28,8 +28,6 @@ export class AgentIntake {
   readonly #ledger: Ledger;
   /** Each agent's last report, as far as it concerns allocations that Nomad has yet to show us. */
   readonly #ahead = new Map<string, Seen>();
-  /** By allocation, a digest of what was last filed. A report repeats all of a node's allocations for a change in one. */
-  readonly #filed = new Map<string, number>();
 
   /** The agents are asked at their URLs, or else leave their reports in an inbox. */
   constructor(from: AgentOptions | Inbox, ledger: Ledger, context: SourceContext) {
@@ -52,13 +50,8 @@ export class AgentIntake {
   }
 
   /** What a report proves depends on what Nomad has said, so the node's next one is filed even if it is the same. */
-  placed({ id, nodeId }: Placement): void {
-    this.#filed.delete(id);
+  placed({ nodeId }: Placement): void {
     this.source.look(nodeId);
-  }
-
-  ended(id: string): void {
-    this.#filed.delete(id);
   }
 
   /** An agent that is asked at its URL shows for itself whether it answers. */
@@ -75,13 +68,10 @@ export class AgentIntake {
   /** Goes through the node's own allocations, so what a node says about any other is ignored. */
   #reported(nodeId: string, report: AgentReport): void {
     const seen = byAllocation(report);
-    for (const id of this.#ledger.idsOnNode(nodeId)) {
-      const said = take(seen, id);
-      const digest = digestOf(said);
-      const evidence = digest === this.#filed.get(id) ? undefined : this.#ledger.get(id);
-      if (evidence === undefined) continue;
-      this.#ledger.set(withSaid(evidence, said));
-      this.#filed.set(evidence.placement.id, digest);
+    for (const evidence of this.#ledger.onNode(nodeId)) {
+      const filed = withSaid(evidence, take(seen, evidence.placement.id));
+      // A report repeats all of a node's allocations for a change in one, and this is far quicker than packing each.
+      if (!sameJson(filed, evidence)) this.#ledger.set(filed);
     }
     this.#ahead.set(nodeId, seen);
   }
@@ -97,10 +87,7 @@ export class AgentIntake {
   }
 
   #takeBack(nodeId: string, change: (evidence: Evidence) => Evidence): void {
-    for (const evidence of this.#ledger.onNode(nodeId)) {
-      this.#ledger.set(change(evidence));
-      this.#filed.delete(evidence.placement.id);
-    }
+    for (const evidence of this.#ledger.onNode(nodeId)) this.#ledger.set(change(evidence));
     this.#ahead.delete(nodeId);
   }
 }
@@ -121,11 +108,6 @@ function take({ nets, checks, watched, unreadable }: Seen, id: string): Said {
   const net = nets.get(id);
   nets.delete(id);
   return [net, watched && !unreadable.has(id), checks === null ? undefined : [...checks.take(id)]];
-}
-
-/** 48 bits, which a number holds in a third of a text's room. */
-function digestOf(said: Said): number {
-  return Number.parseInt(hash("sha1", JSON.stringify(said)).slice(0, 12), 16);
 }
 
 function withSaid(evidence: Evidence, [net, watched, checks]: Said): Evidence {

@@ -1,6 +1,7 @@
 import { withRegistrations } from "../evidence/claims.ts";
 import type { Evidence, Registration } from "../evidence/evidence.ts";
 import type { Provider } from "../model/record.ts";
+import { sameJson } from "../util/same-json.ts";
 import type { Ledger } from "./ledger.ts";
 
 /** Files all of one provider's registrations for an allocation, as just read. */
@@ -12,7 +13,9 @@ export function fileRegistrations(
 ): void {
   const evidence = ledger.get(id);
   if (evidence === undefined || (registrations.length === 0 && registeredIn(evidence, provider) === 0)) return;
-  ledger.set(withRegistrations(evidence, provider, registrations));
+  const filed = withRegistrations(evidence, provider, registrations);
+  // A list repeats every allocation's, and this is far quicker than packing each.
+  if (!sameJson(filed, evidence)) ledger.set(filed);
 }
 
 export function registeredIn({ registrations }: Evidence, provider: Provider): number {

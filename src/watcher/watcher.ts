@@ -176,7 +176,6 @@ export class Watcher {
   #ended(id: string): void {
     const nodeId = this.ledger.get(id)?.placement.nodeId;
     this.ledger.delete(id);
-    this.#agents?.ended(id);
     this.#outdated.delete(id);
     if (nodeId !== undefined) this.#consul?.ended(nodeId);
   }
