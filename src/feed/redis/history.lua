@@ -32,23 +32,30 @@ local function holdingOf(key, member)
   return startingWith(key, "t" .. string.sub(member, -20), 1)[1]
 end
 
--- The `j` and `n` members of a holding. A name stands as in its JSON, with `_` for each escape. One may come twice.
-local function byNames(holding)
-  local place, json = string.match(holding, "^t(%d+) [^[]*(.*)")
-  json = string.gsub(json or "", "\\.", "_")
-  local job, rest = string.match(json, '^%["[^"]*","[^"]*",("[^"]*"),(.*)')
-  if not job then return {} end
-  local parent = string.match(rest, '^"[^"]*"')
-  local node, name = string.match(rest, '^,"[^"]*",("[^"]*"),("[^"]*")', #(parent or "null") + 1)
-  if not node then return {} end
-  place = " " .. place
-  return { "j" .. job .. place, "n" .. node .. place, "n" .. name .. place, parent and "j" .. parent .. place }
+-- How the `i`, `a`, `j` and `n` members of a holding start. A name stands as in its JSON, with `_` for each escape.
+local function findersOf(holding)
+  local id, ip, at = string.match(holding, "^%S+ %S+ (%S+) (%S+)[^[]*()")
+  if not id then return {} end
+  local finders = { "i" .. ip, "a" .. id }
+  if string.find(holding, "\\", at, true) then holding, at = string.gsub(string.sub(holding, at), "\\.", "_"), 1 end
+  local job, afterJob = string.match(holding, '^%["[^"]*","[^"]*",("[^"]*"),()', at)
+  if not job then return finders end
+  local parent = string.match(holding, '^"[^"]*"', afterJob)
+  local node, name = string.match(holding, '^,"[^"]*",("[^"]*"),("[^"]*")', afterJob + #(parent or "null"))
+  if not node then return finders end
+  return { finders[1], finders[2], "j" .. job, "n" .. node, "n" .. name, parent and "j" .. parent }
 end
 
-local function addAll(key, members)
-  local args = {}
-  for n, member in ipairs(members) do args[2 * n - 1], args[2 * n] = "0", member end
-  if #args > 0 then redis.call("ZADD", key, unpack(args)) end
+-- Runs ZADD or ZREM for a holding and for the members that find it.
+local function file(command, key, holding, finders)
+  local place, args = " " .. string.sub(holding, 2, 21), {}
+  local function put(member)
+    if command == "ZADD" then args[#args + 1] = "0" end
+    args[#args + 1] = member
+  end
+  put(holding)
+  for _, start in ipairs(finders or findersOf(holding)) do put(start .. place) end
+  redis.call(command, key, unpack(args))
 end
 
 -- Release 0.2 stored no `j` and `n` members. Each commit adds those of some holdings, and notes in `b` how far it came.
@@ -58,17 +65,9 @@ local function fileOlder(key)
   local mark = startingWith(key, "b", 1)[1]
   if mark == ALL_FILED then return end
   local older = redis.call("ZRANGE", key, "(" .. string.sub(mark or "bt", 2), "(u", "BYLEX", "LIMIT", 0, 500)
-  for _, holding in ipairs(older) do addAll(key, byNames(holding)) end
+  for _, holding in ipairs(older) do file("ZADD", key, holding) end
   redis.call("ZREM", key, mark or "")
   redis.call("ZADD", key, 0, older[500] and "b" .. older[500] or ALL_FILED)
-end
-
--- Runs ZADD or ZREM for a holding and for the members that find it.
-local function file(command, key, holding)
-  local place, id, ip = string.match(holding, "^t(%d+) %S+ (%S+) (%S+)")
-  local byIp, byId = "i" .. ip .. " " .. place, "a" .. id .. " " .. place
-  local members = { holding, byIp, byId, unpack(byNames(holding)) }
-  if command == "ZADD" then addAll(key, members) else redis.call("ZREM", key, unpack(members)) end
 end
 
 local function endHolding(key, holding, nowMs)
@@ -76,10 +75,10 @@ local function endHolding(key, holding, nowMs)
   local fromMs = tonumber(string.sub(position, 1, 13))
   local toMs, class = math.max(fromMs, nowMs), 0
   while toMs - fromMs >= longestMs(class) do class = class + 1 end
-  local start = "t" .. class .. position
-  file("ZREM", key, holding)
-  file("ZADD", key, start .. " " .. timeText(toMs) .. " " .. rest)
-  redis.call("ZADD", key, 0, "e" .. timeText(toMs) .. " " .. start)
+  local start, ending, finders = string.format("t%d%s", class, position), timeText(toMs), findersOf(holding)
+  file("ZREM", key, holding, finders)
+  file("ZADD", key, start .. " " .. ending .. " " .. rest, finders)
+  redis.call("ZADD", key, "0", "e" .. ending .. " " .. start)
 end
 
 -- `held` lists "<ip> <scope> <conflict>" with commas. Returns how many holdings have ended, and the last serial used.
