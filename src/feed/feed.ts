@@ -115,6 +115,11 @@ export class Feed {
     return page.filter((batch) => batch.index <= (this.#index ?? 0));
   }
 
+  /** The weight of the batches above `index`; infinite if they are not all in memory. */
+  eventsAbove(index: number): number {
+    return this.#log.eventsAbove(index);
+  }
+
   /** Calls `hear` with each piece of news, until the returned function is called. */
   listen(selector: Matcher, hear: (news: News) => void): () => void {
     const listener = { selector, hear };

@@ -17,6 +17,8 @@ const PACK_EVENTS = 100;
 interface LoggedBatch {
   index: number;
   events: number;
+  /** Of all the batches that were appended before it. */
+  eventsBefore: number;
   /** When it was appended, by the clock that never jumps. */
   at: number;
   /** The batch, or the pack that holds it. */
@@ -30,6 +32,7 @@ export class Log {
   /** The entries before this are dropped; the array is cut only now and then. */
   #first = 0;
   #firstUnpacked = 0;
+  #appended = 0;
   #events = 0;
   #unpackedEvents = 0;
   #floor: number;
@@ -43,7 +46,14 @@ export class Log {
   append(batch: Batch): void {
     // A batch without events takes room too.
     const events = Math.max(1, eventsWeight(batch.events));
-    this.#entries.push({ index: batch.index, events, at: performance.now(), data: batch });
+    this.#entries.push({
+      index: batch.index,
+      events,
+      eventsBefore: this.#appended,
+      at: performance.now(),
+      data: batch,
+    });
+    this.#appended += events;
     this.#events += events;
     this.#unpackedEvents += events;
     this.#trim();
@@ -70,6 +80,12 @@ export class Log {
       events += entry.events;
     }
     return page;
+  }
+
+  /** The weight of the batches above `index`; infinite if some of them are no longer here. */
+  eventsAbove(index: number): number {
+    if (index < this.#floor) return Number.POSITIVE_INFINITY;
+    return this.#appended - (this.#entries[this.#positionAbove(index)]?.eventsBefore ?? this.#appended);
   }
 
   #positionAbove(index: number): number {

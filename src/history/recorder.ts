@@ -87,7 +87,9 @@ export class Recorder {
     if (this.#resumeAt !== null) return undefined;
     // A change is not held up by a page, which goes with the next quiet commit.
     this.#comparing = events.length === 0;
-    const compared = (this.#comparing ? this.#page : []).map((id) => holdingsOf(id, this.#feed.records.get(id) ?? null));
+    const compared = (this.#comparing ? this.#page : []).map((id) =>
+      holdingsOf(id, this.#feed.records.get(id) ?? null),
+    );
     const changed = events.filter(({ before, after }) => allHeld(before) !== allHeld(after));
     const timeMs = Date.parse(time);
     return {

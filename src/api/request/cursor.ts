@@ -13,6 +13,8 @@ import type { Work } from "./work.ts";
 
 /** How long a replica may take to reach an index that is in Redis. */
 const CATCH_UP_MS = 2_500;
+/** A reader that keeps up has missed about this many while it asked again. They cost less than the request itself. */
+const FEW_EVENTS = 20;
 
 /** A page of the log above `index`. If Redis has it and cannot be asked, that is a 503 and never a gap. */
 export async function readLog(feed: Feed, index: number, keys: Matcher["keys"] = null): Promise<Batch[]> {
@@ -73,7 +75,7 @@ export class Cursor {
     this.#sawStale = undefined;
     await this.catchUp();
     // A caller may ask for old pages of the log many times at once.
-    if (this.#index !== feed.index) await work.turn({ first: true });
+    if (feed.eventsAbove(this.#index) > FEW_EVENTS) await work.turn({ first: true });
 
     for (;;) {
       // A reader that is always behind never parks.
