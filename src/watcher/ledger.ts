@@ -71,11 +71,11 @@ export class Ledger {
     return this.#nodes.get(nodeId)?.name ?? "";
   }
 
-  /** `stored` is what the last writer left of it. It is kept as it is, if it says the same. */
+  /** `stored` is the same evidence as the last writer left it, which need not be packed again. */
   set(evidence: Evidence, stored?: PackedEvidence): void {
     const { id, nodeId } = evidence.placement;
     const old = this.#evidence.get(id);
-    const packed = packEvidence(evidence, old ?? stored);
+    const packed = stored ?? packEvidence(evidence, old);
     if (packed === old) return;
     this.#evidence.set(id, packed);
     if (old === undefined) this.#byNode.add(nodeId, id);

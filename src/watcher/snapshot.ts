@@ -73,7 +73,8 @@ export class SnapshotWriter {
 
   /** Finds the records that were inherited without evidence. Nothing may be published before. */
   async findHeld(): Promise<void> {
-    await new Slices().each(this.#term.feed.records.keys(), (id) => this.#inherited.has(id) || this.held.add(id));
+    const { feed, lease } = this.#term;
+    await lease.slices().each(feed.records.keys(), (id) => this.#inherited.has(id) || this.held.add(id));
   }
 
   /** The sources have said what they know of a held record. */

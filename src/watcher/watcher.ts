@@ -18,6 +18,7 @@ import type { ClusterNode, Source, SourceContext } from "../sources/contract.ts"
 import { NomadApi } from "../sources/nomad/api.ts";
 import type { JobReader } from "../sources/nomad/job.ts";
 import { NomadSource } from "../sources/nomad/source.ts";
+import { sameJson } from "../util/same-json.ts";
 import { AgentIntake } from "./agents.ts";
 import { ChecksIntake } from "./checks.ts";
 import { ConsulIntake } from "./consul.ts";
@@ -122,7 +123,8 @@ export class Watcher {
   /** Before `run`, takes in what the last writer knew of an allocation, which stands until each source has answered. */
   adopt(packed: PackedEvidence): void {
     const stored = unpackEvidence(packed);
-    this.ledger.set(withResults(this.#inherit(stored, ["nomad", "consul"]), stored.checks), packed);
+    const kept = withResults(this.#inherit(stored, ["nomad", "consul"]), stored.checks);
+    this.ledger.set(kept, sameJson(kept, stored) ? packed : undefined);
     this.#nomad.adopt(stored.placement);
     if (!this.#jobs.isCurrent(stored.placement.spec)) this.#outdated.add(stored.placement.id);
     this.#consul?.placed(stored, true);

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
+import { byId } from "../../src/feed/feed.ts";
 import { describeWith, eventually, until } from "../lab/index.ts";
-import { NOMAD_OK, replica, sharedRedis } from "./rig.ts";
+import { NOMAD_OK, placed, replica, sharedRedis } from "./rig.ts";
 
 const describe = await describeWith("redis-server");
 
@@ -137,6 +138,21 @@ describe("the history", () => {
     await watching(last);
     expect((await last.history({ ips: [IP] })).holdings).toMatchObject([{ to: expect.any(String) }, { to: null }]);
     expect((await last.history({}, 5_000)).holdings).toHaveLength(1_102);
+  });
+
+  test("misses no allocation when changes come between the pages that bring it level", async () => {
+    const many = Object.fromEntries(Array.from({ length: 3_000 }, (_, n) => [`m${n}`, [`10.1.${n >> 8}.${n % 256}`]]));
+    const writer = replica(redis.feed());
+    const { ledger } = await writer.write(many);
+    let changes = 0;
+    // Each batch brings on the next, so a change is waiting whenever a page has been read.
+    const change = () => changes < 40 && ledger.set(placed("a", [`10.2.0.${++changes}`]));
+    writer.feed.listen(byId("a"), (news) => typeof news === "object" && change());
+    change();
+    await eventually(async () => {
+      const { holdings } = await writer.history({}, 5_000);
+      expect(holdings.filter(({ to }) => to === null)).toHaveLength(3_001);
+    });
   });
 
   test("starts again if its key is deleted, and then knows nothing of the time before", async () => {

@@ -37,6 +37,13 @@ test("gives back every retained batch from any point, compressed or not", () => 
   }
 });
 
+test("tells how many events a reader is behind, also after older ones were dropped", () => {
+  const log = new Log({ ms: 3_600_000, events: 10 }, 1);
+  const batches = fill(log, [8, 4, 2, 3]);
+  const behind = [1, ...batches.map(({ index }) => index)].map((index) => log.eventsAbove(index));
+  expect(behind).toEqual([Number.POSITIVE_INFINITY, 9, 5, 3, 0]);
+});
+
 test("keeps the newest batch even if it alone is over the size", () => {
   const log = new Log({ ms: 3_600_000, events: 5 }, 1);
   const [first, second] = fill(log, [1, 9]);

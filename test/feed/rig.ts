@@ -163,7 +163,7 @@ export function isSought({ ip, allocation: { id, job, parentJob, node } }, { ips
   return has(ips, ip) && has(allocations, id) && has(jobs, job, parentJob) && has(nodes, node.id, node.name);
 }
 
-function placed(id, ips) {
+export function placed(id, ips) {
   return evidence({ id, ips }, { network: "cni/frontend", tasks: [] });
 }
 
