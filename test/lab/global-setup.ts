@@ -1,8 +1,9 @@
 import { execFileSync } from "node:child_process";
-import { rmSync } from "node:fs";
+import { mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { readFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { Script } from "node:vm";
 import { build } from "esbuild";
 
 /** Each module still finds the files that lie beside its source. */
@@ -15,13 +16,30 @@ const sourceUrls = {
     })),
 };
 
-/** Builds the page's script, and the command line as one file: tests start it a thousand times, and that is quickest. */
+/** Parsing the bundle would take longer than most commands do, so this runs it from V8's cache. */
+const LAUNCHER = `
+  const read = (name) => require("node:fs").readFileSync(__dirname + "/" + name);
+  const options = { filename: __dirname + "/bundle.js", cachedData: read("bundle.cache") };
+  new (require("node:vm").Script)(read("bundle.js").toString(), options).runInThisContext()(require);`;
+
+/** Builds the page's script, and bundles the command line, which the tests start a thousand times. */
 export async function setup() {
   execFileSync("npm", ["run", "--silent", "build:page"], { stdio: "inherit" });
   // Not in the temporary directory, which a virtual machine has of its own.
   const directory = resolve(`node_modules/.allocwatch-${process.pid}`);
-  const outfile = join(directory, "allocwatch.cjs");
-  await build({ entryPoints: ["src/cli/main.ts"], outfile, bundle: true, platform: "node", plugins: [sourceUrls] });
-  process.env.LAB_PROGRAM = outfile;
+  const { outputFiles } = await build({
+    entryPoints: ["src/cli/main.ts"],
+    bundle: true,
+    platform: "node",
+    supported: { "dynamic-import": false },
+    plugins: [sourceUrls],
+    write: false,
+  });
+  const bundle = `(function (require) {${outputFiles[0].text.replace(/^#!.*/, "")}\n})`;
+  mkdirSync(directory);
+  writeFileSync(join(directory, "bundle.js"), bundle);
+  writeFileSync(join(directory, "bundle.cache"), new Script(bundle).createCachedData());
+  process.env.LAB_PROGRAM = join(directory, "allocwatch.cjs");
+  writeFileSync(process.env.LAB_PROGRAM, LAUNCHER);
   return () => rmSync(directory, { recursive: true });
 }
