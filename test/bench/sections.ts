@@ -57,11 +57,13 @@ async function untidyRows(rig: UntidyRig, size: string) {
   row(`Cold start, ${size}, untidy`, against(serve.readyMs, limitMs));
   const liveBytes = await rig.fleet.api.get("/live-bytes");
   bytesRow(`${size}, untidy`, await serve.bytesFromNomad(), liveBytes, residentMb(serve.process.pid, "VmHWM"));
+  const reconciles = () => serve.metric("reconciles_total");
+  const before = await reconciles();
   const vitals = await withVitals(rig, serve, () => measureDelay(rig, serve, { reconcile: true }));
   row(`Delay, ${size}, untidy`, `${delayText(vitals.result)}; ${vitalsText(vitals)}`);
   await memoryRow(`${size}, untidy`, serve);
   // The new namespace costs two reconciles, and the second must not fall into the next section.
-  await until(async () => (await serve.metric('reconciles_total{cause="stream"')) >= 2, "both reconciles", 120_000);
+  await until(async () => (await reconciles()) >= before + 2, "both reconciles", 120_000);
   await until(() => hasListed(serve), "the lists to end", 120_000);
 }
 
