@@ -7,7 +7,7 @@ import { type ClosedGap, causeOf, type Look } from "./gaps.ts";
 import { PolicyRecorder, type PolicyTables } from "./policy-recorder.ts";
 import { type HistoryStore, type HistoryWrite, type Holdings, heldText, type Progress } from "./store.ts";
 
-/** How many allocations one commit compares with the history. A change waits for that commit: some 3 ms in Redis. */
+/** How many allocations one commit compares with the history. It is few, because a change waits for that commit. */
 const PAGE_ALLOCATIONS = 100;
 const RETRY_MS = 5_000;
 
