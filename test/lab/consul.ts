@@ -37,6 +37,8 @@ async function startAgent(machine: Machine, role: object, { config = "", token }
     [await program("consul"), "agent", ...files.map((file) => `-config-file=${file}`)],
     {
       ready: () => api.get("/v1/status/leader"),
+      // On a busy machine, a Consul 1.7 client with ACLs can look at its list of servers before it has made one.
+      knownCrash: /nil pointer dereference.*monitorACLMode/s,
     },
   );
   return { machine, process, api, dataDir, token, serfAddress: `${machine.address}:${ports.serf_lan}` };

@@ -26,6 +26,8 @@ export interface ProcessOptions {
   env?: Env;
   /** `start` and `restart` resolve once this holds. */
   ready?: (process: Process) => unknown;
+  /** Another's program that ends before it is ready, and has written this, is started again. */
+  knownCrash?: RegExp;
 }
 
 /** What a process needs of its lab. */
@@ -76,6 +78,17 @@ export class Process {
   }
 
   async start() {
+    for (let tries = 1; ; tries++) {
+      const from = this.log.length;
+      try {
+        return await this.#startOnce();
+      } catch (error) {
+        if (this.running || tries === 3 || !this.options.knownCrash?.test(this.log.slice(from))) throw error;
+      }
+    }
+  }
+
+  async #startOnce() {
     this.lab.assertOpen();
     const child = this.spawn();
     this.child = child;
