@@ -70,7 +70,7 @@ export class AgentIntake {
     const seen = byAllocation(report);
     for (const evidence of this.#ledger.onNode(nodeId)) {
       const filed = withSaid(evidence, take(seen, evidence.placement.id));
-      // A report repeats all of a node's allocations for a change in one, and this is far quicker than packing each.
+      // A report repeats all of a node's allocations for a change in one, and the others need not be packed again.
       if (!sameJson(filed, evidence)) this.#ledger.set(filed);
     }
     this.#ahead.set(nodeId, seen);

@@ -14,7 +14,7 @@ export function fileRegistrations(
   const evidence = ledger.get(id);
   if (evidence === undefined || (registrations.length === 0 && registeredIn(evidence, provider) === 0)) return;
   const filed = withRegistrations(evidence, provider, registrations);
-  // A list repeats every allocation's, and this is far quicker than packing each.
+  // A list repeats every allocation's, and those that are the same need not be packed again.
   if (!sameJson(filed, evidence)) ledger.set(filed);
 }
 

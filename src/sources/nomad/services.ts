@@ -3,6 +3,7 @@ import type { Registration } from "../../evidence/evidence.ts";
 import { TooLargeError } from "../../http/json.ts";
 import { readJsonArray } from "../../http/json-array.ts";
 import { indexIn } from "../../http/upstream.ts";
+import { backgroundTurn } from "../../loop/background.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
 import { Slices } from "../../loop/slices.ts";
 import { NONE } from "../../model/intern.ts";
@@ -142,7 +143,7 @@ export class NativeServices {
     signal.throwIfAborted();
 
     const unsure: string[] = [];
-    const slices = new Slices();
+    const slices = new Slices(() => backgroundTurn().then(() => signal.throwIfAborted()));
     for (const id of table.heldIds()) {
       const { namespace = "", spec } = table.held(id) ?? {};
       const registrations = found.get(id) ?? NONE;
@@ -151,7 +152,6 @@ export class NativeServices {
       if (newer.has(id) || (registrations.length < declared && !readInFull.has(namespace))) unsure.push(id);
       else this.#sink.registered(id, registrations);
       if (slices.due) await slices.rest();
-      signal.throwIfAborted();
     }
     for (const id of unsure) this.look(id);
     this.#backlog.add(unsure.filter((id) => table.holds(id)));
