@@ -2,6 +2,7 @@ import { copyFileSync, cpSync, mkdirSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import type { Machine } from "./machine.ts";
 import { program } from "./programs.ts";
+import { VirtualMachine } from "./virtual.ts";
 
 export const IMAGE = "lab/busybox:local";
 
@@ -13,10 +14,19 @@ export async function startDocker(machine: Machine, gate?: string) {
     (await machine.run([client, "--host=unix:///run/docker.sock", ...args])).trim();
   const argv = [await program("dockerd"), `--data-root=${join(machine.directory, "docker")}`, "--storage-driver=vfs"];
   if (gate) argv.push(`--add-runtime=allocwatch=${gate}/docker/runtime`, "--default-runtime=allocwatch");
+  const containerd = machine instanceof VirtualMachine ? await startContainerd(machine) : undefined;
+  if (containerd) argv.push("--containerd=/run/containerd/containerd.sock");
   const process = await machine.start(argv, { ready: () => docker("version") });
 
   await importImage(machine, "/run/docker.sock");
-  return { process, docker };
+  return { process, containerd, docker };
+}
+
+/** Docker gives up on a containerd of its own after 15 s, which a busy emulator can take. This one is waited for. */
+function startContainerd(machine: Machine) {
+  const config = machine.write("containerd.toml", 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]');
+  const argv = ["containerd", `--config=${config}`, `--root=${join(machine.directory, "docker/containerd")}`];
+  return machine.start(argv, { ready: ({ log }) => log.includes("containerd successfully booted") });
 }
 
 /** Builds the one image, because the lab reaches no registry. */

@@ -119,5 +119,6 @@ export async function startNode(nomad: Nomad, options: NodeOptions = {}) {
     );
   }
 
-  return { ...agent, id, name, address, gate, consul, dockerd: engine?.process, docker, enter, addresses };
+  const daemons = { dockerd: engine?.process, containerd: engine?.containerd };
+  return { ...agent, id, name, address, gate, consul, ...daemons, docker, enter, addresses };
 }

@@ -124,6 +124,7 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
   long("every verdict is back after a reboot", { timeout: 2 * TIMEOUT_MS }, async () => {
     await cluster.virtual.reboot();
     const bootedMs = Date.now();
+    await node1.containerd.start();
     await node1.dockerd.start();
     await cluster.agents[0].process.start();
     await node1.process.start();
