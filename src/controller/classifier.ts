@@ -7,8 +7,16 @@ import { SET_KEYS } from "../protocol/sets.ts";
 import { type Changes, peersOf, type Readers } from "./changes.ts";
 import { Filed, selectorKeys, workloadKeys } from "./filing.ts";
 import type { Hosts } from "./hosts.ts";
-import { type Class, EARLIER_KEPT, type Host, type Identity, type Member, type PeerList } from "./member.ts";
-import { listTexts, memberText, memberTexts } from "./set-texts.ts";
+import {
+  type Class,
+  EARLIER_KEPT,
+  type Host,
+  type Identity,
+  type Member,
+  NO_ROLE_TEXTS,
+  type PeerList,
+} from "./member.ts";
+import { listTexts, memberText, memberTexts, roleText, roleTextsOf } from "./set-texts.ts";
 import { SharedSet, type Steps } from "./shared-set.ts";
 
 /** One step of the feed: its index, and where its changes are collected. */
@@ -77,6 +85,7 @@ export class Classifier {
     const lists = [...this.#filedLists.under(keys)].filter(({ selectors }) => selectsAny(selectors, workload));
     const identity: Identity = {
       key,
+      id: digest(key),
       namespace,
       job,
       parentJob,
@@ -88,8 +97,10 @@ export class Classifier {
       earlier: [],
       classes: { ingress: null, egress: null },
       peerOf: new Set(lists),
+      roleTexts: NO_ROLE_TEXTS,
       changedAt: 0,
     };
+    identity.roleTexts = roleTextsOf(identity);
     this.#identities.set(key, identity);
     this.#filedIdentities.add(keys, identity);
     for (const list of lists) list.identities.add(identity);
@@ -240,13 +251,18 @@ export class Classifier {
     }
   }
 
-  /** Each allocation's text names its classes and lists. */
+  /** An identity's roles name its classes and lists. */
   #changed(identity: Identity, { index, changes }: Step): void {
+    const before = identity.roleTexts;
+    identity.roleTexts = roleTextsOf(identity);
     if (identity.members.size === 0) return;
     identity.changedAt = index;
     changes.concern("guardsChanged", { running: [identity] });
-    for (const { host } of identity.members) {
-      if (host.allocations.takesEdits) changes.touch(host.allocations, () => ({})).invalidate();
+    for (const member of identity.members) {
+      const { roles } = member.host;
+      if (!roles.takesEdits) continue;
+      changes.touch(roles, () => ({})).edit(roleText(member, before), -1);
+      roles.edit(roleText(member), 1);
     }
   }
 }

@@ -3,7 +3,7 @@ import type { Policy } from "../policy/policy.ts";
 import { resolved } from "../policy/resolve.ts";
 import { selects } from "../protocol/policy-selector.ts";
 import { Filed, selectorKeys, workloadKeys } from "./filing.ts";
-import type { Identity } from "./member.ts";
+import { type Identity, NO_ROLE_TEXTS } from "./member.ts";
 import type { PolicyIndex } from "./policy-index.ts";
 import type { RegisteredGroup } from "./registered-jobs.ts";
 import type { Steps } from "./shared-set.ts";
@@ -30,12 +30,14 @@ export function* dormantAmong(groups: RegisteredGroup[], index: PolicyIndex): St
     yield dormant.add(keys, {
       ...group,
       key: groupName(group),
+      id: "",
       members: new Set(),
       ungoverned: 0,
       policies: parts.filter(({ select }) => selects(select, group)),
       earlier: [],
       classes: { ingress: null, egress: null },
       peerOf: new Set(),
+      roleTexts: NO_ROLE_TEXTS,
       changedAt: 0,
     });
   }

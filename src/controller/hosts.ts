@@ -4,12 +4,14 @@ import { SET_KEYS } from "../protocol/sets.ts";
 import { MultiMap } from "../util/multimap.ts";
 import type { Host, Member } from "./member.ts";
 import { declaredPorts, isLeftToNode } from "./member-facts.ts";
-import { allocationText, nodeTexts } from "./set-texts.ts";
+import { allocationText, nodeTexts, roleText } from "./set-texts.ts";
 import { SharedSet } from "./shared-set.ts";
 import type { EnforcerRow } from "./tables.ts";
 
 /** 48 bits: among ten thousand nodes, two share a tag in one cluster of five million. */
 const TAG_LENGTH = 8;
+/** A policy that changes more of a node's roles than this has likely changed them all. */
+const MAX_ROLE_EDITS = 32;
 
 /** The nodes, by ID and by address. */
 export class Hosts {
@@ -78,6 +80,7 @@ export class Hosts {
       enforcer: null,
       addresses: [],
       allocations: new SharedSet(SET_KEYS.allocations, () => Array.from(members, allocationText)),
+      roles: new SharedSet(SET_KEYS.roles, () => Array.from(members, (each) => roleText(each)), MAX_ROLE_EDITS),
       changedAt: 0,
     };
     this.#byId.set(id, host);

@@ -3,7 +3,7 @@ import type { Peer } from "../policy/overlap.ts";
 import type { Rulebook } from "../policy/rulebook.ts";
 import { type ChainRule, type Direction, inRanges } from "../protocol/chain.ts";
 import { selects } from "../protocol/policy-selector.ts";
-import { type Identity, ipsOf, isBehindNode } from "./member.ts";
+import { type Identity, ipsOf } from "./member.ts";
 import { portsOf } from "./survey.ts";
 
 /** Live allocations as the peers of rules, for the time of one answer. */
@@ -41,7 +41,7 @@ export function isDialled({ ports }: Pick<ChainRule, "ports">, direction: Direct
 export function addressesOf({ members }: Identity, dialled: boolean): string[] {
   return [...members].flatMap((member) => {
     const { record } = member;
-    if (!isBehindNode(member)) return ipsOf(record);
+    if (!member.behindNode) return ipsOf(record);
     return dialled || record.node.address === null ? [] : [...ipsOf(record), record.node.address];
   });
 }

@@ -1,9 +1,10 @@
 import { internText } from "../model/intern.ts";
 import { isLoopback } from "../model/ip.ts";
 import type { Allocation } from "../model/record.ts";
+import { isMasqueraded } from "../model/senders.ts";
 import { isLabel } from "../policy/ports.ts";
 import { type DeclaredPort, writeEndpoints } from "../protocol/sets.ts";
-import { type Facts, type Host, ipsOf, isBehindNode, membersWithPort } from "./member.ts";
+import { type Facts, type Host, ipsOf, membersWithPort } from "./member.ts";
 
 // The facts about an allocation in which its node has a say.
 
@@ -15,16 +16,18 @@ const LOOPBACK = ["127.0.0.1", "::1"];
 
 export function factsOf(record: Allocation, host: Host): Facts {
   const onHost = record.addressStatus === "host" || tasksOnHost(record, host) !== undefined;
+  const behindNode = onHost || record.addresses.some((address) => isMasqueraded(address) && !address.conflict);
   const own = record.addresses.filter(({ scope }) => scope === "cluster").map(({ ip }) => ip);
   const undisputed = ipsOf(record, "cluster");
   const endpointsAt = (addresses: string[]): string | null =>
-    addresses.length === 0 && record.ports.length === 0 && !isBehindNode({ record, onHost })
+    addresses.length === 0 && record.ports.length === 0 && !behindNode
       ? null
       : writeEndpoints({ node: host.tag, addresses, ports: declaredPorts(record, host) });
   const endpoints = endpointsAt(own);
   return {
     obstacle: internText(obstacleOf(record, host)),
     onHost,
+    behindNode,
     endpoints,
     undisputedEndpoints: undisputed.length === own.length ? endpoints : endpointsAt(undisputed),
   };

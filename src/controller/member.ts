@@ -1,6 +1,5 @@
 import { mayHavePort, type PackedRecord, unpackRecord } from "../model/packed-record.ts";
 import type { Allocation } from "../model/record.ts";
-import { isMasqueraded } from "../model/senders.ts";
 import type { ListSpec } from "../policy/compile.ts";
 import type { Policy } from "../policy/policy.ts";
 import type { Chain, Direction } from "../protocol/chain.ts";
@@ -13,7 +12,7 @@ import type { EnforcerRow, ListedNode } from "./tables.ts";
 //   Host ◄── Member ──► Identity ──► Class (one for each direction) ──► PeerList ──► Identity …
 
 /** What an allocation's node has a say in. */
-export type Facts = Pick<Member, "obstacle" | "onHost" | "endpoints" | "undisputedEndpoints">;
+export type Facts = Pick<Member, "obstacle" | "onHost" | "behindNode" | "endpoints" | "undisputedEndpoints">;
 
 /** One live allocation. */
 export class Member {
@@ -25,6 +24,8 @@ export class Member {
   obstacle: string | null = null;
   /** Whether some task of it is on the host's network. */
   onHost = false;
+  /** Whether other nodes may see it as its node. */
+  behindNode = false;
   /** Its `Endpoints`, as they are in the sets; null if other nodes cannot reach it. */
   endpoints: string | null = null;
   /** The same without any address in conflict. A guard must cover such an address, but no rule may allow it. */
@@ -52,10 +53,13 @@ export class Member {
 }
 
 export const EARLIER_KEPT = 8;
+export const NO_ROLE_TEXTS: Identity["roleTexts"] = { governed: "", ungoverned: "" };
 
 /** All allocations that no selector can tell apart. Selectors are held against these, of which there are far fewer. */
 export interface Identity extends Workload {
   readonly key: string;
+  /** Its name in the sets. */
+  readonly id: string;
   readonly members: Set<Member>;
   /** How many of them have an obstacle. */
   ungoverned: number;
@@ -64,6 +68,8 @@ export interface Identity extends Workload {
   earlier: { policies: Policy[]; until: number }[];
   readonly classes: Record<Direction, Class | null>;
   readonly peerOf: Set<PeerList>;
+  /** What its members have in their nodes' `roles`, without an obstacle and with one. */
+  roleTexts: { governed: string; ungoverned: string };
   /** When its chains, or the lists that it is in, last changed. */
   changedAt: number;
 }
@@ -100,6 +106,7 @@ export interface Host {
   /** Its agent's addresses, without those that say nothing about which node is sending. */
   addresses: string[];
   readonly allocations: SharedSet;
+  readonly roles: SharedSet;
   changedAt: number;
 }
 
@@ -125,17 +132,12 @@ export function ipsOf({ addresses }: Allocation, scope?: "node" | "cluster"): st
   return addresses.filter((each) => !each.conflict && each.scope === (scope ?? each.scope)).map(({ ip }) => ip);
 }
 
-/** Whether other nodes may see it as its node. */
-export function isBehindNode({ record, onHost }: Pick<Member, "record" | "onHost">): boolean {
-  return onHost || record.addresses.some((address) => isMasqueraded(address) && !address.conflict);
-}
-
 /** Whether it counts as one of a list's peers. What no rules govern is allowed nothing, but it can be denied. */
-export function isPeerIn({ obstacle, identity }: Member, list: PeerList): boolean {
+export function isPeerIn({ obstacle, identity }: Pick<Member, "obstacle" | "identity">, list: PeerList): boolean {
   return identity.peerOf.has(list) && (list.purpose === "deny" || (list.purpose !== "mapped" && obstacle === null));
 }
 
 /** Whether it makes the receivers that have this list leave its node's senders to the guard there. */
 export function isGuardedPeer(member: Member, list: PeerList): boolean {
-  return list.direction === "ingress" && isPeerIn(member, list) && isBehindNode(member) && hasRules(member.host);
+  return list.direction === "ingress" && isPeerIn(member, list) && member.behindNode && hasRules(member.host);
 }

@@ -1,5 +1,5 @@
 import { type ChainRule, type Direction, namesNode } from "../protocol/chain.ts";
-import { type Host, hasRules, ipsOf, isBehindNode, isPeerIn, type PeerList } from "./member.ts";
+import { type Host, hasRules, ipsOf, isPeerIn, type PeerList } from "./member.ts";
 import type { Connection, Way } from "./ways.ts";
 
 // Whether the kernels take one end of a connection for a rule's peer. This reads the sets as the agents do.
@@ -16,7 +16,7 @@ export function isInList(list: PeerList, { connection: { from, to }, source, tar
   }
   const { host, kind } = source;
   if (list.purpose === "deny" && host !== undefined && !hasRules(host) && (kind === "masqueraded" || kind === "node")) {
-    return [...host.members].some((member) => isBehindNode(member) && isPeerIn(member, list));
+    return [...host.members].some((member) => member.behindNode && isPeerIn(member, list));
   }
   if (from.member === null || !isPeerIn(from.member, list) || kind === "node") return false;
   if (list.purpose === "deny" || kind === "own") return true;

@@ -24,7 +24,7 @@ import { factsOf, frontedPort } from "./member-facts.ts";
 import { Past } from "./past.ts";
 import { PolicySet } from "./policy-set.ts";
 import { Releases } from "./releases.ts";
-import { allocationText, nodeTexts, peerTexts } from "./set-texts.ts";
+import { allocationText, nodeTexts, peerTexts, roleText } from "./set-texts.ts";
 import type { SharedSet, Steps } from "./shared-set.ts";
 import type { EnforcerRow, ListedNode } from "./tables.ts";
 
@@ -67,7 +67,7 @@ export class PolicyIndex {
     return this.#byClusterIp.get(ip);
   }
 
-  /** The sets that a node's agent holds. Each but the node's `allocations` is shared with other nodes. */
+  /** The sets that a node's agent holds. Each but the node's `allocations` and `roles` is shared with other nodes. */
   planOf(host: Host): { sets: SharedSet[]; leastMaxStaleMs: number } {
     const policies = new Set<Policy>();
     const governing = new Set<Class>();
@@ -75,7 +75,7 @@ export class PolicyIndex {
       for (const policy of identity.policies) policies.add(policy);
       for (const kind of Object.values(identity.classes)) if (kind !== null) governing.add(kind);
     }
-    const sets = new Set([host.allocations, this.policies.governed, this.hosts.set, this.releases.set]);
+    const sets = new Set([host.allocations, host.roles, this.policies.governed, this.hosts.set, this.releases.set]);
     for (const policy of policies) sets.add(this.policies.setOf(policyKey(policy)));
     for (const kind of governing) {
       sets.add(kind.sets.chain);
@@ -106,7 +106,7 @@ export class PolicyIndex {
   costlySets(): SharedSet[] {
     const { classes, lists } = this.classifier;
     return [
-      ...[...this.hosts.all].filter(hasRules).map(({ allocations }) => allocations),
+      ...[...this.hosts.all].filter(hasRules).flatMap(({ allocations, roles }) => [allocations, roles]),
       this.policies.governed,
       this.hosts.set,
       this.releases.set,
@@ -266,6 +266,7 @@ export class PolicyIndex {
     if (this.#loading) return [];
     const { changes } = step;
     if (host.allocations.takesEdits) changes.touch(host.allocations, () => ({})).edit(allocationText(member), by);
+    if (host.roles.takesEdits) changes.touch(host.roles, () => ({})).edit(roleText(member), by);
     for (const direction of DIRECTIONS) this.classifier.countMember(identity.classes[direction], member, by, step);
     return [...identity.peerOf].filter((list) => {
       const set = changes.touch(list.set, () => governedBy(list));

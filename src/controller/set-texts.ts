@@ -2,15 +2,15 @@ import type { Policy, Selector } from "../policy/policy.ts";
 import { byName, inUnknownNamespaces, type Namespaces } from "../policy/resolve.ts";
 import { DIRECTIONS } from "../protocol/chain.ts";
 import { covers, resolvePorts } from "../protocol/ports.ts";
-import type { Governed, KnownNode, LocalAllocation } from "../protocol/set-schemas.ts";
+import type { Governed, KnownNode, ListedAllocation, Role } from "../protocol/set-schemas.ts";
 import { readEndpoints } from "../protocol/sets.ts";
 import { TRANSPORTS } from "../protocol/without-zod.ts";
 import {
   type Class,
   type Host,
   hasRules,
+  type Identity,
   ipsOf,
-  isBehindNode,
   isGuardedPeer,
   isPeerIn,
   type Member,
@@ -21,36 +21,56 @@ import { declaredPorts } from "./member-facts.ts";
 // The texts of each kind of set in protocol/sets.ts. An edit and a whole set are both made with these.
 
 export function allocationText(member: Member): string {
-  const { record, identity, host, onHost } = member;
+  const { record, host, onHost } = member;
   return JSON.stringify({
     id: record.id,
+    role: roleOf(member),
     clusterScoped: ipsOf(record, "cluster"),
     nodeScoped: ipsOf(record, "node"),
     ports: declaredPorts(record, host),
     onHost,
-    ...(record.addresses.some((each) => each.masqueradedBeyond && !each.conflict) && { masqueraded: true }),
-    peerOf: [...identity.peerOf].flatMap((list) => (isPeerIn(member, list) ? list.id : [])).sort(),
-    ...(member.obstacle !== null && identity.peerOf.size > 0 && { wouldBePeer: true }),
-    ingress: identity.classes.ingress?.id ?? null,
-    egress: identity.classes.egress?.id ?? null,
-  } satisfies LocalAllocation);
+    masqueraded: record.addresses.some((each) => each.masqueradedBeyond && !each.conflict) || undefined,
+  } satisfies ListedAllocation);
+}
+
+export function roleText({ identity, obstacle }: Member, texts = identity.roleTexts): string {
+  return obstacle === null ? texts.governed : texts.ungoverned;
+}
+
+/** What `identity.roleTexts` should be. */
+export function roleTextsOf(identity: Identity): Identity["roleTexts"] {
+  const textOf = (obstacle: string | null): string => {
+    const lists = [...identity.peerOf].filter((list) => isPeerIn({ identity, obstacle }, list));
+    return JSON.stringify({
+      role: roleOf({ identity, obstacle }),
+      peerOf: lists.map(({ id }) => id).sort(),
+      wouldBePeer: (obstacle !== null && identity.peerOf.size > 0) || undefined,
+      ingress: identity.classes.ingress?.id ?? null,
+      egress: identity.classes.egress?.id ?? null,
+    } satisfies Role);
+  };
+  return { governed: textOf(null), ungoverned: textOf("any obstacle") };
+}
+
+function roleOf({ identity, obstacle }: Pick<Member, "identity" | "obstacle">): string {
+  return obstacle === null ? identity.id : `${identity.id}!`;
 }
 
 /** What one peer adds to its list's set, apart from the tag of its node, which it may share with others. */
 export function peerTexts(member: Member, list: PeerList): string[] {
-  const { record, endpoints, undisputedEndpoints, onHost } = member;
+  const { endpoints, undisputedEndpoints, onHost } = member;
   if (list.purpose === "mapped") return endpoints !== null && mapsOneOf(list, endpoints) ? [endpoints] : [];
   if (!isPeerIn(member, list)) return [];
   if (list.purpose === "deny") return list.direction === "ingress" ? deniedSources(member) : [endpoints ?? []].flat();
-  if (list.direction === "ingress") return ipsOf(record, "cluster");
-  return undisputedEndpoints === null || (ipsOf(record).length === 0 && !onHost) ? [] : [undisputedEndpoints];
+  if (list.direction === "ingress") return ipsOf(member.record, "cluster");
+  return undisputedEndpoints === null || (!onHost && ipsOf(member.record).length === 0) ? [] : [undisputedEndpoints];
 }
 
 /** A node with no guards cannot hold a denied sender back, so the receiver denies the whole node. */
 function deniedSources(member: Member): string[] {
   const { addresses, node } = member.record;
   const own = addresses.flatMap(({ ip, scope }) => (scope === "cluster" ? ip : []));
-  return isBehindNode(member) && !hasRules(member.host) && node.address !== null ? [...own, node.address] : own;
+  return member.behindNode && !hasRules(member.host) && node.address !== null ? [...own, node.address] : own;
 }
 
 function mapsOneOf(list: PeerList, endpoints: string): boolean {

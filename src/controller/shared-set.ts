@@ -12,26 +12,25 @@ const LOG_BYTES = { least: 2_048, most: 256 * 1024 };
 const LINE_TEXTS = 1_000;
 /** The nodes that need a whole set ask for it at about the same time. */
 const KEEP_WHOLE_MS = 10_000;
-const HALF = 2 ** 48;
+const CHECKSUM_BYTES = 12;
 
 /** A hash of a set that does not depend on the order of its texts, and so can follow each edit: the sum of theirs. */
 class Checksum {
   bytes = 0;
-  #high = 0;
-  #low = 0;
+  readonly #sums = Buffer.alloc(CHECKSUM_BYTES);
 
   count(text: string, times: number): void {
-    const hex = hash("sha1", text);
-    for (let n = 0; n < Math.abs(times); n++) {
-      const sign = Math.sign(times);
-      this.#high = (this.#high + HALF + sign * Number.parseInt(hex.slice(0, 12), 16)) % HALF;
-      this.#low = (this.#low + HALF + sign * Number.parseInt(hex.slice(12, 24), 16)) % HALF;
+    const digest = hash("sha1", text, "binary");
+    for (let at = 0; at < CHECKSUM_BYTES; at += 4) {
+      let word = 0;
+      for (let byte = at; byte < at + 4; byte++) word = (word << 8) | digest.charCodeAt(byte);
+      this.#sums.writeInt32BE((this.#sums.readInt32BE(at) + times * word) | 0, at);
     }
     this.bytes += times * text.length;
   }
 
   toString(): string {
-    return [this.#high.toString(36), this.#low.toString(36)].join("-");
+    return this.#sums.toString("base64url");
   }
 }
 
@@ -42,6 +41,7 @@ class Checksum {
 export class SharedSet {
   readonly key: string;
   readonly #texts: () => Iterable<string>;
+  readonly #maxEdits: number;
   /** Null until somebody needs the version, and again after a change that was not told as edits. */
   #checksum: Checksum | null = null;
   #version: string | null = null;
@@ -50,9 +50,10 @@ export class SharedSet {
   #log: { from: string; line: string }[] = [];
   #whole: { version: string; lines: Buffer; expiry: NodeJS.Timeout } | null = null;
 
-  constructor(key: string, texts: () => Iterable<string>) {
+  constructor(key: string, texts: () => Iterable<string>, maxEdits = MAX_EDITS) {
     this.key = key;
     this.#texts = texts;
+    this.#maxEdits = maxEdits;
   }
 
   /** Null until `measure` or `linesFrom` has worked it out. */
@@ -70,7 +71,7 @@ export class SharedSet {
     if (this.#edits === "unknown") return;
     const count = (this.#edits.get(text) ?? 0) + by;
     if (count === 0) this.#edits.delete(text);
-    else if (this.#edits.set(text, count).size > MAX_EDITS) this.invalidate();
+    else if (this.#edits.set(text, count).size > this.#maxEdits) this.invalidate();
   }
 
   /** Its texts may have changed in any way. */
@@ -151,7 +152,8 @@ export class SharedSet {
       for (let n = 0; n < Math.abs(times); n++) (times < 0 ? remove : add).push(text);
     }
     this.#version = checksum.toString();
-    this.#log.push({ from, line: lineOf({ set: this.key, remove, add, version: this.#version }) });
+    const texts = { ...(remove.length > 0 && { remove }), ...(add.length > 0 && { add }) };
+    this.#log.push({ from, line: lineOf({ set: this.key, ...texts, version: this.#version }) });
 
     // The newest difference stays, however large.
     let room = Math.min(LOG_BYTES.most, LOG_BYTES.least + checksum.bytes / 8);

@@ -38,7 +38,9 @@ export class RuleStream {
   *update(index: PolicyIndex, host: Host, stale: boolean): Steps<(string | Buffer)[]> {
     const lines: (string | Buffer)[] = this.mustReplan ? this.#replan(index, host) : [];
     for (const [i, set] of this.#changedSets()) {
-      lines.push(...(yield* set.linesFrom(this.#versions[i], { shared: set !== host.allocations })));
+      lines.push(
+        ...(yield* set.linesFrom(this.#versions[i], { shared: set !== host.allocations && set !== host.roles })),
+      );
       this.#versions[i] = set.version ?? undefined;
       yield;
     }

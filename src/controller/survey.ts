@@ -10,7 +10,7 @@ import { selects } from "../protocol/policy-selector.ts";
 import type { LabelledPort } from "../protocol/ports.ts";
 import type { Dormant } from "./dormant.ts";
 import { Filed, selectorKeys } from "./filing.ts";
-import { hasRules, type Identity, isBehindNode, nameOf } from "./member.ts";
+import { hasRules, type Identity, nameOf } from "./member.ts";
 import { NO_CGROUP } from "./member-facts.ts";
 import type { PolicyIndex } from "./policy-index.ts";
 import type { Steps } from "./shared-set.ts";
@@ -219,7 +219,7 @@ export class Survey {
 function addNodes({ members }: Identity, { all, senders }: Nodes): void {
   for (const member of members) {
     all.add(member.host.id);
-    if (member.obstacle === null && isBehindNode(member)) senders.add(member.host.id);
+    if (member.obstacle === null && member.behindNode) senders.add(member.host.id);
   }
 }
 

@@ -16,8 +16,9 @@ const declaredPortSchema = z.object({
   exceptIps: z.array(ip).optional(),
 });
 
-export const localAllocationSchema = z.object({
+export const listedAllocationSchema = z.object({
   id: z.string(),
+  role: z.string(),
   /** Neither list has an address that is in conflict. */
   clusterScoped: z.array(ip),
   nodeScoped: z.array(ip),
@@ -26,6 +27,11 @@ export const localAllocationSchema = z.object({
   onHost: z.boolean(),
   /** Its node masquerades one of its cluster-scoped addresses. */
   masqueraded: z.literal(true).optional(),
+});
+
+/** What the policies make of an allocation. */
+export const roleSchema = z.object({
+  role: z.string(),
   /** The lists of peers that it is in. Only those that deny, if its node cannot keep others from using its addresses. */
   peerOf: z.array(z.string()),
   /** A rule names it, but no rules can govern it yet. The task that is about to start may change that. */
@@ -88,6 +94,8 @@ export const releaseRowSchema = z.union([releasedAddressSchema, lateReceiverSche
 export type ReleasedAddress = z.infer<typeof releasedAddressSchema>;
 export type LateReceiver = z.infer<typeof lateReceiverSchema>;
 export type ReleaseRow = z.infer<typeof releaseRowSchema>;
-export type LocalAllocation = z.infer<typeof localAllocationSchema>;
+export type ListedAllocation = z.infer<typeof listedAllocationSchema>;
+export type Role = z.infer<typeof roleSchema>;
+export type LocalAllocation = ListedAllocation & Role;
 export type Governed = z.infer<typeof governedSchema>;
 export type KnownNode = z.infer<typeof knownNodeSchema>;

@@ -6,8 +6,10 @@ import { isIP } from "node:net";
 
 /** The key of each kind of set, and what its texts are. */
 export const SET_KEYS = {
-  /** Each allocation that the feed has on this node, as the JSON of a `LocalAllocation`. */
+  /** Each allocation that the feed has on this node, as the JSON of a `ListedAllocation`. */
   allocations: "allocations",
+  /** The JSON of a `Role`, once for each of those allocations. A policy's write changes these, and not the allocations. */
+  roles: "roles",
   /** Who must start closed, as the JSON of a `Governed`. */
   governed: "governed",
   /** Each node, as the JSON of a `KnownNode`. */

@@ -14,6 +14,7 @@ import { closingRule } from "../../src/protocol/chain.ts";
 const CLOSED = { rules: expect.arrayContaining([expect.objectContaining({ action: "deny", mode: "enforce" })]) };
 const listed = (id, nodeScoped, more = {}) => ({
   id,
+  role: id,
   clusterScoped: [],
   nodeScoped,
   ports: [],
@@ -36,6 +37,8 @@ const RULE = { ...DENY, line: 1, action: "allow", any: false, peers: "api" };
 /** These sets, and the class `db`, which admits the list `api`. */
 function rulesOf(sets) {
   const all = { "chain:db": [{ direction: "ingress", rules: [RULE, DENY] }], "sources:api": [], ...sets };
+  // What `listed` gives has the fields of both.
+  all.roles ??= sets.allocations ?? [];
   const text = (each) => (typeof each === "string" ? each : JSON.stringify(each));
   const changes = Object.entries(all).map(([set, add]) => ({ set, whole: true, add: add.map(text), version: "v" }));
   return updated(null, changes, 1);
@@ -56,6 +59,11 @@ function planned(sets, namespaces, newcomers = {}, node = ["192.0.2.1"], bridges
     memo: new Memo(),
   });
 }
+
+test("rules that lack an allocation's role are refused, and do not leave it open", () => {
+  const allocations = [listed("db", ["172.17.0.2"], { ingress: "db" })];
+  expect(() => rulesOf({ allocations, roles: [] })).toThrow("the rules lack the role of the allocation db");
+});
 
 const keysOf = (map) => [...map[4]].map((element) => element.split(" :")[0]);
 

@@ -41,6 +41,7 @@ async function subscribe(rig, number, held = null) {
   return { first: await next(), next };
 }
 
+const OF_A_SET = { set: expect.any(String), version: expect.any(String) };
 const kinds = ({ changes }) => changes.map(({ set }) => set.split(":")[0]);
 
 test("a change reaches the nodes that it concerns as a difference, and no other node", async () => {
@@ -49,8 +50,8 @@ test("a change reaches the nodes that it concerns as a difference, and no other 
   const before = await rig.metric("policy_rules_sent_total");
   rig.publish(workload("api-2", 2, ["10.0.0.5"]));
 
-  expect((await receiver.next()).changes).toMatchObject([{ add: ["10.0.0.5"], remove: [] }]);
-  expect(kinds(await sender.next())).toEqual(["allocations"]);
+  expect((await receiver.next()).changes).toEqual([{ ...OF_A_SET, add: ["10.0.0.5"] }]);
+  expect(kinds(await sender.next())).toEqual(["allocations", "roles"]);
   expect(await rig.metric("policy_rules_sent_total")).toBe(before + 2);
   rig.publish("shop-1");
   expect((await bystander.next()).rules.allocations).toEqual([]);
@@ -60,7 +61,7 @@ test("an agent that comes back gets what it has missed, or the whole set if its 
   const rig = await servedPolicies(RECORDS, [DB]);
   const held = await rig.rulesOf(1);
   rig.publish("api-1");
-  expect((await subscribe(rig, 1, held)).first.changes).toMatchObject([{ add: [], remove: ["10.0.0.2"] }]);
+  expect((await subscribe(rig, 1, held)).first.changes).toEqual([{ ...OF_A_SET, remove: ["10.0.0.2"] }]);
   for (const [key, set] of held.sets) if (key.startsWith("sources:")) set.version = "other";
   const { changes, rules } = (await subscribe(rig, 1, held)).first;
   expect([changes[0].whole, rules.texts(changes[0].set)]).toEqual([true, ["10.0.0.3"]]);
@@ -77,6 +78,25 @@ test("editing a rule leaves other nodes asleep, but a new `select` reaches all",
     { set: "governed", add: [expect.stringContaining("cache")] },
   ]);
 });
+
+test.each([
+  [3, { remove: [expect.any(String)], add: [expect.any(String)] }, { job: "job-0" }],
+  [50, { whole: true }, {}],
+])(
+  "a policy's write on a node of %i allocations sends their roles, and no allocation",
+  async (count, change, select) => {
+    const records = Array.from({ length: count }, (_, n) =>
+      workload(`job-${n}-1`, 1, [`10.0.1.${n}`], { job: `job-${n}` }),
+    );
+    const rig = await servedPolicies(records, []);
+    const node = await subscribe(rig, 1);
+    rig.setPolicies(policy("closed", JSON.stringify({ select, ingress: [] })));
+    const update = await node.next();
+    expect(kinds(update)).not.toContain("allocations");
+    expect(update.changes.find(({ set }) => set === "roles")).toMatchObject(change);
+    expect(update.rules.allocations.filter(({ ingress }) => ingress !== null)).toHaveLength(select.job ? 1 : count);
+  },
+);
 
 test("a node whose rules have changed and changed back is current only once it has said so", async () => {
   const rig = await servedPolicies(RECORDS, [DB]);

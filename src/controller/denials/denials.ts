@@ -5,7 +5,7 @@ import type { DenialStore } from "../../feed/denials.ts";
 import { describeParty } from "../../policy/answers.ts";
 import { describeCause, describeDeniedPort } from "../../policy/denials.ts";
 import { MultiMap } from "../../util/multimap.ts";
-import { type Host, isBehindNode } from "../member.ts";
+import type { Host } from "../member.ts";
 import type { PolicyIndex } from "../policy-index.ts";
 import type { SharedReport } from "../reports.ts";
 import type { Merged } from "./merge.ts";
@@ -86,7 +86,7 @@ export function unguarded(
   }
   return [...classIds.keys()].slice(0, MAX_UNGUARDED).flatMap((nodeId) => {
     const host = index.hosts.get(nodeId) as Host;
-    if (![...host.members].some(isBehindNode)) return [];
+    if (![...host.members].some(({ behindNode }) => behindNode)) return [];
     const guarded = new Set(Array.from(index.guardedBy(host), ({ id }) => id));
     return [...classIds.get(nodeId)].flatMap((classId) => (guarded.has(classId) ? [] : { nodeId, classId }));
   });

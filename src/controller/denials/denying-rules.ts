@@ -6,7 +6,7 @@ import { Rulebook } from "../../policy/rulebook.ts";
 import type { ChainRule, Mode } from "../../protocol/chain.ts";
 import type { Destination } from "../../protocol/ports.ts";
 import { TRANSPORTS } from "../../protocol/without-zod.ts";
-import { isBehindNode, type Member, nameOf } from "../member.ts";
+import { type Member, nameOf } from "../member.ts";
 import { declaredPorts } from "../member-facts.ts";
 import type { PolicyIndex } from "../policy-index.ts";
 import { type Sighted, workloadOf } from "./naming.ts";
@@ -51,7 +51,7 @@ export class DenyingRules {
     const isUnnamed = among !== undefined || (isNode && direction === "ingress");
     const tellsSendersApart = ({ action, peers }: ChainRule): boolean => action !== "allow" && peers !== null;
     if (isUnnamed && book.chain.rules.some(tellsSendersApart)) return "unknown";
-    const isMasqueraded = direction === "ingress" && peer && isBehindNode(peer) && nameOf(peer.host) !== own.node;
+    const isMasqueraded = direction === "ingress" && peer && peer.behindNode && nameOf(peer.host) !== own.node;
     const remote = {
       workload: peer?.identity ?? (allocation && workloadOf(allocation)),
       node: isNode ? { name: node, isOwn: node === own.node } : null,

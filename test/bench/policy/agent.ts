@@ -102,6 +102,7 @@ export class SimulatedAgent {
         // A real agent asks before it admits a node, and before it forgets a peer or a member that has left its class.
         if (line.set.startsWith("sources:") && line.has("@")) mustAsk = this.#admitsNodes = true;
         else if (line.set === "allocations") mustAsk ||= this.#admitsNodes || line.removes;
+        else if (line.set === "roles") mustAsk ||= this.#admitsNodes;
         else if (line.set.startsWith("members:")) lostMembers ||= line.removes;
         return;
       }

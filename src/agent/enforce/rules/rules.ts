@@ -1,5 +1,12 @@
 import type { Action, Chain } from "../../../protocol/chain.ts";
-import type { Governed, KnownNode, LocalAllocation, ReleaseRow } from "../../../protocol/set-schemas.ts";
+import type {
+  Governed,
+  KnownNode,
+  ListedAllocation,
+  LocalAllocation,
+  ReleaseRow,
+  Role,
+} from "../../../protocol/set-schemas.ts";
 import { SET_KEYS } from "../../../protocol/sets.ts";
 import { canDrop } from "../../../protocol/without-zod.ts";
 
@@ -11,6 +18,7 @@ export interface HeldSet {
 
 const NO_TEXTS: readonly string[] = [];
 const parsedSets = new WeakMap<readonly string[], unknown[]>();
+const joinedSets = new WeakMap<ListedAllocation[], { roles: Role[]; allocations: LocalAllocation[] }>();
 
 /** The node's rules at one index, as the service has sent them. See protocol/sets.ts. */
 export class Rules {
@@ -24,7 +32,13 @@ export class Rules {
   }
 
   get allocations(): LocalAllocation[] {
-    return this.#parsed(SET_KEYS.allocations);
+    const listed = this.#parsed<ListedAllocation>(SET_KEYS.allocations);
+    const roles = this.#parsed<Role>(SET_KEYS.roles);
+    const known = joinedSets.get(listed);
+    if (known?.roles === roles) return known.allocations;
+    const allocations = withRoles(listed, roles);
+    joinedSets.set(listed, { roles, allocations });
+    return allocations;
   }
 
   get governed(): Governed[] {
@@ -81,6 +95,15 @@ export class Rules {
     parsedSets.set(texts, parsed);
     return parsed as T[];
   }
+}
+
+function withRoles(listed: ListedAllocation[], roles: Role[]): LocalAllocation[] {
+  const byId = new Map(roles.map((each) => [each.role, each]));
+  return listed.map((allocation) => {
+    const role = byId.get(allocation.role);
+    if (role === undefined) throw new Error(`the rules lack the role of the allocation ${allocation.id}`);
+    return { ...allocation, ...role };
+  });
 }
 
 /** Those of the allocations that a chain's rules with these actions name as peers. */

@@ -4,8 +4,9 @@ import {
   areEndpoints,
   governedSchema,
   knownNodeSchema,
-  localAllocationSchema,
+  listedAllocationSchema,
   releaseRowSchema,
+  roleSchema,
 } from "../../../protocol/set-schemas.ts";
 import { isAddress, isNodeTag, SET_KEYS } from "../../../protocol/sets.ts";
 import type { SetChange } from "../../../protocol/stream.ts";
@@ -62,7 +63,8 @@ export function checkText(key: string, text: string): void {
 }
 
 const JSON_SCHEMAS = new Map<string, z.ZodType>([
-  [SET_KEYS.allocations, localAllocationSchema],
+  [SET_KEYS.allocations, listedAllocationSchema],
+  [SET_KEYS.roles, roleSchema],
   [SET_KEYS.governed, governedSchema],
   [SET_KEYS.nodes, knownNodeSchema],
   [SET_KEYS.releases, releaseRowSchema],
