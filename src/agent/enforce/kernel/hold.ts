@@ -1,4 +1,5 @@
 import { readdirSync, readFileSync } from "node:fs";
+import PQueue from "p-queue";
 import { type Namespace, runIn, transact } from "../../../nftables/nft.ts";
 import { removal } from "../../../nftables/table.ts";
 import type { WorkloadNamespace } from "../../namespaces.ts";
@@ -42,9 +43,10 @@ export async function release(namespace: Namespace): Promise<void> {
 export class Hold {
   /** Null until we have written it, or removed it. */
   #installed: boolean | null = null;
-  /** Someone has deleted a rule of it. */
+  /** Someone, perhaps we, has deleted a rule of it. */
   #damaged = false;
   #asking = false;
+  readonly #tableWrites = new PQueue({ concurrency: 1 });
   /** When each held port, and each namespace without a link, was first seen. */
   #seenAt = new Map<string, number>();
 
@@ -53,8 +55,10 @@ export class Hold {
     return [...this.#seenAt.keys()].some((key) => key.startsWith("port "));
   }
 
+  /** The repair does not wait for a pass over a hundred tables. If it fails, the next `write` tries again and says why. */
   ruleDeleted(): void {
-    this.#damaged = this.#installed === true;
+    this.#damaged = true;
+    this.#tableWrites.add(() => this.#repair()).catch(() => {});
   }
 
   /**
@@ -68,11 +72,9 @@ export class Hold {
   ): Promise<void> {
     if (!wanted) {
       this.#seenAt.clear();
-      if (this.#installed !== false && (await isInstalled())) await transact(removal(HOLD_TABLE, "bridge"));
-      this.#installed = false;
-      return;
+      return this.#tableWrites.add(() => this.#remove());
     }
-    if (this.#installed !== true || this.#damaged) await this.#install();
+    await this.#tableWrites.add(() => this.#install());
 
     const [ports, now, before] = [heldPorts(), performance.now(), this.#seenAt];
     const unwired = namespaces
@@ -96,12 +98,29 @@ export class Hold {
   }
 
   async #install(): Promise<void> {
-    const wasThere = await isInstalled();
-    // What ran before there was a policy goes on running.
-    if (!wasThere && !this.#damaged) await releasePorts(heldPorts());
-    this.#damaged = false;
-    if (!wasThere) await transact(HOLD_COMMANDS);
+    if (this.#installed === true) return this.#repair();
+    if (!(await isInstalled())) {
+      // What ran before there was a policy goes on running.
+      await releasePorts(heldPorts());
+      await transact(HOLD_COMMANDS);
+    }
     this.#installed = true;
+  }
+
+  async #repair(): Promise<void> {
+    if (this.#installed !== true || !this.#damaged) return;
+    this.#damaged = false;
+    try {
+      if (!(await isInstalled())) await transact(HOLD_COMMANDS);
+    } catch (error) {
+      this.#damaged = true;
+      throw error;
+    }
+  }
+
+  async #remove(): Promise<void> {
+    if (this.#installed !== false && (await isInstalled())) await transact(removal(HOLD_TABLE, "bridge"));
+    this.#installed = false;
   }
 }
 
