@@ -22,7 +22,7 @@ export class RuleStream {
   constructor(nodeId: string, { index, versions }: Subscription, output: Writable) {
     this.nodeId = nodeId;
     this.output = output;
-    this.#others = new Map(Object.entries(versions));
+    this.#others = new Map(versions);
     this.#index = index;
   }
 

@@ -7,10 +7,12 @@ import { z } from "zod";
 export const HEARTBEAT_MS = 8_000;
 
 /** What the agent holds already. A set comes as differences if the service knows this version of it, and else whole. */
-export const subscriptionSchema = z.object({
-  index: z.number().nullable(),
-  versions: z.record(z.string(), z.string()).describe("By the key of each set"),
-});
+export const subscriptionSchema = z.compile(
+  z.object({
+    index: z.number().nullable(),
+    versions: z.array(z.tuple([z.string(), z.string()])).describe("Each set's key and version"),
+  }),
+);
 
 const texts = z.array(z.string());
 

@@ -19,7 +19,7 @@ const RECORDS = [
 
 /** Subscribes as a node's agent does. `next` gives the next update that is not a mere heartbeat; null at the end. */
 async function subscribe(rig, number, held = null) {
-  const versions = Object.fromEntries([...(held?.sets ?? [])].map(([key, { version }]) => [key, version]));
+  const versions = Array.from(held?.sets ?? [], ([key, { version }]) => [key, version]);
   const body = JSON.stringify({ index: held?.index ?? null, versions });
   const init = { method: "POST", body, headers: { "content-type": "application/json" } };
   const reader = (await fetch(`${rig.url}/v1/node/n${number}/rules`, init)).body

@@ -38,7 +38,7 @@ class SimulatedAgent {
 
   constructor(number) {
     this.node = node(number);
-    this.stream = new RuleStream(this.node.id, { index: null, versions: {} }, null);
+    this.stream = new RuleStream(this.node.id, { index: null, versions: [] }, null);
   }
 
   receive(text) {

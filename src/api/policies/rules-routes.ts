@@ -59,7 +59,7 @@ export function rulesRoutes(app: FastifyInstance, { policies }: PolicyContext): 
   );
 
   app.get<{ Params: NodeParams }>("/v1/node/:id/rules", { ...options, schema: look }, async ({ params }, reply) => {
-    stream(enabled(policies), params.id, { index: null, versions: {} }, reply, { once: true });
+    stream(enabled(policies), params.id, { index: null, versions: [] }, reply, { once: true });
   });
 
   app.get<{ Params: NodeParams; Querystring: z.infer<typeof confirmationsQuery> }>(

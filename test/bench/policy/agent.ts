@@ -125,7 +125,7 @@ export class SimulatedAgent {
         else response.resume();
       })
         .on("error", () => resolve(undefined))
-        .end(JSON.stringify({ index: this.#index, versions: Object.fromEntries(this.#versions) }));
+        .end(JSON.stringify({ index: this.#index, versions: [...this.#versions] }));
     });
   }
 

@@ -106,7 +106,7 @@ export class RulesFollower {
     const { index = null, sets = [] } = this.knowledge?.rules ?? {};
     return {
       index,
-      versions: Object.fromEntries(Array.from(sets, ([key, { version }]) => [key, this.#startAfresh ? "" : version])),
+      versions: Array.from(sets, ([key, { version }]) => [key, this.#startAfresh ? "" : version]),
     };
   }
 
