@@ -67,7 +67,8 @@ export class Allocations {
         monitor.answered();
         return nomadIndex;
       },
-      pollFloorMs: () => 50,
+      // Beside the stream, an answer for each change would only compete with that change on its way out.
+      pollFloorMs: () => (stream.open ? 250 : 50),
       list: (cause, signal) => this.#list(cause, signal),
       streamedIndex: () => (stream.open ? stream.nomadIndex : null),
       caughtUp: () => backlog.listCaughtUp(),
