@@ -1,8 +1,8 @@
 import { z } from "zod";
-import { intern } from "../model/intern.ts";
+import { internByKind } from "../model/intern.ts";
 import { parseAs, portShape, serviceShape, storedIp } from "../model/stored.ts";
 import { withResults } from "./checks.ts";
-import type { Evidence } from "./evidence.ts";
+import type { Evidence, GroupSpec } from "./evidence.ts";
 
 // Evidence as one writer leaves it for the next, which may be of a later release. The schema asks for the shape that
 // every release has stored. Fields that were added since are optional, and pass through.
@@ -60,6 +60,8 @@ const evidenceShape = z.compile(
   }),
 );
 
+const internSpec = internByKind<GroupSpec>();
+
 export function encodeEvidence(evidence: Evidence): string {
   return JSON.stringify({ version: VERSION, ...evidence });
 }
@@ -69,6 +71,6 @@ export function parseEvidence(json: string): Evidence | null {
   const evidence = parseAs<Evidence>(evidenceShape, json);
   if (evidence === null) return null;
   const { placement, registrations, claims, sighting, checks } = evidence;
-  placement.spec = intern(placement.spec);
+  placement.spec = internSpec(placement.spec, placement.job);
   return withResults({ placement, registrations, claims, sighting }, checks);
 }

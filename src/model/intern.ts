@@ -1,3 +1,4 @@
+import { sameJson } from "../util/same-json.ts";
 import type { Allocation } from "./record.ts";
 
 // Most of an allocation repeats in others, such as its job and its node. One copy of each is kept, and never changed.
@@ -38,4 +39,19 @@ export function internText<T extends string | null>(value: T): T {
 /** The one copy of this value. */
 export function intern<T extends object>(value: T): T {
   return objects.share(JSON.stringify(value), value);
+}
+
+const MAX_KINDS = 10_000;
+
+/** Gives an `intern` for values that mostly equal the last one of their kind. Comparing is quicker than looking up. */
+export function internByKind<T extends object>(): (value: T, kind: string) => T {
+  const latest = new Map<string, WeakRef<T>>();
+  return (value, kind) => {
+    const last = latest.get(kind)?.deref();
+    if (last !== undefined && sameJson(last, value)) return last;
+    if (latest.size >= MAX_KINDS) latest.clear();
+    const known = intern(value);
+    latest.set(kind, new WeakRef(known));
+    return known;
+  };
 }

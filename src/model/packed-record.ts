@@ -1,4 +1,4 @@
-import { intern, internText } from "./intern.ts";
+import { internByKind, internText } from "./intern.ts";
 import { type Packed, packing, partsOf, remade, type Swap } from "./packing.ts";
 import type { Address, Allocation, Node, Port } from "./record.ts";
 import { recordWeight } from "./weight.ts";
@@ -8,8 +8,11 @@ export type PackedRecord = Packed<Allocation>;
 
 export const { pack: packRecord, unpack: unpackRecord } = packing(swapRecord, ({ job }) => job);
 
+const internNode = internByKind<Node>();
+const shareNode = (node: Node): Node => internNode(node, node.id);
+
 function swapRecord(record: Allocation, swap: Swap): Allocation {
-  const [id, node] = [swap(record.id), swap(record.node, intern)];
+  const [id, node] = [swap(record.id), swap(record.node, shareNode)];
   return remade(record, {
     id,
     name: swap(record.name, internText),

@@ -1,5 +1,5 @@
 import { sameJson } from "../util/same-json.ts";
-import { intern } from "./intern.ts";
+import { internByKind } from "./intern.ts";
 
 // How a value is held when there can be a million like it. As plain objects, an allocation is some twenty of them, and
 // the collector stops the process for as long as it takes to visit them all. Yet the allocations of one group differ in
@@ -25,8 +25,6 @@ export interface Packing<T> {
   unpack(packed: Packed<T>): T;
 }
 
-const MAX_KINDS = 10_000;
-
 /**
  * `swapOwn` copies a value, and passes each part that is its own through `swap`. All else is form. Values with the same
  * `kindOf` mostly have the same form.
@@ -35,17 +33,7 @@ export function packing<T extends object>(
   swapOwn: (value: T, swap: Swap) => T,
   kindOf: (value: T) => string,
 ): Packing<T> {
-  // Comparing with the last form of its kind is several times quicker than looking a form up by its text.
-  const lastForms = new Map<string, WeakRef<T>>();
-  const shared = (form: T): T => {
-    const kind = kindOf(form);
-    const last = lastForms.get(kind)?.deref();
-    if (last !== undefined && sameJson(last, form)) return last;
-    if (lastForms.size >= MAX_KINDS) lastForms.clear();
-    const known = intern(form);
-    lastForms.set(kind, new WeakRef(known));
-    return known;
-  };
+  const internForm = internByKind<T>();
   return {
     pack(value, previous) {
       const old = previous === undefined ? [] : partsOf(previous);
@@ -55,7 +43,7 @@ export function packing<T extends object>(
         parts.push(sameJson(known, part) ? known : share ? share(part) : part);
         return null as never;
       });
-      parts[0] = sameJson(old[0], blanked) ? old[0] : shared(blanked);
+      parts[0] = sameJson(old[0], blanked) ? old[0] : internForm(blanked, kindOf(blanked));
       const unchanged = parts.length === old.length && parts.every((part, at) => part === old[at]);
       // An array that has been pushed to has room for 16 more, which its copy lacks.
       return (unchanged ? old : parts.slice()) as unknown as Packed<T>;
