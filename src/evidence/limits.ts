@@ -14,9 +14,7 @@ export function limitsPassed({ placement, registrations }: Evidence): OverLimit[
 const specWeights = new WeakMap<GroupSpec, number>();
 
 /** What the job's own text adds to the weight of an allocation's record, where the evidence is stored with it. */
-export function specWeight(evidence: Evidence | null): number {
-  if (evidence === null) return 0;
-  const { spec } = evidence.placement;
+export function specWeight(spec: GroupSpec): number {
   const weight = specWeights.get(spec) ?? Math.floor(JSON.stringify(spec).length / BYTES_PER_WEIGHT);
   specWeights.set(spec, weight);
   return weight;

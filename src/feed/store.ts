@@ -20,7 +20,7 @@ export interface AllocationRow {
 
 /** See model/weight.ts. The evidence repeats what the record has. */
 export function rowWeight({ record, evidence }: AllocationRow): number {
-  return (record ? recordWeight(record) : 1) + specWeight(evidence);
+  return (record ? recordWeight(record) : 1) + (evidence ? specWeight(evidence.placement.spec) : 0);
 }
 
 /** One atomic step from the feed as it is now. */

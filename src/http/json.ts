@@ -17,6 +17,10 @@ const LARGE_BYTES = 4 * 2 ** 20;
 let lastLargeRead: Promise<void> = Promise.resolve();
 
 export async function readText(body: AsyncIterable<Buffer>, limitBytes: number): Promise<string> {
+  return (await readBytes(body, limitBytes)).toString();
+}
+
+export async function readBytes(body: AsyncIterable<Buffer>, limitBytes: number): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
   let endTurn: (() => void) | undefined;
@@ -32,7 +36,7 @@ export async function readText(body: AsyncIterable<Buffer>, limitBytes: number):
       });
       await before;
     }
-    return Buffer.concat(chunks).toString();
+    return Buffer.concat(chunks);
   } finally {
     endTurn?.();
   }

@@ -20,13 +20,6 @@ export class MultiMap<V> {
     else set.add(value);
   }
 
-  /** Removes a key, and gives its values. */
-  take(key: string): Iterable<V> {
-    const values = this.get(key);
-    this.#sets.delete(key);
-    return values;
-  }
-
   delete(key: string, value: V): void {
     const set = this.#sets.get(key);
     if (set?.delete(value) && set.size === 0) this.#sets.delete(key);

@@ -5,29 +5,33 @@ import { type AgentReport, type AllocationNet, CLIENT_STATE_PROBE } from "../pro
 import { type Inbox, PushedAgentSource } from "../sources/agents/pushed.ts";
 import { type AgentOptions, AgentSource } from "../sources/agents/source.ts";
 import type { ClusterNode, SourceContext } from "../sources/contract.ts";
-import { MultiMap } from "../util/multimap.ts";
 import { sameJson } from "../util/same-json.ts";
 import type { Ledger } from "./ledger.ts";
 
-/** An agent's report, by allocation. */
-interface Seen {
-  nets: Map<string, AllocationNet>;
-  /** Null when the agent does not see Nomad's checks. */
-  checks: MultiMap<CheckResult> | null;
-  /** The agent sees the tasks of every driver, except in the `unreadable` allocations. */
+/** What a report says of one allocation. */
+interface Said {
+  net?: AllocationNet;
+  /** The agent sees the tasks of every driver there. */
   watched: boolean;
-  unreadable: ReadonlySet<string>;
+  /** Absent when the agent does not see Nomad's checks. */
+  checks?: CheckResult[];
 }
 
-/** What a report says of one allocation. */
-type Said = [net: AllocationNet | undefined, watched: boolean, checks: CheckResult[] | undefined];
+/** An agent's report, by allocation. */
+interface Seen<T> {
+  mentioned: Map<string, T>;
+  others: Said;
+}
 
 /** Files what the nodes' agents report in the ledger. */
 export class AgentIntake {
   readonly source: AgentSource | PushedAgentSource;
   readonly #ledger: Ledger;
-  /** Each agent's last report, as far as it concerns allocations that Nomad has yet to show us. */
-  readonly #ahead = new Map<string, Seen>();
+  /**
+   * Each agent's last report, as far as it concerns allocations that Nomad has yet to show us. At a cold start that is
+   * the whole cluster, so it is held as JSON: the objects would take twice the memory.
+   */
+  readonly #ahead = new Map<string, Seen<string>>();
 
   /** The agents are asked at their URLs, or else leave their reports in an inbox. */
   constructor(from: AgentOptions | Inbox, ledger: Ledger, context: SourceContext) {
@@ -46,7 +50,10 @@ export class AgentIntake {
   withEarlySighting(evidence: Evidence): Evidence {
     const { id, nodeId } = evidence.placement;
     const ahead = this.#ahead.get(nodeId);
-    return ahead === undefined ? evidence : withSaid(evidence, take(ahead, id));
+    if (ahead === undefined) return evidence;
+    const json = ahead.mentioned.get(id);
+    ahead.mentioned.delete(id);
+    return withSaid(evidence, json === undefined ? ahead.others : (JSON.parse(json) as Said));
   }
 
   /** What a report proves depends on what Nomad has said, so the node's next one is filed even if it is the same. */
@@ -67,13 +74,16 @@ export class AgentIntake {
 
   /** Goes through the node's own allocations, so what a node says about any other is ignored. */
   #reported(nodeId: string, report: AgentReport): void {
-    const seen = byAllocation(report);
+    const { mentioned, others } = byAllocation(report);
     for (const evidence of this.#ledger.onNode(nodeId)) {
-      const filed = withSaid(evidence, take(seen, evidence.placement.id));
+      const { id } = evidence.placement;
+      const filed = withSaid(evidence, mentioned.get(id) ?? others);
+      mentioned.delete(id);
       // A report repeats all of a node's allocations for a change in one, and the others need not be packed again.
       if (!sameJson(filed, evidence)) this.#ledger.set(filed);
     }
-    this.#ahead.set(nodeId, seen);
+    const ahead = new Map(Array.from(mentioned, ([id, said]) => [id, JSON.stringify(said)]));
+    this.#ahead.set(nodeId, { mentioned: ahead, others });
   }
 
   /** What the agent last saw stands, but nothing more is to be expected from it. */
@@ -92,25 +102,22 @@ export class AgentIntake {
   }
 }
 
-function byAllocation({ probes, allocations, unreadable, checks }: AgentReport): Seen {
-  const seen: Seen = {
-    nets: new Map(allocations.map((net) => [net.id, net])),
-    checks: checks === undefined ? null : new MultiMap(),
-    watched: probes.some(({ name, state }) => name === CLIENT_STATE_PROBE && state !== "off"),
-    unreadable: new Set(unreadable),
+function byAllocation({ probes, allocations, unreadable = [], checks }: AgentReport): Seen<Said> {
+  const watched = probes.some(({ name, state }) => name === CLIENT_STATE_PROBE && state !== "off");
+  const nothing = (): Said => (checks === undefined ? { watched } : { watched, checks: [] });
+  const mentioned = new Map<string, Said>();
+  const about = (id: string): Said => {
+    const said = mentioned.get(id) ?? nothing();
+    mentioned.set(id, said);
+    return said;
   };
-  for (const { allocationId, ...check } of checks ?? []) seen.checks?.add(allocationId, check);
-  return seen;
+  for (const net of allocations) about(net.id).net = net;
+  for (const id of unreadable) about(id).watched = false;
+  for (const { allocationId, ...check } of checks ?? []) about(allocationId).checks?.push(check);
+  return { mentioned, others: nothing() };
 }
 
-/** Takes what concerns one allocation out of the report. */
-function take({ nets, checks, watched, unreadable }: Seen, id: string): Said {
-  const net = nets.get(id);
-  nets.delete(id);
-  return [net, watched && !unreadable.has(id), checks === null ? undefined : [...checks.take(id)]];
-}
-
-function withSaid(evidence: Evidence, [net, watched, checks]: Said): Evidence {
+function withSaid(evidence: Evidence, { net, watched, checks }: Said): Evidence {
   const checked = withChecks(withSighting(evidence, net, watched), checks);
   // What Nomad's API said would be old by the time that the agent next fails.
   return agentSeesChecks(checked) ? withResults(checked, undefined) : checked;

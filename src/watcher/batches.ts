@@ -36,7 +36,7 @@ export function* batchesOf(
       if (id !== first) early.add(id);
       batch.push(event);
       weight += weightOf(event);
-      for (const key of touched(event)) {
+      for (const key of touching.size === 0 ? [] : touched(event)) {
         const others = touching.get(key);
         if (!others?.includes(id)) continue;
         for (const other of others) group.add(other);

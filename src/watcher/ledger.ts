@@ -13,7 +13,7 @@ import type { AllocationRow } from "../feed/store.ts";
 import type { FeedTable, Tables } from "../feed/tables.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import type { Allocation, Node } from "../model/record.ts";
-import { MultiMap } from "../util/multimap.ts";
+import { IdGroups } from "../util/id-groups.ts";
 
 export type TakenRow = Required<AllocationRow>;
 
@@ -23,7 +23,7 @@ export class Ledger {
   readonly changed = new Wakeup();
   readonly #rules: ResolveSettings;
   readonly #evidence = new Map<string, PackedEvidence>();
-  readonly #byNode = new MultiMap<string>();
+  readonly #byNode = new IdGroups();
   readonly #nodes = new Map<string, Node>();
   readonly #holders = new Holders();
   readonly #dirty = new Set<string>();

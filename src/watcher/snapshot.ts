@@ -2,7 +2,7 @@ import { setImmediate } from "node:timers/promises";
 import type { Logger } from "pino";
 import type { Evidence } from "../evidence/evidence.ts";
 import { specWeight } from "../evidence/limits.ts";
-import { type PackedEvidence, unpackEvidence } from "../evidence/packed.ts";
+import { type PackedEvidence, unpackEvidence, versionOf } from "../evidence/packed.ts";
 import type { Feed } from "../feed/feed.ts";
 import type { FiledRecords } from "../feed/filed-records.ts";
 import { type AllocationRow, type Commit, type Inheritance, rowWeight, type Store } from "../feed/store.ts";
@@ -130,7 +130,10 @@ export class SnapshotWriter {
       const packed = changed.get(id)?.record;
       return eventBetween(feed.held(id) ?? null, packed ? unpackRecord(packed) : null);
     };
-    const weightOf = (event: AllocationEvent): number => eventWeight(event) + specWeight(evidenceOf(event.id));
+    const weightOf = (event: AllocationEvent): number => {
+      const packed = changed.get(event.id)?.evidence;
+      return eventWeight(event) + (packed ? specWeight(versionOf(packed).spec) : 0);
+    };
     let slices = this.#slices();
     for (const events of batchesOf([...changed.keys()], eventOf, undefined, weightOf)) {
       if (events.length > 0) {

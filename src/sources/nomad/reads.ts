@@ -1,10 +1,10 @@
 import { z } from "zod";
-import { MAX_DOCUMENT_BYTES, readText, TooLargeError } from "../../http/json.ts";
-import { type Call, UpstreamError } from "../../http/upstream.ts";
+import { MAX_DOCUMENT_BYTES, readBytes, readText, TooLargeError } from "../../http/json.ts";
+import { UpstreamError } from "../../http/upstream.ts";
 import { Slices } from "../../loop/slices.ts";
+import { Turns } from "../../loop/turns.ts";
 import type { Work } from "../../loop/work-queue.ts";
 import { describeError } from "../../util/errors.ts";
-import { MultiMap } from "../../util/multimap.ts";
 import type { SourceContext } from "../contract.ts";
 import type { Monitor } from "../monitor.ts";
 import { stubSchema } from "./allocation.ts";
@@ -43,8 +43,10 @@ export class Reads {
   readonly #parts: ReadsParts;
   readonly #context: SourceContext;
   /** The allocations that wait for each shortcut, by its key. */
-  readonly #waiting = new MultiMap<string>();
+  readonly #waiting = new Map<string, string[]>();
   readonly #jobs = new RepeatedJobs();
+  /** A node's answer takes milliseconds, and several arrive at once. */
+  readonly #turns = new Turns();
 
   constructor(parts: ReadsParts, context: SourceContext) {
     this.#parts = parts;
@@ -121,9 +123,12 @@ export class Reads {
     priority: number,
     read: (ids: string[], signal: AbortSignal) => Promise<void>,
   ): void {
-    for (const id of ids) this.#waiting.add(key, id);
+    const earlier = this.#waiting.get(key) ?? [];
+    for (const id of ids) earlier.push(id);
+    this.#waiting.set(key, earlier);
     const run = async (signal: AbortSignal): Promise<void> => {
-      const waiting = this.#stillWanted(this.#waiting.take(key));
+      const waiting = this.#stillWanted(this.#waiting.get(key) ?? []);
+      this.#waiting.delete(key);
       try {
         if (waiting.length > 0) await read(waiting, signal);
       } catch (error) {
@@ -137,8 +142,9 @@ export class Reads {
   async #read(wanted: WantedVersion, signal: AbortSignal): Promise<JobSpec | undefined> {
     const { api, intake, table } = this.#parts;
     const { id, namespace, modifyIndex } = wanted;
-    const call = { route: "/v1/allocation/:id", params: { id }, query: { namespace: namespace ?? undefined }, signal };
-    const read = this.#fetch({ ...call, block: notBefore(modifyIndex) }, MAX_DOCUMENT_BYTES);
+    const query = { namespace: namespace ?? undefined };
+    const call = { route: "/v1/allocation/:id", params: { id }, query, block: notBefore(modifyIndex), signal };
+    const read = api.get(call, async (body) => this.#jobs.parse(await readText(body, MAX_DOCUMENT_BYTES)));
     const json = await unlessPurged(api, table, wanted, signal, read);
     return json === undefined ? undefined : intake.fetched(json);
   }
@@ -158,21 +164,23 @@ export class Reads {
   }
 
   async #readNode(id: string, signal: AbortSignal): Promise<void> {
-    const { intake } = this.#parts;
     // Not compressed: that would cost Nomad more than half as much again, and a cold start waits for Nomad.
     const call = { route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, signal };
-    const answer = await this.#fetch(call, MAX_BULK_BYTES);
-    for (const json of z.array(z.unknown()).parse(answer)) {
+    await this.#parts.api.get(call, async (body) => {
+      const answer = await readBytes(body, MAX_BULK_BYTES);
+      await this.#turns.run(() => this.#takeAll(answer));
+    });
+  }
+
+  /** It is one step, so that nothing which was parsed waits for a turn and so reaches the collector's old generation. */
+  #takeAll(answer: Buffer): void {
+    for (const json of z.array(z.unknown()).parse(this.#jobs.parse(answer.toString()))) {
       try {
-        intake.fetched(json);
+        this.#parts.intake.fetched(json);
       } catch {
         // It stays wanted, and its own read reports it.
       }
     }
-  }
-
-  #fetch(call: Call, limitBytes: number): Promise<unknown> {
-    return this.#parts.api.get(call, async (body) => this.#jobs.parse(await readText(body, limitBytes)));
   }
 
   #stillWanted(ids: Iterable<string>): string[] {

@@ -2,7 +2,7 @@ import type { GroupSpec, Placement } from "../../evidence/evidence.ts";
 import type { PlacedVersion } from "../../evidence/packed.ts";
 import { internText } from "../../model/intern.ts";
 import type { Unread } from "../../model/status.ts";
-import { MultiMap } from "../../util/multimap.ts";
+import { IdGroups } from "../../util/id-groups.ts";
 import type { Stub } from "./allocation.ts";
 import type { NomadAllocation } from "./placement.ts";
 
@@ -47,7 +47,7 @@ export class VersionTable {
   readonly #unversioned = new Set<string>();
   /** The node of each that is stopping. */
   readonly #stopping = new Map<string, string>();
-  readonly #heldByJob = new MultiMap<string>();
+  readonly #heldByJob = new IdGroups();
   readonly #wanted = new Map<string, WantedVersion>();
   /** When each allocation ended, kept until a full list has passed that index. */
   readonly #ended = new Map<string, number>();
