@@ -26,7 +26,8 @@ const MAX_BACKOFF_MS = 3_000;
 const RETRY_PRIORITY = -100;
 /** After a busy answer, the concurrency rises by one each time that this long has passed without another. */
 const CALM_MS = 5_000;
-const KEYS_AT_A_TIME = 200;
+/** Enough to keep all slots busy, and so few that they are done before the collector takes them for long-lived. */
+const KEYS_AT_A_TIME = 12;
 
 /**
  * Runs work by key. A key that is added twice before it runs is run once, and never twice at the same time. A key
@@ -61,12 +62,15 @@ export class WorkQueue {
   /** Adds keys only as fast as they run. A key that waits costs two kilobytes, and a backlog can have a million. */
   async addAll(keys: Iterable<[key: string, work: Work]>): Promise<void> {
     let added = 0;
+    let earlierBegun = Promise.resolve();
     for (const [key, work] of keys) {
       this.add(key, work);
       if (++added % KEYS_AT_A_TIME > 0) continue;
       // Those just added take their places first.
       await Promise.resolve();
-      await this.#slots.onSizeLessThan(KEYS_AT_A_TIME);
+      const begun = this.#slots.add(() => {}, { priority: work.priority ?? 0 });
+      await earlierBegun;
+      earlierBegun = begun;
       if (this.#stop.signal.aborted) return;
     }
   }

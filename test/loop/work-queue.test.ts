@@ -48,6 +48,20 @@ test("a long backlog is taken only as fast as it runs, and all of it runs", asyn
   expect(counts).toEqual({ taken: 5_000, ran: 5_000 });
 });
 
+test("a backlog does not wait for the retries of hundreds of keys that hang", async () => {
+  const { queue, add } = started();
+  const hang = async (signal) => {
+    await pause(100, signal);
+    throw new Error("no answer");
+  };
+  for (let n = 0; n < 500; n++) add(`bad ${n}`, hang);
+  await pass(30_000);
+  let ran = 0;
+  void queue.addAll(Array.from({ length: 1_000 }, (_, n) => [`key ${n}`, { run: async () => ran++ }]));
+  await pass(1_000);
+  expect(ran).toBe(1_000);
+});
+
 test("a key that is added while it runs runs again, but not beside itself", async () => {
   const { log, add } = started();
   const { opened, open } = gate();
