@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
-import { Cluster, Redis, type RedisOptions } from "ioredis";
+import { Cluster, type Command, Redis, type RedisOptions } from "ioredis";
 import { explain } from "../../http/advice.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
 import { StoreError } from "../store.ts";
@@ -32,6 +32,7 @@ export class RedisConnection {
   /** Starts connecting. */
   constructor(target: RedisTarget) {
     this.client = open(target);
+    releaseArguments(this.client);
     this.client.on("error", (error: Error & { command?: { name: string }; lastNodeError?: unknown }) => {
       // This one only follows from the error before it.
       if (error.message.startsWith("Stream isn't writeable")) return;
@@ -60,7 +61,8 @@ export class RedisConnection {
     try {
       const result = await commands(this.client);
       this.#nodeError = undefined;
-      return result;
+      // The command keeps its reply too: see `releaseArguments`.
+      return Array.isArray(result) ? (result.splice(0) as T) : result;
     } catch (error) {
       const cause = this.#nodeError ?? (this.client.status === "ready" ? error : this.#lastError);
       throw new StoreError(`Redis: ${explain(cause, SETTINGS)}`);
@@ -79,6 +81,18 @@ export class RedisConnection {
   close(): void {
     this.client.disconnect();
   }
+}
+
+/**
+ * ioredis gives each command a function that V8 makes in its old generation. So the command stays until a full
+ * collection, and all that we ever sent would be moved there and bring the next one sooner.
+ */
+function releaseArguments(client: Redis | Cluster): void {
+  const send = client.sendCommand.bind(client);
+  client.sendCommand = (command: Command, ...rest: never[]): unknown => {
+    command.promise.then(() => (command.args = [])).catch(() => {});
+    return send(command, ...rest);
+  };
 }
 
 function open(target: RedisTarget): Redis | Cluster {
