@@ -1,3 +1,4 @@
+import { StringDecoder } from "node:string_decoder";
 import { MAX_DOCUMENT_BYTES, TooLargeError } from "./json.ts";
 
 // Hands over the elements of a JSON list as they arrive, so that a huge one neither sits in memory nor blocks the event
@@ -50,23 +51,24 @@ async function inPieces(
   onPiece: (piece: string, isLast: boolean) => void,
 ): Promise<void> {
   const scanner = new CommaScanner(listDepth);
-  let held: Buffer[] = [];
+  const decoder = new StringDecoder();
+  let held = "";
   let heldBytes = 0;
   let totalBytes = 0;
   for await (const chunk of body) {
     const comma = scanner.lastIn(chunk);
     if (comma !== -1) {
-      onPiece(Buffer.concat([...held, chunk.subarray(0, comma)]).toString(), false);
-      held = [];
+      onPiece(held + decoder.end(chunk.subarray(0, comma)), false);
+      held = "";
       heldBytes = 0;
     }
-    held.push(chunk.subarray(comma + 1));
+    held += decoder.write(chunk.subarray(comma + 1));
     heldBytes += chunk.length - comma - 1;
     totalBytes += chunk.length;
     if (heldBytes > elementLimitBytes) throw new TooLargeError("one element of the answer", elementLimitBytes);
     if (totalBytes > MAX_ARRAY_BYTES) throw new TooLargeError("the answer", MAX_ARRAY_BYTES);
   }
-  onPiece(Buffer.concat(held).toString(), true);
+  onPiece(held + decoder.end(), true);
 }
 
 class CommaScanner {

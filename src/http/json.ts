@@ -1,3 +1,7 @@
+import { StringDecoder } from "node:string_decoder";
+
+// Each chunk is decoded as it comes. Joining the bytes first would double the buffers, and those bring on full collections.
+
 /** An answer, or one element of it, is over its limit. */
 export class TooLargeError extends Error {
   constructor(what: string, limitBytes: number) {
@@ -17,18 +21,15 @@ const LARGE_BYTES = 4 * 2 ** 20;
 let lastLargeRead: Promise<void> = Promise.resolve();
 
 export async function readText(body: AsyncIterable<Buffer>, limitBytes: number): Promise<string> {
-  return (await readBytes(body, limitBytes)).toString();
-}
-
-export async function readBytes(body: AsyncIterable<Buffer>, limitBytes: number): Promise<Buffer> {
-  const chunks: Buffer[] = [];
+  const decoder = new StringDecoder();
+  let text = "";
   let size = 0;
   let endTurn: (() => void) | undefined;
   try {
     for await (const chunk of body) {
       size += chunk.length;
       if (size > limitBytes) throw new TooLargeError("the answer", limitBytes);
-      chunks.push(chunk);
+      text += decoder.write(chunk);
       if (size <= LARGE_BYTES || endTurn !== undefined) continue;
       const before = lastLargeRead;
       lastLargeRead = new Promise((resolve) => {
@@ -36,7 +37,7 @@ export async function readBytes(body: AsyncIterable<Buffer>, limitBytes: number)
       });
       await before;
     }
-    return Buffer.concat(chunks);
+    return text + decoder.end();
   } finally {
     endTurn?.();
   }
@@ -56,16 +57,17 @@ export async function readLines(
   onLine: (line: string) => void,
   lineLimitBytes = MAX_DOCUMENT_BYTES,
 ): Promise<void> {
-  let held: Buffer[] = [];
+  const decoder = new StringDecoder();
+  let held = "";
   let heldBytes = 0;
   const hold = (piece: Buffer): void => {
     heldBytes += piece.length;
     if (heldBytes > lineLimitBytes) throw new TooLargeError("one line of the answer", lineLimitBytes);
-    held.push(piece);
+    held += decoder.write(piece);
   };
   const flush = (): void => {
-    const line = Buffer.concat(held).toString();
-    held = [];
+    const line = held + decoder.end();
+    held = "";
     heldBytes = 0;
     if (line.trim() !== "") onLine(line);
   };

@@ -139,19 +139,9 @@ export class Upstream {
         deadlineMs,
       );
       try {
-        const { statusCode, headers, body } = await this.#send(call, scope.signal);
+        const answer = await this.#send(call, scope.signal);
         if (call.silenceMs !== undefined) clearTimeout(timer);
-        try {
-          const content = this.#decode(body, headers);
-          if (statusCode !== 200 && statusCode !== 204) throw await readError(statusCode, content);
-          const result = await read(content, headers);
-          this.#meter?.request(this.#name, call.route, true);
-          // undici frees a connection one turn of the event loop after its answer, and would meanwhile open another.
-          await setImmediate();
-          return result;
-        } finally {
-          body.on("error", () => {}).destroy();
-        }
+        return await this.#receive(call, answer, read);
       } catch (error) {
         const usual = call.usualStatus !== undefined && statusOf(error) === call.usualStatus;
         if (!call.signal.aborted) this.#meter?.request(this.#name, call.route, usual);
@@ -194,6 +184,21 @@ export class Upstream {
       bodyTimeout: silenceMs ?? 0,
       signal,
     });
+  }
+
+  /** Apart from `request`, which grows old in a long poll and would then keep the answer's bytes from being collected. */
+  async #receive<T>({ route }: Call, { statusCode, headers, body }: PoolAnswer, read: Read<T>): Promise<T> {
+    try {
+      const content = this.#decode(body, headers);
+      if (statusCode !== 200 && statusCode !== 204) throw await readError(statusCode, content);
+      const result = await read(content, headers);
+      this.#meter?.request(this.#name, route, true);
+      // undici frees a connection one turn of the event loop after its answer, and would meanwhile open another.
+      await setImmediate();
+      return result;
+    } finally {
+      body.on("error", () => {}).destroy();
+    }
   }
 
   #decode(body: Readable, headers: IncomingHttpHeaders): AsyncIterable<Buffer> {

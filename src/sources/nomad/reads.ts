@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { MAX_DOCUMENT_BYTES, readBytes, readText, TooLargeError } from "../../http/json.ts";
+import { MAX_DOCUMENT_BYTES, readText, TooLargeError } from "../../http/json.ts";
 import { UpstreamError } from "../../http/upstream.ts";
 import { Slices } from "../../loop/slices.ts";
 import { Turns } from "../../loop/turns.ts";
@@ -167,14 +167,14 @@ export class Reads {
     // Not compressed: that would cost Nomad more than half as much again, and a cold start waits for Nomad.
     const call = { route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, signal };
     await this.#parts.api.get(call, async (body) => {
-      const answer = await readBytes(body, MAX_BULK_BYTES);
+      const answer = await readText(body, MAX_BULK_BYTES);
       await this.#turns.run(() => this.#takeAll(answer));
     });
   }
 
   /** It is one step, so that nothing which was parsed waits for a turn and so reaches the collector's old generation. */
-  #takeAll(answer: Buffer): void {
-    for (const json of z.array(z.unknown()).parse(this.#jobs.parse(answer.toString()))) {
+  #takeAll(answer: string): void {
+    for (const json of z.array(z.unknown()).parse(this.#jobs.parse(answer))) {
       try {
         this.#parts.intake.fetched(json);
       } catch {
