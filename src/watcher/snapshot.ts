@@ -22,7 +22,7 @@ import type { Lease } from "./lease.ts";
 import type { Ledger, TakenRow } from "./ledger.ts";
 
 /** The weight of the rows that go to the store in one call. */
-const PAGE_ROWS = 500;
+const PAGE_ROWS = 100;
 
 /** What one term as the writer works with. */
 export interface Term {

@@ -3,6 +3,7 @@ import { type PackedEvidence, packEvidence } from "../../evidence/packed.ts";
 import { encodeEvidence, parseEvidence } from "../../evidence/stored.ts";
 import type { HistoryLimits } from "../../history/store.ts";
 import type { Message } from "../../model/message.ts";
+import { idOf } from "../../model/packed-record.ts";
 import { FORMAT } from "../../model/stored.ts";
 import { eventsWeight } from "../../model/weight.ts";
 import { ConfigError } from "../../util/errors.ts";
@@ -196,7 +197,11 @@ export class RedisStore implements Store {
       if (!(await this.#lease(LEASE_MS))) throw new StoreError(REFUSALS.lease);
       for (const [id, json] of page) {
         const evidence = parseEvidence(json);
-        if (evidence?.placement.id === id) all.set(evidence.placement.id, packEvidence(evidence));
+        if (evidence?.placement.id !== id) continue;
+        // One copy of the ID serves the record too.
+        const record = this.#feed.records.packed(id);
+        if (record !== undefined) evidence.placement.id = idOf(record);
+        all.set(evidence.placement.id, packEvidence(evidence));
       }
     }
     return all;
@@ -216,8 +221,8 @@ export class RedisStore implements Store {
 
   #settings({ index, stale, time }: Message, more: object): string {
     const { channel } = this.#stored.keys;
-    const lease = { holder: this.#holder, leaseMs: LEASE_MS };
-    return JSON.stringify({ ...lease, channel, index: String(index), stale: String(stale), checkedAt: time, ...more });
+    const state = { index: String(index), stale: String(stale), checkedAt: time };
+    return JSON.stringify({ holder: this.#holder, leaseMs: LEASE_MS, channel, ...state, ...more });
   }
 
   async #write(script: Script, keys: string[], args: Argument[]): Promise<string[]> {
