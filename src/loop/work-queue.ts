@@ -66,7 +66,8 @@ export class WorkQueue {
     for (const [key, work] of keys) {
       this.add(key, work);
       if (++added % KEYS_AT_A_TIME > 0) continue;
-      // Those just added take their places first.
+      // Those just added take their places first, and a marker goes behind them. The size of the queue would also
+      // count the retries, which can stay there for ever.
       await Promise.resolve();
       const begun = this.#slots.add(() => {}, { priority: work.priority ?? 0 });
       await earlierBegun;
