@@ -26,10 +26,11 @@ export function withSighting(evidence: Evidence, net: AllocationNet | undefined,
   });
   const unmentioned = old.tasks.filter(({ task }) => !net.tasks.some(({ name }) => name === task));
 
-  // A look at the namespace from before CNI had finished can reach us after Nomad's report of the result.
+  // A look at the namespace from before CNI had finished, or from before the node restarted, can reach us after
+  // Nomad's report of the result. Only a task that still runs shows that the look is newer.
   const tooEarly =
     old.interfaces === null &&
-    net.tasks.length === 0 &&
+    !seen.some(({ task, startedUs }) => startedUs > runOf(placement, task).endedUs) &&
     (watched || placement.state === "starting") &&
     !accountsFor(net, placement.ips);
   // The agent may have found the namespace empty before it heard of the sandbox, and that view must not stand.

@@ -3,7 +3,7 @@ import { withRegistrations } from "../../src/evidence/claims.ts";
 import { withSighting } from "../../src/evidence/sightings.ts";
 import { parseCidr } from "../../src/model/ip.ts";
 import { evidence, NODE } from "../model/samples.ts";
-import { declared, driver, ipsOf, link, placed, RULES, recordOf, registered, run, sighted, task } from "./steps.ts";
+import { at, declared, driver, ipsOf, link, placed, RULES, recordOf, registered, run, sighted, task } from "./steps.ts";
 
 test.each([
   ["a task on the host's network", {}, { tasks: [task("shared")] }, "host"],
@@ -172,6 +172,13 @@ describe("an agent's sighting", () => {
 
   test("from before CNI had finished takes nothing away", () => {
     expect(ipsOf(sighted(group, []))).toEqual(["10.0.0.9"]);
+  });
+
+  test("from before its node restarted does not come back when a new writer reads the stored report", () => {
+    const report = (known) => sighted(known, [link("eth0", "10.0.0.9")], {});
+    const restarted = placed(report(group), { ips: ["10.0.0.10"], ...run("running", 101e6) });
+    expect(ipsOf(report(restarted))).toEqual(["10.0.0.10"]);
+    expect(ipsOf(sighted(restarted, [link("eth0", "10.0.0.11")], { startedAt: at(102) }))).toEqual(["10.0.0.11"]);
   });
 
   test.each([
