@@ -79,8 +79,11 @@ export class Hosts {
       listed: null,
       enforcer: null,
       addresses: [],
-      allocations: new SharedSet(SET_KEYS.allocations, () => Array.from(members, allocationText)),
-      roles: new SharedSet(SET_KEYS.roles, () => Array.from(members, (each) => roleText(each)), MAX_ROLE_EDITS),
+      allocations: new SharedSet(SET_KEYS.allocations, () => Array.from(members, allocationText), { ofOneNode: true }),
+      roles: new SharedSet(SET_KEYS.roles, () => Array.from(members, (each) => roleText(each)), {
+        ofOneNode: true,
+        maxEdits: MAX_ROLE_EDITS,
+      }),
       changedAt: 0,
     };
     this.#byId.set(id, host);

@@ -42,6 +42,7 @@ export class SharedSet {
   readonly key: string;
   readonly #texts: () => Iterable<string>;
   readonly #maxEdits: number;
+  readonly #ofOneNode: boolean;
   /** Null until somebody needs the version, and again after a change that was not told as edits. */
   #checksum: Checksum | null = null;
   #version: string | null = null;
@@ -50,10 +51,11 @@ export class SharedSet {
   #log: { from: string; line: string }[] = [];
   #whole: { version: string; lines: Buffer; expiry: NodeJS.Timeout } | null = null;
 
-  constructor(key: string, texts: () => Iterable<string>, maxEdits = MAX_EDITS) {
+  constructor(key: string, texts: () => Iterable<string>, { maxEdits = MAX_EDITS, ofOneNode = false } = {}) {
     this.key = key;
     this.#texts = texts;
     this.#maxEdits = maxEdits;
+    this.#ofOneNode = ofOneNode;
   }
 
   /** Null until `measure` or `linesFrom` has worked it out. */
@@ -104,9 +106,9 @@ export class SharedSet {
   }
 
   /** The lines that bring an agent from the version that it holds to this one. */
-  *linesFrom(held: string | undefined, { shared }: { shared: boolean }): Steps<(string | Buffer)[]> {
+  *linesFrom(held: string | undefined): Steps<(string | Buffer)[]> {
     // A node's own set is small and its texts are costly, so they are listed once for the version and the lines.
-    const texts = shared || this.#version !== null ? undefined : [...this.#texts()];
+    const texts = this.#ofOneNode && this.#version === null ? [...this.#texts()] : undefined;
     const version = yield* this.measure(texts);
     const differences = this.#differencesFrom(held);
     if (differences !== null) return differences;
@@ -115,7 +117,7 @@ export class SharedSet {
     if (this.#whole !== null && since !== null) return [this.#whole.lines, ...since];
 
     const lines = yield* this.#encode(texts ?? this.#texts(), version);
-    if (shared) {
+    if (!this.#ofOneNode) {
       clearTimeout(this.#whole?.expiry);
       this.#whole = { version, lines, expiry: setTimeout(() => (this.#whole = null), KEEP_WHOLE_MS).unref() };
     }

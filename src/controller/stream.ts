@@ -38,9 +38,7 @@ export class RuleStream {
   *update(index: PolicyIndex, host: Host, stale: boolean): Steps<(string | Buffer)[]> {
     const lines: (string | Buffer)[] = this.mustReplan ? this.#replan(index, host) : [];
     for (const [i, set] of this.#changedSets()) {
-      lines.push(
-        ...(yield* set.linesFrom(this.#versions[i], { shared: set !== host.allocations && set !== host.roles })),
-      );
+      lines.push(...(yield* set.linesFrom(this.#versions[i])));
       this.#versions[i] = set.version ?? undefined;
       yield;
     }
