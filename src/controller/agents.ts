@@ -1,4 +1,5 @@
-import type { Reports } from "../feed/reports.ts";
+import type { Report, Reports } from "../feed/reports.ts";
+import { parseJson } from "../model/stored.ts";
 import type { Concerned } from "./changes.ts";
 import { REPORTS, type SharedReport, sharedReportSchema } from "./reports.ts";
 
@@ -75,11 +76,11 @@ export class Agents {
   }
 
   run(signal: AbortSignal): Promise<void> {
-    return this.#reports.follow(REPORTS.agent, (nodeId, { value, ageMs }) => this.#hear(nodeId, value, ageMs), signal);
+    return this.#reports.follow(REPORTS.agent, (nodeId, report) => this.#hear(nodeId, report), signal);
   }
 
-  #hear(nodeId: string, value: unknown, ageMs: number): void {
-    const report = sharedReportSchema.safeParse(value).data;
+  #hear(nodeId: string, { json, ageMs }: Report): void {
+    const report = sharedReportSchema.safeParse(parseJson(json)).data;
     if (report === undefined) return;
     const agent = this.of(nodeId);
     const now = performance.now();

@@ -3,7 +3,8 @@ import { MultiMap } from "../util/multimap.ts";
 
 /** What a node last reported. */
 export interface Report {
-  value: unknown;
+  /** What was put. Most reports repeat the last, and need not be parsed. */
+  json: string;
   /** Measured by the clock that stamped it, so replicas whose clocks differ agree on it. */
   ageMs: number;
 }
@@ -14,9 +15,6 @@ export interface Report {
  */
 export interface Reports {
   put(kind: string, nodeId: string, value: unknown): Promise<void>;
-  get(kind: string, nodeId: string): Promise<Report | null>;
-  /** By node ID. */
-  all(kind: string): Promise<Map<string, Report>>;
   /** Hands over every report there is, and then each as it arrives, until the signal aborts. One may come twice. */
   follow(kind: string, hear: Hear, signal: AbortSignal): Promise<void>;
 }
@@ -26,25 +24,22 @@ export type Hear = (nodeId: string, report: Report) => void;
 /** Nodes come and go, so the report of one that has been silent for this long is forgotten. */
 export const REPORT_LIFE_MS = 3_600_000;
 
+interface Held {
+  json: string;
+  atMs: number;
+}
+
 export class MemoryReports implements Reports {
   /** Each kind's reports are in the order of their arrival. */
-  readonly #kinds = new Map<string, Map<string, { value: unknown; atMs: number }>>();
+  readonly #kinds = new Map<string, Map<string, Held>>();
   readonly #followers = new MultiMap<Hear>();
 
   async put(kind: string, nodeId: string, value: unknown): Promise<void> {
     const reports = this.#living(kind);
+    const json = JSON.stringify(value);
     reports.delete(nodeId);
-    reports.set(nodeId, { value, atMs: performance.now() });
-    for (const hear of this.#followers.get(kind)) hear(nodeId, { value, ageMs: 0 });
-  }
-
-  async get(kind: string, nodeId: string): Promise<Report | null> {
-    const report = this.#living(kind).get(nodeId);
-    return report === undefined ? null : aged(report);
-  }
-
-  async all(kind: string): Promise<Map<string, Report>> {
-    return new Map(Array.from(this.#living(kind), ([nodeId, report]) => [nodeId, aged(report)]));
+    reports.set(nodeId, { json, atMs: performance.now() });
+    for (const hear of this.#followers.get(kind)) hear(nodeId, { json, ageMs: 0 });
   }
 
   async follow(kind: string, hear: Hear, signal: AbortSignal): Promise<void> {
@@ -54,8 +49,8 @@ export class MemoryReports implements Reports {
     this.#followers.delete(kind, hear);
   }
 
-  #living(kind: string): Map<string, { value: unknown; atMs: number }> {
-    const reports = this.#kinds.get(kind) ?? new Map<string, { value: unknown; atMs: number }>();
+  #living(kind: string): Map<string, Held> {
+    const reports = this.#kinds.get(kind) ?? new Map<string, Held>();
     this.#kinds.set(kind, reports);
     for (const [nodeId, report] of reports) {
       if (aged(report).ageMs <= REPORT_LIFE_MS) break;
@@ -65,6 +60,6 @@ export class MemoryReports implements Reports {
   }
 }
 
-function aged({ value, atMs }: { value: unknown; atMs: number }): Report {
-  return { value, ageMs: performance.now() - atMs };
+function aged({ json, atMs }: Held): Report {
+  return { json, ageMs: performance.now() - atMs };
 }

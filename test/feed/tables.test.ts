@@ -98,7 +98,7 @@ describe("tables in Redis", () => {
     expect(await connection.client.pttl(`${keys.reports}:denials`)).toBeGreaterThan(7.9 * 86_400_000);
   });
 
-  test.each(["memory", "Redis"])("a node's report in %s is read and heard of on any replica", async (kind) => {
+  test.each(["memory", "Redis"])("a node's report in %s is heard of on any replica", async (kind) => {
     const where = redis.feed();
     const memory = new MemoryReports();
     async function open() {
@@ -109,19 +109,21 @@ describe("tables in Redis", () => {
     const [reached, other] = [await open(), await open()];
     await reached.put("status", "n1", { index: 1 });
     await reached.put("denials", "n2", []);
-    expect(await other.get("status", "n1")).toEqual({ value: { index: 1 }, ageMs: expect.any(Number) });
-    expect(await other.get("status", "n2")).toBeNull();
 
     const stop = new AbortController();
     const heard = [];
-    const following = other.follow("status", (nodeId, { value }) => heard.push([nodeId, value.index]), stop.signal);
+    const following = other.follow("status", (nodeId, report) => heard.push({ nodeId, ...report }), stop.signal);
     onTestFinished(() => {
       stop.abort();
       return following;
     });
     await until(() => heard.length > 0);
     await reached.put("status", "n3", { index: 2 });
-    await eventually(() => expect(heard.flat()).toEqual(["n1", 1, "n3", 2]));
-    expect([...(await other.all("status")).keys()].sort()).toEqual(["n1", "n3"]);
+    await eventually(() =>
+      expect(heard).toEqual([
+        { nodeId: "n1", json: '{"index":1}', ageMs: expect.any(Number) },
+        { nodeId: "n3", json: '{"index":2}', ageMs: expect.any(Number) },
+      ]),
+    );
   });
 });

@@ -2,8 +2,7 @@ import { setImmediate, setTimeout } from "node:timers/promises";
 import { pause } from "../../loop/pause.ts";
 import { Retries } from "../../loop/retries.ts";
 import { Slices } from "../../loop/slices.ts";
-import { parseJson } from "../../model/stored.ts";
-import { type Hear, REPORT_LIFE_MS, type Report, type Reports } from "../reports.ts";
+import { type Hear, REPORT_LIFE_MS, type Reports } from "../reports.ts";
 import { StoreError } from "../store.ts";
 import { RedisConnection, type Script } from "./connection.ts";
 import type { StoredFeed } from "./stored.ts";
@@ -56,17 +55,6 @@ export class RedisReports implements Reports {
     });
     this.#unsent.set(kind, { args, sent });
     return { args, sent };
-  }
-
-  async get(kind: string, nodeId: string): Promise<Report | null> {
-    const [, row] = await this.#run(kind, ["get", nodeId]);
-    return row === undefined ? null : reportIn(row);
-  }
-
-  async all(kind: string): Promise<Map<string, Report>> {
-    const all = new Map<string, Report>();
-    await this.#scan(kind, (nodeId, report) => all.set(nodeId, report));
-    return all;
   }
 
   async #scan(kind: string, hear: Hear): Promise<void> {
@@ -127,15 +115,7 @@ export class RedisReports implements Reports {
   }
 }
 
-function reportIn([, ageMs, json]: Row): Report | null {
-  const value = parseJson(json);
-  return value === undefined ? null : { value, ageMs };
-}
-
-/** What a node observes takes milliseconds to file, so a page of that is parsed and heard in slices. */
+/** What a node observes takes milliseconds to file, so a page of that is heard in slices. */
 function handOver(rows: Row[], hear: Hear): Promise<void> {
-  return new Slices().each(rows, (row) => {
-    const report = reportIn(row);
-    if (report !== null) hear(row[0], report);
-  });
+  return new Slices().each(rows, ([nodeId, ageMs, json]) => hear(nodeId, { json, ageMs }));
 }

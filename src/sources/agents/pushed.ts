@@ -3,6 +3,7 @@ import { pause } from "../../loop/pause.ts";
 import { Slices } from "../../loop/slices.ts";
 import { together } from "../../loop/together.ts";
 import { Wakeup } from "../../loop/wakeup.ts";
+import { parseJson } from "../../model/stored.ts";
 import { agentReportSchema, OBSERVED } from "../../protocol/agent-report.ts";
 import { describeError } from "../../util/errors.ts";
 import type { ClusterNode, Source, SourceContext } from "../contract.ts";
@@ -18,7 +19,7 @@ const LOOK_AGAIN_MS = 5;
 
 /** Where the replicas leave what the agents have sent them. */
 export interface Inbox {
-  follow(kind: string, hear: (nodeId: string, report: { value: unknown }) => void, signal: AbortSignal): Promise<void>;
+  follow(kind: string, hear: (nodeId: string, report: { json: string }) => void, signal: AbortSignal): Promise<void>;
 }
 
 export interface PushedSink extends AgentSink {
@@ -85,7 +86,7 @@ export class PushedAgentSource implements Source {
 
   run(signal: AbortSignal): Promise<void> {
     return together(signal, [
-      (scope) => this.#inbox.follow(OBSERVED, (nodeId, { value }) => this.#observed(nodeId, value), scope),
+      (scope) => this.#inbox.follow(OBSERVED, (nodeId, { json }) => this.#observed(nodeId, json), scope),
       (scope) => this.#fileQueued(scope),
     ]);
   }
@@ -109,24 +110,24 @@ export class PushedAgentSource implements Source {
     }
   }
 
-  #observed(nodeId: string, value: unknown): void {
-    if (value === null) {
+  #observed(nodeId: string, json: string): void {
+    if (json === "null") {
       this.#filed.delete(nodeId);
       this.#senders.delete(nodeId);
       this.monitor.forget(nodeId);
       this.#sink.withdrawn(nodeId);
       return;
     }
-    const [old, packed] = [this.#senders.get(nodeId), pack(value)];
+    const [old, packed] = [this.#senders.get(nodeId), pack(json)];
     if (this.#filed.has(nodeId) && old?.packed?.equals(packed)) return;
     this.#filed.delete(nodeId);
     const sender = { silent: false, ...old, packed };
     this.#senders.set(nodeId, sender);
     if (this.#queued.size > 0 || this.#sink.backlog() >= MAX_BACKLOG) this.#enqueue(nodeId);
-    else this.#judge(nodeId, sender, value);
+    else this.#judge(nodeId, sender, json);
   }
 
-  #judge(id: string, { packed, silent }: PushingAgent, value?: unknown): void {
+  #judge(id: string, { packed, silent }: PushingAgent, json?: string): void {
     this.#filed.delete(id);
     const name = this.#names.get(id);
     if (name === undefined) return;
@@ -134,7 +135,7 @@ export class PushedAgentSource implements Source {
       this.monitor.forget(id);
       return;
     }
-    const { data: report, error } = agentReportSchema.safeParse(value ?? (packed && unpack(packed)));
+    const { data: report, error } = agentReportSchema.safeParse(parseJson(json ?? unpack(packed)));
     if (report !== undefined && !silent) {
       deliver(report, { id, name }, this.#sink, this.monitor);
       this.#filed.add(id);
@@ -146,11 +147,11 @@ export class PushedAgentSource implements Source {
   }
 }
 
-function pack(value: unknown): Buffer {
+function pack(json: string): Buffer {
   // zlib's result is a view of a larger buffer, which the copy lets go.
-  return Buffer.from(deflateRawSync(JSON.stringify(value), { level: 1 }));
+  return Buffer.from(deflateRawSync(json, { level: 1 }));
 }
 
-function unpack(packed: Buffer): unknown {
-  return JSON.parse(inflateRawSync(packed).toString());
+function unpack(packed: Buffer | undefined): string {
+  return packed === undefined ? "" : inflateRawSync(packed).toString();
 }
