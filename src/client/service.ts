@@ -9,6 +9,7 @@ import type { Message, Snapshot } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { Records } from "../model/records.ts";
 import type { SelectorQuery } from "../model/selector.ts";
+import { anchored } from "../util/anchor.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import type { WatchOptions } from "./types.ts";
 
@@ -102,7 +103,7 @@ export class Service {
     return this.#ask({ route: "/v1/allocations", query, silenceMs: SILENCE_MS, signal }, async (body) => {
       const records = emptyRecords();
       const put = (element: unknown): void => records.put((element as Allocation).id, element as Allocation);
-      const { index, stale } = requireSnapshot(await readJsonEnvelope(body, "allocations", put));
+      const { index, stale } = requireSnapshot(await anchored([records], readJsonEnvelope(body, "allocations", put)));
       return { index, stale, records };
     });
   }

@@ -1,12 +1,13 @@
 import { NONE } from "../model/intern.ts";
 import { type Allocation, identity } from "../model/record.ts";
+import { LargeMap } from "../util/large-map.ts";
 
 /** Which live allocations hold each address. An update costs the same however many hold one. */
 export class Holders {
   /** Nearly every address has one holder, and a set for each would take ten times the memory. */
-  readonly #byIdentity = new Map<string, string | Set<string>>();
+  readonly #byIdentity = new LargeMap<string | Set<string>>();
   /** Likewise, nearly every allocation has one address. */
-  readonly #byAllocation = new Map<string, string | readonly string[]>();
+  readonly #byAllocation = new LargeMap<string | readonly string[]>();
 
   /** Notes what an allocation holds now. Returns the other allocations for which a conflict has begun or ended. */
   update(id: string, record: Allocation | null): string[] {

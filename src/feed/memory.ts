@@ -3,6 +3,7 @@ import { HistoryFile } from "../history/disk/file.ts";
 import { MemoryHistory } from "../history/memory.ts";
 import type { HistoryLimits } from "../history/store.ts";
 import { pause } from "../loop/pause.ts";
+import { LargeMap } from "../util/large-map.ts";
 import { EvidenceFile } from "./evidence-file.ts";
 import type { Feed } from "./feed.ts";
 import type { AllocationRow, Commit, Inheritance, Rebuild, Store } from "./store.ts";
@@ -54,7 +55,7 @@ export class MemoryStore implements Store {
     return {
       intact: false,
       index: index ?? 0,
-      evidence: new Map(),
+      evidence: new LargeMap(),
       remembered: this.#evidence.evidence,
       tables: index === null ? this.#evidence.tables : this.#feed.tables,
       gaps: [],

@@ -7,6 +7,7 @@ import type { Message } from "../model/message.ts";
 import type { Allocation } from "../model/record.ts";
 import type { SourceStatus } from "../model/status.ts";
 import { recordWeight } from "../model/weight.ts";
+import type { LargeMap } from "../util/large-map.ts";
 import type { TableChange, Tables } from "./tables.ts";
 
 /** An allocation as it is to be stored. Undefined keeps what is there, and null deletes it. */
@@ -56,7 +57,7 @@ export interface Inheritance {
   /** The stored index, or 0. */
   index: number;
   /** By allocation. One whose stored evidence cannot be read is left out. */
-  evidence: Map<string, PackedEvidence>;
+  evidence: LargeMap<PackedEvidence>;
   /** Evidence that has no stored record to go with it. It counts only once Nomad has shown its allocation again. */
   remembered?: ReadonlyMap<string, PackedEvidence>;
   tables: Tables;

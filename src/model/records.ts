@@ -1,9 +1,10 @@
+import { LargeMap } from "../util/large-map.ts";
 import { idOf, type PackedRecord, packRecord, unpackEach, unpackRecord } from "./packed-record.ts";
 import type { Allocation } from "./record.ts";
 
 /** Records by ID, held packed. */
 export class Records {
-  readonly #packed = new Map<string, PackedRecord>();
+  readonly #packed = new LargeMap<PackedRecord>();
 
   get size(): number {
     return this.#packed.size;

@@ -14,6 +14,7 @@ import type { FeedTable, Tables } from "../feed/tables.ts";
 import { Wakeup } from "../loop/wakeup.ts";
 import type { Allocation, Node } from "../model/record.ts";
 import { IdGroups } from "../util/id-groups.ts";
+import { LargeMap } from "../util/large-map.ts";
 
 export type TakenRow = Required<AllocationRow>;
 
@@ -22,11 +23,13 @@ export class Ledger {
   /** Notified when there is something to publish. */
   readonly changed = new Wakeup();
   readonly #rules: ResolveSettings;
-  readonly #evidence = new Map<string, PackedEvidence>();
+  readonly #evidence = new LargeMap<PackedEvidence>();
   readonly #byNode = new IdGroups();
   readonly #nodes = new Map<string, Node>();
   readonly #holders = new Holders();
-  readonly #dirty = new Set<string>();
+  readonly #dirty = new LargeMap<true>();
+  /** Where the last `take` stopped. A new iterator would first step over all that was taken before. */
+  #untaken: Iterator<string, void> | null = null;
   /** Null until the first `take`. */
   #backlog: number | null = null;
   readonly #listeners: ((id: string, evidence: Evidence | undefined) => void)[] = [];
@@ -121,7 +124,7 @@ export class Ledger {
 
   /** Has the allocation looked at again by the next `take`. */
   touch(id: string): void {
-    this.#dirty.add(id);
+    this.#dirty.set(id, true);
     if (this.#backlog !== null) this.#backlog++;
     this.changed.notify();
   }
@@ -138,21 +141,29 @@ export class Ledger {
 
   /** The allocations that may have changed since they were last taken, as they are now. It stops early at `enough`. */
   take(enough: () => boolean = () => false): TakenRow[] {
-    const dirty = this.#dirty;
     const rows: TakenRow[] = [];
-    // The iterator also visits those that are added on the way: the others in a conflict that has begun or ended.
-    for (const id of dirty) {
-      dirty.delete(id);
+    // This also reaches those that are added on the way: the others in a conflict that has begun or ended.
+    while (!this.settled) {
+      const id = this.#takeDirty();
       const packed = this.#evidence.get(id) ?? null;
       const evidence = packed && unpackEvidence(packed);
       const record = evidence && this.#resolve(evidence);
-      for (const other of this.#holders.update(record?.id ?? id, record)) dirty.add(other);
+      for (const other of this.#holders.update(record?.id ?? id, record)) this.#dirty.set(other, true);
       rows.push({ id, record, evidence, packed });
       if (enough()) break;
     }
-    this.#backlog = this.settled ? 0 : (this.#backlog ?? dirty.size);
+    this.#backlog = this.settled ? 0 : (this.#backlog ?? this.#dirty.size);
     for (const row of rows) row.record &&= this.#holders.withConflicts(row.record);
     return rows;
+  }
+
+  /** There must be one. */
+  #takeDirty(): string {
+    this.#untaken ??= this.#dirty.keys()[Symbol.iterator]();
+    const { done, value: id } = this.#untaken.next();
+    if (!done) this.#dirty.delete(id);
+    if (done || this.settled) this.#untaken = null;
+    return done ? this.#takeDirty() : id;
   }
 
   #resolve(evidence: Evidence): Allocation {

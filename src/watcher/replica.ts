@@ -5,6 +5,7 @@ import { pause } from "../loop/pause.ts";
 import { Retries } from "../loop/retries.ts";
 import { together } from "../loop/together.ts";
 import { findRegion, NomadApi } from "../sources/nomad/api.ts";
+import { anchored } from "../util/anchor.ts";
 import { ConfigError, describeError } from "../util/errors.ts";
 import { Clock } from "./clock.ts";
 import { Lease } from "./lease.ts";
@@ -113,10 +114,12 @@ export class Replica {
     const clock = new Clock(inheritance.writtenAtMs);
     const recorder = store.history && new Recorder(store.history, feed, log);
     const watcher = new Watcher(this.#options, lease.region, inheritance.remembered);
-    await lease.slices().each(inheritance.evidence.values(), (stored) => watcher.adopt(stored));
+    const adopting = lease.slices().each(inheritance.evidence.values(), (stored) => watcher.adopt(stored));
+    await anchored([inheritance, watcher], adopting);
     const publisher = new Publisher({ feed, store, lease, clock, recorder, meter, log }, watcher, inheritance);
     log.info({ region: lease.region, nomad: nomad.address }, "watching Nomad as the writer");
     this.role = "writer";
-    await together(signal, [(signal) => watcher.run(signal), (signal) => publisher.run(signal)]);
+    const writing = together(signal, [(signal) => watcher.run(signal), (signal) => publisher.run(signal)]);
+    await anchored([watcher, publisher], writing);
   }
 }

@@ -15,6 +15,7 @@ import { type AllocationEvent, type Batch, heartbeat, type Message, nextIndex, r
 import { type PackedRecord, packRecord, unpackRecord } from "../model/packed-record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
 import { eventWeight, pagesOf } from "../model/weight.ts";
+import { anchored } from "../util/anchor.ts";
 import type { Meter } from "../util/meter.ts";
 import { batchesOf } from "./batches.ts";
 import type { Clock } from "./clock.ts";
@@ -162,7 +163,8 @@ export class SnapshotWriter {
   /** Publishes the ledger as a new snapshot. */
   async rebuild(freshness: Freshness): Promise<void> {
     const { feed, store, clock, recorder, log } = this.#term;
-    const records = await this.#stageAll();
+    const records = feed.emptyRecords();
+    await anchored([records], this.#stageAll(records));
     const { tables } = this.#ledger;
     this.#highest = nextIndex(this.#highest, clock.now());
     const message = reset(this.#highest, feedIsStale(freshness), clock.now());
@@ -176,11 +178,10 @@ export class SnapshotWriter {
     log.info({ allocations: records.size, index: message.index }, "built a new snapshot");
   }
 
-  /** Gives the store all of the ledger, a page at a time, and returns the records. */
-  async #stageAll(): Promise<FiledRecords> {
-    const { feed, store } = this.#term;
+  /** Gives the store all of the ledger, a page at a time, and fills `records`. */
+  async #stageAll(records: FiledRecords): Promise<void> {
+    const { store } = this.#term;
     await this.#slices().each(this.#ledger.ids(), (id) => this.#ledger.touch(id));
-    const records = feed.emptyRecords();
     let [page, weight, first]: [AllocationRow[], number, boolean] = [[], 0, true];
     let staging = Promise.resolve();
     // Each page is worked out while the store takes the one before.
@@ -201,7 +202,6 @@ export class SnapshotWriter {
     });
     await send();
     await staging;
-    return records;
   }
 
   /** Publishes a heartbeat, and stores how the sources are doing. */

@@ -5,6 +5,7 @@ import type { Allocation } from "../../model/record.ts";
 import type { Records } from "../../model/records.ts";
 import type { Freshness, SourceStatus } from "../../model/status.ts";
 import { parseMessage } from "../../model/stored.ts";
+import { anchored } from "../../util/anchor.ts";
 import { ConfigError, describeError } from "../../util/errors.ts";
 import type { TableChange, Tables } from "../tables.ts";
 import type { WriterSettings } from "../writer-settings.ts";
@@ -152,7 +153,8 @@ export class RedisReader {
 
   async #replace(storedIndex: number): Promise<void> {
     const records = this.#mirror.emptyRecords();
-    const snapshot = await this.#stored.snapshot(storedIndex, this.#mirror.tables !== undefined, records);
+    const withTables = this.#mirror.tables !== undefined;
+    const snapshot = await anchored([records], this.#stored.snapshot(storedIndex, withTables, records));
     if (snapshot === null) throw new Error("the snapshot in Redis changed while it was being read");
     const { index, unreadable, tables, writerSettings } = snapshot;
     for (const id of unreadable) {

@@ -2,11 +2,14 @@ import { randomUUID } from "node:crypto";
 import { type PackedEvidence, packEvidence } from "../../evidence/packed.ts";
 import { encodeEvidence, parseEvidence } from "../../evidence/stored.ts";
 import type { HistoryLimits } from "../../history/store.ts";
+import { Slices } from "../../loop/slices.ts";
 import type { Message } from "../../model/message.ts";
 import { idOf } from "../../model/packed-record.ts";
 import { FORMAT } from "../../model/stored.ts";
 import { eventsWeight } from "../../model/weight.ts";
+import { anchored } from "../../util/anchor.ts";
 import { ConfigError } from "../../util/errors.ts";
+import { LargeMap } from "../../util/large-map.ts";
 import type { Feed } from "../feed.ts";
 import type { Retention } from "../log.ts";
 import {
@@ -104,7 +107,8 @@ export class RedisStore implements Store {
     if (synced === null && meta?.complete && !behind) {
       throw new StoreError(feed.freshness.problem ?? "the snapshot could not be read");
     }
-    const evidence = await this.#evidence();
+    const evidence = new LargeMap<PackedEvidence>();
+    await anchored([evidence], this.#readEvidence(evidence));
     const intact = synced !== null && feed.index === index && this.#reader.readAll;
     const tables = intact ? feed.tables : await this.#salvageTables(behind);
     return { intact, index, evidence, tables, gaps: meta?.gaps ?? [], writtenAtMs: meta?.checkedAtMs ?? null };
@@ -191,11 +195,12 @@ export class RedisStore implements Store {
     throw new ConfigError(`${meta} in Redis has the format ${found}: upgrade allocwatch`);
   }
 
-  async #evidence(): Promise<Map<string, PackedEvidence>> {
-    const all = new Map<string, PackedEvidence>();
+  async #readEvidence(all: LargeMap<PackedEvidence>): Promise<void> {
+    const slices = new Slices();
     for await (const page of this.#stored.fields(this.#stored.keys.evidence)) {
       if (!(await this.#lease(LEASE_MS))) throw new StoreError(REFUSALS.lease);
       for (const [id, json] of page) {
+        if (slices.due) await slices.rest();
         const evidence = parseEvidence(json);
         if (evidence?.placement.id !== id) continue;
         // One copy of the ID serves the record too.
@@ -204,7 +209,6 @@ export class RedisStore implements Store {
         all.set(evidence.placement.id, packEvidence(evidence));
       }
     }
-    return all;
   }
 
   /** When the snapshot is damaged, each table is taken from Redis or from memory, whichever is newer. */

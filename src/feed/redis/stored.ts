@@ -137,17 +137,19 @@ export class StoredFeed implements Archive {
 
   /** The fields of a hash, a page at a time, so that neither Redis nor we are held up. One may come twice. */
   async *fields(key: string): AsyncGenerator<[field: string, value: string][]> {
-    let cursor = "0";
     let count = FEWEST_FIELDS;
-    do {
-      const [next, flat] = await this.connection.use((redis) =>
-        redis.hscan(key, cursor, "COUNT", count).catch(emptyIfWrongType),
-      );
-      cursor = next;
+    const scan = (cursor: string): Promise<[cursor: string, flat: string[]]> =>
+      this.connection.use((redis) => redis.hscan(key, cursor, "COUNT", count).catch(emptyIfWrongType));
+    let coming: ReturnType<typeof scan> | null = scan("0");
+    while (coming !== null) {
+      const [cursor, flat]: [string, string[]] = await coming;
       const fitting = Math.floor((count * FIELDS_BYTES) / flat.reduce((bytes, text) => bytes + text.length, 1));
       count = Math.max(FEWEST_FIELDS, Math.min(MOST_FIELDS, fitting));
+      // Redis finds the next page while this one is read. A failure is thrown where it is awaited.
+      coming = cursor === "0" ? null : scan(cursor);
+      coming?.catch(() => {});
       yield Array.from({ length: flat.length / 2 }, (_, n) => [flat[2 * n] ?? "", flat[2 * n + 1] ?? ""]);
-    } while (cursor !== "0");
+    }
   }
 
   /** The tables' fields. They are of one index only if nobody writes meanwhile. */
@@ -164,8 +166,10 @@ export class StoredFeed implements Archive {
    */
   async snapshot(index: number, withTables: boolean, records: Records): Promise<StoredSnapshot | null> {
     const unreadable = new Set<string>();
+    const slices = new Slices();
     for await (const page of this.fields(this.keys.allocations)) {
       for (const [id, json] of page) {
+        if (slices.due) await slices.rest();
         const record = parseRecord(json);
         if (record?.id === id) records.put(id, record);
         else unreadable.add(id);

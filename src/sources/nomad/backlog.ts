@@ -1,3 +1,4 @@
+import { LargeMap } from "../../util/large-map.ts";
 import type { Monitor } from "../monitor.ts";
 
 /**
@@ -8,7 +9,7 @@ export class Backlog {
   readonly #monitor: Monitor;
   readonly #part: string;
   readonly #emptied: () => void;
-  readonly #ids = new Set<string>();
+  readonly #ids = new LargeMap<true>();
   #caughtUp = false;
 
   /** `emptied` is called whenever all that the lists have added has been tried. */
@@ -24,7 +25,7 @@ export class Backlog {
   }
 
   add(ids: Iterable<string>): void {
-    for (const id of ids) this.#ids.add(id);
+    for (const id of ids) this.#ids.set(id, true);
     this.#check();
   }
 

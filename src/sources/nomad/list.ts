@@ -1,6 +1,8 @@
 import { z } from "zod";
 import { type Call, statusOf } from "../../http/upstream.ts";
 import { Slices } from "../../loop/slices.ts";
+import { anchored } from "../../util/anchor.ts";
+import { LargeMap } from "../../util/large-map.ts";
 import { hasOutcome, LINGERING_FILTER, LIVE_FILTER, type Stub, stubSchema } from "./allocation.ts";
 import { type NomadApi, notBefore } from "./api.ts";
 import type { Nodes } from "./nodes.ts";
@@ -45,7 +47,7 @@ export async function listAllocations(
 ): Promise<ListOutcome> {
   const { highest } = table;
   const listing: ListOutcome = { listIndex: 0, whole, nodes: new Map(), newest: 0, restored: false, unreadable: [] };
-  const live = new Set<string>();
+  const live = new LargeMap<true>();
   const namespaces = new Set<string | null>();
   const lingering: Stub[] = [];
   let newOutcomes = false;
@@ -63,7 +65,7 @@ export async function listAllocations(
   const takeLive = (stub: Stub, listIndex: number): void => {
     // The table's copy of the ID is used where there is one, so that a list leaves nothing for the old generation.
     const held = table.held(stub.ID);
-    live.add(held?.id ?? stub.ID);
+    live.set(held?.id ?? stub.ID, true);
     if (!table.compare(stub, listIndex, held)) return;
     onNode(stub).wanted.push(stub.ID);
     listing.newest = Math.max(listing.newest, stub.ModifyIndex);
@@ -71,7 +73,7 @@ export async function listAllocations(
 
   const query = { ...LIST.query, filter: whole ? undefined : LIVE_FILTER };
   const call = { ...LIST, query, block: notBefore(highest, RESTORE_WAIT_MS), gzip: true, signal };
-  const listIndex = await api.each(call, (json, listIndex) => {
+  const takeRow = (json: unknown, listIndex: number): void => {
     checkHistory(listIndex);
     // A row without even an ID fails the list: it could be any of the allocations that would seem to be gone.
     const stub = stubSchema.parse(json);
@@ -81,7 +83,8 @@ export async function listAllocations(
     if (!hasOutcome(stub)) takeLive(stub, listIndex);
     else if (!whole) lingering.push(stub);
     else newOutcomes ||= table.holds(stub.ID) || table.isNews(stub.ID, stub.ModifyIndex);
-  });
+  };
+  const listIndex = await anchored([live, listing], api.each(call, takeRow));
   checkHistory(listIndex);
   const { rows, nomadIndex } = newOutcomes
     ? await listLingering(api, listIndex, signal)
@@ -89,7 +92,7 @@ export async function listAllocations(
   if (rows.length > 0) await nodes.listed.wait(signal);
   for (const stub of rows) if (nodes.isUp(stub.NodeID ?? "")) takeLive(stub, nomadIndex);
 
-  const absent = await absentFrom(table, live, listIndex);
+  const absent = await anchored([live, listing], absentFrom(table, live, listIndex));
   for (const namespace of new Set(absent.map((each) => each.namespace))) {
     if (namespace === null || namespaces.has(namespace)) continue;
     if (!(await isEmpty(api, { ...query, namespace }, listIndex, signal))) listing.unreadable.push(namespace);
@@ -102,7 +105,7 @@ export async function listAllocations(
 /** What we hold or want, and the list should have had. The stream goes on meanwhile, but all that it brings is newer. */
 async function absentFrom(
   table: VersionTable,
-  live: Set<string>,
+  live: LargeMap<true>,
   listIndex: number,
 ): Promise<Pick<WantedVersion, "id" | "namespace">[]> {
   const absent: Pick<WantedVersion, "id" | "namespace">[] = [];

@@ -3,6 +3,7 @@ import type { PlacedVersion } from "../../evidence/packed.ts";
 import { internText } from "../../model/intern.ts";
 import type { Unread } from "../../model/status.ts";
 import { IdGroups } from "../../util/id-groups.ts";
+import { LargeMap } from "../../util/large-map.ts";
 import type { Stub } from "./allocation.ts";
 import type { NomadAllocation } from "./placement.ts";
 
@@ -48,7 +49,7 @@ export class VersionTable {
   /** The node of each that is stopping. */
   readonly #stopping = new Map<string, string>();
   readonly #heldByJob = new IdGroups();
-  readonly #wanted = new Map<string, WantedVersion>();
+  readonly #wanted = new LargeMap<WantedVersion>();
   /** When each allocation ended, kept until a full list has passed that index. */
   readonly #ended = new Map<string, number>();
   /** The index of the last full list. Whatever is older, and was not in it, is gone. */
@@ -86,7 +87,7 @@ export class VersionTable {
     return [...this.#stopping.values()];
   }
 
-  get wanted(): ReadonlyMap<string, Readonly<WantedVersion>> {
+  get wanted(): Pick<LargeMap<Readonly<WantedVersion>>, "has" | "get" | "keys"> {
     return this.#wanted;
   }
 
