@@ -1,3 +1,4 @@
+import { subscribe } from "node:diagnostics_channel";
 import { setFlagsFromString } from "node:v8";
 
 /**
@@ -6,4 +7,15 @@ import { setFlagsFromString } from "node:v8";
  */
 export function keepHeapSmall(): void {
   setFlagsFromString("--heap-growing-percent=25");
+  subscribe("undici:request:headers", releaseHeaders);
+}
+
+/**
+ * undici collects an answer's headers in an array that it made after the answer before, and that has grown old during
+ * a long poll. They are views of the bytes that came in, and would keep all of those until a full collection.
+ */
+function releaseHeaders(message: unknown): void {
+  const { headers } = (message as { response: { headers: Buffer[] } }).response;
+  // They are read just after this call.
+  queueMicrotask(() => (headers.length = 0));
 }
