@@ -6,8 +6,10 @@ import type { AnswerCache } from "./answer-cache.ts";
 import { LARGE_RECORDS } from "./shares.ts";
 import type { Work } from "./work.ts";
 
-/** How many list items go into one piece of an answer: about 300 kB of records. */
-const PIECE_ITEMS = 500;
+/** A list of up to this many items is sent at once: about 300 kB of records. */
+const SHORT_ITEMS = 500;
+/** How many go into one piece of a longer one. A change from Nomad waits while a piece is made. */
+const PIECE_ITEMS = 125;
 
 export interface ListAnswer<T> {
   /** Among one caller's answers, equal keys must mean equal answers. */
@@ -45,7 +47,7 @@ export class Sender {
     const { raw } = this.#reply.header(INDEX_HEADER, answer.index).type("application/json; charset=utf-8");
     const { length } = answer.items;
     const { weightOf = () => 1 } = answer;
-    const isShort = length <= PIECE_ITEMS && answer.items.reduce((sum, item) => sum + weightOf(item), 0) <= PIECE_ITEMS;
+    const isShort = length <= SHORT_ITEMS && answer.items.reduce((sum, item) => sum + weightOf(item), 0) <= SHORT_ITEMS;
     if (isShort) return Buffer.concat([...this.#pieces(answer)]);
     if (length > LARGE_RECORDS && !raw.closed) raw.once("close", this.#work.share.largeAnswers.take());
     return Readable.from(this.#paced(this.#pieces(answer)), { objectMode: false });
