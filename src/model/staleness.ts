@@ -85,17 +85,17 @@ export function unwellSources({ sources }: Freshness): OptionalSource[] {
   return sources.flatMap(({ name, state }) => (name === "nomad" || state === "ok" ? [] : name));
 }
 
-/** `countFor` is asked only about a source that is unwell. */
+/** `countFor` is asked only about a source that is unwell. Its count may leave out all other nodes. */
 export function selectionIsStale(
   { stale, sources }: Freshness,
   mayMatch: (unread: Unread) => boolean,
-  countFor: (source: OptionalSource) => DependentCount,
+  countFor: (source: OptionalSource, nodes: readonly string[] | null) => DependentCount,
 ): boolean {
   return (
     stale ||
     sources.some(({ name, state, nodes, unread }) => {
       if (state === "ok") return false;
-      return name === "nomad" ? (unread?.some(mayMatch) ?? true) : countFor(name).anyOn(nodes);
+      return name === "nomad" ? (unread?.some(mayMatch) ?? true) : countFor(name, nodes).anyOn(nodes);
     })
   );
 }

@@ -112,6 +112,32 @@ test("while an agent is down, a change costs no visit to the selection's other r
   expect(visits).toBe(0);
 });
 
+test("a wide selection follows which few agents are down, and visits no record on another node", async () => {
+  let visits = 0;
+  const meta = {
+    get team() {
+      visits++;
+      return "a";
+    },
+  };
+  const crowd = Array.from({ length: 3_000 }, (_, n) => record(`c${n}`, { meta }));
+  const { feed, get, publish, setHealth, setMetaKeys } = await served(crowd);
+  setMetaKeys("team");
+  const staleNow = async () => (await get(`/v1/events?meta.team=a&index=${feed.index}&wait=0`)).body.stale;
+  visits = 0;
+  setHealth({ sources: [failing("agents", ["n2"])] });
+  expect(await staleNow()).toBe(false);
+  publish({ ...unseen, meta: { team: "a" } });
+  expect(await staleNow()).toBe(true);
+  setHealth({ sources: [failing("agents", ["n3"])] });
+  expect(await staleNow()).toBe(false);
+  publish("b");
+  setHealth({ sources: [failing("agents", ["n2"])] });
+  expect([await staleNow(), visits]).toEqual([false, 0]);
+  setHealth({ sources: [failing("agents", ["n2", NODE.id])] });
+  expect([await staleNow(), visits > 0]).toEqual([true, true]);
+});
+
 test("a count that follows the changes agrees with one that is made afresh", () => {
   const change = fc.record({
     id: fc.constantFrom(..."abcd"),

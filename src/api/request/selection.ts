@@ -1,12 +1,11 @@
-import { LRUCache } from "lru-cache";
 import { byId, type Feed } from "../../feed/feed.ts";
 import { HttpError } from "../../http/errors.ts";
-import { unpackEach } from "../../model/packed-record.ts";
 import { type CompiledSelector, compileSelector, type Matcher, type SelectorQuery } from "../../model/selector.ts";
 import { type OptionalSource, unpublishedMeta } from "../../model/selector-keys.ts";
-import { DependentCount, type Dependents, dependents, selectionIsStale } from "../../model/staleness.ts";
-import type { SourceStatus } from "../../model/status.ts";
+import { type Dependents, dependents, selectionIsStale } from "../../model/staleness.ts";
+import type { Freshness, SourceStatus } from "../../model/status.ts";
 import type { Rights } from "../access/rights.ts";
+import { countOf } from "./dependent-counts.ts";
 
 /** What a query selects of what its caller may see. */
 export interface Selection extends CompiledSelector {
@@ -55,46 +54,17 @@ export function requirePublished(query: SelectorQuery, feed: Feed): void {
   if (unpublished !== null) throw new HttpError(400, "unpublished_meta", unpublished);
 }
 
-/** A count costs some work at each change, so one that nobody has asked about for this long is dropped. */
-const COUNT_UNUSED_MS = 60_000;
-/** As many as there can be blocked queries. */
-const MAX_COUNTS = 50_000;
-
-type Counts = LRUCache<string, { count: DependentCount; stop(): void }>;
-const countsByFeed = new WeakMap<Feed, Counts>();
-
-/** Visits the selection's records only the first time that it is asked while a source is unwell. */
 export function isStale(feed: Feed, selected: Selection): boolean {
-  return selectionIsStale(feed.freshness, selected.mayMatch, (source) => countOf(feed, selected.dependents(source)));
+  return isStaleUnder(feed.freshness, feed, selected);
 }
 
 /** The sources whose failure could be hiding a change to the selection. */
 export function failingSources(feed: Feed, selected: Selection): SourceStatus[] {
-  const count = (source: OptionalSource): DependentCount => countOf(feed, selected.dependents(source));
   return feed.freshness.sources.filter((source) =>
-    selectionIsStale({ stale: false, problem: null, sources: [source] }, selected.mayMatch, count),
+    isStaleUnder({ stale: false, problem: null, sources: [source] }, feed, selected),
   );
 }
 
-function countOf(feed: Feed, wanted: Dependents): DependentCount {
-  const counts: Counts =
-    countsByFeed.get(feed) ??
-    new LRUCache({
-      max: MAX_COUNTS,
-      ttl: COUNT_UNUSED_MS,
-      ttlAutopurge: true,
-      updateAgeOnGet: true,
-      dispose: ({ stop }) => stop(),
-    });
-  countsByFeed.set(feed, counts);
-  const known = counts.get(wanted.key);
-  if (known !== undefined) return known.count;
-
-  const count = new DependentCount(wanted, unpackEach(feed.candidates(wanted)));
-  const stop = feed.listen(wanted, (news) => {
-    if (news === "reset") counts.delete(wanted.key);
-    else if (typeof news === "object") count.apply(news.events);
-  });
-  counts.set(wanted.key, { count, stop });
-  return count;
+function isStaleUnder(freshness: Freshness, feed: Feed, { mayMatch, dependents }: Selection): boolean {
+  return selectionIsStale(freshness, mayMatch, (source, nodes) => countOf(feed, dependents(source), nodes));
 }
