@@ -2,7 +2,8 @@ import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from "prom
 import type { Feed } from "../feed/feed.ts";
 import type { Parking } from "../http/parking.ts";
 import { Slices } from "../loop/slices.ts";
-import { type Allocation, allocationSchema } from "../model/record.ts";
+import { addressStatusOf, hasConflict, type PackedRecord } from "../model/packed-record.ts";
+import { allocationSchema } from "../model/record.ts";
 import { type Freshness, feedIsStale } from "../model/status.ts";
 import type { Meter } from "../util/meter.ts";
 
@@ -35,7 +36,7 @@ export class Metrics implements Meter {
     addFeedGauges(this.registry, () => ({
       ready: feed.index !== null,
       freshness: feed.freshness,
-      records: () => feed.records.values(),
+      records: () => feed.records.allPacked(),
       slices: new Slices(),
     }));
     addGauge(this.registry, "writer", "1 on the replica that writes", [], (gauge) =>
@@ -85,7 +86,7 @@ export class Metrics implements Meter {
 interface Gauged {
   ready: boolean;
   freshness: Freshness;
-  records(): Iterable<Allocation>;
+  records(): Iterable<PackedRecord>;
   slices: Slices;
 }
 
@@ -100,15 +101,16 @@ export function addFeedGauges(registry: Registry, read: () => Gauged): void {
   addGauge(registry, "allocations", "Live allocations", ["address_status"], async (gauge) => {
     const counts = new Map(allocationSchema.shape.addressStatus.options.map((status) => [status, 0]));
     const { records, slices } = read();
-    await slices.each(records(), ({ addressStatus }) =>
-      counts.set(addressStatus, (counts.get(addressStatus) ?? 0) + 1),
-    );
+    await slices.each(records(), (packed) => {
+      const status = addressStatusOf(packed);
+      counts.set(status, (counts.get(status) ?? 0) + 1);
+    });
     for (const [status, count] of counts) gauge.set({ address_status: status }, count);
   });
   addGauge(registry, "conflicts", "Allocations with an address that another claims too", [], async (gauge) => {
     let count = 0;
     const { records, slices } = read();
-    await slices.each(records(), ({ addresses }) => addresses.some(({ conflict }) => conflict) && count++);
+    await slices.each(records(), (packed) => hasConflict(packed) && count++);
     gauge.set(count);
   });
 }

@@ -90,7 +90,7 @@ function affectedNodes(view: View, source: SourceStatus): string[] | undefined {
 /** The other metrics count what all callers do, so one who does not see everything gets only these. */
 function registryOf(view: View, work: Work): Registry {
   const registry = new Registry();
-  const gauged = { ready: view.ready, freshness: view.freshness, records: () => view.scan(), slices: work.slices() };
+  const gauged = { ready: view.ready, freshness: view.freshness, records: () => view.visible(), slices: work.slices() };
   addFeedGauges(registry, () => gauged);
   return registry;
 }

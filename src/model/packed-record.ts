@@ -56,7 +56,7 @@ export function* unpackEach(records: Iterable<PackedRecord>): Generator<Allocati
   for (const packed of records) yield unpackRecord(packed);
 }
 
-// These answer without unpacking, for loops over a whole cluster that cannot be cut into slices.
+// These answer without unpacking, for loops over a whole cluster.
 
 export function idOf(packed: PackedRecord): string {
   return partsOf(packed)[1] as string;
@@ -66,6 +66,14 @@ export function nodeOf(packed: PackedRecord): Node {
   return partsOf(packed)[2] as Node;
 }
 
+export function addressStatusOf(packed: PackedRecord): Allocation["addressStatus"] {
+  return formOf(packed).addressStatus;
+}
+
+export function hasConflict(packed: PackedRecord): boolean {
+  return formOf(packed).addresses.some(({ conflict }) => conflict);
+}
+
 /** False if none of its ports has this number, on the host or inside. */
 export function mayHavePort(packed: PackedRecord, port: number): boolean {
   return partsOf(packed).includes(port);
@@ -73,5 +81,9 @@ export function mayHavePort(packed: PackedRecord, port: number): boolean {
 
 /** See weight.ts. What can make a record large is all in its form. */
 export function packedWeight(packed: PackedRecord): number {
-  return recordWeight(partsOf(packed)[0] as Allocation);
+  return recordWeight(formOf(packed));
+}
+
+function formOf(packed: PackedRecord): Allocation {
+  return partsOf(packed)[0] as Allocation;
 }

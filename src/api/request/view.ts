@@ -74,7 +74,7 @@ export class View {
 
   /** How many records the caller may see. */
   get size(): number {
-    return this.#rights.namespaces === null ? this.#feed.records.size : [...this.#visible()].length;
+    return this.#rights.namespaces === null ? this.#feed.records.size : [...this.visible()].length;
   }
 
   /** Whether there is a snapshot yet. */
@@ -150,24 +150,25 @@ export class View {
 
   /** Every record that the caller may see, in no order. It is for work in slices. */
   scan(): Iterable<Allocation> {
-    return unpackEach(this.#visible());
+    return unpackEach(this.visible());
   }
 
   idsStartingWith(prefix: string): string[] {
     const ids: string[] = [];
-    for (const packed of this.#visible()) if (idOf(packed).startsWith(prefix)) ids.push(idOf(packed));
+    for (const packed of this.visible()) if (idOf(packed).startsWith(prefix)) ids.push(idOf(packed));
     return ids;
   }
 
   /** The nodes that run an allocation which the caller may see. */
   nodes(): Node[] {
     const nodes = new Map<string, Node>();
-    for (const packed of this.#visible()) nodes.set(nodeOf(packed).id, nodeOf(packed));
+    for (const packed of this.visible()) nodes.set(nodeOf(packed).id, nodeOf(packed));
     return [...nodes.values()];
   }
 
-  /** A caller's keys are its namespaces and its own ID, and it sees all that is filed under those. */
-  #visible(): Iterable<PackedRecord> {
+  /** The same records as `scan`, packed. */
+  visible(): Iterable<PackedRecord> {
+    // A caller's keys are its namespaces and its own ID, and it sees all that is filed under those.
     return this.#rights.namespaces === null ? this.#feed.records.allPacked() : this.#feed.candidates(this.select({}));
   }
 
