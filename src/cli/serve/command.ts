@@ -1,4 +1,6 @@
 import { setFlagsFromString } from "node:v8";
+// Loading it later, when it is first needed, would hold up the first requests.
+import "undici";
 import { Command } from "commander";
 import { addApi } from "../../api/api.ts";
 import { Metrics } from "../../api/metrics.ts";

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { MAX_DOCUMENT_BYTES, readText, TooLargeError } from "../../http/json.ts";
+import { Spool } from "../../http/spool.ts";
 import { UpstreamError } from "../../http/upstream.ts";
 import { Slices } from "../../loop/slices.ts";
 import { Turns } from "../../loop/turns.ts";
@@ -47,6 +48,7 @@ export class Reads {
   readonly #jobs = new RepeatedJobs();
   /** A node's answer takes milliseconds, and several arrive at once. */
   readonly #turns = new Turns();
+  readonly #spool = new Spool(MAX_BULK_BYTES);
 
   constructor(parts: ReadsParts, context: SourceContext) {
     this.#parts = parts;
@@ -86,6 +88,7 @@ export class Reads {
     if (!backlog.empty) return;
     intake.forgetJobs();
     this.#jobs.forget();
+    this.#spool.release();
   }
 
   #single(id: string, priority: number): void {
@@ -166,15 +169,14 @@ export class Reads {
   async #readNode(id: string, signal: AbortSignal): Promise<void> {
     // Not compressed: that would cost Nomad more than half as much again, and a cold start waits for Nomad.
     const call = { route: "/v1/node/:id/allocations", params: { id }, timeoutMs: 30_000, signal };
-    await this.#parts.api.get(call, async (body) => {
-      const answer = await readText(body, MAX_BULK_BYTES);
-      await this.#turns.run(() => this.#takeAll(answer));
-    });
+    await this.#parts.api.get(call, (body) =>
+      this.#spool.hold(body, (answer) => this.#turns.run(() => this.#takeAll(answer))),
+    );
   }
 
   /** It is one step, so that nothing which was parsed waits for a turn and so reaches the collector's old generation. */
-  #takeAll(answer: string): void {
-    for (const json of z.array(z.unknown()).parse(this.#jobs.parse(answer))) {
+  #takeAll(answer: Buffer): void {
+    for (const json of z.array(z.unknown()).parse(this.#jobs.parse(answer.toString()))) {
       try {
         this.#parts.intake.fetched(json);
       } catch {
