@@ -7,15 +7,8 @@ import { SET_KEYS } from "../protocol/sets.ts";
 import { type Changes, peersOf, type Readers } from "./changes.ts";
 import { Filed, selectorKeys, workloadKeys } from "./filing.ts";
 import type { Hosts } from "./hosts.ts";
-import {
-  type Class,
-  EARLIER_KEPT,
-  type Host,
-  type Identity,
-  type Member,
-  NO_ROLE_TEXTS,
-  type PeerList,
-} from "./member.ts";
+import { newIdentity } from "./identity.ts";
+import { type Class, EARLIER_KEPT, type Host, type Identity, type Member, type PeerList } from "./member.ts";
 import { listTexts, memberText, memberTexts, roleText, roleTextsOf } from "./set-texts.ts";
 import { SharedSet, type Steps } from "./shared-set.ts";
 
@@ -80,27 +73,9 @@ export class Classifier {
     const key = identityKey(workload);
     const known = this.#identities.get(key);
     if (known !== undefined) return known;
-    const { namespace, job, parentJob, group, meta } = workload;
     const keys = workloadKeys(workload);
     const lists = [...this.#filedLists.under(keys)].filter(({ selectors }) => selectsAny(selectors, workload));
-    const identity: Identity = {
-      key,
-      id: digest(key),
-      namespace,
-      job,
-      parentJob,
-      group,
-      meta,
-      members: new Set(),
-      ungoverned: 0,
-      policies: [],
-      earlier: [],
-      classes: { ingress: null, egress: null },
-      peerOf: new Set(lists),
-      roleTexts: NO_ROLE_TEXTS,
-      changedAt: 0,
-    };
-    identity.roleTexts = roleTextsOf(identity);
+    const identity = newIdentity(key, workload, lists);
     this.#identities.set(key, identity);
     this.#filedIdentities.add(keys, identity);
     for (const list of lists) list.identities.add(identity);

@@ -3,7 +3,8 @@ import type { Policy } from "../policy/policy.ts";
 import { resolved } from "../policy/resolve.ts";
 import { selects } from "../protocol/policy-selector.ts";
 import { Filed, selectorKeys, workloadKeys } from "./filing.ts";
-import { type Identity, NO_ROLE_TEXTS } from "./member.ts";
+import { newIdentity } from "./identity.ts";
+import type { Identity } from "./member.ts";
 import type { PolicyIndex } from "./policy-index.ts";
 import type { RegisteredGroup } from "./registered-jobs.ts";
 import type { Steps } from "./shared-set.ts";
@@ -29,16 +30,8 @@ export function* dormantAmong(groups: RegisteredGroup[], index: PolicyIndex): St
     const parts = [...policies.under(keys)].map((each) => resolved(each, index.policies.namespaces, group.namespace));
     yield dormant.add(keys, {
       ...group,
-      key: groupName(group),
-      id: "",
-      members: new Set(),
-      ungoverned: 0,
+      ...newIdentity(groupName(group), group, []),
       policies: parts.filter(({ select }) => selects(select, group)),
-      earlier: [],
-      classes: { ingress: null, egress: null },
-      peerOf: new Set(),
-      roleTexts: NO_ROLE_TEXTS,
-      changedAt: 0,
     });
   }
   return dormant;

@@ -53,7 +53,6 @@ export class Member {
 }
 
 export const EARLIER_KEPT = 8;
-export const NO_ROLE_TEXTS: Identity["roleTexts"] = { governed: "", ungoverned: "" };
 
 /** All allocations that no selector can tell apart. Selectors are held against these, of which there are far fewer. */
 export interface Identity extends Workload {
@@ -133,7 +132,10 @@ export function ipsOf({ addresses }: Allocation, scope?: "node" | "cluster"): st
 }
 
 /** Whether it counts as one of a list's peers. What no rules govern is allowed nothing, but it can be denied. */
-export function isPeerIn({ obstacle, identity }: Pick<Member, "obstacle" | "identity">, list: PeerList): boolean {
+export function isPeerIn(
+  { obstacle, identity }: Pick<Member, "obstacle"> & { identity: Pick<Identity, "peerOf"> },
+  list: PeerList,
+): boolean {
   return identity.peerOf.has(list) && (list.purpose === "deny" || (list.purpose !== "mapped" && obstacle === null));
 }
 

@@ -24,7 +24,7 @@ export function allocationText(member: Member): string {
   const { record, host, onHost } = member;
   return JSON.stringify({
     id: record.id,
-    role: roleOf(member),
+    role: roleOf(member.identity.id, member.obstacle),
     clusterScoped: ipsOf(record, "cluster"),
     nodeScoped: ipsOf(record, "node"),
     ports: declaredPorts(record, host),
@@ -38,11 +38,11 @@ export function roleText({ identity, obstacle }: Member, texts = identity.roleTe
 }
 
 /** What `identity.roleTexts` should be. */
-export function roleTextsOf(identity: Identity): Identity["roleTexts"] {
+export function roleTextsOf(identity: Pick<Identity, "id" | "classes" | "peerOf">): Identity["roleTexts"] {
   const textOf = (obstacle: string | null): string => {
     const lists = [...identity.peerOf].filter((list) => isPeerIn({ identity, obstacle }, list));
     return JSON.stringify({
-      role: roleOf({ identity, obstacle }),
+      role: roleOf(identity.id, obstacle),
       peerOf: lists.map(({ id }) => id).sort(),
       wouldBePeer: (obstacle !== null && identity.peerOf.size > 0) || undefined,
       ingress: identity.classes.ingress?.id ?? null,
@@ -52,8 +52,8 @@ export function roleTextsOf(identity: Identity): Identity["roleTexts"] {
   return { governed: textOf(null), ungoverned: textOf("any obstacle") };
 }
 
-function roleOf({ identity, obstacle }: Pick<Member, "identity" | "obstacle">): string {
-  return obstacle === null ? identity.id : `${identity.id}!`;
+function roleOf(identityId: string, obstacle: string | null): string {
+  return obstacle === null ? identityId : `${identityId}!`;
 }
 
 /** What one peer adds to its list's set, apart from the tag of its node, which it may share with others. */
