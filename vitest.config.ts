@@ -11,6 +11,8 @@ export default defineConfig({
     hookTimeout: 180_000,
     // Tests on real programs mostly wait, so more files than cores can run at once.
     maxWorkers: 3,
+    // Each file would otherwise optimise the WebAssembly of undici's parser anew.
+    execArgv: ["--liftoff-only"],
     sequence: { sequencer: SlowFirst },
   },
 });

@@ -16,11 +16,16 @@ const sourceUrls = {
     })),
 };
 
-/** Parsing the bundle would take longer than most commands do, so this runs it from V8's cache. */
+/**
+ * Parsing the bundle would take longer than most commands do, so this runs it from V8's cache. Optimising undici's
+ * WebAssembly would too.
+ */
 const LAUNCHER = `
   const read = (name) => require("node:fs").readFileSync(__dirname + "/" + name);
   const options = { filename: __dirname + "/bundle.js", cachedData: read("bundle.cache") };
-  new (require("node:vm").Script)(read("bundle.js").toString(), options).runInThisContext()(require);`;
+  const script = new (require("node:vm").Script)(read("bundle.js").toString(), options);
+  require("node:v8").setFlagsFromString("--liftoff-only --no-wasm-tier-up --no-wasm-dynamic-tiering");
+  script.runInThisContext()(require);`;
 
 /** Builds the page's script, and bundles the command line, which the tests start a thousand times. */
 export async function setup() {
