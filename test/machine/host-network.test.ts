@@ -1,15 +1,16 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
-import { PACKETS } from "../lab/enforcing.ts";
-import { describeWith, dockerTask, lightListener, openLab, task } from "../lab/index.ts";
+import { afterAll, beforeAll, expect, suite, test } from "vitest";
+import { describeWith, dockerTask, lightListener, openLab } from "../lab/index.ts";
 import { checkEveryPair, POLICIES, soon, startOrdinaryCluster, TIMEOUT_MS } from "./cluster.ts";
 
-const describe = await describeWith("virtual", "nomad", "cni", "containers", "nft", "traefik");
+// Under emulation this takes many minutes, so only `npm run test:machine` runs it. `npm test` has host-tasks.test.ts.
+
+const describe = process.env.LAB_LONG
+  ? await describeWith("virtual", "nomad", "cni", "containers", "nft", "traefik")
+  : suite.skip;
 const SLOW = { timeout: TIMEOUT_MS };
-/** `npm run test:machine` runs these too. */
-const long = test.runIf(process.env.LAB_LONG);
 
 describe("an ordinary cluster, with tasks on the host's network", () => {
-  let lab, cluster, on, node1, node2;
+  let lab, cluster, on, node1;
   const explain = (from, to, port) =>
     cluster.serve.api.get(`/v1/policies/explain?${new URLSearchParams({ from, to, port })}`);
 
@@ -17,7 +18,7 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
     lab = await openLab();
     cluster = await startOrdinaryCluster(lab);
     ({ on } = cluster);
-    [node1, node2] = cluster.nodes;
+    [node1] = cluster.nodes;
     await cluster.apply(POLICIES);
   }, TIMEOUT_MS);
   afterAll(() => lab?.close());
@@ -51,43 +52,7 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
     }),
   );
 
-  test("a task's undeclared port is governed, and a port of the node's own that it declares is not", SLOW, async () => {
-    const { command, args } = lightListener(2222);
-    await node1.machine.start([command, ...args]);
-    await cluster.apply({
-      squatter: { select: { job: "squatter" }, ingress: [{ from: [{ job: "web" }], ports: [9100] }] },
-    });
-    const Networks = [{ ReservedPorts: [{ Label: "ssh", Value: 2222 }] }];
-    await cluster.run("squatter", node1, { tasks: [task("raw_exec", lightListener(9100))], group: { Networks } });
-    const [undeclared, ssh] = [9100, 2222].map((port) => ({ ip: node1.address, port }));
-    await cluster.reaches(on.web, { open: [undeclared, ssh] });
-    for (const from of [on["web@other"], on["traefik@other"], { name: "node2", node: node2 }]) {
-      await cluster.reaches(from, { open: [ssh], closed: [undeclared] });
-    }
-  });
-
-  test("a task that starts while the agent is stopped sends nothing until it has been judged", SLOW, async () => {
-    const listener = await node2.machine.start([...PACKETS, "listen", "7000"], { ready: ({ stdout }) => stdout });
-    const sending = (letter) => {
-      const script = `while :; do echo ${letter} | /bin/busybox timeout 2 /bin/busybox nc ${node2.address} 7000; echo >>$NOMAD_ALLOC_DIR/tried; done`;
-      return { tasks: [task("raw_exec", { command: "/bin/busybox", args: ["sh", "-c", script] })] };
-    };
-    await cluster.apply({ quiet: { select: { job: "quiet" }, egress: [] } });
-    cluster.agents[0].process.pause();
-    const started = await Promise.all([
-      cluster.run("quiet", node1, sending("Q")),
-      cluster.run("usual", node1, sending("U")),
-    ]);
-    for (const { id } of started)
-      await soon(() => node1.machine.run(["cat", `${node1.dataDir}/alloc/${id}/alloc/tried`]));
-    expect(listener.stdout).not.toMatch(/[QU]/);
-    cluster.agents[0].process.resume();
-    await soon(() => expect(listener.stdout).toMatch(/U\s+U/));
-    expect(listener.stdout).not.toContain("Q");
-    await Promise.all(started.map(({ spec }) => cluster.nomad.stop(spec)));
-  });
-
-  long("one task of a group on the host's network is governed, and is a peer, with the rest of it", SLOW, async () => {
+  test("one task of a group on the host's network is governed, and is a peer, with the rest of it", SLOW, async () => {
     await cluster.apply({
       mixed: { select: { job: "mixed" }, ingress: [{ from: [{ job: "cache" }] }] },
       web: { ...POLICIES.web, ingress: [{ from: [{ job: ["traefik", "mixed"] }], ports: ["main"] }] },
@@ -104,7 +69,7 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
     for (const from of [on["cache@other"], on["report@other"]]) await cluster.reaches(from, { closed: [port] });
   });
 
-  long.each([
+  test.each([
     [
       "firewalld",
       "systemctl start firewalld; firewall-cmd --set-default-zone=trusted",
@@ -121,7 +86,7 @@ describe("an ordinary cluster, with tasks on the host's network", () => {
     }
   });
 
-  long("every verdict is back after a reboot", { timeout: 2 * TIMEOUT_MS }, async () => {
+  test("every verdict is back after a reboot", { timeout: 2 * TIMEOUT_MS }, async () => {
     await cluster.virtual.reboot();
     const bootedMs = Date.now();
     await node1.containerd.start();
