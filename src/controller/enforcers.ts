@@ -1,9 +1,9 @@
-import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { pause } from "../loop/pause.ts";
 import { workloadIp } from "../model/ip.ts";
 import { compareText } from "../model/record.ts";
 import { REPORT_EVERY_MS } from "../protocol/enforcement-report.ts";
+import { sameJson } from "../util/same-json.ts";
 import type { Agent, Agents } from "./agents.ts";
 import type { SharedReport } from "./reports.ts";
 import { ENFORCERS, type EnforcerRow, readTable, type TableWriter } from "./tables.ts";
@@ -176,7 +176,7 @@ export class Enforcers {
 
   #set(nodeId: string, row: EnforcerRow): void {
     const old = this.#rows.get(nodeId);
-    if (isDeepStrictEqual(old, row)) return;
+    if (sameJson(old, row)) return;
     this.#rows.set(nodeId, row);
     if ((old?.state === "silent") !== (row.state === "silent"))
       this.#context.silenceChanged(nodeId, row.state === "silent");

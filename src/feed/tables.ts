@@ -1,4 +1,4 @@
-import { isDeepStrictEqual } from "node:util";
+import { sameJson } from "../util/same-json.ts";
 
 // Tables hold what must move under the feed's index but is no allocation, such as policies. They are private: a change
 // to one is published as a batch without events, and its rows never reach the channel or the log.
@@ -20,7 +20,8 @@ export interface TableChange {
 export function diffTables(tables: Tables, wanted: Tables): TableChange[] {
   return [...wanted].flatMap(([name, after]) => {
     const before = tables.get(name);
-    const rows = [...after].filter(([key, value]) => !isDeepStrictEqual(value, before?.get(key)));
+    if (before === after) return [];
+    const rows = [...after].filter(([key, value]) => !sameJson(value, before?.get(key)));
     for (const key of before?.keys() ?? []) if (!after.has(key)) rows.push([key, null]);
     return rows.length === 0 && before !== undefined ? [] : { name, rows, size: after.size };
   });

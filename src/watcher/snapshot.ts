@@ -57,6 +57,7 @@ export class SnapshotWriter {
   readonly #ledger: Ledger;
   /** The evidence that is stored, which need not be written again. */
   readonly #inherited: Inheritance["evidence"];
+  /** The ledger's tables, while the feed's are known to equal them. Unlike the feed's, their rows are the ledger's own. */
   #publishedTables: Tables | null = null;
   /** The highest index that we know of. A higher one in the store is another writer's. */
   #highest: number;
@@ -155,7 +156,9 @@ export class SnapshotWriter {
 
   async publishTables(freshness: Freshness): Promise<void> {
     const wanted = this.#ledger.tables;
-    const tables = wanted === this.#publishedTables ? [] : diffTables(this.#term.feed.tables, wanted);
+    const tables = diffTables(this.#publishedTables ?? this.#term.feed.tables, wanted);
+    // A commit that fails may still have been stored.
+    this.#publishedTables = null;
     if (tables.length > 0) await this.#publish([], [], tables, freshness);
     this.#publishedTables = wanted;
   }
@@ -170,6 +173,7 @@ export class SnapshotWriter {
     const message = reset(this.#highest, feedIsStale(freshness), clock.now());
     await store.rebuild({ message, count: records.size, tables, sources: freshness.sources });
     feed.replace(message.index, records, tables);
+    this.#publishedTables = tables;
     recorder?.restart();
     this.mustRebuild = false;
     this.announced = freshness;

@@ -1,8 +1,9 @@
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { RedisDenials } from "../../src/feed/redis/denials.ts";
 import { RedisReports } from "../../src/feed/redis/reports.ts";
 import { parseRedisUrl } from "../../src/feed/redis/url.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
+import { StoreError } from "../../src/feed/store.ts";
 import { describeWith, eventually, record, until } from "../lab/index.ts";
 import { replica, sharedRedis } from "./rig.ts";
 
@@ -23,6 +24,20 @@ test("in memory, a table is unknown until it is written, and only its changes ar
     await shows(writer, table(rows));
   }
   expect(heard.map(([{ rows }]) => Object.fromEntries(rows))).toEqual([{}, { a: [1], b: [2] }, { c: [3], b: null }]);
+});
+
+test("a row that equals the feed's is compared with it once, and not again for each change to another", async () => {
+  const writer = replica();
+  const { ledger } = await writer.write({});
+  ledger.setTable("policies", POLICIES);
+  await shows(writer, POLICIES);
+  const read = vi.fn(() => "secret rule");
+  const db = Object.defineProperty({}, "text", { get: read, enumerable: true });
+  for (const web of ["one", "two", "three"]) {
+    ledger.setTable("policies", table({ db, web }));
+    await until(() => writer.feed.table("policies").get("web") === web);
+  }
+  expect(read).toHaveBeenCalledTimes(1);
 });
 
 describe("tables in Redis", () => {
@@ -73,6 +88,21 @@ describe("tables in Redis", () => {
     await redis.admin.del(await redis.admin.keys(`{${where.prefix}}:${pattern}`));
     await eventually(() => expect(heard).toEqual([POLICIES]));
     await shows(replica(where).follow(), POLICIES);
+  });
+
+  test("go back to what they were, after a change whose commit was stored and seemed to fail", async () => {
+    const { writer, sources, standby } = await withPolicies();
+    const commit = writer.store.commit.bind(writer.store);
+    const heard = [];
+    standby.feed.listenToTables(() => heard.push(standby.feed.table("policies")));
+    vi.spyOn(writer.store, "commit").mockImplementation(async (write) => {
+      const problem = await commit(write);
+      if (write.tables?.[0]?.size !== 0) return problem;
+      sources.ledger.setTable("policies", POLICIES);
+      throw new StoreError("the reply was lost");
+    });
+    sources.ledger.setTable("policies", table({}));
+    await eventually(() => expect(heard).toEqual([table({}), POLICIES]));
   });
 
   test("are unknown, and never partial or empty, when a row is damaged", async () => {
