@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import { diffLists } from "../util/list-diff.ts";
 import type { Listing } from "./listing.ts";
 
 // A table as data, and the commands that turn one into another. Everything here is written into a ruleset as it is, so
@@ -7,8 +8,8 @@ import type { Listing } from "./listing.ts";
 export interface NftSet {
   /** Such as `type ipv4_addr`, or `type ipv4_addr : verdict` for a map. */
   definition: string;
-  /** Spelled as `Element.text`. Null if something else fills the set, such as the kernel. */
-  elements: ReadonlySet<string> | null;
+  /** Spelled as `Element.text`. One may be there twice. Null if something else fills the set, such as the kernel. */
+  elements: readonly string[] | null;
   /** A new element can only let more through. */
   onlyAllows?: boolean;
 }
@@ -26,7 +27,7 @@ export interface Table {
 
 /** What is in the kernel, as far as it takes to tell what differs from a `Table`. */
 export interface Held {
-  sets: Map<string, { isMap: boolean; elements: ReadonlySet<string> | null }>;
+  sets: Map<string, { isMap: boolean; elements: NftSet["elements"] }>;
   /** Each rule's comment is its digest, since nft lists a rule in other words than it was given. */
   chains: Map<string, string[]>;
 }
@@ -39,7 +40,7 @@ export function digest(text: string): string {
 export function heldIn({ sets, chains }: Listing): Held {
   const held: Held = { sets: new Map(), chains };
   for (const [name, { isMap, elements }] of sets) {
-    held.sets.set(name, { isMap, elements: new Set(elements.map(({ text }) => text)) });
+    held.sets.set(name, { isMap, elements: elements.map(({ text }) => text) });
   }
   return held;
 }
@@ -49,7 +50,8 @@ export function isAsHeld({ dormant, sets, chains }: Listing, held: Held): boolea
   const hasSet = ([name, { elements }]: [string, Pick<NftSet, "elements">]): boolean => {
     const listed = sets.get(name)?.elements;
     if (listed === undefined || elements === null) return listed !== undefined;
-    return listed.length === elements.size && listed.every(({ text }) => elements.has(text));
+    const wanted = new Set(elements);
+    return listed.length === wanted.size && listed.every(({ text }) => wanted.has(text));
   };
   const hasChain = ([name, comments]: [string, string[]]): boolean => chains.get(name)?.join() === comments.join();
   const isSameSize = sets.size === held.sets.size && chains.size === held.chains.size;
@@ -96,9 +98,9 @@ export function changes(name: string, held: Held | null, wanted: Table): TableCh
     after.sets.set(set, { isMap, elements });
     if (before === undefined) declarations.push(`add ${isMap ? "map" : "set"} ${table} ${set} { ${definition}; }`);
     if (elements === null || elements === before?.elements) continue;
-    const removed = missingFrom(elements, before?.elements ?? []).map((element) => element.split(" : ")[0]);
-    const added = missingFrom(before?.elements ?? new Set(), elements);
-    if (removed.length > 0) edits.push(`delete element ${table} ${set} { ${removed.join(", ")} }`);
+    const { removed, added } = diffLists(before?.elements ?? [], elements);
+    const removedKeys = removed.map((element) => element.split(" : ")[0]);
+    if (removed.length > 0) edits.push(`delete element ${table} ${set} { ${removedKeys.join(", ")} }`);
     if (added.length > 0) edits.push(`add element ${table} ${set} { ${added.join(", ")} }`);
     if (added.length > 0 && onlyAllows) widenings++;
   }
@@ -112,10 +114,4 @@ export function changes(name: string, held: Held | null, wanted: Table): TableCh
     deletions.push(`delete chain ${table} ${chain}`);
   }
   return { commands: [...declarations, ...edits, ...deletions], after, mayNarrow: edits.length > widenings };
-}
-
-export function missingFrom(set: { has(item: string): boolean }, items: Iterable<string>): string[] {
-  const missing: string[] = [];
-  for (const item of items) if (!set.has(item)) missing.push(item);
-  return missing;
 }

@@ -14,7 +14,7 @@ import { putPolicy } from "../packets/policies.ts";
 import { readdress, steadily } from "./churn.ts";
 import { percentiles } from "./delay.ts";
 import type { Fleet } from "./fleet.ts";
-import { script, startFleet } from "./rig.ts";
+import { PROFILE, script, startFleet } from "./rig.ts";
 import { count, ms, row, times } from "./rows.ts";
 
 export const [BULK_PORT, SHORT_PORT] = [5201, 5202];
@@ -43,13 +43,14 @@ export async function startScene(lab: Lab) {
   ]);
   await fleet.populate(NODES, JOBS, false);
 
-  const argv = [process.execPath, main];
+  const argv = [process.execPath, ...PROFILE, main];
   const redis = await startRedis(lab, { machine });
   const serve = await startServe(lab, { argv, machine, args: ["--policies"], env: { ...nomad.env, ...redis.env } });
   // A pool of its own keeps the fleet's system jobs off the real node.
   const config = 'client { node_pool = "real" }';
   const [node, twinNode] = await Promise.all([startNode(nomad, { config }), startNode(nomad, { config })]);
-  await startAgent(node, { argv, args: ["--enforce"], env: serve.env });
+  const agent = await startAgent(node, { argv, args: ["--enforce"], env: serve.env });
+  if (PROFILE.length > 0) lab.onClose(() => Promise.all([agent.process.stop(), serve.process.stop()]));
   await standInForAgents(lab, serve.api, fleet);
 
   const runJobs = async (on: Node, prefix: string) => {

@@ -8,7 +8,9 @@ import { Ungovernable } from "../../src/agent/enforce/plan/ungovernable.ts";
 import { loadRules, rulesPath, saveRules } from "../../src/agent/enforce/rules/saved-rules.ts";
 import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/rules/unconfirmed.ts";
 import { updated } from "../../src/agent/enforce/rules/updates.ts";
+import { guardTable } from "../../src/agent/enforce/tables/guards.ts";
 import { parseCidr } from "../../src/model/ip.ts";
+import { changes } from "../../src/nftables/table.ts";
 import { closingRule } from "../../src/protocol/chain.ts";
 
 const CLOSED = { rules: expect.arrayContaining([expect.objectContaining({ action: "deny", mode: "enforce" })]) };
@@ -40,8 +42,8 @@ function rulesOf(sets) {
   // What `listed` gives has the fields of both.
   all.roles ??= sets.allocations ?? [];
   const text = (each) => (typeof each === "string" ? each : JSON.stringify(each));
-  const changes = Object.entries(all).map(([set, add]) => ({ set, whole: true, add: add.map(text), version: "v" }));
-  return updated(null, changes, 1);
+  const whole = Object.entries(all).map(([set, add]) => ({ set, whole: true, add: add.map(text), version: "v" }));
+  return updated(null, whole, 1);
 }
 
 function planned(sets, namespaces, newcomers = {}, node = ["192.0.2.1"], bridges = []) {
@@ -65,7 +67,7 @@ test("rules that lack an allocation's role are refused, and do not leave it open
   expect(() => rulesOf({ allocations, roles: [] })).toThrow("the rules lack the role of the allocation db");
 });
 
-const keysOf = (map) => [...map[4]].map((element) => element.split(" :")[0]);
+const keysOf = (map) => map[4].map((element) => element.split(" :")[0]);
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -94,7 +96,7 @@ test("an address whose owner has let go of it is in no set on this node, and is 
   ];
   const namespaces = [namespace("db", ["172.17.0.4"]), namespace("api", ["172.17.0.3"]), namespace("heir", [])];
   const { workloads } = planned({ allocations, "sources:api": ["10.0.0.1"], "members:db": [] }, namespaces);
-  expect([...workloads[0].rules.ingress.rules[1].addresses.members[4]]).toEqual(["10.0.0.1", "172.17.0.3"]);
+  expect(workloads[0].rules.ingress.rules[1].addresses.members[4]).toEqual(["10.0.0.1", "172.17.0.3"]);
   expect(workloads.map(({ rules }) => rules.heldBack)).toEqual([[], [], ["172.17.0.2", "172.17.0.3"]]);
 });
 
@@ -117,6 +119,16 @@ test("a workload's rules govern neither the node's address nor a port that it me
 test("the guard of a container stands while its runtime cannot be asked", () => {
   const { guards } = planned({ allocations: [listed("db", ["172.17.0.2"], { ingress: "db" })] }, []);
   expect(keysOf(guards.addresses)).toEqual(["172.17.0.2"]);
+});
+
+test("a new peer changes a guard's set, and not the name of its chain", () => {
+  const allocations = [listed("db", ["172.17.0.2"], { ingress: "db" })];
+  const [before, after] = [["10.0.0.1"], ["10.0.0.1", "10.0.0.2"]].map((peers) =>
+    guardTable({ ...planned({ allocations, "sources:api": peers }, []).guards, hostNetwork: null }),
+  );
+  expect(changes("t", changes("t", null, before).after, after).commands).toEqual([
+    expect.stringMatching(/^add element inet t peers_\w+_v4 { 10.0.0.2 }$/),
+  ]);
 });
 
 test("gVisor cannot be governed, nor can what has an address and still no namespace; what is yet to start may be", () => {

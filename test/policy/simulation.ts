@@ -213,7 +213,7 @@ function guardFor(guards, { ip, port }) {
 
 export function allows(filter, ip, port, protocol, seenAs = ip) {
   const endpoint = `${ip} . ${PROTOCOL_NUMBERS[protocol]} . ${port}`;
-  const has = (set, element) => set?.members[4].has(element);
+  const has = (set, element) => set?.members[4].includes(element);
   let skipped = null;
   for (const rule of filter?.rules ?? []) {
     const matches =

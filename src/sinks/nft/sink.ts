@@ -2,7 +2,7 @@ import type { Update } from "../../client/types.ts";
 import type { Snapshot } from "../../model/message.ts";
 import type { Allocation } from "../../model/record.ts";
 import { type HeldSet, readSets, type SetChange, writeSets } from "../../nftables/address-sets.ts";
-import { missingFrom } from "../../nftables/table.ts";
+import { diffLists } from "../../util/list-diff.ts";
 import { MultiMap } from "../../util/multimap.ts";
 import type { Sink } from "../keep.ts";
 import type { SinkLog } from "../outage-log.ts";
@@ -101,7 +101,7 @@ export class NftSink implements Sink {
 
     const differences = members.sets.flatMap((set) => {
       const ips = held.get(set.name)?.ips;
-      const [removed, added] = [missingFrom(set.counts, ips ?? []), missingFrom(ips ?? new Set(), set.counts.keys())];
+      const { removed, added } = diffLists([...(ips ?? [])], [...set.counts.keys()]);
       if (ips !== undefined && removed.length + added.length === 0) return [];
       return {
         change: rewrite(set, ips === undefined),

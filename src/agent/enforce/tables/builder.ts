@@ -21,14 +21,14 @@ const PORTED = `{ ${Object.values(PROTOCOL_NUMBERS).join(", ")} }`;
 export const HAS_PORTS = `meta l4proto ${PORTED}`;
 
 /** The elements of a pair of sets, one for each IP version. Each element starts with an address. */
-export type Members = Record<4 | 6, ReadonlySet<string>>;
+export type Members = Record<4 | 6, readonly string[]>;
 
 /** `familyOf` would need the address cut out of each element first, which is slow for a large set. */
 const STARTS_WITH_IPV6 = /^[^. ]*:/;
 
 export function membersOf(elements: Iterable<string>): Members {
-  const members = { 4: new Set<string>(), 6: new Set<string>() };
-  for (const element of elements) members[STARTS_WITH_IPV6.test(element) ? 6 : 4].add(element);
+  const members: Record<4 | 6, string[]> = { 4: [], 6: [] };
+  for (const element of elements) members[STARTS_WITH_IPV6.test(element) ? 6 : 4].push(element);
   return members;
 }
 

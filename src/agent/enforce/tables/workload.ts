@@ -124,7 +124,7 @@ export function stamp(table: Table, generation: number): Table {
     chains.set(chain, { hook, rules: [`${SENDER} == ${mark} accept`, `goto judge_${chain}`] });
   const sets = new Map(table.sets).set(GENERATION, {
     definition: "type mark",
-    elements: new Set([String(generation)]),
+    elements: [String(generation)],
   });
   return { sets, chains };
 }
