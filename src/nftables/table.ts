@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { diffLists } from "../util/list-diff.ts";
+import { diffLists, type ListDiff } from "../util/list-diff.ts";
 import type { Listing } from "./listing.ts";
 
 // A table as data, and the commands that turn one into another. Everything here is written into a ruleset as it is, so
@@ -98,7 +98,7 @@ export function changes(name: string, held: Held | null, wanted: Table): TableCh
     after.sets.set(set, { isMap, elements });
     if (before === undefined) declarations.push(`add ${isMap ? "map" : "set"} ${table} ${set} { ${definition}; }`);
     if (elements === null || elements === before?.elements) continue;
-    const { removed, added } = diffLists(before?.elements ?? [], elements);
+    const { removed, added } = diffElements(before?.elements ?? [], elements);
     const removedKeys = removed.map((element) => element.split(" : ")[0]);
     if (removed.length > 0) edits.push(`delete element ${table} ${set} { ${removedKeys.join(", ")} }`);
     if (added.length > 0) edits.push(`add element ${table} ${set} { ${added.join(", ")} }`);
@@ -114,4 +114,14 @@ export function changes(name: string, held: Held | null, wanted: Table): TableCh
     deletions.push(`delete chain ${table} ${chain}`);
   }
   return { commands: [...declarations, ...edits, ...deletions], after, mayNarrow: edits.length > widenings };
+}
+
+const diffs = new WeakMap<readonly string[], WeakMap<readonly string[], ListDiff>>();
+
+/** The tables of a node's allocations mostly share their large sets, so each change to one is worked out once. */
+function diffElements(before: readonly string[], after: readonly string[]): ListDiff {
+  const known = diffs.get(before) ?? new WeakMap<readonly string[], ListDiff>();
+  const diff = known.get(after) ?? diffLists(before, after);
+  diffs.set(before, known.set(after, diff));
+  return diff;
 }

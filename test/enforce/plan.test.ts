@@ -67,7 +67,7 @@ test("rules that lack an allocation's role are refused, and do not leave it open
   expect(() => rulesOf({ allocations, roles: [] })).toThrow("the rules lack the role of the allocation db");
 });
 
-const keysOf = (map) => map[4].map((element) => element.split(" :")[0]);
+const keysOf = (map) => map(4).map((element) => element.split(" :")[0]);
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -96,7 +96,7 @@ test("an address whose owner has let go of it is in no set on this node, and is 
   ];
   const namespaces = [namespace("db", ["172.17.0.4"]), namespace("api", ["172.17.0.3"]), namespace("heir", [])];
   const { workloads } = planned({ allocations, "sources:api": ["10.0.0.1"], "members:db": [] }, namespaces);
-  expect(workloads[0].rules.ingress.rules[1].addresses.members[4]).toEqual(["10.0.0.1", "172.17.0.3"]);
+  expect(workloads[0].rules.ingress.rules[1].addresses.members(4)).toEqual(["10.0.0.1", "172.17.0.3"]);
   expect(workloads.map(({ rules }) => rules.heldBack)).toEqual([[], [], ["172.17.0.2", "172.17.0.3"]]);
 });
 
@@ -180,7 +180,7 @@ test("`own-node` does not lead to a neighbour by the node's inner addresses, unl
   };
   const namespaces = [namespace("api", ["172.26.64.2"]), namespace("db", ["172.26.64.3"])];
   const { rules } = planned(sets, namespaces, {}, ["127.0.0.1", "172.26.64.1", "192.0.2.1"]).workloads[0].rules.egress;
-  const excepted = [...rules.find((rule) => rule.exceptEndpoints).exceptEndpoints.members[4]];
+  const excepted = rules.find((rule) => rule.exceptEndpoints).exceptEndpoints.members(4);
   expect(excepted.filter((each) => each.includes(" . 6 . ")).sort()).toEqual([
     "127.0.0.1 . 6 . 25432",
     "172.26.64.1 . 6 . 25432",

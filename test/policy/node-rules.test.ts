@@ -10,7 +10,7 @@ const db = workload("db-1", 1, ["10.0.0.1"], { ports: { sql: [5432, 25432] } });
 /** What an allocation's table allows, each address with its ports on a line of its own; null if it is open. */
 function allowed(cluster, record, direction = "ingress") {
   const ports = (list) => list?.map(({ protocol, from }) => `${from ?? ""}/${protocol}`).join() ?? "all";
-  const all = ({ members }) => [...members[4], ...members[6]];
+  const all = ({ members }) => [...members(4), ...members(6)];
   return (
     cluster.nodes
       .get(record.node.id)
@@ -140,7 +140,7 @@ describe("the meaning", () => {
     const cluster = new Simulation([sshd, workload("api-1", 2, ["172.26.64.2"])], [DB]);
     const hostNetwork = { cgroups: true, ownPorts: [22], allocations: [] };
     change(cluster, { enforcers: [["n1", enforcer(1, { addresses: ["192.0.2.1", "198.51.100.1"], hostNetwork })]] });
-    expect([...cluster.nodes.get("n2").kernel.guards.ports[4]]).toEqual([expect.stringMatching(/^192.0.2.1 \. 22 /)]);
+    expect(cluster.nodes.get("n2").kernel.guards.ports(4)).toEqual([expect.stringMatching(/^192.0.2.1 \. 22 /)]);
   });
 
   test("egress allows a receiver's port however the sender reaches it", () => {
@@ -192,7 +192,10 @@ describe("a sender behind its node's address", () => {
     const ports = [{ label: "x", hostIp: "203.0.113.1", hostPort: 25432, port: 1 }];
     change(cluster, { enforcers: [["n1", enforcer(1, { addresses: ["192.0.2.1", "198.51.100.1", "203.0.113.1"] })]] });
     change(cluster, { records: [{ ...workload("web-1", 1, []), ports }] });
-    const guarded = [...cluster.nodes.get("n2").kernel.guards.ports[4]].map((element) => element.split(" ")[0]);
+    const guarded = cluster.nodes
+      .get("n2")
+      .kernel.guards.ports(4)
+      .map((element) => element.split(" ")[0]);
     expect(guarded).toEqual(["192.0.2.1", "198.51.100.1"]);
   });
 });

@@ -206,14 +206,14 @@ export class Simulation {
 }
 
 function guardFor(guards, { ip, port }) {
-  const elements = guards === null ? [] : [...guards.ports[4], ...guards.addresses[4]];
+  const elements = guards === null ? [] : [...guards.ports(4), ...guards.addresses(4)];
   const element = elements.find((each) => each.startsWith(`${ip} . ${port} :`) || each.startsWith(`${ip} :`));
   return guards?.chains.get(element?.split("jump ")[1]) ?? null;
 }
 
 export function allows(filter, ip, port, protocol, seenAs = ip) {
   const endpoint = `${ip} . ${PROTOCOL_NUMBERS[protocol]} . ${port}`;
-  const has = (set, element) => set?.members[4].includes(element);
+  const has = (set, element) => set?.members(4).includes(element);
   let skipped = null;
   for (const rule of filter?.rules ?? []) {
     const matches =

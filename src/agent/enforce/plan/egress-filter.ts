@@ -1,7 +1,8 @@
+import { NONE } from "../../../model/intern.ts";
 import type { Chain, ChainRule } from "../../../protocol/chain.ts";
 import { covers, resolvePorts, type Transport } from "../../../protocol/ports.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
-import { type Endpoints, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import { type Endpoints, nodeOfEndpoints, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
 import { TRANSPORTS } from "../../../protocol/without-zod.ts";
 import { type Filter, type Match, membersOf, type NamedSet, PROTOCOL_NUMBERS } from "../tables/builder.ts";
 import { type FilterContext, filterOf, nodesNamedBy, rangeMatches, smallSet } from "./filters.ts";
@@ -74,14 +75,16 @@ function derived(
 ): NamedSet {
   const { rules, vacated, ownTag, node, memo } = context;
   const [name, texts] = [`destinations ${listId} ${what}`, rules.texts(SET_KEYS.destinations(listId))];
-  return memo.get(name, [texts, rules.allocations, [...vacated].join(), node.join()], () => {
+  const remote = memo.map(`remote ${name}`, [ownTag], texts, (text) =>
+    nodeOfEndpoints(text) === ownTag ? NONE : elementsOf(readEndpoints(text)),
+  );
+  return memo.get(name, [remote, rules.allocations, [...vacated].join(), node.join()], () => {
     const isOfAll = isMappedList(listId, context);
     const local = rules.allocations.filter(({ peerOf }) => isOfAll || peerOf.includes(listId));
-    const remote = texts.map(readEndpoints).filter((peer) => peer.node !== ownTag);
-    return {
-      name,
-      members: membersOf([...remote, ...local.map((each) => asEndpoints(each, context))].flatMap(elementsOf)),
-    };
+    const elements = local.flatMap((each) => elementsOf(asEndpoints(each, context)));
+    // `flat` takes five times as long.
+    for (const ofPeer of remote) for (const element of ofPeer) elements.push(element);
+    return { name, members: membersOf(elements) };
   });
 }
 

@@ -1,24 +1,17 @@
 import { type Chain, namesNode } from "../../../protocol/chain.ts";
 import { type Ports, resolvePorts } from "../../../protocol/ports.ts";
 import type { LocalAllocation } from "../../../protocol/set-schemas.ts";
-import { type DeclaredPort, isAddress, nodeOfEndpoints, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
+import { isAddress, readEndpoints, SET_KEYS } from "../../../protocol/sets.ts";
 import { ipsOf, isBehindNode } from "../rules/rules.ts";
 import type { Unconfirmed } from "../rules/unconfirmed.ts";
 import { type Match, type Members, membersOf } from "../tables/builder.ts";
 import { type Guard, type Guards, guardChainName, type Ways } from "../tables/guards.ts";
 import { NOBODY } from "../tables/marks.ts";
-import { type FilterContext, filterOf, portsAt, rangeMatches, smallSet } from "./filters.ts";
+import { type FilterContext, filterOf, rangeMatches, smallSet } from "./filters.ts";
+import { type GuardFor, type Reachable, TargetFinder, type Targets, targetsOf, verdictMaps } from "./guard-targets.ts";
 import { ingressFilter, type Receiver, sendersIn, strangersFilter } from "./ingress-filter.ts";
 
 // Which connections the node's own table judges, and by which rules. tables/guards.ts says why it must.
-
-/** The ways to a receiver on which it cannot tell who is calling. */
-interface Reachable {
-  addresses: string[];
-  declared: DeclaredPort[];
-  /** The ports of its node at which the guard sees it. */
-  proxied: DeclaredPort[];
-}
 
 export type LocalReceiver = Reachable & { receiver: Receiver };
 
@@ -28,20 +21,13 @@ export interface GuardContext extends FilterContext {
   holds(id: string, ip: string): boolean;
 }
 
-/** The chain to which each address, and each `address . port`, leads. A chain is given as the ports of each rule. */
-interface Targets {
-  addresses: [key: string, chain: string][];
-  ports: [key: string, chain: string][];
-  portsByChain: Map<string, Ports[]>;
-}
-
 /** Of two receivers at one address the first counts. */
 export function planGuards(local: LocalReceiver[], context: GuardContext): Omit<Guards, "hostNetwork"> {
   const { rules, unconfirmed, ownTag, memo } = context;
   const chains = new Map<string, Guard>();
   const all: Targets[] = [];
-  const add = (targets: Targets, guardFor: (ports: Ports[]) => Guard): void => {
-    for (const [name, ports] of targets.portsByChain) chains.set(name, guardFor(ports));
+  const add = (targets: Targets, guardFor: GuardFor): void => {
+    for (const { name, ports } of targets.guards) chains.set(name, guardFor(ports));
     all.push(targets);
   };
 
@@ -55,7 +41,7 @@ export function planGuards(local: LocalReceiver[], context: GuardContext): Omit<
     });
     const inputs = [chain, JSON.stringify([receiver.id, reachable])];
     add(
-      memo.get(`local ${i}`, inputs, () => targetsOf(chain, [reachable], guardFor)),
+      memo.get(`local ${i}`, inputs, () => targetsOf([new TargetFinder(chain).find(reachable, guardFor)])),
       guardFor,
     );
     if (!chain.rules.some(({ peers, nodes }) => peers !== null || nodes.length > 0)) continue;
@@ -77,27 +63,20 @@ export function planGuards(local: LocalReceiver[], context: GuardContext): Omit<
   const kept = unconfirmed.leftovers.flatMap((each, i) => (each.guarded ? { ...each, key: `leftover ${i}` } : []));
   for (const { key, chain, members, peers } of [...inForce, ...kept]) {
     const guardFor = remoteGuards(chain, peers, peers === rules.allocations ? "" : key, ownName, context);
-    const make = (): Targets => {
-      const remote = members.filter((text) => nodeOfEndpoints(text) !== ownTag).map(readEndpoints);
-      return targetsOf(
-        chain,
-        remote.map(({ addresses, ports }) => ({ addresses, declared: ports, proxied: ports })),
-        guardFor,
-      );
-    };
-    add(memo.get(`guard ${key}`, [chain, members], make), guardFor);
+    const finder = memo.get(`finder ${key}`, [chain, ownName], () => new TargetFinder(chain));
+    const byMember = memo.map(`members ${key}`, [finder, ownTag], members, (text) => {
+      const { node, addresses, ports } = readEndpoints(text);
+      return node === ownTag ? [] : finder.find({ addresses, declared: ports, proxied: ports }, guardFor);
+    });
+    add(
+      memo.get(`guard ${key}`, [byMember], () => targetsOf(byMember)),
+      guardFor,
+    );
   }
 
-  const map = (kind: "addresses" | "ports"): Members =>
-    memo.get(`guarded ${kind}`, all, () => {
-      const first = new Map<string, string>();
-      for (const targets of all)
-        for (const [key, chain] of targets[kind]) if (!first.has(key)) first.set(key, `${key} : jump ${chain}`);
-      return membersOf(first.values());
-    });
   const isGoverned = local.length > 0 || rules.allocations.some(({ ingress }) => ingress !== null);
   const ways = isGoverned ? knownWays([...strangers.values()], context) : null;
-  return { chains, addresses: map("addresses"), ports: map("ports"), ways };
+  return { chains, ...memo.get("guarded", all, () => verdictMaps(all)), ways };
 }
 
 /** Gives a chain's guard for these ports of each rule. It judges only senders here, so its sets hold no others. */
@@ -107,7 +86,7 @@ function remoteGuards(
   suffix: string,
   ownName: string,
   context: GuardContext,
-): (ports: Ports[]) => Guard {
+): GuardFor {
   return (ports) => ({
     remote: true,
     ...filterOf(chain, [], (rule, i) => {
@@ -162,45 +141,4 @@ function knownWays(strangers: string[], context: GuardContext): Ways {
     unconfirmedPorts: set("new ports", unconfirmedWays(false)),
     strangers: set("strangers", strangers),
   };
-}
-
-function targetsOf(chain: Chain, receivers: Reachable[], filterFor: (ports: Ports[]) => Guard): Targets {
-  const targets: Targets = { addresses: [], ports: [], portsByChain: new Map() };
-  const names = new Map<string, string>();
-  const chainFor = (ports: Ports[]): string => {
-    const key = JSON.stringify(ports);
-    const name = names.get(key) ?? guardChainName(filterFor(ports));
-    if (!names.has(key)) targets.portsByChain.set(name, ports);
-    names.set(key, name);
-    return name;
-  };
-  const labels = new Set(
-    chain.rules.flatMap(({ ports }) => ports?.flatMap((each) => ("label" in each ? each.label : [])) ?? []),
-  );
-  let numbered: string | undefined;
-  // Most receivers of a class listen on the same few ports.
-  const byPort = new Map<string, string>();
-
-  for (const { addresses, declared, proxied } of receivers) {
-    const chainAt = (port: number): string => {
-      const key = [
-        port,
-        ...declared
-          .filter((each) => each.port === port)
-          .flatMap(({ label, fronts }) => [label, fronts, declared.find((each) => each.port === fronts)?.label]),
-      ].join();
-      const name = byPort.get(key) ?? chainFor(chain.rules.map((rule) => portsAt(rule, port, declared)));
-      byPort.set(key, name);
-      return name;
-    };
-    for (const ip of addresses) {
-      numbered ??= chainFor(chain.rules.map(({ ports }) => resolvePorts(ports, [])));
-      targets.addresses.push([ip, numbered]);
-      for (const { label, port, fronts } of declared)
-        if (labels.has(label) || fronts !== undefined) targets.ports.push([`${ip} . ${port}`, chainAt(port)]);
-    }
-    for (const { port, hostPort, hostIps } of proxied)
-      for (const ip of hostIps) targets.ports.push([`${ip} . ${hostPort}`, chainAt(port)]);
-  }
-  return targets;
 }

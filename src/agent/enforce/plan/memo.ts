@@ -15,6 +15,24 @@ export class Memo {
     return entry.value as T;
   }
 
+  /**
+   * As `texts.map(make)`. While the inputs are the same, `make` is asked only about the texts that are new, if those come
+   * last. The result is the very same for the same `texts`.
+   */
+  map<T>(key: string, inputs: unknown[], texts: readonly string[], make: (text: string) => T): readonly T[] {
+    const last = this.get(key, inputs, (): { texts: readonly string[]; values: T[] } => ({ texts: [], values: [] }));
+    if (last.texts === texts) return last.values;
+    let kept = 0;
+    const values = last.values.filter((_, at) => {
+      const stays = last.texts[at] === texts[kept];
+      if (stays) kept++;
+      return stays;
+    });
+    for (const text of texts.slice(kept)) values.push(make(text));
+    Object.assign(last, { texts, values });
+    return values;
+  }
+
   /** Forgets all that this pass has not asked for. */
   endPass(): void {
     this.#last = this.#next;

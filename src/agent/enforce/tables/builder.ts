@@ -20,16 +20,19 @@ export const PROTOCOL_NUMBERS = { tcp: 6, udp: 17, sctp: 132 } as const;
 const PORTED = `{ ${Object.values(PROTOCOL_NUMBERS).join(", ")} }`;
 export const HAS_PORTS = `meta l4proto ${PORTED}`;
 
-/** The elements of a pair of sets, one for each IP version. Each element starts with an address. */
-export type Members = Record<4 | 6, readonly string[]>;
+/**
+ * The elements of a pair of sets, one for each IP version. Each element starts with an address. It is a function so that
+ * nothing which compares or names rules looks into a large set: two are equal only if they are the very same.
+ */
+export type Members = (version: 4 | 6) => readonly string[];
 
 /** `familyOf` would need the address cut out of each element first, which is slow for a large set. */
 const STARTS_WITH_IPV6 = /^[^. ]*:/;
 
-export function membersOf(elements: Iterable<string>): Members {
+export function membersOf(elements: readonly string[]): Members {
   const members: Record<4 | 6, string[]> = { 4: [], 6: [] };
   for (const element of elements) members[STARTS_WITH_IPV6.test(element) ? 6 : 4].push(element);
-  return members;
+  return (version) => members[version];
 }
 
 /** A set that rules name. Within one table, a name always stands for the same members. */
@@ -98,7 +101,7 @@ export class TableBuilder implements Table {
   set(name: string, { version, address }: Family, members: Members | null, rest = "", onlyAllows = false): string {
     const [key, definition] = [`${name}_v${version}`, `type ${address}${rest}`];
     const elsewhere = this.sets.get(key)?.onlyAllows ?? true;
-    this.sets.set(key, { definition, elements: members?.[version] ?? null, onlyAllows: onlyAllows && elsewhere });
+    this.sets.set(key, { definition, elements: members?.(version) ?? null, onlyAllows: onlyAllows && elsewhere });
     return `@${key}`;
   }
 

@@ -47,7 +47,7 @@ export interface Guards {
 
 /** A chain is named by its rules, so that all receivers with the same ones share it. A set counts by its name alone. */
 export function guardChainName(guard: Guard): string {
-  return `guard_${digest(JSON.stringify(guard, (key, value: unknown) => (key === "members" ? undefined : value)))}`;
+  return `guard_${digest(JSON.stringify(guard))}`;
 }
 
 export function guardTable({ chains, addresses, ports, ways, hostNetwork }: Guards): Table {
@@ -87,7 +87,7 @@ function addGuard(table: TableBuilder, name: string, { receiver, ...guard }: Gua
   if (!table.chains.has(shared)) judgeConnection(table, shared, guard, role);
   const own = membersOf(receiver.addresses);
   const itself = FAMILIES.flatMap((family) =>
-    own[family.version].map((ip) => `${SENDER_ADDRESS(family)} ${ip} accept`),
+    own(family.version).map((ip) => `${SENDER_ADDRESS(family)} ${ip} accept`),
   );
   table.chains.set(name, { rules: [...itself, `goto ${shared}`] });
 }
