@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { loadRules } from "../../src/agent/enforce/rules/saved-rules.ts";
 import { commandLineOn } from "../cli/cli.ts";
 import { macvlan } from "../lab/cni.ts";
 import { PACKETS, startEnforcing } from "../lab/enforcing.ts";
@@ -158,8 +159,11 @@ describe("policy while something is away", () => {
     await reaches(first, { open: [db.at(5432)] });
     await cluster.agents[0].process.kill();
     await first.stop();
-    const saved = () => node2.machine.run(["cat", `${node2.dataDir}/allocwatch/rules.json`]);
-    await until(async () => (await saved()).includes(first.id), "the other node to hear of the release");
+    const isSaved = () => {
+      const { rules, unconfirmed } = loadRules(`${node2.dataDir}/allocwatch`);
+      return JSON.stringify([[...rules.sets], unconfirmed]).includes(first.id);
+    };
+    await until(isSaved, "the other node to hear of the release");
 
     const heir = await cluster.run("heir-elsewhere", node2, "cni/single", eager(db.at(5432), "M"));
     expect(heir.ips).toEqual(first.ips);
@@ -170,7 +174,7 @@ describe("policy while something is away", () => {
     await reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] });
 
     await cluster.agents[0].process.start();
-    await until(async () => !(await saved()).includes(first.id), "the release to be confirmed");
+    await until(() => !isSaved(), "the release to be confirmed");
     await reaches(heir, { open: [web.at(80)], dropped: [db.at(5432)] });
     expect(db.listener.stdout).not.toContain("M");
     await heir.stop();

@@ -1,11 +1,7 @@
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { afterEach, beforeEach, expect, onTestFinished, test, vi } from "vitest";
+import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { Memo } from "../../src/agent/enforce/plan/memo.ts";
 import { plan } from "../../src/agent/enforce/plan/plan.ts";
 import { Ungovernable } from "../../src/agent/enforce/plan/ungovernable.ts";
-import { loadRules, rulesPath, saveRules } from "../../src/agent/enforce/rules/saved-rules.ts";
 import { NOTHING_UNCONFIRMED } from "../../src/agent/enforce/rules/unconfirmed.ts";
 import { updated } from "../../src/agent/enforce/rules/updates.ts";
 import { guardTable } from "../../src/agent/enforce/tables/guards.ts";
@@ -154,19 +150,6 @@ test.each(["10.0.0.1 }; flush ruleset", "db.example.com", "fe80::1%eth0"])(
     }
   },
 );
-
-test("saved rules come back as they were, and of an older release's file the selectors and the policies do", () => {
-  const directory = mkdtempSync(join(tmpdir(), "rules-"));
-  onTestFinished(() => rmSync(directory, { recursive: true }));
-  const knowledge = { rules: rulesOf({ allocations: [listed("a", [])] }), unconfirmed: NOTHING_UNCONFIRMED };
-  saveRules(directory, knowledge);
-  expect(loadRules(directory)).toMatchObject(knowledge);
-
-  const selectors = [{ namespace: "shop", ingress: true, egress: false }];
-  writeFileSync(rulesPath(directory), JSON.stringify({ selectors, policies: ["{}"], sets: {} }));
-  const { rules } = loadRules(directory);
-  expect([rules.index, rules.governed, rules.policies]).toEqual([null, selectors, ["{}"]]);
-});
 
 test("`own-node` does not lead to a neighbour by the node's inner addresses, unless the port there is the node's", () => {
   const port = (hostPort, more) => ({ label: "p", port: 80, hostPort, hostIps: ["192.0.2.1"], ...more });

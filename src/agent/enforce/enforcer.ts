@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from "node:util";
 import type { Logger } from "pino";
 import { Upstream, type UpstreamOptions } from "../../http/upstream.ts";
 import { Retries } from "../../loop/retries.ts";
@@ -23,7 +22,7 @@ import { Ungovernable } from "./plan/ungovernable.ts";
 import { Reporter } from "./reporter.ts";
 import { isBehindNode } from "./rules/rules.ts";
 import { RulesFollower } from "./rules/rules-follower.ts";
-import { type Directories, type Knowledge, saveRules } from "./rules/saved-rules.ts";
+import { type Directories, type Knowledge, RulesFile } from "./rules/saved-rules.ts";
 import { awaitedNodes, NOTHING_UNCONFIRMED, settledIndex } from "./rules/unconfirmed.ts";
 import { GUARD_TABLE } from "./tables/guards.ts";
 
@@ -54,11 +53,11 @@ export class Enforcer {
   readonly #hostTasks: HostTasks;
   readonly #hold = new Hold();
   readonly #plan: LastPlan;
+  readonly #file: RulesFile;
   readonly #ungovernable = new Ungovernable();
   readonly #wakeup = new Wakeup();
   /** The latest rules whose guards reached the kernel. */
   #enforced: Knowledge | null = null;
-  #saved: Knowledge | null = null;
   #saveError: string | null = null;
   #holdError: string | null = null;
 
@@ -68,6 +67,7 @@ export class Enforcer {
     this.#options = options;
     this.#services = [new Upstream("allocwatch", service), new Upstream("allocwatch", service)];
     this.#follower = new RulesFollower(this.#services[0], directories.own, log);
+    this.#file = new RulesFile(directories.own);
     const identify = (id: string): Newcomer | null => readNewcomer(directories.nomadState, id);
     this.#plan = new LastPlan(identify);
     this.#denials = new DenialLog(identify);
@@ -206,17 +206,12 @@ export class Enforcer {
   }
 
   #save(knowledge: Knowledge): void {
-    const saved = this.#saved;
-    if (saved?.rules.sets === knowledge.rules.sets && isDeepStrictEqual(saved.unconfirmed, knowledge.unconfirmed))
-      return;
     try {
-      saveRules(this.#options.directories.own, knowledge);
-      this.#saved = knowledge;
+      this.#file.save(knowledge);
       this.#saveError = null;
     } catch (error) {
       const reason = `cannot save the rules for a restart: ${describeError(error)}`;
       if (reason !== this.#saveError) this.#options.log.error(reason);
-      this.#saved = null;
       this.#saveError = reason;
     }
   }

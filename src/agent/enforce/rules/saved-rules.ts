@@ -1,10 +1,27 @@
-import { closeSync, fsyncSync, openSync, readFileSync, renameSync, writeFileSync } from "node:fs";
+import {
+  appendFileSync,
+  closeSync,
+  fsyncSync,
+  openSync,
+  readFileSync,
+  renameSync,
+  statSync,
+  writeFileSync,
+} from "node:fs";
 import { dirname, join, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { SET_KEYS } from "../../../protocol/sets.ts";
+import type { SetChange } from "../../../protocol/stream.ts";
 import { type HeldSet, Rules } from "./rules.ts";
+import { changesBetween, withChanges } from "./set-changes.ts";
 import { NOTHING_UNCONFIRMED, type Unconfirmed } from "./unconfirmed.ts";
 
 // The rules in the kernel are kept on disk too, for the gate and for an agent that starts while the service is away.
+// On a large cluster they are megabytes, and change with every start. So the file's first line has them whole, and each
+// further line has what has changed since.
+
+/** The file is written anew once its further lines would be more than this share of the first. */
+const MAX_GROWTH = 1 / 4;
 
 /** All that the agent knows from the service. */
 export interface Knowledge {
@@ -14,11 +31,17 @@ export interface Knowledge {
   admitted: Record<string, string[]>;
 }
 
-interface SavedFile {
+type Saved = Omit<Knowledge, "admitted">;
+
+interface FirstLine {
   format: 2;
   index: number | null;
   sets: [key: string, set: HeldSet][];
   unconfirmed: Unconfirmed;
+}
+
+interface FurtherLine extends Pick<FirstLine, "index" | "unconfirmed"> {
+  changes: SetChange[];
 }
 
 /** The part that we read of the file as release 0.2 wrote it. */
@@ -56,21 +79,70 @@ export function rulesPath(directory: string): string {
 
 /** Null if none have been saved. */
 export function loadRules(directory: string): Knowledge | null {
-  let saved: SavedFile | FirstFormat;
+  let text: string;
   try {
-    saved = JSON.parse(readFileSync(rulesPath(directory), "utf8")) as SavedFile | FirstFormat;
+    text = readFileSync(rulesPath(directory), "utf8");
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === "ENOENT") return null;
     throw error;
   }
-  if (saved.format === undefined) return migrated(saved);
-  return { rules: new Rules(saved.index, new Map(saved.sets)), unconfirmed: saved.unconfirmed, admitted: {} };
+  const [firstLine = "", ...rest] = text.split("\n");
+  const first = JSON.parse(firstLine) as FirstLine | FirstFormat;
+  if (first.format === undefined) return migrated(first);
+  // A line that lacks its end is still being written, or was when the node went down. Its index has not been confirmed.
+  const further = rest.slice(0, -1).map((line) => JSON.parse(line) as FurtherLine);
+  const { index, unconfirmed } = further.at(-1) ?? first;
+  const sets = withChanges(
+    new Map(first.sets),
+    further.flatMap(({ changes }) => changes),
+  );
+  return { rules: new Rules(index, sets), unconfirmed, admitted: {} };
 }
 
-export function saveRules(directory: string, { rules, unconfirmed }: Omit<Knowledge, "admitted">): void {
+/** Keeps the file equal to the agent's rules. */
+export class RulesFile {
+  readonly #directory: string;
+  /** What we have last written. Null before the first time, and after a failure. */
+  #written: { saved: Saved; bytes: number; maxBytes: number } | null = null;
+
+  constructor(directory: string) {
+    this.#directory = directory;
+  }
+
+  /** They are on the disk when this returns. */
+  save(saved: Saved): void {
+    const last = this.#written?.saved;
+    if (last?.rules.sets === saved.rules.sets && isDeepStrictEqual(last.unconfirmed, saved.unconfirmed)) return;
+    if (this.#append(saved)) return;
+    this.#written = null;
+    const bytes = saveRules(this.#directory, saved);
+    this.#written = { saved, bytes, maxBytes: bytes * (1 + MAX_GROWTH) };
+  }
+
+  /** False if the file must be written anew: it is too long, it is not as we left it, or the disk refuses. */
+  #append(saved: Saved): boolean {
+    const [written, path] = [this.#written, rulesPath(this.#directory)];
+    if (written === null) return false;
+    const { rules, unconfirmed } = saved;
+    const changes = changesBetween(written.saved.rules.sets, rules.sets);
+    const line = `${JSON.stringify({ index: rules.index, changes, unconfirmed } satisfies FurtherLine)}\n`;
+    const bytes = written.bytes + Buffer.byteLength(line);
+    try {
+      if (bytes > written.maxBytes || statSync(path).size !== written.bytes) return false;
+      appendFileSync(path, line, { flush: true });
+    } catch {
+      return false;
+    }
+    this.#written = { ...written, saved, bytes };
+    return true;
+  }
+}
+
+/** Writes the file anew, and gives its size. */
+export function saveRules(directory: string, { rules, unconfirmed }: Saved): number {
   const path = rulesPath(directory);
-  const saved: SavedFile = { format: 2, index: rules.index, sets: [...rules.sets], unconfirmed };
-  const text = JSON.stringify(saved);
+  const first: FirstLine = { format: 2, index: rules.index, sets: [...rules.sets], unconfirmed };
+  const text = `${JSON.stringify(first)}\n`;
   try {
     replaceDurably(path, text);
   } catch {
@@ -79,6 +151,7 @@ export function saveRules(directory: string, { rules, unconfirmed }: Omit<Knowle
     writeFileSync(path, "", { mode: 0o600 });
     replaceDurably(path, text);
   }
+  return Buffer.byteLength(text);
 }
 
 /** After a loss of power, a file that was only renamed can be empty, or be the old one. */
