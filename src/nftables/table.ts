@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import { NONE } from "../model/intern.ts";
 import { diffLists, type ListDiff } from "../util/list-diff.ts";
 import type { Listing } from "./listing.ts";
 
@@ -98,7 +99,7 @@ export function changes(name: string, held: Held | null, wanted: Table): TableCh
     after.sets.set(set, { isMap, elements });
     if (before === undefined) declarations.push(`add ${isMap ? "map" : "set"} ${table} ${set} { ${definition}; }`);
     if (elements === null || elements === before?.elements) continue;
-    const { removed, added } = diffElements(before?.elements ?? [], elements);
+    const { removed, added } = diffElements(before?.elements ?? NONE, elements);
     const removedKeys = removed.map((element) => element.split(" : ")[0]);
     if (removed.length > 0) edits.push(`delete element ${table} ${set} { ${removedKeys.join(", ")} }`);
     if (added.length > 0) edits.push(`add element ${table} ${set} { ${added.join(", ")} }`);

@@ -9,6 +9,7 @@ import { ruleDelayRow, startScene } from "./enforcement.ts";
 import { measureMassChange, measureOneAddress } from "./mass-changes.ts";
 import { measureSetChange } from "./nft-set.ts";
 import { measureParked, measureSharedAnswer } from "./parked.ts";
+import { passRows } from "./policy/pass.ts";
 import { POLICY_SECTIONS } from "./policy/sections.ts";
 import { measureLookingBack, measureReaders } from "./reader-loads.ts";
 import { type Rig, residentMb, type Serve, startRig } from "./rig.ts";
@@ -106,6 +107,7 @@ export const SECTIONS: Record<string, Section> = {
   ...POLICY_SECTIONS,
   "enforcement/delay": { rig: startScene, onlyWhenNamed: true, run: ruleDelayRow },
   "enforcement/traffic": { rig: startScene, onlyWhenNamed: true, run: trafficRows },
+  "enforcement/pass": { rig: async (lab) => lab, onlyWhenNamed: true, run: passRows },
   store: {
     async run() {
       const { peakMb, dataMb } = await store.measureMassChange(35_000);
