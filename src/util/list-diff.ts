@@ -13,17 +13,25 @@ export function diffLists(before: readonly string[], after: readonly string[]): 
     beforeEnd--;
     afterEnd--;
   }
-  const removed = new Set<string>();
-  let matched = 0;
-  for (const text of before.slice(0, beforeEnd)) {
-    if (matched < afterEnd && text === after[matched]) matched++;
-    else removed.add(text);
-  }
-  const added = new Set(after.slice(matched, afterEnd));
-  return { removed: without(removed, after), added: without(added, before) };
+  const head = before.slice(0, beforeEnd);
+  const { stays, appended } = asEdit(head, after.slice(0, afterEnd));
+  const dropped = head.filter((_, at) => !stays[at]);
+  return { removed: without(dropped, after), added: without(appended, before) };
 }
 
-function without(texts: Set<string>, others: readonly string[]): string[] {
-  if (texts.size > 0) for (const text of others) texts.delete(text);
-  return [...texts];
+/** How to make one list of another: keep some of its texts, in their order, and then append others. */
+export function asEdit(before: readonly string[], after: readonly string[]): { stays: boolean[]; appended: string[] } {
+  let kept = 0;
+  const stays = before.map((text) => {
+    const isNext = text === after[kept];
+    if (isNext) kept++;
+    return isNext;
+  });
+  return { stays, appended: after.slice(kept) };
+}
+
+function without(texts: string[], others: readonly string[]): string[] {
+  const rest = new Set(texts);
+  if (rest.size > 0) for (const text of others) rest.delete(text);
+  return [...rest];
 }

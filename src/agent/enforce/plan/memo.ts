@@ -1,3 +1,5 @@
+import { asEdit } from "../../../util/list-diff.ts";
+
 /**
  * Remembers what one pass has worked out, for the next. A large set that has not changed then stays the same object,
  * and a table skips it without a look.
@@ -22,13 +24,8 @@ export class Memo {
   map<T>(key: string, inputs: unknown[], texts: readonly string[], make: (text: string) => T): readonly T[] {
     const last = this.get(key, inputs, (): { texts: readonly string[]; values: T[] } => ({ texts: [], values: [] }));
     if (last.texts === texts) return last.values;
-    let kept = 0;
-    const values = last.values.filter((_, at) => {
-      const stays = last.texts[at] === texts[kept];
-      if (stays) kept++;
-      return stays;
-    });
-    for (const text of texts.slice(kept)) values.push(make(text));
+    const { stays, appended } = asEdit(last.texts, texts);
+    const values = last.values.filter((_, at) => stays[at]).concat(appended.map((text) => make(text)));
     Object.assign(last, { texts, values });
     return values;
   }

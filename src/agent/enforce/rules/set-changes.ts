@@ -1,4 +1,5 @@
 import type { SetChange } from "../../../protocol/stream.ts";
+import { asEdit } from "../../../util/list-diff.ts";
 import type { HeldSet, Rules } from "./rules.ts";
 
 type Sets = Rules["sets"];
@@ -51,11 +52,6 @@ export function changesBetween(before: Sets, after: Sets): SetChange[] {
 
 function changeTo(set: string, before: HeldSet | undefined, { version, texts }: HeldSet): SetChange {
   if (before === undefined) return { set, version, whole: true, add: [...texts] };
-  const remove: string[] = [];
-  let kept = 0;
-  for (const text of before.texts) {
-    if (text === texts[kept]) kept++;
-    else remove.push(text);
-  }
-  return { set, version, remove, add: texts.slice(kept) };
+  const { stays, appended } = asEdit(before.texts, texts);
+  return { set, version, remove: before.texts.filter((_, at) => !stays[at]), add: appended };
 }
