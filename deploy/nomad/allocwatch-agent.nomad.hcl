@@ -28,6 +28,12 @@ variable "enforce_from" {
   default     = ""
 }
 
+variable "memory" {
+  description = "In MB. 0 is 192, or 640 to enforce. docs/enforcing.md says when that is too little"
+  type        = number
+  default     = 0
+}
+
 variable "namespace" {
   description = "The operator's namespace, which no cluster policy selects by a pattern"
   type        = string
@@ -36,6 +42,7 @@ variable "namespace" {
 
 locals {
   enforce = var.enforce || var.enforce_from != ""
+  memory  = var.memory > 0 ? var.memory : local.enforce ? 640 : 192
 
   pem_settings = [
     "ALLOCWATCH_TLS_CERT", "ALLOCWATCH_TLS_KEY", "ALLOCWATCH_TLS_CLIENT_CA",
@@ -160,7 +167,7 @@ job "allocwatch-agent" {
 
       resources {
         cpu    = 50
-        memory = 192
+        memory = local.memory
       }
     }
   }

@@ -194,7 +194,13 @@ describe("the Nomad jobs, on a cluster with ACLs", () => {
   });
 
   test("enforce a policy, with those capabilities and the ACL policy that we ship", async () => {
+    const memoryMb = async () => {
+      const { TaskGroups } = await nomad.api.get("/v1/job/allocwatch-agent?namespace=allocwatch");
+      return TaskGroups[0].Tasks.find(({ Name }) => Name === "agent").Resources.MemoryMB;
+    };
+    expect(await memoryMb()).toBe(192);
     await runAgents("-var=enforce=true");
+    expect(await memoryMb()).toBe(640);
     const [{ ID }] = await nomad.run(job("db", { namespace: "shop", tasks: [dockerTask()] }));
     await cli("var", "put", "-namespace=shop", "allocwatch/policies/db", "policy={select: {job: db}, ingress: []}");
     await eventually(async () => {
