@@ -11,6 +11,8 @@ export interface Element {
 }
 
 export interface Listing {
+  /** A table that has been made anew has another. */
+  handle: number;
   /** Its chains are switched off. */
   dormant: boolean;
   sets: Map<string, { isMap: boolean; interval: boolean; elements: Element[] }>;
@@ -31,34 +33,56 @@ type Value =
     };
 
 interface ListedSet {
+  table: string;
   name: string;
   flags?: string | string[];
   elem?: Value[];
 }
 
 interface ListedObject {
-  table?: { flags?: unknown };
+  table?: { name: string; handle: number; flags?: unknown };
   set?: ListedSet;
   map?: ListedSet;
-  chain?: { name: string };
-  rule?: { chain: string; comment?: string };
+  chain?: { table: string; name: string };
+  rule?: { table: string; chain: string; comment?: string };
 }
 
 /** Null if there is no such table. */
 export async function listTable(name: string, namespace?: Namespace): Promise<Listing | null> {
-  let json: string;
+  return listingOf(await list({ table: { family: "inet", name } }, namespace));
+}
+
+/** The same, with the elements of only these sets. The time does not depend on how many the others have. */
+export async function skimTable(name: string, sets: string[], namespace?: Namespace): Promise<Listing | null> {
+  // Asked for one table, nft 1.0.6 fetches the elements even where it is to leave them out.
+  const outline = (await list({ ruleset: { family: "inet" } }, namespace, ["--terse"])).filter(
+    ({ table, map, set = map, chain, rule }) => (table?.name ?? (set ?? chain ?? rule)?.table) === name,
+  );
+  for (const set of outline.length > 0 ? sets : []) {
+    outline.push(...(await list({ set: { family: "inet", table: name, name: set } }, namespace)));
+  }
+  return listingOf(outline);
+}
+
+/** Empty if there is no such thing. It is asked in JSON too, since a name may be one of nft's keywords. */
+async function list(what: object, namespace: Namespace | undefined, options: string[] = []): Promise<ListedObject[]> {
   try {
-    // Asked in JSON too, since a table's name may be one of nft's keywords.
-    const command = JSON.stringify({ nftables: [{ list: { table: { family: "inet", name } } }] });
-    json = await runIn(namespace, ["nft", "--json", "--numeric-protocol", command]);
+    const command = JSON.stringify({ nftables: [{ list: what }] });
+    const json = await runIn(namespace, ["nft", "--json", "--numeric-protocol", ...options, command]);
+    return (JSON.parse(json) as { nftables: ListedObject[] }).nftables;
   } catch (error) {
-    if (error instanceof NftError && error.message.includes("No such file or directory")) return null;
+    if (error instanceof NftError && error.message.includes("No such file or directory")) return [];
     throw error;
   }
-  const listing: Listing = { dormant: false, sets: new Map(), chains: new Map() };
-  for (const { table, map, set = map, chain, rule } of (JSON.parse(json) as { nftables: ListedObject[] }).nftables) {
-    // nft 1.0.6 garbles the flag's name, but no other flag is ever set on a table of ours.
-    if (table) listing.dormant = table.flags !== undefined;
+}
+
+function listingOf(objects: ListedObject[]): Listing | null {
+  const table = objects.find((each) => each.table)?.table;
+  if (table === undefined) return null;
+  // nft 1.0.6 garbles the flag's name, but no other flag is ever set on a table of ours.
+  const dormant = table.flags !== undefined;
+  const listing: Listing = { handle: table.handle, dormant, sets: new Map(), chains: new Map() };
+  for (const { map, set = map, chain, rule } of objects) {
     if (set) {
       const interval = set.flags?.includes("interval") ?? false;
       listing.sets.set(set.name, { isMap: set === map, interval, elements: (set.elem ?? []).map(toElement) });

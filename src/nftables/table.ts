@@ -46,11 +46,12 @@ export function heldIn({ sets, chains }: Listing): Held {
   return held;
 }
 
-/** Whether the kernel has just what we know it to hold. */
-export function isAsHeld({ dormant, sets, chains }: Listing, held: Held): boolean {
+/** Whether the kernel has just what we know it to hold. With `only`, the other sets' elements are not compared. */
+export function isAsHeld({ dormant, sets, chains }: Listing, held: Held, only: string[] | null): boolean {
   const hasSet = ([name, { elements }]: [string, Pick<NftSet, "elements">]): boolean => {
     const listed = sets.get(name)?.elements;
-    if (listed === undefined || elements === null) return listed !== undefined;
+    if (listed === undefined) return false;
+    if (elements === null || only?.includes(name) === false) return true;
     const wanted = new Set(elements);
     return listed.length === wanted.size && listed.every(({ text }) => wanted.has(text));
   };

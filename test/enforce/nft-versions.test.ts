@@ -8,6 +8,7 @@ import { describeWith, eventually, openLab } from "../lab/index.ts";
 import { NFT_VERSIONS, nftDirectory } from "../lab/nft-versions.ts";
 import { policy, workload } from "../policy/samples.ts";
 import { Simulation } from "../policy/simulation.ts";
+import { MANY_PEERS } from "./wire.ts";
 
 const describe = await describeWith("root");
 const tcp = (port) => ({ protocol: "tcp", from: port, to: port });
@@ -74,6 +75,35 @@ describe("the tables, under other versions of nft", () => {
     );
     await db.write({});
     expect(await runIn(db.namespace, ["nft", "list", "ruleset"])).toBe("");
+  });
+
+  test.each(Object.keys(NFT_VERSIONS))("skims a large table for denials and damage: %s", async (version) => {
+    const { bareNamespace, runIn } = await loadWith(version);
+    const [db, api] = await Promise.all([4, 5].map((n) => bareNamespace(lab, `fd00:${version.at(-1)}::${n}`)));
+    const nft = (commands) => runIn(db.namespace, ["nft", commands]);
+    const write = () =>
+      db.write({ ingress: { mode: "enforce", rules: [{ set: "s", maxStaleMs: 600_000 }] } }, { s: MANY_PEERS });
+    const findsDamage = () => {
+      db.table.distrust();
+      return write();
+    };
+    const expectApi = (outcome) =>
+      eventually(async () => expect(await api.probe([{ ip: db.v4, port: 80 }])).toEqual([outcome]));
+
+    await write();
+    expect(await findsDamage()).toBe(false);
+    expect(db.table.skimmed).not.toBeNull();
+    await nft("add table inet foreign; add chain inet foreign arriving");
+    await expectApi("dropped");
+    expect(await findsDamage()).toBe(false);
+    expect(db.table.takeDenials()).toContainEqual(expect.objectContaining({ source: api.v4, port: 80 }));
+
+    for (const damage of [`flush table inet ${WORKLOAD_TABLE}`, "flush ruleset"]) {
+      await nft(damage);
+      await expectApi("open");
+      expect(await findsDamage()).toBe(true);
+      await expectApi("dropped");
+    }
   });
 
   test.each(Object.keys(NFT_VERSIONS))(

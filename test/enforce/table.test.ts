@@ -3,7 +3,7 @@ import { KeptTable } from "../../src/agent/enforce/kernel/kept-table.ts";
 import { WORKLOAD_TABLE } from "../../src/agent/enforce/tables/workload.ts";
 import { NamespaceGone } from "../../src/nftables/nft.ts";
 import { describeWith, eventually, openLab } from "../lab/index.ts";
-import { bareNamespace, count, flows, stalls } from "./wire.ts";
+import { bareNamespace, count, flows, MANY_PEERS, stalls } from "./wire.ts";
 
 const describe = await describeWith("root", "nft", "python3");
 const tcp = (from, to = from) => ({ protocol: "tcp", from, to });
@@ -290,6 +290,19 @@ while True:
     expect(await db.table.provesIntact(Number.NEGATIVE_INFINITY)).toBe(false);
     await write();
     expect(await nft("list", ...lease)).toContain("ipv4 timeout");
+  });
+
+  test("does not take a saved copy of a large table for intact, though it differs only in the peers", async () => {
+    const write = (...more) => db.write({ ingress: enforce(allow("s")) }, { s: [...MANY_PEERS, ...more] });
+    await write();
+    expect(await db.table.provesIntact(Number.NEGATIVE_INFINITY)).toBe(true);
+    const saved = lab.host.write("saved.nft", `flush ruleset\n${await nft("list", "ruleset")}`);
+    await write(api.v4);
+    await nft("--file", saved);
+    await expectProbe(api, [{ ip: db.v4, port: 80 }], ["dropped"]);
+    expect(await db.table.provesIntact(Number.NEGATIVE_INFINITY)).toBe(false);
+    await write(api.v4);
+    await expectProbe(api, [{ ip: db.v4, port: 80 }], ["open"]);
   });
 
   test("writes a new member as just that, and leaves nothing when no rule is wanted", async () => {

@@ -4,6 +4,9 @@ import { membersOf } from "../../src/agent/enforce/tables/builder.ts";
 import { WORKLOAD_TABLE, workloadTable } from "../../src/agent/enforce/tables/workload.ts";
 import { PACKETS } from "../lab/enforcing.ts";
 
+/** Enough to make a table large. */
+export const MANY_PEERS = Array.from({ length: 5_001 }, (_, n) => `203.0.${n >> 8}.${n & 255}`);
+
 /** A machine that stands in for an allocation's namespace, whose table the test writes as the agent would. */
 export async function bareNamespace(lab, v6) {
   const machine = await lab.machine();

@@ -9,7 +9,7 @@ import { WORKLOAD_TABLE } from "../../agent/enforce/tables/workload.ts";
 import { Observer } from "../../agent/observer.ts";
 import type { Finding } from "../../model/finding.ts";
 import { gateFix } from "../../model/reasons.ts";
-import { type Listing, listTable } from "../../nftables/listing.ts";
+import { type Listing, listTable, skimTable } from "../../nftables/listing.ts";
 import { NamespaceGone } from "../../nftables/nft.ts";
 import { type ProbeFlags, probeOptions } from "../probe-flags.ts";
 import { attempt, finding } from "./finding.ts";
@@ -46,7 +46,7 @@ async function checkRules(flags: ProbeFlags, own: string, signal: AbortSignal): 
   const open: string[] = [];
   for (const namespace of governed) {
     try {
-      if (!isIntact(await listTable(WORKLOAD_TABLE, namespace))) open.push(namespace.allocationId.slice(0, 8));
+      if (!isIntact(await skimTable(WORKLOAD_TABLE, [], namespace))) open.push(namespace.allocationId.slice(0, 8));
     } catch (error) {
       if (!(error instanceof NamespaceGone)) throw error;
     }

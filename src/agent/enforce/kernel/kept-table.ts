@@ -1,5 +1,5 @@
 import { randomInt } from "node:crypto";
-import { type Listing, listTable } from "../../../nftables/listing.ts";
+import { type Listing, listTable, skimTable } from "../../../nftables/listing.ts";
 import { type Namespace, transact } from "../../../nftables/nft.ts";
 import {
   changes,
@@ -16,6 +16,9 @@ import { MAX_NUMBER } from "../tables/marks.ts";
 import { GENERATION, OLDER, stamp } from "../tables/workload.ts";
 import { olderConnections } from "./older-connections.ts";
 
+/** Past this many elements, a table is mostly skimmed: nft takes seconds to list 100,000, and changes wait meanwhile. */
+const LARGE = 5_000;
+
 /** One table in one namespace, and what we know the kernel to hold of it. */
 export class KeptTable {
   readonly #counters = new DenialCounters();
@@ -26,6 +29,8 @@ export class KeptTable {
   #held: Held | null | "unread" | "unusable" = "unread";
   /** Apart from `#held`, since the doubt may come during a write. */
   #distrusted = false;
+  /** The last reading that had all elements. Null if the next must have them too. */
+  #wholeReading: { handle: number; at: number } | null = null;
   #leases: Leases = new Map();
   /** Connections may still bear the generations of an earlier table, so the first is not always the same. */
   #generation = randomInt(MAX_NUMBER) + 1;
@@ -37,6 +42,20 @@ export class KeptTable {
 
   get exists(): boolean {
     return this.#held !== null;
+  }
+
+  /** Null unless its readings leave the peers out: how many elements it has, and when those were last compared. */
+  get skimmed(): { elements: number; comparedAt: number } | null {
+    const elements = [...(this.#known?.sets.values() ?? [])].reduce((sum, set) => sum + (set.elements?.length ?? 0), 0);
+    return this.#wholeReading !== null && elements > LARGE ? { elements, comparedAt: this.#wholeReading.at } : null;
+  }
+
+  get #known(): Held | null {
+    return typeof this.#held === "string" ? null : this.#held;
+  }
+
+  get #setNames(): string[] {
+    return [...(this.#known?.sets.keys() ?? [])];
   }
 
   /** When a lease must next be renewed. */
@@ -55,20 +74,23 @@ export class KeptTable {
     this.#distrusted = true;
   }
 
+  /** The same, with every element, however many there are. */
+  distrustElements(): void {
+    this.#wholeReading = null;
+    this.distrust();
+  }
+
   /** Whether a reading shows that `write` has nothing to do for the same table as last time, which saves building it. */
   async provesIntact(currentAt: number): Promise<boolean> {
-    const held = this.#held;
-    if (held === null || typeof held === "string" || this.dueAt(currentAt) <= performance.now()) return false;
+    if (this.#known === null || this.dueAt(currentAt) <= performance.now()) return false;
     this.#distrusted = false;
-    const listing = await this.#list(this.#namespace).catch(() => null);
-    const hasLeases = [...this.#leases.keys()].every((set) => listing?.sets.get(set)?.elements.length);
-    const isIntact = listing !== null && hasLeases && isAsHeld(listing, held);
+    const isIntact = await this.#isIntact();
     this.#distrusted ||= !isIntact;
     return isIntact;
   }
 
   get countsDenials(): boolean {
-    return typeof this.#held === "object" && [...(this.#held?.sets.keys() ?? [])].some(countsDenials);
+    return this.#setNames.some(countsDenials);
   }
 
   /** What the readings since the last call have found. */
@@ -78,16 +100,17 @@ export class KeptTable {
 
   /** Reads the counters once more, by another way into the namespace, whose own path may be gone. */
   async readLast(namespace: Namespace): Promise<void> {
-    await this.#list(namespace);
+    await this.#list(namespace, this.#setsToSkim());
   }
 
   /** Makes the kernel hold `wanted`, or no table, in one transaction. Gives whether anything differed. */
   async write(wanted: Table | null, currentAt: number): Promise<boolean> {
-    const sets = typeof this.#held === "object" ? [...(this.#held?.sets.keys() ?? [])] : [];
     // What a set has counted goes with it.
-    const losesCounts = sets.some((set) => countsDenials(set) && !wanted?.sets.has(set));
-    const before = (this.#distrusted || losesCounts) && this.#held !== "unusable" ? "unread" : this.#held;
+    const losesCounts = this.#setNames.some((set) => countsDenials(set) && !wanted?.sets.has(set));
+    let mustRead = this.#distrusted || losesCounts;
     this.#distrusted = false;
+    if (mustRead && this.skimmed !== null) mustRead = !(await this.#isIntact());
+    const before = mustRead && this.#held !== "unusable" ? "unread" : this.#held;
     // So it stays if anything below fails. The next try then makes the table anew.
     this.#held = "unusable";
     const known = before === "unread" ? await this.#read() : before;
@@ -99,7 +122,10 @@ export class KeptTable {
     const differences = [...start, ...(edits?.commands ?? [])];
     const commands = [...differences, ...(leases?.commands ?? [])];
 
-    if (held === null) this.#counters.reset();
+    if (held === null) {
+      this.#counters.reset();
+      this.#wholeReading = null;
+    }
     if (commands.length > 0) await transact(commands, this.#namespace);
     for (const set of held?.sets.keys() ?? []) if (!wanted?.sets.has(set)) this.#counters.forget(set);
     const older = `${OLDER.ingress}_v4`;
@@ -121,9 +147,27 @@ export class KeptTable {
     return { ...second, commands: [...first.commands, ...second.commands] };
   }
 
-  async #list(namespace: Namespace | undefined): Promise<Listing | null> {
+  async #isIntact(): Promise<boolean> {
+    const [held, only] = [this.#known, this.#setsToSkim()];
+    const listing = await this.#list(this.#namespace, only).catch(() => null);
+    const hasLeases = [...this.#leases.keys()].every((set) => listing?.sets.get(set)?.elements.length);
+    // A ruleset that someone has saved and loaded again has our rules, and the peers of that time.
+    const isOurs = only === null || listing?.handle === this.#wholeReading?.handle;
+    const isIntact = listing !== null && held !== null && hasLeases && isOurs && isAsHeld(listing, held, only);
+    if (!isIntact) this.#wholeReading = null;
+    else if (only === null) this.#wholeReading = { handle: listing.handle, at: performance.now() };
+    return isIntact;
+  }
+
+  /** Null if all are to be read. */
+  #setsToSkim(): string[] | null {
+    if (this.skimmed === null) return null;
+    return this.#setNames.filter((set) => countsDenials(set) || this.#leases.has(set) || set === GENERATION);
+  }
+
+  async #list(namespace: Namespace | undefined, only: string[] | null): Promise<Listing | null> {
     const startedMs = Date.now();
-    const listing = await listTable(this.#name, namespace);
+    const listing = await (only ? skimTable(this.#name, only, namespace) : listTable(this.#name, namespace));
     if (listing === null) return null;
     const { moved, crowded } = this.#counters.read(listing, startedMs);
     this.#denials = this.#denials.concat(moved);
@@ -134,8 +178,9 @@ export class KeptTable {
   }
 
   async #read(): Promise<Held | null | "unusable"> {
-    const listing = await this.#list(this.#namespace);
+    const listing = await this.#list(this.#namespace, null);
     if (listing === null) return null;
+    this.#wholeReading = { handle: listing.handle, at: performance.now() };
     this.#generation = Number(listing.sets.get(GENERATION)?.elements[0]?.text ?? this.#generation);
     this.#leases = new Map([...this.#leases].filter(([set]) => listing.sets.get(set)?.elements.length));
     return listing.dormant ? "unusable" : heldIn(listing);

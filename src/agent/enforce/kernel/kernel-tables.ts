@@ -15,6 +15,8 @@ import { KeptTable } from "./kept-table.ts";
 const CONCURRENCY = 4;
 /** Reading a table back takes a process. So a recheck reads only this many, however many the node has. */
 const RECHECKED_AT_ONCE = 3;
+/** After all of a large table's elements have been read, the next such reading waits some sixty times as long as that took. */
+const REST_MS_PER_ELEMENT = 2;
 
 interface Slot {
   table: KeptTable;
@@ -79,6 +81,17 @@ export class KernelTables {
       slot.table.distrust();
     }
     if (this.#guards.table.exists) this.#guards.table.distrust();
+    this.#nextToReadWhole()?.distrustElements();
+  }
+
+  /** Of the tables that are too large to be read whole at each turn, the one that has waited longest, if it is time. */
+  #nextToReadWhole(): KeptTable | undefined {
+    const large = [this.#guards, ...this.#workloads.values()]
+      .flatMap(({ table }) => (table.skimmed === null ? [] : { table, ...table.skimmed }))
+      .sort((a, b) => a.comparedAt - b.comparedAt);
+    const latest = large.at(-1);
+    const hasRested = latest && performance.now() >= latest.comparedAt + latest.elements * REST_MS_PER_ELEMENT;
+    return hasRested ? large[0]?.table : undefined;
   }
 
   /** Someone, perhaps we, has deleted a rule of the guards. Their repair does not wait for a hundred other tables. */
