@@ -29,7 +29,7 @@ const FLUSHES = 7;
 export async function measureIdleAgent({ allocations = 100, seconds = 120, enforce = false } = {}) {
   const lab = await openLab();
   try {
-    const [main, nomad] = await Promise.all([build(lab), startNomad(lab)]);
+    const [main, nomad] = await Promise.all([build(lab), startNomad(lab), enforce && program("nft")]);
     const node = await startNode(nomad);
     const listen = `${node.address}:4657`;
     const api = new Api(lab, `http://${listen}`);

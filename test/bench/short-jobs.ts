@@ -22,6 +22,7 @@ const POLICIES = {
  */
 export async function shortJobRows(lab: Lab) {
   const [nomad, { path }, busybox] = await Promise.all([startNomad(lab), buildExecutable(lab), program("busybox")]);
+  await program("nft");
   const argv = [path];
   const machine = await lab.machine("service");
   const serve = await startServe(lab, { argv, machine, env: nomad.env, args: ["--policies"] });

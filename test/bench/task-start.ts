@@ -4,13 +4,14 @@ import { job } from "../lab/jobs.ts";
 import type { Lab } from "../lab/lab.ts";
 import { startNode } from "../lab/node.ts";
 import { startNomad } from "../lab/nomad.ts";
+import { program } from "../lab/programs.ts";
 import { ms, row, times } from "./rows.ts";
 
 const RUNS = 31;
 
 /** Each command of the executable that holds up a task's start, from its start to its end, beside a Node that makes one call. */
 export async function taskStartRows(lab: Lab) {
-  const [nomad, { path }] = await Promise.all([startNomad(lab), buildExecutable(lab)]);
+  const [nomad, { path }] = await Promise.all([startNomad(lab), buildExecutable(lab), program("nft")]);
   const node = await startNode(nomad);
   const argv = [path];
   const serve = await startServe(lab, {
