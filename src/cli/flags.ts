@@ -1,4 +1,3 @@
-import { X509Certificate } from "node:crypto";
 import { InvalidArgumentError, Option } from "commander";
 import { fileToken, fixedToken, readSetting, type Token } from "../http/token.ts";
 import { parseDurationMs } from "../input/duration.ts";
@@ -73,6 +72,8 @@ export function readCertificates(path: string | undefined, origin: string): stri
   const certificates = blocks.filter((block) => /^-----BEGIN [A-Z0-9 ]*CERTIFICATE-----/.test(block));
   if (certificates.length === 0)
     throw new ConfigError(`${origin} ${path} holds no certificate: give a PEM file that does`);
+  // Loaded late, as are tls and zlib: together they would add a tenth to the time for which `ip` holds up a task.
+  const { X509Certificate } = process.getBuiltinModule("node:crypto");
   try {
     return certificates.map((block) => new X509Certificate(block).toString()).join("");
   } catch {

@@ -1,6 +1,6 @@
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
-import { type ConnectionOptions, createSecureContext } from "node:tls";
+import type { ConnectionOptions } from "node:tls";
 import type { SettingNames } from "../http/advice.ts";
 import { parseEndpoint } from "../http/endpoint.ts";
 import type { UpstreamOptions } from "../http/upstream.ts";
@@ -89,6 +89,7 @@ export function clientTls(caFiles: Setting[], certFile: Setting, keyFile: Settin
   const key = readPem(...keyFile);
   if ((cert === undefined) !== (key === undefined)) throw new ConfigError(`set both ${certFile[1]} and ${keyFile[1]}`);
   if (ca.length === 0 && cert === undefined) return {};
+  const { createSecureContext } = process.getBuiltinModule("node:tls");
   try {
     // Nomad and Consul trust an intermediate CA that is given without its root, as Vault's often is.
     const trust = ca.length > 0 && { ca, allowPartialTrustChain: true };

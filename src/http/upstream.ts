@@ -2,7 +2,6 @@ import type { IncomingHttpHeaders } from "node:http";
 import { pipeline, type Readable } from "node:stream";
 import { setImmediate } from "node:timers/promises";
 import type { ConnectionOptions } from "node:tls";
-import { createGunzip } from "node:zlib";
 import { scoped } from "../loop/together.ts";
 import type { Meter } from "../util/meter.ts";
 import { explain, type SettingNames } from "./advice.ts";
@@ -203,10 +202,11 @@ export class Upstream {
 
   #decode(body: Readable, headers: IncomingHttpHeaders): AsyncIterable<Buffer> {
     const counted = this.#counted(body);
+    if (headers["content-encoding"] !== "gzip") return counted;
+    // Loaded late, since `ip` holds up a task's start and has no use for it.
+    const { createGunzip } = process.getBuiltinModule("node:zlib");
     // Errors surface where the result is read.
-    return headers["content-encoding"] === "gzip"
-      ? pipeline(counted, createGunzip({ chunkSize: 2 ** 16 }), () => {})
-      : counted;
+    return pipeline(counted, createGunzip({ chunkSize: 2 ** 16 }), () => {});
   }
 
   async *#counted(body: AsyncIterable<Buffer>): AsyncIterable<Buffer> {

@@ -15,6 +15,10 @@ test.for(QUICK_COMMANDS)("%s loads no large package", async (command) => {
   for (const name of packages) expect(["commander", "ipaddr.js", "@msgpack/msgpack"]).toContain(name);
 });
 
+test.for(["ip", "exec"])("%s loads Node's slow modules only when it has a use for them", async (command) => {
+  expect(await bundleProgram(command)).not.toMatch(/require\("node:(crypto|tls|zlib)"\)/);
+});
+
 async function upstreamOf(handler) {
   const server = createServer(handler);
   await once(server.listen(0, "127.0.0.1"), "listening");

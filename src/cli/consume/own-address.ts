@@ -55,7 +55,9 @@ export async function findAddress(flags: AddressFlags): Promise<OwnAddress> {
   const task = flags.task ?? (id === ownId ? ownTask : undefined);
   const question = { id, task, family: flags.family };
   const inside = !flags.outside && id === ownId && task === ownTask;
-  const deadline = performance.now() + flags.wait;
+  // The first use of `performance` would take a millisecond.
+  const startedS = process.uptime();
+  const leftMs = (): number => flags.wait - (process.uptime() - startedS) * 1000;
   // As process 1 of a container, we would otherwise ignore SIGTERM.
   const signal = shutdownSignal();
 
@@ -63,10 +65,10 @@ export async function findAddress(flags: AddressFlags): Promise<OwnAddress> {
     const ask = inside ? confirmed(service, question, signal) : reported(service, question, signal);
     for (;;) {
       try {
-        return await ask(Math.round(Math.max(0, Math.min(LOOK_MS, deadline - performance.now()))));
+        return await ask(Math.round(Math.max(0, Math.min(LOOK_MS, leftMs()))));
       } catch (error) {
         if (signal.aborted) throw new Exit(EXIT.failure, "stopped while waiting for the address");
-        if (!(error instanceof ServiceError) || isFinal(error, id) || performance.now() >= deadline) throw error;
+        if (!(error instanceof ServiceError) || isFinal(error, id) || leftMs() <= 0) throw error;
       }
       await pause(RETRY_MS, signal);
     }
