@@ -4,7 +4,6 @@ import type { Upstream } from "../http/upstream.ts";
 import { Slices } from "../loop/slices.ts";
 import { together } from "../loop/together.ts";
 import { publishesMeta } from "../model/meta.ts";
-import type { PolicyText } from "../model/policy-text.ts";
 import type { Node } from "../model/record.ts";
 import { parseJson } from "../model/stored.ts";
 import { IN_FORCE } from "../policy/in-force.ts";
@@ -23,10 +22,9 @@ import type { ControllerState } from "./confirmations.ts";
 import { Enforcers, type EnforcersContext } from "./enforcers.ts";
 import { followReleases } from "./late-releases.ts";
 import { NODES, POLICIES, PROBLEMS, type Remembered, readTable, rememberedSchema, type TableWriter } from "./tables.ts";
-import { writtenIn } from "./variables/items.ts";
 import { followNamespaces } from "./variables/namespaces.ts";
-import { type Findings, PolicySource } from "./variables/source.ts";
-import { type Variable, Variables } from "./variables/variables.ts";
+import { type Findings, PolicySource, type WrittenPolicy } from "./variables/source.ts";
+import { Variables } from "./variables/variables.ts";
 
 export interface PolicyOptions extends Pick<EnforcersContext, "timeoutMs" | "canHear"> {
   controller: ControllerState;
@@ -39,7 +37,7 @@ export interface PolicyOptions extends Pick<EnforcersContext, "timeoutMs" | "can
 const MAX_TEXT = 8 * 2 ** 20;
 
 /** A Variable, and what its text says. */
-type Read = Omit<Variable, "items" | "modifiedMs"> & Parsed & { written: PolicyText };
+type Read = WrittenPolicy & Parsed;
 
 interface Context extends Pick<EnforcersContext, "silenceChanged"> {
   nomad: Upstream;
@@ -95,8 +93,8 @@ export class PolicyIntake {
     for (const row of inherited?.values() ?? []) {
       if (!isNamespaceName(row.namespace)) continue;
       this.#set(row, row);
-      // All are read again, since this writer may publish other meta keys than the last.
-      this.#source.expect(row);
+      // All are parsed again, since this writer may publish other meta keys than the last.
+      this.#source.inherit(row);
     }
     await together(signal, [
       (scope) => this.#source.run(scope),
@@ -140,9 +138,7 @@ export class PolicyIntake {
     this.#publish();
   }
 
-  #parse(read: Variable): Read {
-    const { namespace, name, createIndex, modifyIndex } = read;
-    const variable = { namespace, name, createIndex, modifyIndex, written: writtenIn(read) };
+  #parse(variable: WrittenPolicy): Read {
     const { text } = variable.written;
     const publishes = (metaKey: string): boolean => publishesMeta(this.#context.metaKeys, metaKey);
     if (text !== null)

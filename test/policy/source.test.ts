@@ -9,7 +9,7 @@ import { until } from "../lab/until.ts";
 // A stand-in for Nomad, for the faults that the real one cannot be made to show.
 
 /** Follows `shop/db` and `other/web`. `hidden` paths are left out of the list, and `faults` answer in Nomad's place. */
-async function following() {
+async function following({ inherited = [] } = {}) {
   const nomad = {
     index: 1,
     variables: new Map([
@@ -26,7 +26,11 @@ async function following() {
       const [Namespace, name] = each.split("/");
       return nomad.hidden.has(each) ? [] : { Namespace, Path: `allocwatch/policies/${name}`, ModifyIndex };
     });
-    const found = nomad.variables.has(key) && { CreateIndex: 1, ModifyIndex: nomad.variables.get(key) };
+    const found = nomad.variables.has(key) && {
+      CreateIndex: 1,
+      ModifyIndex: nomad.variables.get(key),
+      Items: { policy: "Nomad's" },
+    };
     const lists = { "/v1/vars": stubs, "/v1/namespaces": [{ Name: "shop" }, { Name: "other" }] };
     const answer = lists[pathname] ?? found;
     const [status, body] =
@@ -37,14 +41,17 @@ async function following() {
   const endpoint = parseEndpoint(`127.0.0.1:${server.address().port}`, "test", { port: 0 });
   const upstream = new Upstream("nomad", { endpoints: [endpoint], token: undefined });
 
-  const held = new Map();
+  const [held, texts, deletions] = [new Map(), new Map(), []];
   const source = new PolicySource(new Variables(upstream, "global"), {
     async found({ read, deleted }) {
+      for (const { namespace, name, written } of read) texts.set(`${namespace}/${name}`, written.text);
       for (const { namespace, name, modifyIndex } of read) held.set(`${namespace}/${name}`, modifyIndex);
       for (const { namespace, name } of deleted) held.delete(`${namespace}/${name}`);
+      deletions.push(...deleted);
     },
     statusChanged() {},
   });
+  for (const row of inherited) source.inherit(row);
   const stop = new AbortController();
   const running = source.run(stop.signal);
   onTestFinished(async () => {
@@ -55,7 +62,7 @@ async function following() {
   });
   await until(() => source.listed);
   const problem = () => until(() => source.problems[0]);
-  return { nomad, source, held, problem };
+  return { nomad, source, held, texts, deletions, problem };
 }
 
 test("a policy that the list leaves out, and for which a proxy answers 404, stands", async () => {
@@ -108,6 +115,25 @@ test("of a namespace with too many policies, those in force stay, and other name
   expect((await problem()).message).toContain("has 5001 policies, and only 2000 are read");
   await until(() => held.size === 2_001 && held.get("other/web") === 2);
   expect(held.has("shop/db")).toBe(true);
+});
+
+test.for([
+  ["is the listed version", "stored", {}],
+  ["has another index", "Nomad's", { modifyIndex: 2 }],
+  ["has the same index, from another cluster", "Nomad's", { time: new Date(1).toISOString() }],
+  ["lacks its text", "Nomad's", { text: null }],
+])("when an inherited policy %s, its text is %s", async ([, wanted, { modifyIndex = 1, ...differences }]) => {
+  const written = { text: "stored", time: new Date(0).toISOString(), ...differences };
+  const { texts } = await following({ inherited: [{ namespace: "shop", name: "db", modifyIndex, written }] });
+  expect(texts.get("shop/db")).toBe(wanted);
+});
+
+test("an inherited policy that Nomad no longer has is deleted, and its text is not taken in", async () => {
+  const written = { text: "stored", time: new Date(0).toISOString() };
+  const { texts, deletions } = await following({
+    inherited: [{ namespace: "shop", name: "gone", modifyIndex: 1, written }],
+  });
+  expect([texts.has("shop/gone"), deletions]).toEqual([false, [{ namespace: "shop", name: "gone" }]]);
 });
 
 test("a restored snapshot brings its older policies back", async () => {

@@ -128,6 +128,21 @@ describe("policies in Nomad's Variables", () => {
     await admits(serve, [`${api}:5432`]);
   });
 
+  test("a new writer asks Nomad only for the policies that have changed", async () => {
+    const names = Array.from({ length: 40 }, (_, n) => `idle-${n}`);
+    await Promise.all(names.map((name) => put(name, DB_POLICY.replace("job: db", `job: ${name}`))));
+    await eventually(async () => expect((await summary(serve)).count).toBe(names.length + 1));
+    await serve.process.stop();
+    await put("idle-0", DB_POLICY.replace("5432", "9187"));
+    serve = await start();
+    await admits(serve, [`${api}:5432`, `${api}:9187`]);
+    const reads = await serve.metric("allocwatch_upstream_requests_total", { route: /^\/v1\/var\// });
+    expect(reads).toBeGreaterThan(0);
+    expect(reads).toBeLessThan(names.length / 2);
+    await Promise.all(names.map((name) => remove(name)));
+    await eventually(async () => expect((await summary(serve)).count).toBe(1));
+  });
+
   test("a service that starts afresh takes the last valid version from the agent", async () => {
     const { policies } = await rulesOf(serve);
     const fresh = await start({});

@@ -4,25 +4,34 @@ import { blockOn } from "../../loop/follow.ts";
 import { ListWatch } from "../../loop/list-watch.ts";
 import { together } from "../../loop/together.ts";
 import { WorkQueue } from "../../loop/work-queue.ts";
+import type { PolicyText } from "../../model/policy-text.ts";
 import type { Problem } from "../../policy/answers.ts";
 import { MAX_POLICIES } from "../../policy/limits.ts";
-import { isNamespaceName, type PolicyName } from "../../policy/policy.ts";
+import { isNamespaceName, type PolicyName, policyKey, type StoredPolicy } from "../../policy/policy.ts";
 import { describeError } from "../../util/errors.ts";
-import { aclRule, type Variable, type VariableIndexes, type Variables } from "./variables.ts";
+import { writtenIn } from "./items.ts";
+import { aclRule, type Stamps, stampOf, type Variables } from "./variables.ts";
 
 /** A change of rights moves no index. It shows when a poll that began after it ends, so polls are short. */
 const POLL_MS = 5_000;
 /** Jobs write Variables too, and each one moves the index. A namespace's right is not checked again that often. */
 const RIGHT_STANDS_MS = 30_000;
 const CONCURRENT_READS = 2;
-/** The ModifyIndex of a policy that we hold but have not read. */
-const UNREAD = -1;
+/** The stamp of a policy that we hold but have not read. */
+const UNREAD = "";
 /** One reading of a namespace holds at most this much text. The next reading goes on from there. */
 const MAX_READ_BYTES = 8 * 2 ** 20;
 
+/** One version of a policy's Variable. */
+export interface WrittenPolicy extends PolicyName {
+  createIndex: number;
+  modifyIndex: number;
+  written: PolicyText;
+}
+
 /** What has changed in one namespace. It is told in one go, so that a policy and its successor never both are missing. */
 export interface Findings {
-  read: Variable[];
+  read: WrittenPolicy[];
   deleted: PolicyName[];
   /** Those that could not be read, and so stand as they were. */
   unread: PolicyName[];
@@ -41,8 +50,10 @@ export class PolicySource {
   readonly #queue = new WorkQueue(CONCURRENT_READS);
   readonly #watch: ListWatch;
   /** What the listener has been told of, or has told us of. */
-  readonly #held: VariableIndexes = new Map();
-  #listing: VariableIndexes | null = null;
+  readonly #held: Stamps = new Map();
+  /** What the last writer had read, until each has had its turn. */
+  readonly #inherited = new Map<string, WrittenPolicy>();
+  #listing: Stamps | null = null;
   #listBeganAt = Number.NEGATIVE_INFINITY;
   /** Since when the token has been seen to have its right in each namespace. A list from before that proves nothing. */
   readonly #rightSince = new Map<string, number>();
@@ -83,6 +94,13 @@ export class PolicySource {
   expect({ namespace, name }: PolicyName): void {
     this.#heldIn(namespace).set(name, UNREAD);
     this.#look(namespace);
+  }
+
+  /** As `expect`, but if the list shows that Nomad still has this version, its stored text is taken for Nomad's answer. */
+  inherit({ namespace, name, createIndex, modifyIndex, written }: StoredPolicy): void {
+    const policy = { namespace, name };
+    if (written?.text) this.#inherited.set(policyKey(policy), { ...policy, createIndex, modifyIndex, written });
+    this.expect(policy);
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -139,7 +157,7 @@ export class PolicySource {
     const listBeganAt = this.#listBeganAt;
     const listed = this.#listing?.get(namespace);
     const unread = new Set(this.#differing(namespace));
-    const read: Variable[] = [];
+    const read: WrittenPolicy[] = [];
     const absent: string[] = [];
     const errors: unknown[] = [];
     let bytes = 0;
@@ -148,7 +166,7 @@ export class PolicySource {
       this.#checkedAt.set(namespace, performance.now());
       for (const name of [...unread]) {
         if (bytes > MAX_READ_BYTES) break;
-        const variable = await this.#variables.read({ namespace, name }, signal).catch((error: unknown) => {
+        const variable = await this.#readOne({ namespace, name }, listed?.get(name), signal).catch((error: unknown) => {
           // Without a status it is Nomad that is away, and the other reads would only wait as long.
           if (statusOf(error) === undefined) throw error;
           errors.push(error);
@@ -168,7 +186,7 @@ export class PolicySource {
     const held = this.#heldIn(namespace);
     const gone = absent.filter((name) => !listed?.has(name));
     const [deleted, kept] = [...unread].every((name) => held.has(name)) ? [gone, []] : [[], gone];
-    for (const { name, modifyIndex } of read) held.set(name, modifyIndex);
+    for (const each of read) held.set(each.name, stampIn(each));
     for (const name of deleted) held.delete(name);
     const named = (names: Iterable<string>): PolicyName[] => Array.from(names, (name) => ({ namespace, name }));
     await this.#listener.found({ read, deleted: named(deleted), unread: named([...unread, ...kept]) });
@@ -176,6 +194,17 @@ export class PolicySource {
     if (unread.size > 0) return this.#look(namespace);
     this.#awaited.delete(namespace);
     this.#setProblem(namespace, null);
+  }
+
+  /** Null if there is none. */
+  async #readOne(policy: PolicyName, listed: string | undefined, signal: AbortSignal): Promise<WrittenPolicy | null> {
+    const inherited = this.#inherited.get(policyKey(policy));
+    this.#inherited.delete(policyKey(policy));
+    if (inherited !== undefined && stampIn(inherited) === listed) return inherited;
+    const variable = await this.#variables.read(policy, signal);
+    if (variable === null) return null;
+    const { createIndex, modifyIndex } = variable;
+    return { ...policy, createIndex, modifyIndex, written: writtenIn(variable) };
   }
 
   /** Gives the time since which the token has had the right. */
@@ -197,8 +226,8 @@ export class PolicySource {
     this.#watch.relist("rights");
   }
 
-  #heldIn(namespace: string): Map<string, number> {
-    const held = this.#held.get(namespace) ?? new Map<string, number>();
+  #heldIn(namespace: string): Map<string, string> {
+    const held = this.#held.get(namespace) ?? new Map<string, string>();
     this.#held.set(namespace, held);
     return held;
   }
@@ -210,8 +239,12 @@ export class PolicySource {
   }
 }
 
+function stampIn({ modifyIndex, written }: WrittenPolicy): string {
+  return stampOf(modifyIndex, Date.parse(written.time));
+}
+
 /** Anyone can make up any number of impossible namespaces, so those are told of as one. */
-function ignoredIn(listing: VariableIndexes): Problem[] {
+function ignoredIn(listing: Stamps): Problem[] {
   const [impossible, ...more] = [...listing.keys()].filter((namespace) => !isNamespaceName(namespace));
   const problems = [...listing].flatMap(([namespace, { size }]) => {
     const message = `the namespace ${namespace} has ${size} policies, and only ${MAX_POLICIES} are read: delete some`;

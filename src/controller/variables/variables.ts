@@ -4,7 +4,12 @@ import { readJsonArray } from "../../http/json-array.ts";
 import { bodyOf, type Call, indexIn, statusOf, type Upstream } from "../../http/upstream.ts";
 import { type PolicyName, VARIABLE_PREFIX } from "../../policy/policy.ts";
 
-const stubSchema = z.object({ Namespace: z.string(), Path: z.string(), ModifyIndex: z.number() });
+const stubSchema = z.object({
+  Namespace: z.string(),
+  Path: z.string(),
+  ModifyIndex: z.number(),
+  ModifyTime: z.number().default(0),
+});
 const namespaceSchema = z.object({ Name: z.string(), Meta: z.record(z.string(), z.string()).nullish() });
 const variableSchema = z.object({
   CreateIndex: z.number(),
@@ -20,8 +25,13 @@ export interface Variable extends PolicyName {
   items: Record<string, string>;
 }
 
-/** Each policy's ModifyIndex, by namespace and name. */
-export type VariableIndexes = Map<string, Map<string, number>>;
+/** Each policy's `stampOf`, by namespace and name. */
+export type Stamps = Map<string, Map<string, string>>;
+
+/** Tells one version of a Variable from all others. The index alone repeats in a cluster that was restored or set up anew. */
+export function stampOf(modifyIndex: number, modifiedMs: number): string {
+  return `${modifyIndex} ${modifiedMs}`;
+}
 
 /** No policy has this name. Nomad answers 404 for it to a token that may read policies, and 403 to any other. */
 const ABSENT = "~absent~";
@@ -37,18 +47,17 @@ export class Variables {
   }
 
   /** Nomad leaves out what the token may not list, and does not say so. */
-  async list(call: Omit<Call, "route">): Promise<{ nomadIndex: number; listing: VariableIndexes }> {
-    const listing: VariableIndexes = new Map();
+  async list(call: Omit<Call, "route">): Promise<{ nomadIndex: number; listing: Stamps }> {
+    const listing: Stamps = new Map();
     const query = { prefix: VARIABLE_PREFIX, namespace: "*", region: this.#region };
     return this.#nomad.request({ ...call, route: "/v1/vars", query }, async (body, headers) => {
       const nomadIndex = indexIn(headers, "x-nomad-index");
       await readJsonArray(body, (element) => {
-        const { Namespace, Path, ModifyIndex } = stubSchema.parse(element);
+        const { Namespace, Path, ModifyIndex, ModifyTime } = stubSchema.parse(element);
         if (!Path.startsWith(VARIABLE_PREFIX)) return;
-        listing.set(
-          Namespace,
-          (listing.get(Namespace) ?? new Map()).set(Path.slice(VARIABLE_PREFIX.length), ModifyIndex),
-        );
+        const stamps = listing.get(Namespace) ?? new Map<string, string>();
+        stamps.set(Path.slice(VARIABLE_PREFIX.length), stampOf(ModifyIndex, toMs(ModifyTime)));
+        listing.set(Namespace, stamps);
       });
       return { nomadIndex, listing };
     });
@@ -106,7 +115,7 @@ export class Variables {
     return this.#nomad.request(this.#call({ namespace, name }, call), async (body) => {
       const { CreateIndex, ModifyIndex, ModifyTime, Items } = variableSchema.parse(await readJson(body));
       const indexes = { createIndex: CreateIndex, modifyIndex: ModifyIndex };
-      return { namespace, name, ...indexes, modifiedMs: Math.floor(ModifyTime / 1e6), items: Items ?? {} };
+      return { namespace, name, ...indexes, modifiedMs: toMs(ModifyTime), items: Items ?? {} };
     });
   }
 
@@ -114,6 +123,10 @@ export class Variables {
     const query = { ...call.query, namespace, region: this.#region };
     return { ...call, route: `/v1/var/${VARIABLE_PREFIX}:name`, params: { name }, query };
   }
+}
+
+function toMs(nanoseconds: number): number {
+  return Math.floor(nanoseconds / 1e6);
 }
 
 /** The rule that a token needs, in a `namespace` block of its ACL policy. */
