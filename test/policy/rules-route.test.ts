@@ -1,7 +1,10 @@
+import { Registry } from "prom-client";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { Agents } from "../../src/controller/agents.ts";
+import { Controller } from "../../src/controller/controller.ts";
 import { Enforcers } from "../../src/controller/enforcers.ts";
 import { REPORTS } from "../../src/controller/reports.ts";
+import { Feed } from "../../src/feed/feed.ts";
 import { MemoryReports } from "../../src/feed/reports.ts";
 import { served } from "../api/served.ts";
 import { until } from "../lab/until.ts";
@@ -148,6 +151,25 @@ test("a snapshot without its tables ends the streams, and never gives open rules
     status: 503,
     body: { error: { code: "policies_unknown" } },
   });
+});
+
+test("a replica that is starting keeps an agent waiting for its snapshot, but not for ever", async () => {
+  const writer = await servedPolicies(RECORDS, [DB]);
+  const feed = new Feed({ ms: 3_600_000, events: 1_000 }, null);
+  const policies = new Controller(feed, new MemoryReports(), null, new Registry());
+  const stop = new AbortController();
+  onTestFinished(() => stop.abort());
+  void policies.run(stop.signal);
+  const starting = await served(null, { feed, policies });
+
+  const init = { method: "POST", body: "{}", headers: { "content-type": "application/json" } };
+  const { error } = await (await fetch(`${starting.url}/v1/node/n1/rules`, init)).json();
+  expect(error).toEqual({ code: "policies_unknown", message: expect.stringContaining("no snapshot yet") });
+
+  const subscribed = subscribe(starting, 1);
+  await until(() => starting.parking.size === 1);
+  feed.replace(writer.feed.index, filed(writer.feed.records.values()), writer.feed.tables);
+  expect((await subscribed).first.rules.sets).toEqual((await writer.rulesOf(1)).sets);
 });
 
 test("a silent agent's allocations keep their access, and only its later ones have none", async () => {

@@ -15,6 +15,11 @@ import { type NodeParams, nodeParams } from "./parameters.ts";
 
 /** Room for the versions of some 50,000 sets. */
 const MAX_SUBSCRIPTION_BYTES = 4 * 2 ** 20;
+/**
+ * A replica that is starting lets an agent wait this long for its snapshot, and then turns it away to the next replica.
+ * If it did so at once, a thousand agents would ask and report again and again, and slow the start.
+ */
+const STARTING_MS = 3_000;
 
 const response = { 200: streamLineSchema, default: errorSchema };
 const follow = {
@@ -42,15 +47,16 @@ export function rulesRoutes(app: FastifyInstance, { policies }: PolicyContext): 
     if (why !== null) throw unknownError(why);
     return controller;
   };
-  const options = {
-    config: { agents: true },
-    // After a restart all agents ask until there are rules. They are turned away before their bodies are read.
-    preParsing: async ({ params }: FastifyRequest<{ Params: NodeParams }>) => void (await ready(params.id)),
+  const config = { agents: true };
+  // After a restart all agents ask at once. Their bodies are read only when there are rules for them.
+  const preParsing = async ({ view, params }: FastifyRequest<{ Params: NodeParams }>): Promise<void> => {
+    if (policies !== undefined) await view.untilReady(STARTING_MS);
+    await ready(params.id);
   };
 
   app.post<{ Params: NodeParams; Body: Subscription }>(
     "/v1/node/:id/rules",
-    { ...options, schema: follow, bodyLimit: MAX_SUBSCRIPTION_BYTES },
+    { config, preParsing, schema: follow, bodyLimit: MAX_SUBSCRIPTION_BYTES },
     async ({ view, params: { id }, body }, reply) => {
       // An agent that comes from another replica must not be taken back to older rules.
       await view.follow(view.select({}), body.index ?? 0).catchUp();
@@ -58,13 +64,13 @@ export function rulesRoutes(app: FastifyInstance, { policies }: PolicyContext): 
     },
   );
 
-  app.get<{ Params: NodeParams }>("/v1/node/:id/rules", { ...options, schema: look }, async ({ params }, reply) => {
-    stream(enabled(policies), params.id, { index: null, versions: [] }, reply, { once: true });
+  app.get<{ Params: NodeParams }>("/v1/node/:id/rules", { config, schema: look }, async ({ params }, reply) => {
+    stream(await ready(params.id), params.id, { index: null, versions: [] }, reply, { once: true });
   });
 
   app.get<{ Params: NodeParams; Querystring: z.infer<typeof confirmationsQuery> }>(
     "/v1/node/:id/confirmations",
-    { config: options.config, schema: confirmations },
+    { config, schema: confirmations },
     async ({ params: { id }, query }): Promise<Confirmations> => {
       const answer = await (await ready(id)).questions.ask(id, query.index);
       await ready(id);

@@ -82,6 +82,11 @@ export class View {
     return this.#feed.index !== null;
   }
 
+  /** Resolves once there is one, or the time is up. */
+  async untilReady(waitMs: number): Promise<void> {
+    if (!this.ready) await this.#reader.waiter.park<unknown>(waitMs, (wake) => this.#feed.listenToTables(wake));
+  }
+
   /** The feed's index, as this view counts it: see `Rights.indexOffset`. A 503 until there is a snapshot. */
   get index(): number {
     this.#requireSnapshot();
