@@ -1,8 +1,10 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { countOf } from "../../src/api/request/dependent-counts.ts";
+import { Feed } from "../../src/feed/feed.ts";
 import { selectorSchema } from "../../src/model/selector.ts";
 import { DependentCount, dependents } from "../../src/model/staleness.ts";
-import { address, batch, NODE, record, SEEDED } from "../model/samples.ts";
+import { address, batch, filed, NODE, record, SEEDED } from "../model/samples.ts";
 import { served } from "./served.ts";
 
 const UNREAD_ID = "dddddddd-0000-0000-0000-000000000000";
@@ -136,6 +138,61 @@ test("a wide selection follows which few agents are down, and visits no record o
   expect([await staleNow(), visits]).toEqual([false, 0]);
   setHealth({ sources: [failing("agents", ["n2", NODE.id])] });
   expect([await staleNow(), visits > 0]).toEqual([true, true]);
+});
+
+const manyNodes = Array.from({ length: 40 }, (_, n) => `n${n + 2}`);
+
+test.each([
+  ["Consul is down", failing("consul")],
+  ["all agents are down", failing("agents")],
+  ["many agents are down", failing("agents", manyNodes)],
+])("when %s, a wide selection visits records only until one depends on that", async (job, source) => {
+  let visits = 0;
+  const meta = {
+    get team() {
+      visits++;
+      return "a";
+    },
+  };
+  // Equal records share their meta, so each case has a job of its own.
+  const crowd = Array.from({ length: 3_000 }, (_, n) => ({ ...unseen, id: `c${n}`, job, meta }));
+  const { feed, get, setHealth, setMetaKeys } = await served(crowd);
+  setMetaKeys("team");
+  visits = 0;
+  setHealth({ sources: [source] });
+  expect((await get(`/v1/events?meta.team=a&index=${feed.index}&wait=0`)).body.stale).toBe(true);
+  expect(visits).toBeGreaterThan(0);
+  expect(visits).toBeLessThan(10);
+});
+
+test("a wide selection's count agrees with a visit to every record, whatever changes and whichever nodes fail", () => {
+  const crowd = Array.from({ length: 2_001 }, (_, n) => record(`c${n}`));
+  const placed = fc.record({
+    id: fc.constantFrom(..."abcd"),
+    nodeId: fc.constantFrom("n1", "n2", "n3"),
+    addressStatus: fc.constantFrom("known", "pending", null),
+  });
+  const nodes = fc.constantFrom(null, manyNodes, [...manyNodes.slice(1), "n1"], ["n1"], ["n2"]);
+  const recordOf = ({ id, nodeId, addressStatus }) =>
+    addressStatus && record(id, { addressStatus, node: { ...NODE, id: nodeId } });
+  const wanted = dependents({}, "consul");
+  fc.assert(
+    fc.property(fc.array(placed), fc.array(fc.tuple(placed, nodes)), (first, steps) => {
+      const records = new Map(first.map((each) => [each.id, recordOf(each)]));
+      const present = () => [...records.values()].filter((each) => each !== null);
+      const feed = new Feed({ ms: 1_000, events: 10 }, null);
+      feed.replace(1, filed([...present(), ...crowd]));
+      for (const [change, failingNodes] of steps) {
+        feed.apply(batch(feed.index, [records.get(change.id) ?? null, recordOf(change)]));
+        records.set(change.id, recordOf(change));
+        const expected = present().some(
+          (each) => wanted.matches(each) && (failingNodes?.includes(each.node.id) ?? true),
+        );
+        expect(countOf(feed, wanted, failingNodes).anyOn(failingNodes)).toBe(expected);
+      }
+    }),
+    { ...SEEDED, numRuns: 40 },
+  );
 });
 
 test("a count that follows the changes agrees with one that is made afresh", () => {

@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Feed } from "../../feed/feed.ts";
-import { type PackedRecord, unpackEach } from "../../model/packed-record.ts";
+import { type PackedRecord, unpackEach, unpackRecord } from "../../model/packed-record.ts";
 import { compileSelector } from "../../model/selector.ts";
 import { DependentCount, type Dependents } from "../../model/staleness.ts";
 
@@ -13,32 +13,58 @@ const FEW_NODES = 30;
 /** These take a few milliseconds to visit. */
 const FEW_RECORDS = 2_000;
 
-type Counts = LRUCache<string, { count: DependentCount; stop(): void }>;
+interface Counted {
+  count: DependentCount;
+  /** False if some records were never visited. The count may then be too low, so only its "yes" holds. */
+  whole: boolean;
+}
+
+type Counts = LRUCache<string, Counted & { stop(): void }>;
 const countsByFeed = new WeakMap<Feed, Counts>();
 
-/** Counts the dependents on at least these nodes. It visits records only the first time that it is asked. */
+/** A count whose `anyOn` is right for these nodes. It follows the changes, so that records are seldom visited. */
 export function countOf(feed: Feed, wanted: Dependents, nodes: readonly string[] | null): DependentCount {
   const counts = countsOf(feed);
   const fewNodes = nodes !== null && nodes.length <= FEW_NODES ? nodes : null;
   const keyOnNodes = `${fewNodes} ${wanted.key}`;
-  const known = counts.get(wanted.key) ?? counts.get(keyOnNodes);
-  if (known !== undefined) return known.count;
+  for (const key of [wanted.key, keyOnNodes]) {
+    const known = counts.get(key);
+    if (known?.whole || known?.count.anyOn(nodes)) return known.count;
+  }
 
-  const start = (counted: Dependents, records: PackedRecord[]): DependentCount => {
-    const count = new DependentCount(counted, unpackEach(records));
+  const follow = (counted: Dependents, { count, whole }: Counted): DependentCount => {
     const stop = feed.listen(counted, (news) => {
       if (news === "reset") counts.delete(counted.key);
       else if (typeof news === "object") count.apply(news.events);
     });
-    counts.set(counted.key, { count, stop });
+    counts.set(counted.key, { count, whole, stop });
     return count;
   };
   const everywhere = feed.candidates(wanted);
-  if (fewNodes === null || everywhere.length <= FEW_RECORDS) return start(wanted, everywhere);
-  // Usually one agent is down. A wide selection would stop everything for as long as it takes to visit a cluster.
+  if (everywhere.length <= FEW_RECORDS) return follow(wanted, countAll(wanted, everywhere));
+  // A wide selection would stop everything for as long as it takes to visit a cluster. But either the failing nodes are
+  // few, or a dependent on one of them is soon found.
+  if (fewNodes === null) return follow(wanted, countUntilOneOn(nodes, wanted, everywhere));
   const there = compileSelector({ node: [...fewNodes] });
   const matches: Dependents["matches"] = (record) => there.matches(record) && wanted.matches(record);
-  return start({ key: keyOnNodes, keys: there.keys, matches }, feed.candidates(there));
+  const wantedThere = { key: keyOnNodes, keys: there.keys, matches };
+  return follow(wantedThere, countAll(wantedThere, feed.candidates(there)));
+}
+
+function countAll(wanted: Dependents, records: PackedRecord[]): Counted {
+  return { count: new DependentCount(wanted, unpackEach(records)), whole: true };
+}
+
+function countUntilOneOn(nodes: readonly string[] | null, wanted: Dependents, records: PackedRecord[]): Counted {
+  const failing = nodes && new Set(nodes);
+  const elsewhere: PackedRecord[] = [];
+  for (const packed of records) {
+    const record = unpackRecord(packed);
+    if (!wanted.matches(record)) continue;
+    if (failing?.has(record.node.id) ?? true) return { count: new DependentCount(wanted, [record]), whole: false };
+    elsewhere.push(packed);
+  }
+  return countAll(wanted, elsewhere);
 }
 
 function countsOf(feed: Feed): Counts {
