@@ -38,12 +38,7 @@ export function traefikRoute(app: FastifyInstance): void {
   app.get<{ Querystring: SelectorQuery }>("/v1/sd/traefik", options, async ({ query, view, work }, reply) => {
     // A canary gets no traffic until it is promoted, unless canaries are what is asked for.
     const selected = view.select({ canary: ["false"], ...query });
-    if (lacksConsul(view, selected))
-      throw new HttpError(
-        503,
-        "incomplete",
-        "Consul has not answered since the service started, so its services are unknown",
-      );
+    await requireConsul(view, selected, work.slices());
     const { index, allocations } = await view.snapshot(selected);
     const services = await urlsByService(unpackEach(allocations), selected, work.slices());
     reply.header(INDEX_HEADER, index).type("application/json; charset=utf-8");
@@ -52,15 +47,17 @@ export function traefikRoute(app: FastifyInstance): void {
 }
 
 /** Without Redis, a restart loses all registrations. Traefik keeps its servers on an error, and drops them on a short list. */
-function lacksConsul(view: View, selected: Selection): boolean {
+async function requireConsul(view: View, selected: Selection, slices: Slices): Promise<void> {
   const isUnheard = view
     .failingSources(selected)
     .some(({ name, answeredAt }) => name === "consul" && answeredAt === null);
-  if (view.store !== "memory" || !isUnheard) return false;
-  const records = view.records(view.select(nomadKeysOf(selected.query)));
-  return records.some(
-    ({ state, health, services }) => state === "running" && health === "pending" && services.length === 0,
-  );
+  if (view.store !== "memory" || !isUnheard) return;
+  const { allocations } = await view.snapshot(view.select(nomadKeysOf(selected.query)));
+  const message = "Consul has not answered since the service started, so its services are unknown";
+  await slices.each(unpackEach(allocations), ({ state, health, services }) => {
+    if (state === "running" && health === "pending" && services.length === 0)
+      throw new HttpError(503, "incomplete", message);
+  });
 }
 
 /** A service with no ready instance is there too, so that Traefik answers 503 and does not drop its routes. */
