@@ -99,8 +99,6 @@ export async function startCluster(lab: Lab, layout: Layout) {
     },
   };
 
-  // A service that is killed leaves no profile.
-  lab.onClose(() => cluster.service?.process.stop());
   lab.onClose(() => {
     const warnings = lab.processes.flatMap(({ log }) => log.match(/^\{"level":"(warn|error)".*/gm) ?? []);
     for (const line of warnings.slice(0, 10)) console.error(line);
