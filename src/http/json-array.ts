@@ -76,7 +76,7 @@ class CommaScanner {
   #depth = 0;
   #inList = false;
   #inString = false;
-  /** 1 when the previous chunk ended in a string, on a backslash. */
+  /** 1 when the previous chunk ended on a backslash. */
   #skip = 0;
 
   constructor(listDepth: number) {
@@ -87,26 +87,23 @@ class CommaScanner {
   lastIn(chunk: Buffer): number {
     const listDepth = this.#listDepth;
     let depth = this.#depth;
+    let inString = this.#inString;
     let comma = -1;
-    let i = this.#inString ? this.#endOfString(chunk, this.#skip) + 1 : 0;
+    let i = this.#skip;
     for (; i < chunk.length; i++) {
       const byte = chunk[i];
-      if (byte === QUOTE) i = this.#endOfString(chunk, i + 1);
+      if (inString) {
+        if (byte === QUOTE) inString = false;
+        else if (byte === BACKSLASH) i++;
+      } else if (byte === QUOTE) inString = true;
       else if (byte === OPEN_CURLY || byte === OPEN_SQUARE) {
         if (++depth === listDepth) this.#inList = byte === OPEN_SQUARE;
       } else if (byte === CLOSE_CURLY || byte === CLOSE_SQUARE) depth--;
       else if (byte === COMMA && depth === listDepth && this.#inList) comma = i;
     }
     this.#depth = depth;
-    return comma;
-  }
-
-  /** The position of the closing quote. If the string goes on in the next chunk, one beyond this chunk. */
-  #endOfString(chunk: Buffer, from: number): number {
-    let i = from;
-    while (i < chunk.length && chunk[i] !== QUOTE) i += chunk[i] === BACKSLASH ? 2 : 1;
-    this.#inString = i >= chunk.length;
+    this.#inString = inString;
     this.#skip = i - chunk.length;
-    return i;
+    return comma;
   }
 }

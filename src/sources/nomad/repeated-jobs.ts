@@ -24,9 +24,9 @@ export class RepeatedJobs {
     const jobs: unknown[] = [];
     let rest = "";
     let from = 0;
-    for (let at = find(BEFORE, text, 0); at !== -1; at = find(BEFORE, text, from)) {
+    for (let at = text.indexOf(BEFORE); at !== -1; at = text.indexOf(BEFORE, from)) {
       const start = at + BEFORE.length - 1;
-      const end = find(AFTER, text, start) + 1;
+      const end = text.indexOf(AFTER, start) + 1;
       const job = end === 0 ? undefined : this.#jobIn(text, start, end);
       if (job === undefined) return JSON.parse(text);
       jobs.push(job);
@@ -56,13 +56,4 @@ export class RepeatedJobs {
     if (job !== undefined) this.#known.set(structuredClone(key), { text: structuredClone(text), job });
     return job;
   }
-}
-
-/** `text.indexOf(mark, from)`. That stops at each quote or brace, and takes ten times as long as looking for the rare J. */
-function find(mark: string, text: string, from: number): number {
-  const offset = mark.indexOf("J");
-  for (let at = text.indexOf("Job", from + offset); at !== -1; at = text.indexOf("Job", at + 1)) {
-    if (text.startsWith(mark, at - offset)) return at - offset;
-  }
-  return -1;
 }
