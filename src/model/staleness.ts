@@ -58,13 +58,17 @@ export class DependentCount {
 
   constructor(dependents: Dependents, records: Iterable<Allocation>) {
     this.#dependents = dependents;
-    for (const record of records) this.#add(record, 1);
+    for (const record of records) this.add(record);
+  }
+
+  add(record: Allocation): void {
+    this.#step(record, 1);
   }
 
   apply(events: readonly AllocationEvent[]): void {
     for (const { before, after } of events) {
-      this.#add(before, -1);
-      this.#add(after, 1);
+      this.#step(before, -1);
+      this.#step(after, 1);
     }
   }
 
@@ -73,7 +77,7 @@ export class DependentCount {
     return nodeIds === null ? this.#byNode.size > 0 : nodeIds.some((id) => this.#byNode.has(id));
   }
 
-  #add(record: Allocation | null, step: number): void {
+  #step(record: Allocation | null, step: number): void {
     if (record === null || !this.#dependents.matches(record)) return;
     const count = (this.#byNode.get(record.node.id) ?? 0) + step;
     if (count > 0) this.#byNode.set(record.node.id, count);

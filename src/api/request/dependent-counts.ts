@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Feed } from "../../feed/feed.ts";
-import { type PackedRecord, unpackEach, unpackRecord } from "../../model/packed-record.ts";
+import { type PackedRecord, unpackEach } from "../../model/packed-record.ts";
 import { compileSelector } from "../../model/selector.ts";
 import { DependentCount, type Dependents } from "../../model/staleness.ts";
 
@@ -42,8 +42,8 @@ export function countOf(feed: Feed, wanted: Dependents, nodes: readonly string[]
   };
   const everywhere = feed.candidates(wanted);
   if (everywhere.length <= FEW_RECORDS) return follow(wanted, countAll(wanted, everywhere));
-  // A wide selection would stop everything for as long as it takes to visit a cluster. But either the failing nodes are
-  // few, or a dependent on one of them is soon found.
+  // A wide selection would stop everything for as long as it takes to visit a cluster. Usually the failing nodes are few,
+  // or a dependent on one of them is soon found. If many fail and none has one, every record is still visited once.
   if (fewNodes === null) return follow(wanted, countUntilOneOn(nodes, wanted, everywhere));
   const there = compileSelector({ node: [...fewNodes] });
   const matches: Dependents["matches"] = (record) => there.matches(record) && wanted.matches(record);
@@ -57,14 +57,13 @@ function countAll(wanted: Dependents, records: PackedRecord[]): Counted {
 
 function countUntilOneOn(nodes: readonly string[] | null, wanted: Dependents, records: PackedRecord[]): Counted {
   const failing = nodes && new Set(nodes);
-  const elsewhere: PackedRecord[] = [];
-  for (const packed of records) {
-    const record = unpackRecord(packed);
-    if (!wanted.matches(record)) continue;
-    if (failing?.has(record.node.id) ?? true) return { count: new DependentCount(wanted, [record]), whole: false };
-    elsewhere.push(packed);
+  const count = new DependentCount(wanted, []);
+  for (const record of unpackEach(records)) {
+    count.add(record);
+    const { id } = record.node;
+    if ((failing?.has(id) ?? true) && count.anyOn([id])) return { count, whole: false };
   }
-  return countAll(wanted, elsewhere);
+  return { count, whole: true };
 }
 
 function countsOf(feed: Feed): Counts {
